@@ -1,0 +1,1 @@
+"""Analyses of representations, as pure functions from arrays or frames to result tables."""

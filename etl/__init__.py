@@ -1,0 +1,1 @@
+"""From an OMOP CDM to coded events, phecodes, the code matrix and sequences."""

@@ -1,0 +1,1 @@
+"""Representations of patients: how each is trained, stored and applied."""

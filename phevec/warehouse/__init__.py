@@ -1,0 +1,1 @@
+"""Delta tables: declared once, validated, then published together."""
