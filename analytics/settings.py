@@ -1,0 +1,7 @@
+"""Settings of evaluation."""
+
+from phevec.settings import Settings
+
+
+class EvaluateSettings(Settings):
+    """How models are compared."""

@@ -1,0 +1,1 @@
+"""Subtypes within one disease."""

@@ -1,0 +1,40 @@
+"""A corpus and a journal that need no warehouse and no MLflow, for experiments and benchmarks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from phevec.histories import Histories
+from phevec.modeling.method import Split
+from phevec.modeling.vocabulary import Vocabulary
+
+
+class MemoryCorpus:
+    def __init__(self, batches: Mapping[Split, Sequence[Histories]], min_people: int = 11) -> None:
+        self.vocabulary = Vocabulary.fit(batches["train"], min_people)
+        self._batches = {split: list(map(self.vocabulary.tokenize, found)) for split, found in batches.items()}
+
+    def people(self, split: Split) -> int:
+        return sum(map(len, self._batches.get(split, ())))
+
+    def stream(self, split: Split, shuffle: tuple[int, ...] | None = None) -> Iterator[Histories]:
+        batches = self._batches.get(split, [])
+        order = range(len(batches)) if shuffle is None else np.random.default_rng(shuffle).permutation(len(batches))
+        return (batches[number] for number in order)
+
+
+@dataclass
+class MemoryJournal:
+    curves: dict[str, dict[int, float]] = field(default_factory=dict)
+    figures: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def curve(self, name: str, step: int, value: float) -> None:
+        self.curves.setdefault(name, {})[step] = float(value)
+
+    def figure(self, name: str, value: float) -> None:
+        self.figures[name] = float(value)
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)

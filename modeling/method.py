@@ -1,0 +1,105 @@
+"""What a representation must provide, and what it is given to learn from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Generic, Literal, Protocol, TypeVar
+
+import numpy as np
+from pydantic import Field
+from scipy import sparse
+
+from phevec.histories import Histories
+from phevec.modeling.vocabulary import Vocabulary
+from phevec.settings import Settings
+
+Split = Literal["train", "validation", "test"]
+Vectors = np.ndarray | sparse.csr_array
+"""One float32 row per vector."""
+
+
+class MethodSettings(Settings):
+    """The base of a method's settings. Defaults are the `paper` preset."""
+
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Seeds every random draw."""
+
+
+class Corpus(Protocol):
+    """People's histories, with the tokens of `vocabulary`. Everyone has at least one event."""
+
+    vocabulary: Vocabulary
+
+    def people(self, split: Split) -> int:
+        """How many there are. Validation and test may have none."""
+
+    def stream(self, split: Split, shuffle: tuple[int, ...] | None = None) -> Iterator[Histories]:
+        """Everyone once, in batches of up to about 2,000 people that each are a random sample.
+
+        `shuffle`, such as `(seed, epoch)`, seeds the order of the batches.
+        """
+
+
+class Journal(Protocol):
+    """Where training reports to. Only aggregate figures belong here."""
+
+    def curve(self, name: str, step: int, value: float) -> None:
+        """One point of a learning curve."""
+
+    def figure(self, name: str, value: float) -> None:
+        """A final figure, which is also shown to the user."""
+
+    def note(self, text: str) -> None:
+        """Something the user should know, such as a stage left out and why."""
+
+
+class Encoder(ABC):
+    """A fitted method. A vector is finite, not zero, and a function of one person's history alone.
+
+    Everyone passed in has at least one event. Ages are taken at the last event that the vector sees.
+    """
+
+    is_sparse = False
+    """A sparse encoder returns CSR rows with one column per token of the vocabulary."""
+    years_accumulate = True
+    """Whether a year's vector sees the history up to that year's end, or that year alone."""
+    reads_age = False
+    """Whether a vector depends on the birth date or on calendar dates, beyond their order and year."""
+
+    @property
+    @abstractmethod
+    def dimension(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, histories: Histories) -> Vectors:
+        """One vector per person."""
+
+    def encode_years(self, histories: Histories) -> Vectors:
+        """One vector for each of `histories.years`, from no event after that year."""
+        parts = [self.encode(batch) for batch in histories.through_each_year()]
+        return sparse.vstack(parts, format="csr") if self.is_sparse else np.concatenate(parts)
+
+    def pool_years(self, histories: Histories, yearly: Vectors) -> Vectors:
+        """What `encode` would give, from the result of `encode_years`."""
+        return yearly[np.cumsum(np.bincount(histories.years.person)) - 1]
+
+    def token_vectors(self) -> np.ndarray | None:
+        """One row per token of the vocabulary, if the method has them."""
+        return None
+
+    @abstractmethod
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that was learned, as numeric arrays."""
+
+
+S = TypeVar("S", bound=MethodSettings)
+
+
+@dataclass(frozen=True)
+class Method(Generic[S]):
+    name: str
+    settings: type[S]
+    fit: Callable[[Corpus, S, Journal], Encoder]
+    """Learns from training people, stops or chooses on validation people, and only reports on test people."""
+    restore: Callable[[Vocabulary, S, Mapping[str, np.ndarray]], Encoder]
+    """Rebuilds the encoder from its `arrays`."""

@@ -1,0 +1,21 @@
+"""Every method, by name. Each is imported only when it is used."""
+
+from importlib import import_module
+from typing import Any
+
+from phevec.errors import SettingsError
+from phevec.modeling.method import Method
+
+DEFAULT_METHOD = "three-stage"
+
+METHODS = {
+    "three-stage": "three_stage:THREE_STAGE",
+    "year-transformer": "three_stage:YEAR_TRANSFORMER",
+}
+
+
+def method_named(name: str) -> Method[Any]:
+    if name not in METHODS:
+        raise SettingsError(f"There is no method {name!r}. Choose from {', '.join(METHODS)}.")
+    module, attribute = METHODS[name].split(":")
+    return getattr(import_module(f"{__name__}.{module}"), attribute)

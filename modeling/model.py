@@ -1,0 +1,69 @@
+"""A trained model as three plain files, with all that is needed to apply it and no pickle."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors.numpy
+
+from phevec.errors import InputError
+from phevec.histories import Histories
+from phevec.modeling.method import Encoder, MethodSettings, Vectors
+from phevec.modeling.methods import method_named
+from phevec.modeling.vocabulary import Vocabulary
+from phevec.warehouse.manifest import Build
+
+FORMAT_VERSION = 1
+FILES = ("model.json", "vocabulary.json", "weights.safetensors")
+
+
+@dataclass(frozen=True)
+class Model:
+    method: str
+    settings: MethodSettings
+    vocabulary: Vocabulary
+    encoder: Encoder
+    build: Build
+    """What it was trained on: Delta versions, split and phecode map."""
+
+    def encode(self, histories: Histories) -> Vectors:
+        """One vector per person, from histories of source codes."""
+        return self.encoder.encode(self.vocabulary.tokenize(histories))
+
+    def to_files(self) -> dict[str, bytes]:
+        description = {
+            "format_version": FORMAT_VERSION,
+            "method": self.method,
+            "settings": self.settings.model_dump(mode="json"),
+            "build": self.build.model_dump(mode="json"),
+        }
+        vocabulary = {field.name: getattr(self.vocabulary, field.name) for field in fields(self.vocabulary)}
+        weights = {name: np.asarray(array, order="C") for name, array in self.encoder.arrays().items()}
+        contents = json.dumps(description, indent=2).encode(), json.dumps(vocabulary).encode()
+        return dict(zip(FILES, (*contents, safetensors.numpy.save(weights)), strict=True))
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes]) -> Self:
+        description = json.loads(files["model.json"])
+        if description["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"The model has format {description['format_version']}, and this phevec reads up to {FORMAT_VERSION}. "
+                "Upgrade phevec."
+            )
+        method = method_named(description["method"])
+        settings = method.settings.parse(description["settings"])
+        vocabulary = Vocabulary(**json.loads(files["vocabulary.json"]))
+        encoder = method.restore(vocabulary, settings, safetensors.numpy.load(files["weights.safetensors"]))
+        return cls(method.name, settings, vocabulary, encoder, Build.model_validate(description["build"]))
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in self.to_files().items():
+            (folder / name).write_bytes(content)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls.from_files({name: (folder / name).read_bytes() for name in FILES})

@@ -1,0 +1,103 @@
+"""The tokens that a model knows, and how codes become tokens."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phevec.histories import TRAITS, Histories, offsets_of, spans
+
+UNKNOWN = 0
+"""The token of every code, and the level of every trait, that too few training people have."""
+UNKNOWN_NAME = "UNKNOWN:UNKNOWN"
+
+TokenKind = Literal["codes", "phecodes", "categories"]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Methods that need padding or mask tokens number them from `len(vocabulary)`."""
+
+    names: Sequence[str]
+    """Token names: `UNKNOWN_NAME`, then the rest in alphabetical order."""
+    people: Sequence[int]
+    """Training people who have each token; 0 for the unknown token."""
+    levels: Mapping[str, Sequence[str]]
+    """The known values of each trait."""
+    kind: TokenKind = "codes"
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The tokens that each code stands for, unless tokens are codes."""
+
+    @classmethod
+    def fit(
+        cls,
+        training: Iterable[Histories],
+        min_people: int,
+        kind: TokenKind = "codes",
+        groups: Mapping[str, Sequence[str]] | None = None,
+    ) -> Self:
+        """Keep the tokens and trait values of at least `min_people`, since a model may leave the site."""
+        groups = groups or {}
+        every_group = sorted({name for names in groups.values() for name in names})
+        grouping = cls((UNKNOWN_NAME, *every_group), (), {}, kind, groups)
+        holders: Counter[str] = Counter()
+        traits: dict[str, Counter[str]] = {name: Counter() for name in TRAITS}
+        for histories in training:
+            batch = histories if kind == "codes" else grouping.tokenize(histories)
+            width = len(batch.names)
+            tokens, counts = np.unique(np.unique(batch.person * width + batch.token) % width, return_counts=True)
+            holders.update(dict(zip(batch.names.take(tokens).to_pylist(), counts.tolist(), strict=True)))
+            for name, counter in traits.items():
+                counter.update(batch.traits[name])
+        del holders[UNKNOWN_NAME]
+        names = _common(holders, min_people)
+        known = set(names)
+        return replace(
+            grouping,
+            names=(UNKNOWN_NAME, *names),
+            people=(0, *(holders[name] for name in names)),
+            levels={name: _common(counter, min_people) for name, counter in traits.items()},
+            groups={code: kept for code, found in groups.items() if (kept := sorted(known.intersection(found)))},
+        )
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def tokenize(self, histories: Histories) -> Histories:
+        """The same histories in this vocabulary's tokens. Every event gives at least one, so nobody is lost."""
+        codes, offsets, tokens = self._lookup
+        entry = pc.index_in(histories.names, codes).fill_null(len(codes)).to_numpy()[histories.token]
+        counts = np.diff(offsets)[entry]
+        return histories.with_events(
+            np.repeat(histories.person, counts),
+            np.repeat(histories.day, counts),
+            tokens[spans(offsets[entry], counts)],
+            self._names,
+        )
+
+    def trait_ids(self, histories: Histories, trait: str) -> np.ndarray:
+        """Each person's level of a trait, from 1 to `len(levels[trait])`, or `UNKNOWN`."""
+        ids = {level: number for number, level in enumerate(self.levels[trait], start=1)}
+        return np.array([ids.get(value, UNKNOWN) for value in histories.traits[trait]], dtype=np.int64)
+
+    @cached_property
+    def _names(self) -> pa.StringArray:
+        return pa.array(self.names, pa.string())
+
+    @cached_property
+    def _lookup(self) -> tuple[pa.StringArray, np.ndarray, np.ndarray]:
+        """Known codes, and the tokens of each; one more entry at the end serves all other codes."""
+        ids = {name: number for number, name in enumerate(self.names)}
+        groups = {name: (name,) for name in self.names} if self.kind == "codes" else self.groups
+        tokens = [*([ids[name] for name in names] for names in groups.values()), [UNKNOWN]]
+        offsets = offsets_of(np.array([len(entry) for entry in tokens]))
+        return pa.array(list(groups), pa.string()), offsets, np.array([token for entry in tokens for token in entry])
+
+
+def _common(counts: Counter[str], minimum: int) -> tuple[str, ...]:
+    return tuple(sorted(name for name, count in counts.items() if count >= minimum))

@@ -1,0 +1,183 @@
+"""People's dated codes as flat arrays, and the yearly sets and week bins that derive from them.
+
+The published tables, training and encoding all go through this module, so they cannot disagree.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MAX_YEAR_CODES = 250
+LAST_AGE_WEEK = int(90 * 365.25) // 7
+TRAITS = ("sex", "race", "ethnicity", "deprivation")
+UNKNOWN_TRAIT = "unknown"
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Boundaries of consecutive groups with these lengths."""
+    return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges `start .. start + length`, end to end."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def run_starts(*keys: np.ndarray) -> np.ndarray:
+    """True at each position where any of the sorted `keys` changes."""
+    starts = np.zeros(len(keys[0]), dtype=bool)
+    starts[:1] = True
+    for key in keys:
+        starts[1:] |= key[1:] != key[:-1]
+    return starts
+
+
+def year_of(days: np.ndarray) -> np.ndarray:
+    """Calendar year of days counted from 1970-01-01."""
+    return (days.astype("datetime64[D]").astype("datetime64[Y]").astype(np.int64) + 1970).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Years:
+    """The calendar years in which people have events, ordered by person and year."""
+
+    person: np.ndarray
+    """Position of the year's person in the histories."""
+    year: np.ndarray
+    start: np.ndarray
+    """Position of the year's first event."""
+    stop: np.ndarray
+    """Position after the year's last event."""
+
+    def __len__(self) -> int:
+        return len(self.year)
+
+
+@dataclass(frozen=True)
+class YearSets:
+    """The distinct tokens of each of `years`, in order of first date. Set `i` is `token[offsets[i]:offsets[i + 1]]`."""
+
+    years: Years
+    offsets: np.ndarray
+    token: np.ndarray
+    n_cut: np.ndarray
+
+
+@dataclass(frozen=True)
+class Histories:
+    """A batch of people. Person `i` has events `offsets[i]:offsets[i + 1]`, distinct and sorted by day and token.
+
+    Days count from 1970-01-01. `token` indexes `names`, which are `VOCABULARY:CODE`.
+    """
+
+    person_id: np.ndarray
+    birth_day: np.ndarray
+    traits: dict[str, np.ndarray]
+    """One array of strings for each of `TRAITS`."""
+    offsets: np.ndarray
+    day: np.ndarray
+    token: np.ndarray
+    names: pa.StringArray
+
+    @classmethod
+    def from_arrow(cls, rows: pa.Table | pa.RecordBatch) -> Self:
+        """From one row per person: person_id, birth_date, the traits, and the equally long lists dates and codes."""
+        rows = pa.table(rows)
+        coded = pc.list_flatten(rows["codes"]).cast(pa.string()).combine_chunks().dictionary_encode()
+        alphabetical = pc.sort_indices(coded.dictionary).to_numpy()
+        unordered = cls(
+            person_id=rows["person_id"].to_numpy(),
+            birth_day=rows["birth_date"].cast(pa.int32()).to_numpy(),
+            traits={name: rows[name].to_numpy() for name in TRAITS},
+            offsets=offsets_of(pc.list_value_length(rows["codes"]).to_numpy()),
+            day=pc.list_flatten(rows["dates"]).cast(pa.int32()).to_numpy(),
+            token=np.argsort(alphabetical)[coded.indices.to_numpy()],
+            names=coded.dictionary.take(alphabetical),
+        )
+        return unordered.with_events(unordered.person, unordered.day, unordered.token, unordered.names)
+
+    def __len__(self) -> int:
+        return len(self.person_id)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """Events per person."""
+        return np.diff(self.offsets)
+
+    @cached_property
+    def person(self) -> np.ndarray:
+        """For each event, the position of its person."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def last_day(self) -> np.ndarray:
+        """Each person's last event. Everyone must have one."""
+        return self.day[self.offsets[1:] - 1]
+
+    @property
+    def age_days(self) -> np.ndarray:
+        """Age at each event. An event before an imputed birthday is at age zero."""
+        return np.maximum(self.day - self.birth_day[self.person], 0)
+
+    @property
+    def age_week(self) -> np.ndarray:
+        """Each event's bin of the code matrix."""
+        return np.minimum(self.age_days // 7, LAST_AGE_WEEK)
+
+    def with_events(self, person: np.ndarray, day: np.ndarray, token: np.ndarray, names: pa.StringArray) -> Self:
+        """The same people with these events instead, given in any order."""
+        within_person = (day.astype(np.int64) - day.min(initial=0)) * len(names) + token
+        order = np.lexsort((within_person, person))
+        order = order[run_starts(person[order], within_person[order])]
+        return replace(
+            self,
+            offsets=offsets_of(np.bincount(person[order], minlength=len(self))),
+            day=day[order].astype(np.int32),
+            token=token[order].astype(np.int32),
+            names=names,
+        )
+
+    def take(self, people: np.ndarray, start: np.ndarray | None = None, stop: np.ndarray | None = None) -> Self:
+        """The people at these positions, each with the events from position `start` to before `stop`, or all."""
+        start = self.offsets[people] if start is None else start
+        stop = self.offsets[people + 1] if stop is None else stop
+        events = spans(start, stop - start)
+        return replace(
+            self,
+            person_id=self.person_id[people],
+            birth_day=self.birth_day[people],
+            traits={name: values[people] for name, values in self.traits.items()},
+            offsets=offsets_of(stop - start),
+            day=self.day[events],
+            token=self.token[events],
+        )
+
+    @cached_property
+    def years(self) -> Years:
+        year = year_of(self.day)
+        start = np.flatnonzero(run_starts(self.person, year))
+        return Years(self.person[start], year[start], start, np.append(start, len(year))[1:])
+
+    def year_sets(self, limit: int = MAX_YEAR_CODES) -> YearSets:
+        """A longer year keeps its first `limit` tokens, so that a later event never displaces an earlier one."""
+        years = self.years
+        row = np.repeat(np.arange(len(years)), years.stop - years.start)
+        first = np.sort(np.unique(row * len(self.names) + self.token, return_index=True)[1])
+        distinct = np.bincount(row[first], minlength=len(years))
+        kept = np.minimum(distinct, limit)
+        token = self.token[first[spans(offsets_of(distinct)[:-1], kept)]]
+        return YearSets(years, offsets_of(kept), token, distinct - kept)
+
+    def through_each_year(self, events_per_batch: int = 2_000_000) -> Iterator[Self]:
+        """For each of `years` in order, the person's history up to that year's end, in batches of bounded size."""
+        years = self.years
+        first = self.offsets[years.person]
+        batch = np.cumsum(years.stop - first) // events_per_batch
+        for rows in np.split(np.arange(len(years)), np.flatnonzero(run_starts(batch))[1:]):
+            yield self.take(years.person[rows], stop=years.stop[rows])

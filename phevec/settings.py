@@ -1,0 +1,76 @@
+"""The base of every group of settings, and the groups that all layers share."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Self, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic_core import ErrorDetails
+
+from phevec.errors import SettingsError
+
+
+def _anchor(value: str, info: ValidationInfo) -> str:
+    if "://" in value or value.startswith(("jdbc:", "file:")):
+        return value
+    base = (info.context or {}).get("base", Path.cwd())
+    return str(Path(base, Path(value).expanduser()).resolve())
+
+
+Place = Annotated[str, Field(min_length=1), AfterValidator(_anchor)]
+"""A URL, or a path. A relative path starts at the site file's folder, so that a scheduler's directory is irrelevant."""
+
+
+class Settings(BaseModel):
+    """Typed, frozen settings. A field's docstring is its entry in the reference and in a new site file."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, validate_default=True, allow_inf_nan=False
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], *, section: str = "", base: Path | None = None) -> Self:
+        """Check `values`, reporting every fault at once. Values are not echoed: one may be a secret."""
+        try:
+            return cls.model_validate(values, context={"base": base or Path.cwd()})
+        except ValidationError as error:
+            raise SettingsError("\n".join(cls._explain(fault, section) for fault in error.errors())) from None
+
+    @classmethod
+    def _explain(cls, fault: ErrorDetails, section: str) -> str:
+        path = [str(part) for part in fault["loc"]]
+        name = ".".join([section, *path] if section else path)
+        if fault["type"] == "missing":
+            return f"The setting {name} is required. Add it to the site file."
+        if fault["type"] != "extra_forbidden":
+            return f"Bad setting {name}: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
+        known = cls._names_under(path[:-1])
+        close = get_close_matches(path[-1], known, n=1)
+        return f"Unknown setting {name}. " + (f"Did you mean {close[0]}?" if close else f"Known: {', '.join(known)}.")
+
+    @classmethod
+    def _names_under(cls, path: list[str]) -> list[str]:
+        if path and path[0] in cls.model_fields:
+            annotation = cls.model_fields[path[0]].annotation
+            for kind in (annotation, *get_args(annotation)):
+                if isinstance(kind, type) and issubclass(kind, Settings):
+                    return kind._names_under(path[1:])
+        return list(cls.model_fields)
+
+
+class SparkSettings(Settings):
+    """How to start Spark. Ignored when a session is already running, as in a notebook."""
+
+    master: str = "local[*]"
+    """Spark master URL. The default runs embedded, on every core."""
+    memory: str = Field("3g", pattern=r"^\d+[mg]$")
+    """Heap of the Spark driver."""
+    jars: Place | None = None
+    """Folder holding Delta's jars and any JDBC driver, for a closed network. Without it they come from Maven."""
+    packages: tuple[str, ...] = ()
+    """More Maven coordinates to load, such as a JDBC driver."""
+    conf: dict[str, str | int | bool] = Field(default_factory=dict)
+    """Further Spark properties, with quoted names."""
+    log_level: str = Field("OFF", pattern=r"^(OFF|ERROR|WARN|INFO|DEBUG)$")
+    """Spark's own log, on standard error. It is off because Spark quotes row values in its errors."""

@@ -1,0 +1,193 @@
+"""Start or adopt a Spark session that can read Delta, and keep Spark's errors from quoting rows."""
+
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from phevec.errors import PhevecError, SetupError
+from phevec.settings import SparkSettings
+
+_DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+
+# Results depend on these, so they hold during a job even in a session that somebody else started.
+_JOB_CONF = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.legacy.parameterSubstitution.constantsOnly": "true",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    "spark.sql.execution.arrow.pyspark.enabled": "true",
+    "spark.sql.sources.partitionOverwriteMode": "static",
+}
+
+
+@contextmanager
+def session(settings: SparkSettings) -> Iterator[SparkSession]:
+    """The running session, or a new one. It stays up afterwards, with its own properties restored."""
+    spark = SparkSession.getActiveSession() or _start(settings)
+    if _DELTA_EXTENSION not in (spark.conf.get("spark.sql.extensions", "") or ""):
+        raise SetupError(
+            f"The running Spark session cannot read Delta tables. Start it with the package {delta_package()} and "
+            f"spark.sql.extensions={_DELTA_EXTENSION}, or stop it and let phevec start its own."
+        )
+    # These two print a failed query's message, which may quote a row.
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        logging.getLogger(name).disabled = True
+    with properties(spark, _JOB_CONF):
+        try:
+            yield spark
+        except (PySparkException, Py4JError) as error:
+            if os.environ.get("PHEVEC_DEBUG"):
+                raise
+            raise PhevecError(
+                f"Spark failed: {condition_of(error)}. Its full message is withheld because it may quote patient "
+                "data; set PHEVEC_DEBUG=1 to see it."
+            ) from None
+
+
+@contextmanager
+def properties(spark: SparkSession, values: dict[str, str]) -> Iterator[None]:
+    """Set runtime properties for the length of a block."""
+    before = {name: spark.conf.get(name, None) for name in values}
+    for name, value in values.items():
+        spark.conf.set(name, value)
+    try:
+        yield
+    finally:
+        for name, previous in before.items():
+            if previous is None:
+                spark.conf.unset(name)
+            else:
+                spark.conf.set(name, previous)
+
+
+def condition_of(error: BaseException) -> str:
+    """What went wrong, from a fixed list of phrases and Spark's error class, so never a row's value."""
+    text = str(error)
+    for sign, meaning in (
+        ("No space left on device", "the disk is full"),
+        ("OutOfMemoryError", "it ran out of memory (raise the setting spark.memory)"),
+        ("Permission denied", "it may not read or write a file"),
+        ("No module named 'phevec", "phevec is not installed in the executors' Python"),
+    ):
+        if sign in text:
+            return meaning
+    return (error.getCondition() if isinstance(error, PySparkException) else None) or type(error).__name__
+
+
+def delta_package() -> str:
+    """Maven coordinates of the Delta jar for the installed Spark."""
+    minor = ".".join(version("pyspark").split(".")[:2])
+    return f"io.delta:delta-spark_{minor}_2.13:{version('delta-spark')}"
+
+
+def _start(settings: SparkSettings) -> SparkSession:
+    _require_java()
+    conf = {
+        "spark.driver.memory": settings.memory,
+        "spark.sql.extensions": _DELTA_EXTENSION,
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.log.level": settings.log_level,
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
+        # Shuffle files outlive a killed job, outside the warehouse.
+        "spark.io.encryption.enabled": "true",
+        **_JOB_CONF,
+        **_jar_conf(settings),
+        **(_embedded_conf() if settings.master.startswith("local") else {}),
+        **{
+            name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in settings.conf.items()
+        },
+    }
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    builder = SparkSession.builder.appName("phevec").master(settings.master).config(map=dict(conf))
+    with tempfile.TemporaryFile() as output:
+        try:
+            with _divert_output(output) if settings.log_level == "OFF" else nullcontext():
+                return builder.getOrCreate()
+        except (PySparkException, Py4JError):
+            output.seek(0)
+            raise SetupError(_explain_start(output.read().decode(errors="replace"))) from None
+
+
+def _embedded_conf() -> dict[str, str]:
+    """Spark's and Delta's defaults suit a cluster, and cost seconds per table on one machine."""
+    cores = os.cpu_count() or 1
+    return {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.maxResultSize": "2g",
+        "spark.sql.shuffle.partitions": str(4 * cores),
+        "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(cores),
+        "spark.sql.codegen.cache.maxEntries": "2000",
+        "spark.sql.artifact.isolation.enabled": "false",
+    }
+
+
+def _jar_conf(settings: SparkSettings) -> dict[str, str]:
+    if settings.jars is None:
+        return {"spark.jars.packages": ",".join((delta_package(), *settings.packages))}
+    jars = sorted(Path(settings.jars).glob("*.jar"))
+    missing = [name for name in ("delta-spark", "delta-storage") if not any(name in jar.name for jar in jars)]
+    if missing:
+        raise SetupError(
+            f"{settings.jars} (setting spark.jars) holds no {' or '.join(missing)} jar. Copy in the io.delta and "
+            f"io.unitycatalog jars that {delta_package()} needs, or remove the setting to fetch them from Maven."
+        )
+    return {"spark.jars": ",".join(jar.as_uri() for jar in jars), "spark.jars.packages": ",".join(settings.packages)}
+
+
+def _require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
+    remedy = "Install Java 17 or later (Debian: apt install default-jre-headless), or set JAVA_HOME to one."
+    if java is None:
+        raise SetupError(
+            f"Spark needs Java, and there is none {f'in JAVA_HOME, {home}' if home else 'on PATH'}. {remedy}"
+        )
+    banner = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    found = re.search(r'version "(?:1\.)?(\d+)', banner)
+    if found is None or int(found[1]) < 17:
+        raise SetupError(f"{java} is {f'Java {found[1]}' if found else 'not a working Java'}. {remedy}")
+
+
+@contextmanager
+def _divert_output(target: IO[bytes]) -> Iterator[None]:
+    """The JVM inherits these descriptors, so its banners never reach the terminal or a query's output."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        for descriptor in saved:
+            os.dup2(target.fileno(), descriptor)
+        yield
+    finally:
+        for descriptor, original in saved.items():
+            os.dup2(original, descriptor)
+            os.close(original)
+
+
+def _explain_start(output: str) -> str:
+    unresolved = re.search(r"(?:unresolved dependency|download failed): ([\w.#;-]+)", output)
+    if unresolved:
+        return (
+            f"Spark could not fetch {re.sub('[#;]', ':', unresolved[1])} from Maven. On a closed network, put the jars "
+            "in a folder and name it in the setting spark.jars (docs/operations.md)."
+        )
+    return 'Spark did not start. Check the [spark] settings; --set spark.log_level="WARN" shows its log.'

@@ -1,0 +1,34 @@
+"""Which people train, validate and test. It depends on person_id alone, so it holds across builds and sites."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from phevec.settings import Settings
+
+
+class SplitSettings(Settings):
+    """The shares of people held out from training."""
+
+    validation: float = Field(0.1, gt=0, lt=1)
+    """Share used to stop training and to choose settings."""
+    test: float = Field(0.2, gt=0, lt=1)
+    """Share used only for reported figures."""
+    salt: str = "phevec"
+    """Changing it draws another split, which earlier models cannot be evaluated on."""
+
+    @model_validator(mode="after")
+    def _leaves_training_people(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test must add up to less than 1")
+        return self
+
+    def assign(self, person_id: Column) -> Column:
+        """`train`, `validation` or `test`, from the first 32 bits of the SHA-256 of `salt:person_id`."""
+        digest = F.sha2(F.concat(F.lit(f"{self.salt}:"), person_id.cast("string")), 256)
+        draw = F.conv(F.substring(digest, 1, 8), 16, 10).cast("double") / 2**32
+        return (
+            F.when(draw < self.test, "test").when(draw < self.test + self.validation, "validation").otherwise("train")
+        )

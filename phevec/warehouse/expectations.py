@@ -1,0 +1,98 @@
+"""Check a table's declaration against its rows, with Great Expectations."""
+
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from phevec.warehouse.table import Rule, Table
+
+_UNIQUE = "_key_count"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    table_name: str
+    expectation: str
+    expectation_type: str
+    success: bool
+    n_rows: int
+    n_unexpected: int
+
+
+def rules_of(table: Table) -> list[Rule]:
+    """Everything that the declaration says of each row."""
+    rules = [
+        Rule(f"{column.name} is not null", f"`{column.name}` IS NOT NULL")
+        for column in table.columns
+        if not column.nullable
+    ]
+    for column in table.columns:
+        if column.values:
+            listed = ", ".join(f"'{value}'" for value in column.values)
+            rules.append(Rule(f"{column.name} is one of {', '.join(column.values)}", f"`{column.name}` IN ({listed})"))
+    return [*rules, Rule(f"({', '.join(table.key)}) is unique", f"{_UNIQUE} = 1"), *table.rules]
+
+
+def validate(table: Table, frame: DataFrame, extra: Sequence[Rule] = ()) -> list[Outcome]:
+    """Great Expectations sees only one flag per row and rule, so no row's value can reach its results."""
+    gx = _library()
+    rules = [*rules_of(table), *extra]
+    flags = frame.withColumn(_UNIQUE, F.count("*").over(Window.partitionBy(*table.key))).selectExpr(
+        *(f"IF(NOT ({rule.condition}), 1, 0) AS rule_{number}" for number, rule in enumerate(rules))
+    )
+    # A sum is an aggregate, and Great Expectations computes all of a suite's aggregates in one pass.
+    expectations = [
+        gx.expectations.ExpectColumnSumToBeBetween(column=column, min_value=0, max_value=0) for column in flags.columns
+    ]
+    expectations.append(gx.expectations.ExpectTableRowCountToBeBetween(min_value=0 if table.may_be_empty else 1))
+    results = {
+        result.expectation_config.kwargs.get("column"): result for result in _run(table.name, flags, expectations)
+    }
+    counted = results[None]
+    n_rows = int(counted.result["observed_value"])
+    outcomes = [
+        Outcome(
+            table.name,
+            rule.statement,
+            results[column].expectation_config.type,
+            bool(results[column].success),
+            n_rows,
+            int(results[column].result["observed_value"]),
+        )
+        for rule, column in zip(rules, flags.columns, strict=True)
+        if n_rows  # the sum of no rows is undefined
+    ]
+    size = "the rows can be counted" if table.may_be_empty else "there is at least one row"
+    return [*outcomes, Outcome(table.name, size, counted.expectation_config.type, bool(counted.success), n_rows, 0)]
+
+
+def _run(name: str, flags: DataFrame, expectations: list[Any]) -> list[Any]:
+    gx = _library()
+    with warnings.catch_warnings(action="ignore"):
+        context = gx.get_context(mode="ephemeral")
+        context.variables.progress_bars = {"globally": False}
+        asset = context.data_sources.add_spark("warehouse", persist=False).add_dataframe_asset(name)
+        batch = asset.add_batch_definition_whole_dataframe("staged").get_batch({"dataframe": flags})
+        results = batch.validate(gx.ExpectationSuite(name, expectations)).results
+    if any("observed_value" not in result.result for result in results):
+        # The library swallows Spark's error. Repeating the read raises it.
+        flags.groupBy().sum().collect()
+        raise RuntimeError(f"Great Expectations could not check {name}")
+    return results
+
+
+@cache
+def _library() -> Any:
+    os.environ["GX_ANALYTICS_ENABLED"] = "false"
+    logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
+    with warnings.catch_warnings(action="ignore"):
+        import great_expectations
+
+    return great_expectations

@@ -1,0 +1,184 @@
+"""Writing to a warehouse: lock, recover, stage, validate, commit, and last of all the manifest."""
+
+import logging
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from phevec.errors import InputError, ValidationFailed
+from phevec.spark import properties
+from phevec.warehouse.expectations import Outcome, validate
+from phevec.warehouse.lock import writer_lock
+from phevec.warehouse.manifest import Build
+from phevec.warehouse.store import COMMIT_MARK, Warehouse, changes_rows
+from phevec.warehouse.table import Rule, Table, literal
+from phevec.warehouse.tables import TABLES
+from phevec.warehouse.tables.jobs import VALIDATION_RESULT
+
+log = logging.getLogger(__name__)
+
+Replace = Mapping[str, Sequence[str]]
+"""Picks the rows whose every named column holds one of the given values."""
+
+_OWN_FOLDERS = ("tables", "staging", "snapshots")
+_COMMITS_AT_ONCE = 4
+_DELTA_CONF = {
+    "spark.databricks.delta.commitInfo.userMetadata": COMMIT_MARK,
+    # File statistics would copy person ids and dates into the Delta log, where a vacuum never removes them.
+    "spark.databricks.delta.properties.defaults.dataSkippingNumIndexedCols": "0",
+}
+
+
+@dataclass(frozen=True)
+class _Staged:
+    table: Table
+    frame: DataFrame
+    replace: Replace | None
+    rules: Sequence[Rule]
+
+
+class Publication:
+    """The outputs of one job. Readers see all of them or none."""
+
+    def __init__(self, spark: SparkSession, warehouse: Warehouse, job: str) -> None:
+        self.spark = spark
+        self.warehouse = warehouse
+        self.job = job
+        self.started = datetime.now(UTC)
+        self.job_id = f"{self.started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(2)}"
+        self._staging = warehouse.location / "staging"
+        self._staged: dict[str, _Staged] = {}
+        self._scratch_count = 0
+
+    def scratch(self, frame: DataFrame) -> DataFrame:
+        """Compute `frame` once, into files inside the warehouse that go when the job ends."""
+        self._scratch_count += 1
+        url = (self._staging / str(self._scratch_count)).url
+        frame.write.parquet(url)
+        return self.spark.read.schema(frame.schema).parquet(url)
+
+    def stage(
+        self, table: Table, rows: DataFrame | pa.Table, *, replace: Replace | None = None, rules: Sequence[Rule] = ()
+    ) -> DataFrame:
+        """Write a table's new rows aside and return them as read back, so that what is checked is what is published.
+
+        They replace the whole table, or only the rows that `replace` picks. `rules` are checked beside the declared.
+        """
+        frame = rows if isinstance(rows, DataFrame) else self._from_driver(table, rows)
+        if table.name in self._staged:
+            raise ValueError(f"{table.name} is staged twice in one job")
+        if missing := [column.name for column in table.columns if column.name not in frame.columns]:
+            raise ValueError(f"{table.name} is staged without {', '.join(missing)}")
+        staged = self.scratch(frame.selectExpr(*(f"CAST(`{c.name}` AS {c.type}) AS `{c.name}`" for c in table.columns)))
+        self._staged[table.name] = _Staged(table, staged, replace, rules)
+        return staged
+
+    def publish(self, *, build: Build | None = None, served_model: str | None = None) -> None:
+        """Validate all that is staged, then publish it. After a failure only the expectation results are kept."""
+        log.info("Validating %d tables", len(self._staged))
+        outcomes = [found for item in self._staged.values() for found in validate(item.table, item.frame, item.rules)]
+        failures = [outcome for outcome in outcomes if not outcome.success]
+        if failures:
+            self._staged.clear()
+        self._stage_results(outcomes)
+        with ThreadPoolExecutor(_COMMITS_AT_ONCE) as pool:
+            versions = dict(zip(self._staged, pool.map(self._commit, self._staged.values()), strict=True))
+        changes: dict[str, Any] = {"versions": self.warehouse.manifest.versions | versions}
+        if build is not None and not failures:
+            changes["build"] = build.model_copy(update={"versions": versions})
+        if served_model is not None and not failures:
+            changes["served_model"] = served_model
+        self.warehouse.write_manifest(self.warehouse.manifest.model_copy(update=changes))
+        self._staged.clear()
+        if failures:
+            raise ValidationFailed(_explain(self.job, failures))
+
+    def _from_driver(self, table: Table, rows: pa.Table) -> DataFrame:
+        if rows.num_rows == 0:
+            return self.spark.sql(table.empty_query)
+        return self.spark.createDataFrame(rows).coalesce(1)
+
+    def _stage_results(self, outcomes: list[Outcome]) -> None:
+        origin = {"job_id": self.job_id, "job": self.job, "checked_at": self.started}
+        rows = pa.Table.from_pylist([origin | asdict(outcome) for outcome in outcomes])
+        frame = self.stage(VALIDATION_RESULT, rows, replace={"job_id": [self.job_id]})
+        if failures := [outcome for outcome in validate(VALIDATION_RESULT, frame) if not outcome.success]:
+            raise ValidationFailed(_explain(self.job, failures))
+
+    def _commit(self, item: _Staged) -> int:
+        table = item.table
+        writer = item.frame.write.format("delta").mode("overwrite").partitionBy(*table.partition)
+        if item.replace is None or not self.warehouse.has(table):
+            writer = writer.option("overwriteSchema", "true")
+        else:
+            writer = writer.option("replaceWhere", _predicate(item.replace))
+        writer.save(self.warehouse.folder(table.name).url)
+        return _latest_version(self.warehouse, table.name)
+
+
+@contextmanager
+def publication(spark: SparkSession, warehouse: Warehouse, job: str) -> Iterator[Publication]:
+    """Become the warehouse's one writer. Nothing changes for readers until `publish` is called."""
+    staging = warehouse.location / "staging"
+    with writer_lock(spark, warehouse.location), properties(spark, _DELTA_CONF):
+        warehouse.manifest = warehouse.read_manifest()
+        if not (warehouse.location / "manifest.json").exists():
+            _claim(warehouse)
+        staging.remove()
+        _undo_unpublished(spark, warehouse)
+        try:
+            yield Publication(spark, warehouse, job)
+        finally:
+            staging.remove()
+
+
+def _claim(warehouse: Warehouse) -> None:
+    """Recovery deletes what the manifest does not list, so a folder that holds other things is never adopted."""
+    if found := [child.name for child in warehouse.location.children() if child.name in _OWN_FOLDERS]:
+        raise InputError(
+            f"{warehouse.location.path} has {', '.join(found)} but no manifest.json. "
+            "Restore the manifest, or name an empty folder in the setting warehouse."
+        )
+    warehouse.write_manifest(warehouse.manifest)
+
+
+def _undo_unpublished(spark: SparkSession, warehouse: Warehouse) -> None:
+    """Take back the commits of a job that died before its manifest, so that this one does not build on them."""
+    for name in TABLES:
+        published = warehouse.manifest.versions.get(name)
+        commits = warehouse.unpublished_commits(name)
+        if published is None:
+            warehouse.folder(name).remove()
+        elif any(map(changes_rows, commits.values())) and not warehouse.edited_outside(name):
+            spark.sql(f"RESTORE TABLE delta.`{warehouse.folder(name).url}` TO VERSION AS OF {published}").collect()
+            versions = warehouse.manifest.versions | {name: _latest_version(warehouse, name)}
+            warehouse.write_manifest(warehouse.manifest.model_copy(update={"versions": versions}))
+
+
+def _latest_version(warehouse: Warehouse, name: str) -> int:
+    # Delta skips a commit that would change nothing.
+    return max(warehouse.unpublished_commits(name), default=warehouse.manifest.versions.get(name, 0))
+
+
+def _predicate(replace: Replace) -> str:
+    return " AND ".join(
+        f"`{column}` IN ({', '.join(map(literal, values))})" if values else "false"
+        for column, values in replace.items()
+    )
+
+
+def _explain(job: str, failures: list[Outcome]) -> str:
+    lines = [
+        f"  {failure.table_name}: expected that {failure.expectation}"
+        + (f"; {failure.n_unexpected:,} of {failure.n_rows:,} rows fail" if failure.n_unexpected else "")
+        for failure in failures
+    ]
+    closing = "The views are unchanged. The view validation_result has every check."
+    return "\n".join([f"The {job} job failed validation and was not published:", *lines, closing])

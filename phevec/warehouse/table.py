@@ -1,0 +1,68 @@
+"""One declaration per table. The Spark schema, the expectations and the reference page all derive from it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    """A Spark SQL type, such as `bigint` or `array<float>`."""
+    meaning: str
+    nullable: bool = False
+    values: tuple[str, ...] = ()
+    """The only values allowed, if any are given."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Something true of every row. A row for which `condition` is null passes."""
+
+    statement: str
+    condition: str
+    """A Spark SQL predicate over the table's columns."""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    row: str
+    """What one row means."""
+    job: str
+    """The command that fills it."""
+    columns: tuple[Column, ...]
+    key: tuple[str, ...]
+    rules: tuple[Rule, ...] = ()
+    may_be_empty: bool = True
+    partition: tuple[str, ...] = ()
+    every_model: bool = False
+    """The table's own name is then a view of the served model, and `all_NAME` shows every row."""
+
+    @property
+    def view(self) -> str:
+        """The view that shows the whole table."""
+        return f"all_{self.name}" if self.every_model else self.name
+
+    @property
+    def schema(self) -> str:
+        """Spark DDL."""
+        return ", ".join(f"`{column.name}` {column.type}" for column in self.columns)
+
+    @property
+    def empty_query(self) -> str:
+        """SQL that gives the table's columns and no row."""
+        columns = ", ".join(f"CAST(NULL AS {column.type}) AS `{column.name}`" for column in self.columns)
+        return f"SELECT {columns} WHERE false"
+
+
+def literal(text: str) -> str:
+    """`text` as a Spark SQL string, for the few places that take no bound parameter."""
+    escaped = text.replace("\\", "\\\\").replace("'", "\\'").replace("$", "\\u0024")
+    return f"'{escaped}'"
+
+
+PERSON_ID = Column("person_id", "bigint", "The CDM's person_id.")
+MODEL_ID = Column("model_id", "string", "The model, as `method/version`.")
+BUILD_ID = Column("build_id", "string", "The build that the row was computed from.")
+VOCABULARY_ID = Column("vocabulary_id", "string", "OMOP's name of the code system, such as `ICD10CM`.")
+CODE = Column("code", "string", "The code: dotted, upper case.")

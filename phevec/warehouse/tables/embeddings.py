@@ -1,0 +1,90 @@
+"""Tables that `phevec embed` fills."""
+
+from phevec.warehouse.table import BUILD_ID, CODE, MODEL_ID, PERSON_ID, VOCABULARY_ID, Column, Rule, Table
+
+_NORM = Column("norm", "double", "Euclidean length of the vector.")
+_NEVER_ZERO = Rule("the vector is finite and not zero", "norm > 0 AND norm < double('inf')")
+_DENSE = Column("embedding", "array<float>", "The vector.")
+_SPARSE = Column("features", "map<string,float>", "The vector's non-zero entries, by token.")
+_DATA_THROUGH = Column("data_through", "date", "Date of the last event that the vector saw.")
+_N_EVENTS = Column("n_events", "int", "Coded events behind the vector.")
+_HAS_EVENTS = Rule("the vector saw an event", "n_events > 0")
+
+MODEL = Table(
+    "model",
+    "One registered model that has results in the warehouse.",
+    job="embed",
+    columns=(
+        MODEL_ID,
+        Column("method", "string", "The method."),
+        Column("version", "int", "Its version in the MLflow registry."),
+        Column("alias", "string", "`champion`, another alias or null, as of the last job.", nullable=True),
+        Column("dimension", "int", "Length of its vectors."),
+        Column("tokens", "string", "What it reads.", values=("codes", "phecodes", "categories")),
+        Column("run_id", "string", "The MLflow run that trained it."),
+        Column("trained_build_id", "string", "The build that it was trained on."),
+    ),
+    key=("model_id",),
+)
+
+CODE_EMBEDDING = Table(
+    "code_embedding",
+    "The vector of one code in a model's vocabulary.",
+    job="embed",
+    columns=(MODEL_ID, BUILD_ID, VOCABULARY_ID, CODE, _DENSE, _NORM),
+    key=("model_id", "vocabulary_id", "code"),
+    rules=(_NEVER_ZERO,),
+    partition=("model_id",),
+    every_model=True,
+)
+
+
+def _person_table(name: str, row: str, vector: Column) -> Table:
+    return Table(
+        name,
+        row,
+        job="embed",
+        columns=(MODEL_ID, BUILD_ID, PERSON_ID, _DATA_THROUGH, vector, _NORM, _N_EVENTS),
+        key=("model_id", "person_id"),
+        rules=(_NEVER_ZERO, _HAS_EVENTS),
+        partition=("model_id",),
+        every_model=True,
+    )
+
+
+def _year_table(name: str, row: str, vector: Column) -> Table:
+    return Table(
+        name,
+        row,
+        job="embed",
+        columns=(
+            MODEL_ID,
+            BUILD_ID,
+            PERSON_ID,
+            Column("year", "int", "Calendar year."),
+            _DATA_THROUGH,
+            Column("valid_from", "date", "The next 1 January. An earlier date would reveal that no more events came."),
+            Column("valid_to", "date", "The day before the person's next vector is valid, or 9999-12-31."),
+            vector,
+            _NORM,
+            _N_EVENTS,
+        ),
+        key=("model_id", "person_id", "year"),
+        rules=(
+            _NEVER_ZERO,
+            _HAS_EVENTS,
+            Rule("the vector is valid only after its data", "data_through < valid_from AND valid_from <= valid_to"),
+        ),
+        partition=("model_id",),
+        every_model=True,
+    )
+
+
+PERSON_EMBEDDING = _person_table("person_embedding", "The latest vector of one person who has an event.", _DENSE)
+PERSON_YEAR_EMBEDDING = _year_table(
+    "person_year_embedding", "A person's vector for one calendar year in which they have an event.", _DENSE
+)
+PERSON_FEATURE = _person_table("person_feature", "As `person_embedding`, for the sparse methods.", _SPARSE)
+PERSON_YEAR_FEATURE = _year_table("person_year_feature", "As `person_year_embedding`, for the sparse methods.", _SPARSE)
+
+TABLES = (MODEL, CODE_EMBEDDING, PERSON_EMBEDDING, PERSON_YEAR_EMBEDDING, PERSON_FEATURE, PERSON_YEAR_FEATURE)

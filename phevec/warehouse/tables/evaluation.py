@@ -1,0 +1,5 @@
+"""Tables that `phevec evaluate` fills."""
+
+from phevec.warehouse.table import Table
+
+TABLES: tuple[Table, ...] = ()

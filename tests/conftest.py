@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def spark():
+    """One session for every test. Jobs adopt it."""
+    from phevec.settings import SparkSettings
+    from phevec.spark import session
+
+    # The JVM flags save a quarter of the time on tiny data, and would double it on large data.
+    conf = {
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m",
+        "spark.sql.shuffle.partitions": 2,
+    }
+    with session(SparkSettings(master="local[2]", conf=conf)) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public CDMs described in docs/development.md."""
+    folder = os.environ.get("PHEVEC_TEST_DATA")
+    if not folder:
+        pytest.skip("PHEVEC_TEST_DATA does not name the folder of public CDMs")
+    return Path(folder).resolve()
