@@ -41,3 +41,7 @@ class SetupError(PhevecError):
     """Java, a jar or a service is missing."""
 
     exit_code = 7
+
+
+class Unsupported(InputError):
+    """The data is sound but cannot support an analysis, as when nobody has a year of follow-up."""

@@ -1,5 +1,6 @@
 """Every table of the warehouse, by name."""
 
-from phevec.warehouse.tables import build, embeddings, evaluation, jobs, subtypes
+from phevec.warehouse.tables import build, cohorts, embeddings, evaluation, jobs, subtypes
 
-TABLES = {table.name: table for group in (build, embeddings, evaluation, subtypes, jobs) for table in group.TABLES}
+_GROUPS = (build, embeddings, evaluation, subtypes, cohorts, jobs)
+TABLES = {table.name: table for group in _GROUPS for table in group.TABLES}
