@@ -88,7 +88,7 @@ def rare_conditions(catalogue: Catalogue) -> list[Condition]:
             icd10=tuple(rng.permutation(found["10"])[:MOST_CODES].tolist()),
             ages=(15, peak, 46) if system == "pregnancy complications" else (peak - reach, peak, peak + reach),
             rate=(RANK_OFFSET / (rank + RANK_OFFSET)) ** 1.3,
-            sex=None if sex == "Both" else sex.lower(),
+            sex="female" if sex == "Female" else "male" if sex == "Male" else None,
             emergency=category.emergency,
             admission=category.emergency / 4,
         )

@@ -39,13 +39,13 @@ def draw_people(world: World, size: int, rng: np.random.Generator) -> People:
     site = rng.choice(len(world.catalogue.sites), size, p=world.of_sites("share"))
     # As in a growing health system, more people enter late than early.
     spare = LAST_DAY - FIRST_DAY - SHORTEST_FOLLOW_UP
-    entry = FIRST_DAY + (spare * rng.beta(2.2, 1, size)).astype(int)
+    entry = FIRST_DAY + (spare * rng.beta(3, 1, size)).astype(int)
     leaves = rng.random(size) < LEAVING_SHARE
     leaving = np.where(leaves, rng.integers(entry + SHORTEST_FOLLOW_UP, LAST_DAY + 1), LAST_DAY)
 
     mean_age, spread = world.of_sites("age")[site].T
-    entry_age = rng.normal(mean_age, spread)
-    entry_age = np.where(entry_age > OLDEST_AT_ENTRY, 2 * OLDEST_AT_ENTRY - entry_age, entry_age).clip(0)
+    drawn = rng.normal(mean_age, spread, size)
+    entry_age = np.where(drawn > OLDEST_AT_ENTRY, 2 * OLDEST_AT_ENTRY - drawn, drawn).clip(0)
     birth = entry - days(entry_age)
     female = rng.random(size) < 0.5
 
