@@ -1,0 +1,79 @@
+"""Matplotlib figures as inline SVG, in the pages' style."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import StringIO
+from typing import Any
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+INK, MUTED, RULE = "#1c2733", "#5b6875", "#dde3e9"
+PALETTE = (
+    *("#0b6fb0", "#d55e00", "#009e73", "#b8589a", "#d99a00", "#56b4e9"),
+    *("#6a3d9a", "#8c5a2b", "#7a9a01", "#c1272d", "#00797d", "#f08a9b"),
+)
+"""The first six follow Okabe and Ito, and stay apart for readers who are colour blind."""
+
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    # Users' text is never read as a formula.
+    "text.parse_math": False,
+    "font.size": 9,
+    "text.color": INK,
+    "axes.prop_cycle": matplotlib.cycler(color=PALETTE),
+    "axes.edgecolor": RULE,
+    "axes.labelcolor": MUTED,
+    "axes.titlesize": 9.5,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#edf0f3",
+    "xtick.color": RULE,
+    "ytick.color": RULE,
+    "xtick.labelcolor": MUTED,
+    "ytick.labelcolor": INK,
+    "legend.frameon": False,
+    "savefig.dpi": 160,
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    figure: Figure
+    description: str
+
+    def svg(self) -> Markup:
+        """Call it inside the `chart` block. On a log axis, set a plain tick formatter: the default writes formulas."""
+        text = StringIO()
+        self.figure.savefig(text, format="svg", transparent=True, metadata=dict.fromkeys(_METADATA))
+        body = text.getvalue()
+        # Matplotlib's style element would apply to the whole page, and its group ids would repeat across charts.
+        body = re.sub(r"<style.*?</style>", "", body[body.index("<svg") + len("<svg") :], count=1, flags=re.DOTALL)
+        body = re.sub(r'<g id="[\w.]+"', "<g", body)
+        return Markup('<svg class="chart" role="img" aria-label="{}"').format(self.description) + Markup(body)
+
+
+_METADATA = ("Creator", "Date", "Format", "Type")
+
+
+@contextmanager
+def chart(description: str, width: float = 9.6, height: float = 3.6) -> Iterator[Chart]:
+    """A figure of this size in inches; 9.6 fills the page. `description` is what a screen reader says."""
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": description})
+        # The browser draws the text, with fonts that have the glyphs.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield Chart(Figure(figsize=(width, height), layout="constrained"), description)
+
+
+def colour(number: int) -> str:
+    return PALETTE[number % len(PALETTE)]

@@ -1,0 +1,91 @@
+"""Render a page from a template that extends `pages/base.html`."""
+
+import base64
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+MISSING = "\N{EN DASH}"
+_MINUS = "\N{MINUS SIGN}"
+
+
+@dataclass(frozen=True)
+class SmallCells:
+    """Which counts of people a page may show. Zero describes nobody, so it is shown."""
+
+    minimum: int
+
+    def hides(self, *counts: float) -> bool:
+        """Whether any of these is too small, so that a figure computed from it has to go too."""
+        return any(0 < count < self.minimum for count in counts)
+
+    def count(self, count: float) -> str:
+        return f"<{self.minimum}" if self.hides(count) else f"{count:,.0f}"
+
+
+def number(value: float | None, digits: int = 3, *, signed: bool = False) -> str:
+    if value is None or not math.isfinite(value):
+        return MISSING
+    return f"{value:{'+' if signed else ''}z,.{digits}f}".replace("-", _MINUS)
+
+
+def interval(lower: float | None, upper: float | None, digits: int = 3, *, signed: bool = False) -> str:
+    bounds = [number(bound, digits, signed=signed) for bound in (lower, upper)]
+    return "" if MISSING in bounds else " to ".join(bounds)
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    return MISSING if share is None or not math.isfinite(share) else f"{number(100 * share, digits)}%"
+
+
+def render(template: str, *, title: str, synthetic: bool, min_cell_size: int, **content: Any) -> str:
+    """`template` is a path under `analytics`. Besides `content` it sees `cells`, a `SmallCells`."""
+    script = _asset("tables.js")
+    return (
+        _environment()
+        .get_template(template)
+        .render(
+            title=title,
+            synthetic=synthetic,
+            cells=SmallCells(min_cell_size),
+            style=Markup(_asset("style.css")),
+            script=Markup(script),
+            policy=_policy([script]),
+            **content,
+        )
+    )
+
+
+def _policy(scripts: Iterable[str]) -> str:
+    """The browser then fetches nothing, and runs no script but ours."""
+    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    allowed = " ".join(f"'sha256-{digest}'" for digest in digests)
+    return (
+        f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src {allowed}; "
+        "base-uri 'none'; form-action 'none'"
+    )
+
+
+def _asset(name: str) -> str:
+    return (files("phevec.analytics.pages") / name).read_text(encoding="utf-8")
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("phevec.analytics", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(number=number, percent=percent)
+    environment.globals.update(interval=interval)
+    return environment

@@ -1,0 +1,39 @@
+import shutil
+
+import pytest
+
+_QUIET = ("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium. Playwright's event loop would disturb later tests, so it ends with the module."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        started = driver.chromium.launch(executable_path=chromium, args=_QUIET)
+        yield started
+        started.close()
+
+
+@pytest.fixture
+def open_page(browser, tmp_path):
+    """Shows HTML offline. The test fails if the page logs an error or asks for anything but itself."""
+    context = browser.new_context(offline=True, viewport={"width": 1100, "height": 900})
+    faults = []
+
+    def show(html):
+        file = tmp_path / "page.html"
+        file.write_text(html, encoding="utf-8")
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("request", lambda request: request.url != file.as_uri() and faults.append(request.url))
+        page.goto(file.as_uri())
+        return page
+
+    yield show
+    context.close()
+    assert not faults
