@@ -11,6 +11,10 @@ DEFAULT_METHOD = "three-stage"
 METHODS = {
     "three-stage": "three_stage:THREE_STAGE",
     "year-transformer": "three_stage:YEAR_TRANSFORMER",
+    "svd": "svd:SVD",
+    "indicators": "counts:INDICATORS",
+    "counts": "counts:COUNTS",
+    "demographics": "demographics:DEMOGRAPHICS",
 }
 
 

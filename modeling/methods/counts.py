@@ -1,0 +1,71 @@
+"""`counts` and `indicators`: one sparse column per token. The other bag-of-codes methods start from this matrix."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from phevec.histories import Histories
+from phevec.modeling.method import Corpus, Encoder, Journal, Method, MethodSettings
+from phevec.modeling.vocabulary import Vocabulary
+
+Weighting = Literal["log", "raw", "binary"]
+
+
+class CountSettings(MethodSettings):
+    """How dates with a code become a number."""
+
+    weighting: Weighting = "log"
+    """`log` for log(1 + dates), `raw` for the number of dates, `binary` for present or not."""
+
+
+def count_matrix(histories: Histories, weighting: Weighting = "raw") -> sparse.csr_array:
+    """People by tokens, from the number of dates on which each has each."""
+    ones = np.ones(len(histories.token), dtype=np.float32)
+    # Summing duplicates sorts in place, and the histories' own arrays must keep their date order.
+    counts = sparse.csr_array(
+        (ones, histories.token, histories.offsets), shape=(len(histories), len(histories.names)), copy=True
+    )
+    counts.sum_duplicates()
+    if weighting == "log":
+        return counts.log1p()
+    return counts.sign() if weighting == "binary" else counts
+
+
+class CountEncoder(Encoder):
+    is_sparse = True
+
+    def __init__(self, vocabulary: Vocabulary, weighting: Weighting) -> None:
+        self._tokens = len(vocabulary)
+        self._weighting = weighting
+
+    @property
+    def dimension(self) -> int:
+        return self._tokens
+
+    def encode(self, histories: Histories) -> sparse.csr_array:
+        return count_matrix(histories, self._weighting)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {}
+
+
+def _fit_counts(corpus: Corpus, settings: CountSettings, journal: Journal) -> Encoder:
+    return _restore_counts(corpus.vocabulary, settings, {})
+
+
+def _restore_counts(vocabulary: Vocabulary, settings: CountSettings, arrays: Mapping[str, np.ndarray]) -> Encoder:
+    return CountEncoder(vocabulary, settings.weighting)
+
+
+def _fit_indicators(corpus: Corpus, settings: MethodSettings, journal: Journal) -> Encoder:
+    return _restore_indicators(corpus.vocabulary, settings, {})
+
+
+def _restore_indicators(vocabulary: Vocabulary, settings: MethodSettings, arrays: Mapping[str, np.ndarray]) -> Encoder:
+    return CountEncoder(vocabulary, "binary")
+
+
+COUNTS = Method("counts", CountSettings, _fit_counts, _restore_counts)
+INDICATORS = Method("indicators", MethodSettings, _fit_indicators, _restore_indicators)
