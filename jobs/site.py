@@ -65,8 +65,17 @@ def load_site(site: SiteLike = "site.toml", overrides: Mapping[str, Any] | None 
     else:
         path = Path(site, "site.toml") if Path(site).is_dir() else Path(site)
         values, base = _read(path), path.resolve().parent
-    for name, value in (overrides or {}).items():
+    return checked_site(overridden(values, overrides or {}), base)
+
+
+def overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    for name, value in overrides.items():
         values = _merge(values, _nest(name, value))
+    return values
+
+
+def checked_site(values: Mapping[str, Any], base: Path) -> Site:
+    """`base` is where relative paths start."""
     loaded = Site.parse(values, base=base)
     if loaded.method not in METHODS:
         raise SettingsError(f"Bad setting method: choose from {', '.join(METHODS)}.")

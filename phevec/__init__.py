@@ -1,0 +1,47 @@
+"""Patient embeddings for an OMOP warehouse. Each command is a function here, imported when it is first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from phevec import errors
+
+if TYPE_CHECKING:
+    from phevec.jobs.build import build
+    from phevec.jobs.check import check
+    from phevec.jobs.cohort import cohort
+    from phevec.jobs.demo import demo
+    from phevec.jobs.embed import embed
+    from phevec.jobs.evaluate import evaluate
+    from phevec.jobs.init import init
+    from phevec.jobs.query import attach, sql
+    from phevec.jobs.run import run
+    from phevec.jobs.site import load_site
+    from phevec.jobs.subtypes import subtypes
+    from phevec.jobs.synth import synth
+    from phevec.jobs.train import train
+
+__all__ = [
+    "attach",
+    "build",
+    "check",
+    "cohort",
+    "demo",
+    "embed",
+    "errors",
+    "evaluate",
+    "init",
+    "load_site",
+    "run",
+    "sql",
+    "subtypes",
+    "synth",
+    "train",
+]
+
+_MODULES = {"attach": "query", "sql": "query", "load_site": "site"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'phevec' has no attribute {name!r}")
+    return getattr(import_module(f"phevec.jobs.{_MODULES.get(name, name)}"), name)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, to_jsonable_python
 
 from phevec.errors import SettingsError
 
@@ -26,7 +26,12 @@ class Settings(BaseModel):
     """Typed, frozen settings. A field's docstring is its entry in the reference and in a new site file."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, validate_default=True, allow_inf_nan=False
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        validate_default=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
     )
 
     @classmethod
@@ -36,6 +41,28 @@ class Settings(BaseModel):
             return cls.model_validate(values, context={"base": base or Path.cwd()})
         except ValidationError as error:
             raise SettingsError("\n".join(cls._explain(fault, section) for fault in error.errors())) from None
+
+    @classmethod
+    def groups(cls) -> dict[str, type["Settings"]]:
+        """The fields that are tables of further settings."""
+        return {
+            name: kind
+            for name, field in cls.model_fields.items()
+            for kind in (field.annotation, *get_args(field.annotation))
+            if isinstance(kind, type) and issubclass(kind, Settings)
+        }
+
+    @classmethod
+    def entries(cls) -> dict[str, tuple[Any, str]]:
+        """The default, or None, and the meaning of each field that is not a group."""
+        return {
+            name: (
+                None if field.is_required() else to_jsonable_python(field.get_default(call_default_factory=True)),
+                " ".join((field.description or "").split()),
+            )
+            for name, field in cls.model_fields.items()
+            if name not in cls.groups()
+        }
 
     @classmethod
     def _explain(cls, fault: ErrorDetails, section: str) -> str:
@@ -51,11 +78,8 @@ class Settings(BaseModel):
 
     @classmethod
     def _names_under(cls, path: list[str]) -> list[str]:
-        if path and path[0] in cls.model_fields:
-            annotation = cls.model_fields[path[0]].annotation
-            for kind in (annotation, *get_args(annotation)):
-                if isinstance(kind, type) and issubclass(kind, Settings):
-                    return kind._names_under(path[1:])
+        if path and path[0] in cls.groups():
+            return cls.groups()[path[0]]._names_under(path[1:])
         return list(cls.model_fields)
 
 

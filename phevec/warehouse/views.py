@@ -13,7 +13,7 @@ from phevec.warehouse.tables import TABLES
 
 SERVED_MODEL = "served_model"
 _WHOLE_TABLES = {table.view: table for table in TABLES.values()}
-_NOT_NAMES = re.compile(r"--[^\n]*|/\*.*?\*/|'(?:[^'\\]|\\.)*'", re.DOTALL)
+_COMMENTS = re.compile(r"^\s*--.*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -39,34 +39,39 @@ def view_names() -> list[str]:
 
 
 def views_used(query: str) -> list[str]:
-    """The views that `query` may name, and those that they need, each after its own needs."""
+    """The views that `query` may name, and those that they need, each after its own needs.
+
+    Any word of a query may be a view. A file in sql/views names each view that it reads right after FROM or JOIN.
+    """
     derived, known = derived_views(), set(view_names())
     ordered: list[str] = []
     seen: set[str] = set()
 
-    def visit(text: str) -> None:
-        for name in re.findall(r"\w+", _NOT_NAMES.sub(" ", text).lower()):
+    def visit(text: str, pattern: str) -> None:
+        for name in re.findall(pattern, _COMMENTS.sub(" ", text).lower()):
             if name in known and name not in seen:
                 seen.add(name)
                 if name in derived:
-                    visit(derived[name].query)
+                    visit(derived[name].query, r"\b(?:from|join)\s+(\w+)")
                 ordered.append(name)
 
-    visit(query)
+    visit(query, r"\w+")
     return ordered
 
 
-def table_behind(view: str) -> Table | None:
-    return _WHOLE_TABLES.get(view)
+def unfilled_tables(warehouse: Warehouse, view: str) -> list[Table]:
+    """The tables that `view` needs and no job has filled yet."""
+    tables = [_WHOLE_TABLES[name] for name in views_used(view) if name in _WHOLE_TABLES]
+    return [table for table in tables if not warehouse.has(table)]
 
 
-def create_views(spark: SparkSession, warehouse: Warehouse, names: Iterable[str] | None = None) -> None:
-    """Create temporary views, all by default. Each costs a read of a Delta log. An unfilled table shows as empty."""
+def create_views(spark: SparkSession, warehouse: Warehouse, names: Iterable[str]) -> None:
+    """Create these temporary views and those they need. Each table costs a read of its Delta log."""
     derived = derived_views()
-    for name in views_used(" ".join(view_names() if names is None else names)):
+    for name in views_used(" ".join(names)):
         if name in derived:
             frame = spark.sql(derived[name].query)
-        elif table := table_behind(name):
+        elif table := _WHOLE_TABLES.get(name):
             frame = warehouse.read(spark, table) if warehouse.has(table) else spark.sql(table.empty_query)
         else:
             served = warehouse.manifest.served_model

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-slow lint docs pins
+
+install: .venv/installed
+
+demo: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/phevec demo
+	@echo; echo "To use these commands, first run: . .venv/bin/activate"
+
+test: install
+	$(BIN)/pytest -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m phevec.jobs.reference docs
+
+# Adds what pyproject.toml newly needs. Delete constraints.txt first to move every pin to its latest version.
+pins:
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11.1 \
+		--no-header --no-annotate --output-file constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 1))' \
+		|| { echo "phevec needs Python 3.11.1 or later. Name one: make PYTHON=python3.11"; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv==0.14.0
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable ".[dev]"
+	touch $@

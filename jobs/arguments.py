@@ -1,0 +1,124 @@
+"""The command line's grammar. It imports nothing heavy, so that help is instant."""
+
+import argparse
+import tomllib
+from datetime import date
+from importlib.metadata import version
+from typing import Any
+
+_MODEL = "a method's name (its champion), name@alias or name/version"
+
+
+def parser() -> argparse.ArgumentParser:
+    """Each argument's name is that of the Python function's parameter."""
+    top = argparse.ArgumentParser(prog="phevec", description="Patient embeddings for an OMOP warehouse.")
+    top.add_argument("--version", action="version", version=f"phevec {version('phevec')}")
+    _add_site_options(top)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, does: str) -> argparse.ArgumentParser:
+        # An argument that is left out is not passed on, so the function's default is the only one.
+        added = commands.add_parser(name, help=does, description=does, argument_default=argparse.SUPPRESS)
+        _add_site_options(added)
+        return added
+
+    demo = command("demo", "write a synthetic CDM and run everything on it")
+    demo.add_argument("directory", nargs="?", metavar="DIR", help="default: phevec-demo")
+    demo.add_argument("--persons", type=int, metavar="N", help="default: 10000")
+
+    synth = command("synth", "write a synthetic CDM")
+    synth.add_argument("directory", metavar="DIR")
+    synth.add_argument("--persons", type=int, required=True, metavar="N")
+    synth.add_argument("--seed", type=int, metavar="S")
+
+    init = command("init", "write a commented DIR/site.toml")
+    init.add_argument("directory", metavar="DIR")
+    init.add_argument("--cdm", required=True, metavar="LOCATION", help="where the OMOP CDM is")
+
+    command("check", "look at the CDM before a long build, and say what to fix")
+
+    run = command("run", "build, train, embed and report")
+    _add_preset(run)
+
+    build = command("build", "turn the CDM into validated Delta tables")
+    build.add_argument("--as-of", type=_date, metavar="DATE", help="leave out all that came after this day")
+
+    train = command("train", "train and register a model")
+    train.add_argument("method", nargs="?", metavar="METHOD", help="default: the site's method")
+    _add_preset(train)
+
+    embed = command("embed", "write a model's embedding tables")
+    embed.add_argument("--model", metavar="M", help=_MODEL)
+
+    evaluate = command("evaluate", "compare models with counts and demographics")
+    evaluate.add_argument("task", choices=("onset", "phenotyping", "outcomes", "state"))
+    evaluate.add_argument("--model", dest="models", action="append", metavar="M", help=f"{_MODEL}; repeat to compare")
+    evaluate.add_argument("--index-date", type=_date, metavar="DATE", help="the last day that predictions may see")
+
+    subtypes = command("subtypes", "find and describe subtypes of a disease")
+    subtypes.add_argument("phecodes", nargs="*", metavar="PHECODE", help="a phecode or its name")
+    subtypes.add_argument("--model", metavar="M", help=_MODEL)
+    subtypes.add_argument("--cohort", type=int, metavar="ID", help="use an OHDSI cohort instead of a phecode")
+    subtypes.add_argument("--all", dest="every", action="store_true", help="every phecode with enough cases")
+    subtypes.add_argument("--assign", action="store_true", help="use the stored subtypes instead of fitting new ones")
+    subtypes.add_argument("--figures", metavar="DIR", help="also save each figure there as SVG and PNG")
+
+    sql = command("sql", "query the views")
+    sql.add_argument("query", metavar="QUERY")
+    sql.add_argument("--format", choices=("table", "csv", "json"), default="table")
+    _add_parameters(sql)
+
+    cohort = command("cohort", "store a query's result as an OHDSI cohort")
+    cohort.add_argument("cohort_id", type=int, metavar="ID", help="its cohort_definition_id")
+    cohort.add_argument("query", metavar="QUERY", help="gives subject_id, cohort_start_date and maybe cohort_end_date")
+    _add_parameters(cohort)
+    return top
+
+
+def _add_site_options(target: argparse.ArgumentParser) -> None:
+    target.add_argument("-c", "--config", metavar="SITE.toml", default=argparse.SUPPRESS, help="default: ./site.toml")
+    # argparse would let a command's list replace the one given before the command.
+    target.add_argument(
+        "--set",
+        dest="overrides" if target.prog != "phevec" else "early_overrides",
+        type=_assignment,
+        action="append",
+        default=argparse.SUPPRESS,
+        metavar="KEY=VALUE",
+        help="override one setting",
+    )
+
+
+def _add_preset(target: argparse.ArgumentParser) -> None:
+    target.add_argument("--preset", choices=("paper", "demo"), help="model sizes; default: the site's preset")
+
+
+def _add_parameters(target: argparse.ArgumentParser) -> None:
+    target.add_argument(
+        "--param", dest="parameters", type=_pair, action="append", metavar="NAME=TEXT", help="bind text to :NAME"
+    )
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.strip():
+        raise argparse.ArgumentTypeError("write a name, = and a value")
+    return name.strip(), value
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    """Lists and tables are TOML. Anything else stays text, and the setting's own type reads it."""
+    name, value = _pair(text)
+    if not value.startswith(("[", "{", '"', "'")):
+        return name, value
+    try:
+        return name, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        raise argparse.ArgumentTypeError(f"the value of {name} is not valid TOML") from None
+
+
+def _date(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("write the date as 2020-12-31") from None

@@ -1,0 +1,54 @@
+"""`phevec demo`: the whole product on a synthetic CDM."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from phevec.errors import SettingsError
+from phevec.jobs.init import init
+from phevec.jobs.run import Ran, run
+from phevec.jobs.site import load_site
+from phevec.jobs.synth import synth
+
+PERSONS = 10_000
+QUERIES = {
+    "The commonest phecodes": (
+        "SELECT phecode, name, count(*) AS people FROM person_phecode JOIN phecode USING (phecode) "
+        "GROUP BY ALL ORDER BY people DESC LIMIT 10"
+    ),
+    "Patient vectors": "SELECT person_id, data_through, n_events, embedding FROM person_embedding LIMIT 5",
+}
+
+
+@dataclass(frozen=True)
+class Demo:
+    site: Path
+    ran: Ran
+
+    def __str__(self) -> str:
+        site = load_site(self.site)
+        lines = [str(self.ran), "", "Every patient and figure here is synthetic. Try these:"]
+        for title, query in QUERIES.items():
+            lines += ["", f"  # {title}", f"  {shlex.join(['phevec', 'sql', '-c', str(self.site), query])}"]
+        lines += [
+            "",
+            "  # Training curves",
+            f"  {shlex.join(['mlflow', 'ui', '--backend-store-uri', site.mlflow.uri])}",
+        ]
+        return "\n".join(lines)
+
+
+def demo(
+    directory: str | Path = "phevec-demo", *, persons: int = PERSONS, overrides: Mapping[str, Any] | None = None
+) -> Demo:
+    """Write a synthetic CDM and a site into `directory`, and run the main job there."""
+    folder = Path(directory).expanduser().resolve()
+    file, cdm = folder / "site.toml", folder / "cdm"
+    if file.exists() and load_site(file).cdm.location != str(cdm):
+        raise SettingsError(f"{folder} holds a site that is not the demo's. Choose another folder.")
+    synth(cdm, persons=persons)
+    if not file.exists():
+        init(folder, cdm=cdm, overrides={"preset": "demo", **(overrides or {})})
+    return Demo(file, run(load_site(file, overrides)))

@@ -1,0 +1,160 @@
+import json
+import shutil
+import subprocess
+import sys
+from datetime import date
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable
+
+from phevec.errors import InputError, LockHeld, NotReady, SettingsError, ValidationFailed
+from phevec.warehouse.expectations import validate
+from phevec.warehouse.publish import publication
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.table import Column, Rule, Table, literal
+from phevec.warehouse.tables.build import CODE_EVENT, PERSON_PHECODE
+from phevec.warehouse.tables.jobs import VALIDATION_RESULT
+
+DAY = date(2011, 3, 17)
+PLANTED = 987654321987
+HOLD_LOCK = (
+    "import fcntl, sys; f = open(sys.argv[1], 'w'); fcntl.lockf(f, fcntl.LOCK_EX); print(flush=True); sys.stdin.read()"
+)
+
+
+def events(*rows):
+    return pa.Table.from_pylist(
+        [{"person_id": person, "event_date": DAY, "vocabulary_id": "V", "code": code} for person, code in rows]
+    )
+
+
+def phecodes(person):
+    return pa.Table.from_pylist([{"person_id": person, "phecode": "008", "first_date": DAY, "n_dates": 1}])
+
+
+def published(folder, table):
+    """Read with delta-rs, which shares no code with the writer."""
+    warehouse = Warehouse(folder)
+    return DeltaTable(warehouse.folder(table.name).path, warehouse.manifest.versions[table.name]).to_pyarrow_table()
+
+
+def codes(folder):
+    return sorted(published(folder, CODE_EVENT)["code"].to_pylist())
+
+
+@pytest.fixture(scope="module")
+def original(spark, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("warehouse")
+    with publication(spark, Warehouse(folder), "build") as job:
+        job.stage(CODE_EVENT, events((PLANTED, "A"), (2, "B")))
+        job.publish()
+    return folder
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    """A copy, which also shows that a warehouse can move."""
+    return Path(shutil.copytree(original, tmp_path / "moved here"))
+
+
+def test_every_kind_of_fault_is_counted(spark):
+    columns = (Column("id", "int", ""), Column("kind", "string", "", nullable=True, values=("a",)))
+    table = Table("t", "", "build", columns, key=("id",), rules=(Rule("id is small", "id < 5"),), may_be_empty=False)
+    rows = spark.sql("SELECT * FROM VALUES (1, 'a'), (1, NULL), (NULL, 'b'), (7, 'a') AS t(id, kind)")
+    assert {outcome.expectation: outcome.n_unexpected for outcome in validate(table, rows) if not outcome.success} == {
+        "id is not null": 1,
+        "kind is one of a": 1,
+        "(id) is unique": 2,
+        "id is small": 1,
+    }
+    assert [outcome.success for outcome in validate(table, rows.limit(0))] == [False]
+
+
+def test_a_failed_job_publishes_only_its_results_and_no_row_value(spark, folder):
+    with publication(spark, Warehouse(folder), "build") as job:
+        job.stage(PERSON_PHECODE, phecodes(1))
+        job.stage(CODE_EVENT, events((PLANTED, "SECRET"), (PLANTED, "SECRET")))
+        with pytest.raises(ValidationFailed, match=r"code_event: .* is unique; 2 of 2 rows fail") as caught:
+            job.publish()
+    results = published(folder, VALIDATION_RESULT).to_pylist()
+    assert [row["table_name"] for row in results if not row["success"]] == ["code_event"]
+    assert sorted(DeltaTable(folder / "tables" / "code_event").to_pyarrow_table()["code"].to_pylist()) == ["A", "B"]
+    assert sorted(path.name for path in (folder / "tables").iterdir()) == ["code_event", "validation_result"]
+    assert not (folder / "staging").exists()
+    for value in (str(PLANTED), "SECRET", str(DAY)):
+        assert value not in f"{caught.value} {results}"
+
+
+def test_a_job_that_dies_before_its_manifest_is_invisible_and_undone(spark, folder, monkeypatch):
+    def die(*_):
+        raise OSError("No space left on device")
+
+    with publication(spark, Warehouse(folder), "build") as job, monkeypatch.context() as patch:
+        job.stage(CODE_EVENT, events((3, "LOST")))
+        job.stage(PERSON_PHECODE, phecodes(3))
+        patch.setattr(Warehouse, "write_manifest", die)
+        with pytest.raises(OSError, match="No space"):
+            job.publish()
+    assert codes(folder) == ["A", "B"]
+    assert not Warehouse(folder).has(PERSON_PHECODE)
+
+    with publication(spark, Warehouse(folder), "embed") as job:
+        job.stage(CODE_EVENT, events((4, "it's ${x}")), replace={"code": ["B", "it's ${x}"]})
+        job.publish()
+    assert codes(folder) == ["A", "it's ${x}"]
+    assert not (folder / "tables" / "person_phecode").exists()
+
+
+def test_rows_deleted_by_hand_are_neither_restored_nor_used(spark, folder):
+    DeltaTable(folder / "tables" / "code_event").delete("code = 'A'")
+    warehouse = Warehouse(folder)
+    with publication(spark, warehouse, "embed"), pytest.raises(NotReady, match="changed outside phevec"):
+        warehouse.require_unedited([CODE_EVENT])
+    assert DeltaTable(folder / "tables" / "code_event").to_pyarrow_table()["code"].to_pylist() == ["B"]
+
+
+def test_the_delta_log_holds_no_id_or_date_and_asks_for_no_new_reader(original):
+    log = "".join(file.read_text() for file in (original / "tables" / "code_event" / "_delta_log").glob("*.json"))
+    assert str(PLANTED) not in log
+    assert str(DAY) not in log
+    protocol = DeltaTable(original / "tables" / "code_event").protocol()
+    assert (protocol.min_reader_version, protocol.min_writer_version) == (1, 2)
+
+
+def test_a_second_writer_is_turned_away(spark, folder):
+    command = [sys.executable, "-c", HOLD_LOCK, folder / "lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        with pytest.raises(LockHeld), publication(spark, Warehouse(folder), "build"):
+            pass
+    with publication(spark, Warehouse(folder), "build"):  # noqa: SIM117
+        with pytest.raises(LockHeld), publication(spark, Warehouse(folder), "build"):
+            pass
+
+
+def test_tables_without_a_manifest_are_left_alone(spark, folder):
+    (folder / "manifest.json").unlink()
+    with pytest.raises(InputError, match=r"no manifest\.json"), publication(spark, Warehouse(folder), "build"):
+        pass
+    assert DeltaTable(folder / "tables" / "code_event").to_pyarrow_table().num_rows == 2
+
+
+def test_a_newer_or_damaged_manifest_is_refused(tmp_path):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match="Upgrade phevec"):
+        Warehouse(tmp_path)
+    (tmp_path / "manifest.json").write_text("{")
+    with pytest.raises(InputError, match="not a phevec manifest"):
+        Warehouse(tmp_path)
+
+
+def test_a_path_that_readers_would_misread_is_refused(tmp_path):
+    with pytest.raises(SettingsError, match="contains"):
+        Warehouse(tmp_path / "run[1]")
+
+
+@pytest.mark.parametrize("text", ["it's", "back\\slash\\", "${env:HOME}", "two\nlines", "' OR '1' = '1"])
+def test_a_literal_stays_text(spark, text):
+    assert spark.sql(f"SELECT {literal(text)}").first()[0] == text

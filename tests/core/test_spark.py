@@ -1,0 +1,71 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from phevec.driver import collect
+from phevec.errors import InputError, PhevecError
+from phevec.settings import SparkSettings
+from phevec.spark import session
+
+START = """
+import sys
+from phevec.errors import SetupError
+from phevec.settings import SparkSettings
+from phevec.spark import session
+try:
+    with session(SparkSettings(jars=sys.argv[1])):
+        pass
+except SetupError as error:
+    sys.exit(str(error))
+"""
+
+
+def start(jars, **environment):
+    inherited = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"}
+    command = [sys.executable, "-c", START, str(jars)]
+    return subprocess.run(command, env=inherited | environment, capture_output=True, text=True, check=False).stderr
+
+
+def test_missing_java_gets_the_remedy(tmp_path):
+    assert start(tmp_path, PATH=str(tmp_path)).startswith(
+        "Spark needs Java, and there is none on PATH. Install Java 17"
+    )
+
+
+def test_an_old_java_is_named(tmp_path):
+    java = tmp_path / "bin" / "java"
+    java.parent.mkdir()
+    java.write_text("#!/bin/sh\necho 'openjdk version \"1.8.0_402\"' >&2\n")
+    java.chmod(0o755)
+    assert "is Java 8. Install Java 17" in start(tmp_path, JAVA_HOME=str(tmp_path))
+
+
+def test_a_jar_folder_without_delta_is_named(tmp_path):
+    assert f"{tmp_path} (setting spark.jars) holds no delta-spark" in start(tmp_path)
+
+
+def test_an_adopted_session_gets_its_time_zone_back(spark):
+    spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    try:
+        with session(SparkSettings()) as adopted:
+            assert adopted is spark
+            assert adopted.conf.get("spark.sql.session.timeZone") == "UTC"
+        assert spark.conf.get("spark.sql.session.timeZone") == "Asia/Tokyo"
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", "UTC")
+
+
+def test_a_spark_error_does_not_quote_the_row(spark, monkeypatch, capfd):
+    monkeypatch.delenv("PHEVEC_DEBUG", raising=False)
+    with pytest.raises(PhevecError, match="CAST_INVALID_INPUT") as caught, session(SparkSettings()):
+        spark.range(1).selectExpr("cast(concat('secret', id) AS int)").collect()
+    assert "secret" not in str(caught.value) + "".join(capfd.readouterr())
+    assert caught.value.__suppress_context__
+
+
+def test_the_driver_takes_rows_only_up_to_the_limit(spark):
+    assert collect(spark.range(3), limit=3, what="people", remedy="").num_rows == 3
+    with pytest.raises(InputError, match="more than 3 people"):
+        collect(spark.range(4), limit=3, what="people", remedy="")

@@ -1,0 +1,102 @@
+"""Bad input at the command line. None of it may start Spark or touch the warehouse."""
+
+import inspect
+import re
+import tomllib
+
+import pytest
+
+import phevec
+from phevec.jobs.arguments import parser
+from phevec.jobs.cli import main
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    monkeypatch.delenv("PHEVEC_DEBUG", raising=False)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cdm").mkdir()
+    return phevec.init(tmp_path, cdm="cdm")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "exit_code", "message"),
+    [
+        ("train", 6, "Run `phevec build` first"),
+        ("embed", 6, "Run `phevec build` first"),
+        ("evaluate onset", 6, "Run `phevec build` first"),
+        ("subtypes 153", 6, "Run `phevec build` first"),
+        ("sql SELECT", 6, "Run `phevec build` first"),
+        ("train bert", 2, "no method 'bert'. Choose from three-stage"),
+        ("build -c other.toml", 2, "no site file other.toml"),
+        ("-c other.toml build", 2, "no site file other.toml"),
+        ("build --set split.tset=0.3", 2, "Unknown setting split.tset. Did you mean test?"),
+        ("--set splt.test=0.3 build --set tokens=codes", 2, "Unknown setting splt. Did you mean split?"),
+        ("build --set split.test=2", 2, "Bad setting split.test: Input should be less than 1"),
+        ("run --set methods.three-stage.sed=1", 2, "Unknown setting methods.three-stage.sed. Did you mean seed?"),
+        ("run --set method=bert", 2, "Bad setting method"),
+        ("init . --cdm cdm", 2, "already exists"),
+        ("init new --cdm nowhere", 5, "no folder"),
+        ("cohort 3000000000 SELECT", 2, "between 0 and 2147483647"),
+    ],
+)
+def test_bad_input_gets_one_short_message_and_changes_nothing(site, capsys, arguments, exit_code, message):
+    assert main(arguments.split()) == exit_code
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert message in err
+    assert len(err.splitlines()) == 1
+    assert sorted(path.name for path in site.parent.iterdir()) == ["cdm", "site.toml"]
+
+
+def test_a_broken_site_file_is_named_with_its_line(site, capsys):
+    site.write_text("[cdm]\nlocation = cdm\n")
+    assert main(["build"]) == 2
+    assert "site.toml is not valid TOML: Invalid value (at line 2" in capsys.readouterr().err
+
+
+def test_an_unexpected_error_shows_no_value(site, monkeypatch, capsys):
+    monkeypatch.setattr("phevec.jobs.train.train", lambda site: {}[987654321])
+    assert main(["train"]) == 1
+    err = capsys.readouterr().err
+    assert "Unexpected KeyError" in err
+    assert "987654321" not in err
+
+
+def test_the_demo_does_not_take_over_a_real_site(site, capsys):
+    site.write_text('[cdm]\nlocation = "real"\n')
+    assert main(["demo", "."]) == 2
+    assert "not the demo's" in capsys.readouterr().err
+
+
+def test_paths_start_at_the_site_file_wherever_the_job_runs(site, monkeypatch, tmp_path_factory):
+    monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+    loaded = phevec.load_site(site)
+    assert (loaded.cdm.location, loaded.warehouse) == (str(site.parent / "cdm"), str(site.parent / "warehouse"))
+    assert loaded.mlflow.uri == f"sqlite:///{site.parent}/mlflow/mlflow.db"
+
+
+def test_the_commented_defaults_are_the_real_ones(site):
+    before = phevec.load_site(site)
+    text = re.sub(r"^# (?=\w+ = .|\[)", "", site.read_text(), flags=re.MULTILINE)
+    assert tomllib.loads(text)["split"]["test"] == 0.2
+    site.write_text(text)
+    assert phevec.load_site(site).model_dump(exclude={"methods"}) == before.model_dump(exclude={"methods"})
+
+
+def test_a_site_file_saved_on_windows_reads_the_same(site):
+    before = phevec.load_site(site)
+    site.write_text(site.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert phevec.load_site(site) == before
+
+
+def test_init_keeps_what_was_set(site):
+    assert main(["init", "new", "--cdm", "cdm", "--set", "split.test=0.3", "--set", "split.salt=010"]) == 0
+    assert tomllib.loads((site.parent / "new" / "site.toml").read_text())["split"] == {"test": 0.3, "salt": "010"}
+
+
+def test_every_command_is_a_python_function_that_takes_its_arguments():
+    (commands,) = parser()._subparsers._group_actions
+    for name, command in commands.choices.items():
+        arguments = {action.dest for action in command._actions} - {"help", "config", "overrides", "format"}
+        assert arguments <= set(inspect.signature(getattr(phevec, name)).parameters), name

@@ -1,0 +1,98 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from phevec.errors import InputError, NotReady, SettingsError
+from phevec.modeling.in_memory import MemoryCorpus, MemoryJournal
+from phevec.modeling.methods import method_named
+from phevec.modeling.model import Model
+from phevec.modeling.pyfunc import CodeListEncoder
+from phevec.modeling.registry import MlflowSettings, Registry
+from phevec.split import SplitSettings
+from phevec.warehouse.manifest import Build
+from tests.people import histories_of
+
+CODES = ["ICD10CM:E11.9", "ICD10CM:I10", "ICD9CM:250.00", "ICD9CM:401.9"]
+
+
+@pytest.fixture(scope="module")
+def model():
+    people = {person: [("2010-01-01", code) for code in CODES[: 1 + person % 4]] for person in range(60)}
+    corpus = MemoryCorpus({"train": [histories_of(people)]})
+    method = method_named("svd")
+    settings = method.settings()
+    build = Build(build_id="b", split=SplitSettings(), phecodes="1.2", phecode_map_hash="abc")
+    return Model("svd", settings, corpus.vocabulary, method.fit(corpus, settings, MemoryJournal()), build)
+
+
+@pytest.fixture(scope="module")
+def registry(model, tmp_path_factory):
+    registry = Registry(MlflowSettings(folder=str(tmp_path_factory.mktemp("mlflow"))))
+    for _ in range(2):
+        with registry.run("train", {}) as run:
+            registry.register(model, run)
+    return registry
+
+
+def test_the_first_version_stays_champion(registry):
+    assert registry.resolve("svd").model_id == registry.resolve("svd@champion").model_id == "svd/1"
+    assert registry.resolve("svd/2").aliases == ()
+
+
+@pytest.mark.parametrize(
+    ("reference", "error", "message"),
+    [
+        ("counts", NotReady, "Run `phevec train counts` first"),
+        ("svd/9", NotReady, "versions of svd: 1, 2"),
+        ("svd@other", NotReady, "versions of svd: 1, 2"),
+        ("svd/latest", SettingsError, "name@alias or name/version"),
+        ("word2vec", SettingsError, "no method 'word2vec'"),
+    ],
+)
+def test_a_wrong_reference_gets_the_remedy(registry, reference, error, message):
+    with pytest.raises(error, match=message):
+        registry.resolve(reference)
+
+
+def test_a_model_comes_back_whole(registry, model):
+    assert registry.load(registry.resolve("svd")).to_files() == model.to_files()
+
+
+def test_an_attachment_stays_with_its_own_version(registry):
+    registry.attach(registry.resolve("svd/1"), "probes/onset.bin", b"weights")
+    assert registry.attachment(registry.resolve("svd/1"), "probes/onset.bin") == b"weights"
+    assert registry.attachment(registry.resolve("svd/2"), "probes/onset.bin") is None
+
+
+def test_a_model_is_plain_files_and_a_newer_format_is_refused(model, tmp_path):
+    model.save(tmp_path)
+    assert {file.suffix for file in Path(tmp_path).iterdir()} == {".json", ".safetensors"}
+    description = json.loads((tmp_path / "model.json").read_text())
+    assert description["build"]["phecode_map_hash"] == "abc"
+    (tmp_path / "model.json").write_text(json.dumps(description | {"format_version": 99}))
+    with pytest.raises(InputError, match="Upgrade phevec"):
+        Model.load(tmp_path)
+
+
+def test_a_code_list_may_be_undotted_or_lower_case(model):
+    exact, loose, other = CodeListEncoder(model).predict([["ICD10CM:E11.9"], ["icd10cm:e119 "], ["ICD10CM:Z99"]])
+    np.testing.assert_allclose(exact, loose, atol=1e-6)
+    assert not np.allclose(exact, other)
+
+
+@pytest.mark.parametrize(
+    ("people", "message"),
+    [
+        ([["E11.9"]], "with their vocabulary"),
+        ([[]], "one or more codes"),
+        (pd.DataFrame({"code": [CODES]}), "needs the column codes"),
+        (pd.DataFrame({"codes": [CODES], "dates": [["2010-01-01"]]}), "differ in length"),
+        (pd.DataFrame({"codes": [CODES[:1]], "dates": [["01/02/2010"]]}), "2020-12-31"),
+    ],
+)
+def test_a_bad_code_list_is_explained(model, people, message):
+    with pytest.raises(InputError, match=message):
+        CodeListEncoder(model).predict(people)
