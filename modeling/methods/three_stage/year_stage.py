@@ -1,0 +1,90 @@
+"""Stage 2: a transformer that recovers a year's hidden codes and predicts the next year's."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from phevec.modeling.method import Corpus, Journal
+from phevec.modeling.methods.three_stage.census import Census
+from phevec.modeling.methods.three_stage.settings import DIMENSION, TransformerSettings, YearTransformerSettings
+from phevec.modeling.methods.three_stage.years import PersonYears, Sets, sample_years
+from phevec.modeling.networks.devices import best_device
+from phevec.modeling.networks.packing import Packing
+from phevec.modeling.networks.weights import seeded
+from phevec.modeling.networks.year_transformer import YearBatch, YearEncoder, YearObjective
+from phevec.modeling.trainer import Plan, train
+
+STAGE = "year_transformer"
+
+_VALIDATION_BATCH = 256
+
+
+def new_year_encoder(vocabulary_size: int, settings: TransformerSettings) -> YearEncoder:
+    return YearEncoder(
+        vocabulary_size, DIMENSION, settings.layers, settings.heads, settings.feed_forward, settings.dropout
+    )
+
+
+def fit_year_objective(
+    corpus: Corpus, census: Census, code_vectors: torch.Tensor, settings: YearTransformerSettings, journal: Journal
+) -> YearObjective:
+    """The trained encoder with its heads. Its embeddings start from `code_vectors`."""
+    stage, seed, size = settings.transformer, settings.seed, len(corpus.vocabulary)
+    with seeded(seed):
+        objective = YearObjective(new_year_encoder(size, stage), torch.from_numpy(census.years_with_token))
+    with torch.no_grad():
+        # The VAE leaves the scale arbitrary, and the encoder expects rows of about unit length.
+        objective.encoder.embedding.weight.copy_(code_vectors / code_vectors.norm(dim=1).mean())
+
+    def training(epoch: int) -> Iterator[YearBatch]:
+        rng = np.random.default_rng((seed, epoch))
+        for histories in corpus.stream("train", (seed, epoch)):
+            yield from year_batches(PersonYears.of(histories), size, stage.batch_size, stage.hidden_share, rng)
+
+    held_out = sample_years(corpus, "validation", settings.validation_years, seed)
+    validation = list(year_batches(held_out, size, _VALIDATION_BATCH, stage.hidden_share, np.random.default_rng(seed)))
+    steps_per_epoch = math.ceil(census.years / stage.batch_size)
+    plan = Plan(
+        learning_rate=stage.learning_rate,
+        epochs=stage.epochs,
+        steps=stage.steps,
+        schedule="inverse-sqrt",
+        warmup_steps=stage.warmup_steps,
+        betas=(0.9, 0.98),
+        epsilon=1e-9,
+        validate_every=min(stage.validate_every, steps_per_epoch),
+        patience=stage.patience,
+        seed=seed,
+    )
+    train(
+        STAGE,
+        objective,
+        plan,
+        batches=training,
+        steps_per_epoch=steps_per_epoch,
+        validation=lambda: validation,
+        journal=journal,
+    )
+    return objective
+
+
+def year_batches(
+    years: PersonYears, vocabulary_size: int, batch_size: int, hidden_share: float, rng: np.random.Generator
+) -> Iterator[YearBatch]:
+    """Every year once, in random order. Batches are of even size, so that no step rests on a small remainder."""
+    if not len(years):
+        return
+    for rows in np.array_split(rng.permutation(len(years)), math.ceil(len(years) / batch_size)):
+        shown, hidden = years.codes(rows).hide(hidden_share, rng)
+        cells = (torch.from_numpy(sets.cells(vocabulary_size)) for sets in (shown, hidden, years.next_codes(rows)))
+        yield YearBatch(torch.from_numpy(shown.token), Packing.of(shown.lengths), *cells)
+
+
+def frozen_vectors(encoder: YearEncoder, sets: Sets) -> torch.Tensor:
+    """The vectors that later stages and figures start from, computed on a GPU if there is one."""
+    try:
+        return encoder.to(best_device()).vectors(*sets)
+    finally:
+        encoder.cpu()

@@ -1,0 +1,97 @@
+"""A transformer that turns a year's set of codes into one vector, and the set losses that train it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from phevec.modeling.networks.devices import to_device
+from phevec.modeling.networks.packing import Packing, token_batches
+from phevec.modeling.networks.transformer import PackedTransformer
+
+_TOKENS_PER_BATCH = 2048
+# Finite, so that a year which shows every token of a tiny vocabulary still has a softmax.
+_RULED_OUT = -1e4
+
+
+class YearEncoder(nn.Module):
+    def __init__(self, tokens: int, width: int, layers: int, heads: int, feed_forward: int, dropout: float) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(tokens, width)
+        nn.init.normal_(self.embedding.weight, std=width**-0.5)
+        self.transformer = PackedTransformer(layers, width, heads, feed_forward, dropout)
+
+    def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
+        """One vector per year: the mean of its tokens' final states."""
+        embedded = self.embedding(tokens) * self.embedding.embedding_dim**0.5
+        return packing.mean(self.transformer(embedded, packing))
+
+    @torch.no_grad()
+    def vectors(self, lengths: np.ndarray, tokens: np.ndarray) -> Tensor:
+        """Any number of years, laid end to end, in bounded batches on this network's device. Returns to the CPU."""
+        offsets = np.concatenate(([0], np.cumsum(lengths)))
+        vectors = torch.empty(len(lengths), self.embedding.embedding_dim)
+        for years in token_batches(lengths, _TOKENS_PER_BATCH):
+            batch = tokens[offsets[years.start] : offsets[years.stop]], Packing.of(lengths[years])
+            vectors[years] = self(*to_device(batch, self.embedding.weight.device)).cpu()
+        return vectors
+
+
+class YearBatch(NamedTuple):
+    """The encoder reads `tokens`. A cell is a position in the flattened matrix of years by vocabulary."""
+
+    tokens: Tensor
+    packing: Packing
+    shown_cells: Tensor
+    hidden_cells: Tensor
+    next_cells: Tensor
+
+
+class SetHead(nn.Module):
+    """Scores every token for a year's vector. It shares the input embeddings, so rare codes learn from both ends."""
+
+    def __init__(self, width: int, log_shares: Tensor) -> None:
+        super().__init__()
+        self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
+        # Starting from the codes' frequencies saves the many steps that it takes to learn them.
+        self.bias = nn.Parameter(log_shares.clone())
+
+    def forward(self, vectors: Tensor, embeddings: Tensor) -> Tensor:
+        return F.linear(self.query(vectors), embeddings, self.bias).float()
+
+
+class YearObjective(nn.Module):
+    """Scores the vocabulary once per year, not once per code: a year is a set, and has no slots."""
+
+    def __init__(self, encoder: YearEncoder, token_counts: Tensor) -> None:
+        super().__init__()
+        self.encoder = encoder
+        log_shares = F.normalize(token_counts.float() + 1, p=1, dim=0).log()
+        self.this_year_head = SetHead(encoder.embedding.embedding_dim, log_shares)
+        self.next_year_head = SetHead(encoder.embedding.embedding_dim, log_shares)
+
+    def this_year(self, vectors: Tensor) -> Tensor:
+        """Logits of a code drawn from the year, whether shown or hidden."""
+        return self.this_year_head(vectors, self.encoder.embedding.weight)
+
+    def next_year(self, vectors: Tensor) -> Tensor:
+        """Logits of a code drawn from the following year."""
+        return self.next_year_head(vectors, self.encoder.embedding.weight)
+
+    def forward(self, batch: YearBatch) -> Tensor:
+        """The sum of three losses: the whole year, its hidden codes among those not shown, and the next year."""
+        vectors = self.encoder(batch.tokens, batch.packing)
+        logits = self.this_year(vectors)
+        not_shown = logits.flatten().index_fill(0, batch.shown_cells, _RULED_OUT).view_as(logits)
+        return (
+            _set_loss(logits, torch.cat([batch.shown_cells, batch.hidden_cells]))
+            + _set_loss(not_shown, batch.hidden_cells)
+            + _set_loss(self.next_year(vectors), batch.next_cells)
+        )
+
+
+def _set_loss(logits: Tensor, cells: Tensor) -> Tensor:
+    """Cross-entropy per target code, and zero when there is none."""
+    return -logits.log_softmax(dim=1).flatten().index_select(0, cells).sum() / max(len(cells), 1)
