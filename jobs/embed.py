@@ -1,23 +1,14 @@
 """`phevec embed`: write one model's vectors for the published build."""
 
-import logging
 from dataclasses import dataclass
 
-from pyspark.sql import functions as F
-
-from phevec.history_rows import history_rows
-from phevec.jobs.model_table import stage_models
 from phevec.jobs.site import SiteLike, load_site
-from phevec.modeling.embedding_tables import code_vectors, person_vectors, year_vectors
+from phevec.jobs.vectors import stage_vectors
 from phevec.modeling.registry import CHAMPION, Registry
-from phevec.modeling.scoring import encode
 from phevec.spark import session
 from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
-from phevec.warehouse.tables import embeddings as tables
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,21 +38,11 @@ def embed(site: SiteLike = "site.toml", model: str | None = None) -> Embedded:
     served = version.method == site.method and CHAMPION in version.aliases
     with session(site.spark) as spark, publication(spark, warehouse, "embed") as job:
         warehouse.require_unedited([PERSON, CODE_EVENT])
-        stage_models(job, registry, {version: loaded})
-        log.info("Encoding with %s", version.model_id)
-        histories = history_rows(warehouse.read(spark, CODE_EVENT), warehouse.read(spark, PERSON))
-        encoded = job.scratch(encode(loaded, histories, "both"))
-        sparse = loaded.encoder.is_sparse
-        outputs = {
-            tables.PERSON_FEATURE if sparse else tables.PERSON_EMBEDDING: person_vectors(loaded, encoded),
-            tables.PERSON_YEAR_FEATURE if sparse else tables.PERSON_YEAR_EMBEDDING: year_vectors(loaded, encoded),
-        }
-        if (codes := code_vectors(loaded)) is not None:
-            outputs[tables.CODE_EMBEDDING] = spark.createDataFrame(codes).coalesce(1)
-        origin = {"model_id": F.lit(version.model_id), "build_id": F.lit(warehouse.build.build_id)}
-        rows = {
-            table.name: job.stage(table, frame.withColumns(origin), replace={"model_id": [version.model_id]}).count()
-            for table, frame in outputs.items()
-        }
-        job.publish(served_model=version.model_id if served else None)
+        build_id = warehouse.build.build_id
+        staged = stage_vectors(job, registry, {version: loaded}, build_id, reuse=False)[version.model_id]
+        rows = {table.name: frame.count() for table, frame in staged.frames.items()}
+        job.publish(
+            embedded=warehouse.manifest.embedded | {version.model_id: build_id},
+            served_model=version.model_id if served else None,
+        )
     return Embedded(version.model_id, rows, warehouse.manifest.served_model == version.model_id)

@@ -6,18 +6,20 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from phevec.analytics.settings import EvaluateSettings
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.errors import SettingsError
 from phevec.etl.settings import CdmSettings, CheckSettings, PhecodeSettings
+from phevec.jobs.upkeep_settings import PromoteSettings, RefreshSettings
 from phevec.modeling.method import MethodSettings
 from phevec.modeling.methods import DEFAULT_METHOD, METHODS, method_named
 from phevec.modeling.registry import MlflowSettings
 from phevec.modeling.vocabulary import TokenKind
 from phevec.settings import Place, Settings, SparkSettings
 from phevec.split import SplitSettings
+from phevec.warehouse.location import is_s3
 
 Preset = Literal["paper", "demo"]
 
@@ -26,7 +28,7 @@ class Site(Settings):
     """One CDM and the warehouse built from it."""
 
     warehouse: Place = "warehouse"
-    """Folder of the Delta tables. It holds patient data."""
+    """Folder of the Delta tables, or an s3:// URL. It holds patient data."""
     method: str = DEFAULT_METHOD
     """The method that is trained by default, and whose champion the embedding views show."""
     preset: Preset = "paper"
@@ -35,16 +37,27 @@ class Site(Settings):
     """What a new model reads: codes, phecodes, or the site's own categories."""
     min_cell_size: int = Field(11, ge=1)
     """Fewest people behind a token of a model, or behind a count in a report."""
+    checkpoint_seconds: float = Field(60, ge=0)
+    """How often training saves its state, to go on from after a kill."""
+    job_log: Place = "job-log"
+    """Folder where the command line records how each job ended, for `phevec status`."""
     cdm: CdmSettings
     phecodes: PhecodeSettings = Field(default_factory=dict)  # type: ignore[assignment]
     checks: CheckSettings = Field(default_factory=dict)  # type: ignore[assignment]
     split: SplitSettings = Field(default_factory=dict)  # type: ignore[assignment]
     evaluate: EvaluateSettings = Field(default_factory=dict)  # type: ignore[assignment]
     subtypes: SubtypeSettings = Field(default_factory=dict)  # type: ignore[assignment]
+    refresh: RefreshSettings = Field(default_factory=dict)  # type: ignore[assignment]
+    promote: PromoteSettings = Field(default_factory=dict)  # type: ignore[assignment]
     spark: SparkSettings = Field(default_factory=dict)  # type: ignore[assignment]
     mlflow: MlflowSettings = Field(default_factory=dict)  # type: ignore[assignment]
     methods: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Settings of a method, over those of the preset, under [methods.NAME]."""
+
+    @field_validator("spark")
+    @classmethod
+    def _reach_the_warehouse(cls, spark: SparkSettings, info: ValidationInfo) -> SparkSettings:
+        return spark.with_s3() if is_s3(info.data.get("warehouse", "")) else spark
 
     def method_settings(self, name: str, preset: str | None = None) -> MethodSettings:
         method = method_named(name)

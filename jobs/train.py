@@ -1,14 +1,19 @@
 """`phevec train`: fit a method on the published build and register it."""
 
+import hashlib
 import logging
 from dataclasses import dataclass
+from importlib.metadata import version
 
 from phevec.jobs.site import SiteLike, load_site
+from phevec.modeling.journal import TrainingJournal
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
+from phevec.modeling.reference import Reference
 from phevec.modeling.registry import ModelVersion, Registry
 from phevec.modeling.snapshot import Snapshot
 from phevec.spark import session
+from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
 
@@ -33,18 +38,23 @@ class Trained:
 
 
 def train(site: SiteLike = "site.toml", method: str | None = None, *, preset: str | None = None) -> Trained:
-    """Train and register a model. Spark starts only if the build has no training snapshot yet."""
+    """Train and register a model, going on from where an interrupted run on the same data and settings stopped.
+
+    Spark starts only if the build has no training snapshot yet.
+    """
     site = load_site(site)
     chosen = method_named(method or site.method)
     settings = site.method_settings(chosen.name, preset)
     warehouse = Warehouse(site.warehouse)
-    snapshot = Snapshot(warehouse)
+    warehouse.require_build()
     warehouse.require_unedited([PERSON, CODE_EVENT])
     registry = Registry(site.mlflow)
-    if not snapshot.exists():
+    if not Snapshot(warehouse).exists():
         log.info("Writing the training snapshot")
-        with session(site.spark) as spark:
-            snapshot.write(spark)
+        with session(site.spark) as spark, publication(spark, warehouse, "train"):
+            if not Snapshot(warehouse).exists():
+                Snapshot(warehouse).write(spark)
+    snapshot = Snapshot(warehouse)
     corpus = snapshot.corpus(site.tokens, site.min_cell_size)
     people = {split: corpus.people(split) for split in corpus.files}
     log.info(
@@ -57,12 +67,17 @@ def train(site: SiteLike = "site.toml", method: str | None = None, *, preset: st
         "min_cell_size": site.min_cell_size,
         "vocabulary_size": len(corpus.vocabulary),
         "people": people,
-        "data": warehouse.build.model_dump(mode="json"),
+        "data": warehouse.build.model_dump(mode="json") | {"digest": snapshot.digest},
     }
+    inputs = f"{snapshot.digest} {site.tokens} {site.min_cell_size} {settings.model_dump_json()} {version('phevec')}"
+    checkpoints = warehouse.checkpoints / f"{chosen.name}-{hashlib.sha256(inputs.encode()).hexdigest()[:16]}"
     with registry.run(f"train {chosen.name}", params | settings.model_dump(mode="json")) as run:
-        encoder = chosen.fit(corpus, settings, run)
-        version = registry.register(Model(chosen.name, settings, corpus.vocabulary, encoder, warehouse.build), run)
-    return Trained(version, run.figures, run.notes, warehouse.build.synthetic)
+        encoder = chosen.fit(corpus, settings, TrainingJournal(run, checkpoints, site.checkpoint_seconds))
+        reference = Reference.of(encoder, corpus.vocabulary, snapshot.histories("train"))
+        model = Model(chosen.name, settings, corpus.vocabulary, encoder, warehouse.build, reference)
+        registered = registry.register(model, run)
+    checkpoints.remove()
+    return Trained(registered, run.figures, run.notes, warehouse.build.synthetic)
 
 
 def _number(value: float) -> str:

@@ -29,6 +29,14 @@ class MemoryJournal:
     curves: dict[str, dict[int, float]] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    checkpoints: dict[str, bytes] = field(default_factory=dict)
+    checkpoint_seconds: float = 60
+
+    def save_checkpoint(self, name: str, state: bytes) -> None:
+        self.checkpoints[name] = state
+
+    def load_checkpoint(self, name: str) -> bytes | None:
+        return self.checkpoints.get(name)
 
     def curve(self, name: str, step: int, value: float) -> None:
         self.curves.setdefault(name, {})[step] = float(value)

@@ -52,6 +52,15 @@ class Journal(Protocol):
     def note(self, text: str) -> None:
         """Something the user should know, such as a stage left out and why."""
 
+    checkpoint_seconds: float
+    """How often a long stage should save its state."""
+
+    def save_checkpoint(self, name: str, state: bytes) -> None:
+        """Keep a stage's state, in place of its earlier one."""
+
+    def load_checkpoint(self, name: str) -> bytes | None:
+        """The state that an interrupted run on the same data and settings saved, if any."""
+
 
 class Encoder(ABC):
     """A fitted method. A vector is finite, not zero, and a function of one person's history alone.

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +13,7 @@ from phevec.errors import InputError
 from phevec.histories import Histories
 from phevec.modeling.method import Encoder, MethodSettings, Vectors
 from phevec.modeling.methods import method_named
+from phevec.modeling.reference import Reference
 from phevec.modeling.vocabulary import Vocabulary
 from phevec.warehouse.manifest import Build
 
@@ -28,6 +29,7 @@ class Model:
     encoder: Encoder
     build: Build
     """What it was trained on: Delta versions, split and phecode map."""
+    reference: Reference | None = None
 
     def encode(self, histories: Histories) -> Vectors:
         """One vector per person, from histories of source codes."""
@@ -39,6 +41,7 @@ class Model:
             "method": self.method,
             "settings": self.settings.model_dump(mode="json"),
             "build": self.build.model_dump(mode="json"),
+            "reference": self.reference and asdict(self.reference),
         }
         vocabulary = {field.name: getattr(self.vocabulary, field.name) for field in fields(self.vocabulary)}
         weights = {name: np.asarray(array, order="C") for name, array in self.encoder.arrays().items()}
@@ -57,7 +60,8 @@ class Model:
         settings = method.settings.parse(description["settings"])
         vocabulary = Vocabulary(**json.loads(files["vocabulary.json"]))
         encoder = method.restore(vocabulary, settings, safetensors.numpy.load(files["weights.safetensors"]))
-        return cls(method.name, settings, vocabulary, encoder, Build.model_validate(description["build"]))
+        reference = Reference(**description["reference"]) if description.get("reference") else None
+        return cls(method.name, settings, vocabulary, encoder, Build.model_validate(description["build"]), reference)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -25,6 +25,7 @@ from phevec.settings import Place, Settings
 log = logging.getLogger(__name__)
 
 CHAMPION = "champion"
+PREVIOUS = "previous"
 _REFERENCE = re.compile(r"(?P<method>[^@/]+)(?:@(?P<alias>[\w-]+)|/(?P<version>\d{1,9}))?")
 _REQUIREMENTS = ("numpy", "pandas", "pyarrow", "pydantic", "safetensors", "scipy", "torch")
 _FLUSH_SECONDS = 10
@@ -153,23 +154,30 @@ class Registry:
         number = int(parts["version"]) if parts["version"] else aliases.get(parts["alias"] or CHAMPION)
         name = self._settings.prefix + method
         found = None if number is None else self._unless_missing(self._client.get_model_version, name, str(number))
-        if number is None or found is None:
-            return None
-        own = sorted((alias for alias in aliases if aliases[alias] == number), key=lambda alias: alias != CHAMPION)
-        return ModelVersion(method, number, found.run_id, tuple(own))
+        return None if found is None else _described(method, found, aliases)
 
     def resolve(self, reference: str) -> ModelVersion:
         found = self.find(reference)
         if found is None:
             method = re.split("[@/]", reference)[0]
-            if known := self._client.search_model_versions(f"name = '{self._settings.prefix}{method}'"):
-                numbers = ", ".join(map(str, sorted(int(entry.version) for entry in known)))
+            if numbers := ", ".join(str(entry.version) for entry in self.versions(method)):
                 raise NotReady(f"There is no model {reference}. Name one of the versions of {method}: {numbers}.")
             raise NotReady(f"There is no model {reference} yet. Run `phevec train {method}` first.")
         return found
 
     def set_alias(self, model: ModelVersion, alias: str) -> None:
         self._client.set_registered_model_alias(self._settings.prefix + model.method, alias, str(model.version))
+
+    def remove_alias(self, method: str, alias: str) -> None:
+        self._client.delete_registered_model_alias(self._settings.prefix + method, alias)
+
+    def versions(self, method: str) -> list[ModelVersion]:
+        """Oldest first."""
+        aliases = self._aliases(method)
+        if aliases is None:
+            return []
+        found = self._client.search_model_versions(f"name = '{self._settings.prefix}{method}'")
+        return sorted((_described(method, entry, aliases) for entry in found), key=lambda entry: entry.version)
 
     def load(self, model: ModelVersion) -> Model:
         with tempfile.TemporaryDirectory() as scratch:
@@ -187,9 +195,14 @@ class Registry:
             file.write_bytes(content)
             self._client.log_artifact(model.run_id, str(file), path.parent.as_posix())
 
+    def attachments(self, model: ModelVersion, folder: str) -> list[str]:
+        """Names of the files attached under `folder`."""
+        entries = self._client.list_artifacts(model.run_id, Path("attached", folder).as_posix())
+        return sorted(Path(entry.path).name for entry in entries if not entry.is_dir)
+
     def attachment(self, model: ModelVersion, name: str) -> bytes | None:
         path = Path("attached", name)
-        if path.as_posix() not in (entry.path for entry in self._client.list_artifacts(model.run_id, str(path.parent))):
+        if path.name not in self.attachments(model, Path(name).parent.as_posix()):
             return None
         with tempfile.TemporaryDirectory() as scratch:
             return Path(self._client.download_artifacts(model.run_id, path.as_posix(), scratch)).read_bytes()
@@ -212,6 +225,12 @@ class Registry:
             if error.error_code == "RESOURCE_DOES_NOT_EXIST":
                 return None
             raise
+
+
+def _described(method: str, entry: Any, aliases: Mapping[str, int]) -> ModelVersion:
+    number = int(entry.version)
+    own = sorted((alias for alias in aliases if aliases[alias] == number), key=lambda alias: (alias != CHAMPION, alias))
+    return ModelVersion(method, number, entry.run_id, tuple(own))
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

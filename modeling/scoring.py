@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema
 from scipy import sparse
 
 from phevec.histories import Histories, offsets_of
@@ -17,9 +18,19 @@ from phevec.modeling.model import Model
 Level = Literal["people", "years", "both"]
 
 _PEOPLE_PER_BATCH = 1024
-_SCHEMA = (
-    "person_id bigint, year int, next_year int, data_through date, n_events int, "
-    "embedding array<float>, tokens array<int>, norm double"
+_SCHEMA = pa.schema(
+    {
+        "person_id": pa.int64(),
+        "year": pa.int32(),
+        "next_year": pa.int32(),
+        "data_through": pa.date32(),
+        "n_events": pa.int32(),
+        "n_unknown": pa.int32(),
+        "history_hash": pa.int64(),
+        "embedding": pa.list_(pa.float32()),
+        "tokens": pa.list_(pa.int32()),
+        "norm": pa.float64(),
+    }
 )
 
 
@@ -29,7 +40,7 @@ def encode(model: Model, histories: DataFrame, level: Level = "people") -> DataF
     A person's own row has a null `year`. `next_year` is the person's next year with events. For a sparse method,
     `embedding` holds the non-zero values and `tokens` their columns.
     """
-    return histories.mapInArrow(partial(_encode_partition, model.to_files(), level), _SCHEMA)
+    return histories.mapInArrow(partial(_encode_partition, model.to_files(), level), from_arrow_schema(_SCHEMA))
 
 
 def as_matrix(model: Model, rows: pa.Table) -> Vectors:
@@ -48,47 +59,50 @@ def _encode_partition(
     model = Model.from_files(files)
     for batch in batches:
         for start in range(0, batch.num_rows, _PEOPLE_PER_BATCH):
-            yield from _encode_batch(model, level, Histories.from_arrow(batch.slice(start, _PEOPLE_PER_BATCH)))
+            yield from _encode_batch(model, level, batch.slice(start, _PEOPLE_PER_BATCH))
 
 
-def _encode_batch(model: Model, level: Level, coded: Histories) -> Iterator[pa.RecordBatch]:
+def _encode_batch(model: Model, level: Level, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    coded = Histories.from_arrow(batch)
     histories = model.vocabulary.tokenize(coded)
     yearly = None if level == "people" else model.encoder.encode_years(histories)
     if yearly is not None:
         years = coded.years
         is_last = np.append(years.person[1:] != years.person[:-1], True)
         yield _rows(
-            coded.person_id[years.person],
-            pa.array(years.year),
-            pa.array(np.roll(years.year, -1), mask=is_last),
-            coded.day[years.stop - 1],
-            years.stop - (coded.offsets[years.person] if model.encoder.years_accumulate else years.start),
             yearly,
+            person_id=coded.person_id[years.person],
+            year=years.year,
+            next_year=pa.array(np.roll(years.year, -1), mask=is_last),
+            data_through=coded.day[years.stop - 1],
+            n_events=years.stop - (coded.offsets[years.person] if model.encoder.years_accumulate else years.start),
         )
     if level != "years":
         vectors = model.encoder.encode(histories) if yearly is None else model.encoder.pool_years(histories, yearly)
-        no_year = pa.nulls(len(coded), pa.int32())
-        yield _rows(coded.person_id, no_year, no_year, coded.last_day, coded.lengths, vectors)
+        yield _rows(
+            vectors,
+            person_id=coded.person_id,
+            data_through=coded.last_day,
+            n_events=coded.lengths,
+            n_unknown=model.vocabulary.unknown_events(coded),
+            history_hash=batch["history_hash"] if "history_hash" in batch.schema.names else None,
+        )
 
 
-def _rows(
-    person_id: np.ndarray, year: pa.Array, next_year: pa.Array, day: np.ndarray, n_events: np.ndarray, vectors: Vectors
-) -> pa.RecordBatch:
+def _rows(vectors: Vectors, **columns: np.ndarray | pa.Array | None) -> pa.RecordBatch:
+    """A column that is not given is null."""
     count, width = vectors.shape
     if isinstance(vectors, np.ndarray):
         offsets, values = pa.array(np.arange(count + 1) * width, pa.int32()), vectors.ravel()
-        tokens = pa.nulls(count, pa.list_(pa.int32()))
     else:
         offsets, values = pa.array(vectors.indptr, pa.int32()), vectors.data
-        tokens = pa.ListArray.from_arrays(offsets, pa.array(vectors.indices, pa.int32()))
-    columns = {
-        "person_id": pa.array(person_id, pa.int64()),
-        "year": year,
-        "next_year": next_year,
-        "data_through": pa.array(day, pa.int32()).cast(pa.date32()),
-        "n_events": pa.array(n_events, pa.int32()),
-        "embedding": pa.ListArray.from_arrays(offsets, pa.array(values, pa.float32())),
-        "tokens": tokens,
-        "norm": pa.array(np.sqrt((vectors.astype(np.float64) ** 2).sum(axis=1))),
-    }
-    return pa.record_batch(columns)
+        columns["tokens"] = pa.ListArray.from_arrays(offsets, pa.array(vectors.indices, pa.int32()))
+    columns["embedding"] = pa.ListArray.from_arrays(offsets, pa.array(values, pa.float32()))
+    columns["norm"] = np.sqrt((vectors.astype(np.float64) ** 2).sum(axis=1))
+    arrays = [
+        pa.nulls(count, field.type)
+        if columns.get(field.name) is None
+        else pa.array(columns[field.name]).cast(field.type)
+        for field in _SCHEMA
+    ]
+    return pa.record_batch(arrays, schema=_SCHEMA)

@@ -3,8 +3,8 @@
 A Delta folder also holds the files of older versions, deleted people included, so training never reads one.
 """
 
+import hashlib
 import json
-import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
@@ -33,58 +33,74 @@ class Snapshot:
 
     def __init__(self, warehouse: Warehouse) -> None:
         self._warehouse = warehouse
-        self._location = warehouse.location / "snapshots" / f"{warehouse.build.build_id}.v{FORMAT_VERSION}"
+        self.location = warehouse.snapshots / f"{warehouse.build.build_id}.v{FORMAT_VERSION}"
+        self._description = self.location / "snapshot.json"
 
     def exists(self) -> bool:
-        return self._location.exists()
+        return self._description.exists()
 
     def write(self, spark: SparkSession) -> None:
-        """Copy the published versions of the tables. The folder gets its name only when it is complete."""
+        """Copy the published versions of the tables. The caller holds the warehouse's lock."""
+        self.location.remove()
         people = self._warehouse.read(spark, PERSON)
-        draft = self._warehouse.location / "snapshots" / f"draft-{secrets.token_hex(4)}"
-        try:
-            (
-                history_rows(self._warehouse.read(spark, CODE_EVENT), people)
-                .repartition(people.count() // _PEOPLE_PER_FILE + 1, "person_id")
-                # Hash order makes each row group a random sample, and the same one on every run.
-                .sortWithinPartitions("split", F.xxhash64("person_id"), "person_id")
-                .write.option("parquet.block.row.count.limit", _PEOPLE_PER_ROW_GROUP)
-                .partitionBy("split")
-                .parquet((draft / "histories").url)
-            )
-            phecodes = self._warehouse.read(spark, PHECODE_MAP)
-            categories = self._warehouse.read(spark, CATEGORY_MAP)
-            groups = {
-                "phecodes": _groups(phecodes.where("direct"), "phecode"),
-                "categories": _groups(categories, "category"),
-            }
-            (draft / "groups.json").write(json.dumps(groups).encode())
-            if not self.exists():
-                draft.filesystem.move(draft.path, self._location.path)
-        finally:
-            draft.remove()
+        (
+            history_rows(self._warehouse.read(spark, CODE_EVENT), people)
+            .repartition(people.count() // _PEOPLE_PER_FILE + 1, "person_id")
+            # Hash order makes each row group a random sample, and the same one on every run.
+            .sortWithinPartitions("split", F.xxhash64("person_id"), "person_id")
+            .write.option("parquet.block.row.count.limit", _PEOPLE_PER_ROW_GROUP)
+            .partitionBy("split")
+            .parquet((self.location / "histories").url)
+        )
+        groups = {
+            "phecodes": _groups(self._warehouse.read(spark, PHECODE_MAP).where("direct"), "phecode"),
+            "categories": _groups(self._warehouse.read(spark, CATEGORY_MAP), "category"),
+        }
+        content = json.dumps(groups).encode()
+        (self.location / "groups.json").write(content)
+        files = {split: self._written(split) for split in get_args(Split)}
+        digest = hashlib.sha256(content)
+        for split, found in files.items():
+            digest.update(split.encode())
+            for file in found:
+                rows = pq.read_table(file.path, filesystem=file.filesystem, columns=["history_hash"], partitioning=None)
+                digest.update(rows["history_hash"].to_numpy().tobytes())
+        names = {split: [file.name for file in found] for split, found in files.items()}
+        # Written last: it marks the snapshot as complete.
+        self._description.write(json.dumps({"digest": digest.hexdigest(), "files": names}).encode())
+
+    @property
+    def digest(self) -> str:
+        """Equal for two builds that give training the same data."""
+        return json.loads(self._description.read())["digest"]
+
+    def histories(self, split: Split) -> Iterator[Histories]:
+        """In source codes."""
+        return stream(row_groups(self._files(split)), Histories.from_arrow)
 
     def corpus(self, kind: TokenKind, min_people: int) -> "SnapshotCorpus":
         """Fit a vocabulary on the training people."""
-        files = {
-            split: [
-                file
-                for file in (self._location / "histories" / f"split={split}").children()
-                if file.name.endswith(".parquet")
-            ]
-            for split in get_args(Split)
-        }
-        groups = {} if kind == "codes" else json.loads((self._location / "groups.json").read())[kind]
+        groups = {} if kind == "codes" else json.loads((self.location / "groups.json").read())[kind]
         if kind == "categories" and not groups:
             raise SettingsError("tokens is categories, but the build has no list. Set phecodes.categories, and build.")
-        training = stream(row_groups(files["train"]), Histories.from_arrow)
-        corpus = SnapshotCorpus(Vocabulary.fit(training, min_people, kind, groups), files)
-        if len(corpus.vocabulary) < 3:
+        vocabulary = Vocabulary.fit(self.histories("train"), min_people, kind, groups)
+        corpus = SnapshotCorpus(vocabulary, {split: self._files(split) for split in get_args(Split)})
+        if len(vocabulary) < 3:
             raise InputError(
                 f"Too little data to train on: among {corpus.people('train'):,} training people, fewer than two "
                 f"{kind} occur in at least {min_people} people (setting min_cell_size). Use a larger CDM."
             )
         return corpus
+
+    def _folder(self, split: Split) -> Location:
+        return self.location / "histories" / f"split={split}"
+
+    def _written(self, split: Split) -> list[Location]:
+        return [file for file in self._folder(split).children() if file.name.endswith(".parquet")]
+
+    def _files(self, split: Split) -> list[Location]:
+        """As recorded, so that a file lost since then is an error and not fewer people."""
+        return [self._folder(split) / name for name in json.loads(self._description.read())["files"][split]]
 
 
 @dataclass(frozen=True)

@@ -70,8 +70,8 @@ class Vocabulary:
 
     def tokenize(self, histories: Histories) -> Histories:
         """The same histories in this vocabulary's tokens. Every event gives at least one, so nobody is lost."""
-        codes, offsets, tokens = self._lookup
-        entry = pc.index_in(histories.names, codes).fill_null(len(codes)).to_numpy()[histories.token]
+        _, offsets, tokens = self._lookup
+        entry = self._entries(histories)
         counts = np.diff(offsets)[entry]
         return histories.with_events(
             np.repeat(histories.person, counts),
@@ -80,10 +80,19 @@ class Vocabulary:
             self._names,
         )
 
+    def unknown_events(self, histories: Histories) -> np.ndarray:
+        """For each person, the events whose code has no token of its own."""
+        is_unknown = self._entries(histories) == len(self._lookup[0])
+        return np.bincount(histories.person[is_unknown], minlength=len(histories))
+
     def trait_ids(self, histories: Histories, trait: str) -> np.ndarray:
         """Each person's level of a trait, from 1 to `len(levels[trait])`, or `UNKNOWN`."""
         ids = {level: number for number, level in enumerate(self.levels[trait], start=1)}
         return np.array([ids.get(value, UNKNOWN) for value in histories.traits[trait]], dtype=np.int64)
+
+    def _entries(self, histories: Histories) -> np.ndarray:
+        codes = self._lookup[0]
+        return pc.index_in(histories.names, codes).fill_null(len(codes)).to_numpy()[histories.token]
 
     @cached_property
     def _names(self) -> pa.StringArray:

@@ -1,5 +1,6 @@
 """The base of every group of settings, and the groups that all layers share."""
 
+import os
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,6 +10,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic_core import ErrorDetails, to_jsonable_python
 
 from phevec.errors import SettingsError
+
+_S3_CONNECTOR = "org.apache.hadoop:hadoop-aws:3.4.2"
 
 
 def _anchor(value: str, info: ValidationInfo) -> str:
@@ -84,7 +87,7 @@ class Settings(BaseModel):
 
 
 class SparkSettings(Settings):
-    """How to start Spark. Ignored when a session is already running, as in a notebook."""
+    """How to start Spark. A session that is already running, as in a notebook, is used as it is."""
 
     master: str = "local[*]"
     """Spark master URL. The default runs embedded, on every core."""
@@ -96,5 +99,14 @@ class SparkSettings(Settings):
     """More Maven coordinates to load, such as a JDBC driver."""
     conf: dict[str, str | int | bool] = Field(default_factory=dict)
     """Further Spark properties, with quoted names."""
+    catalog_database: str | None = Field(None, pattern=r"^[A-Za-z_]\w*$")
+    """A database of Spark's catalog in which every publish registers the views and functions."""
     log_level: str = Field("OFF", pattern=r"^(OFF|ERROR|WARN|INFO|DEBUG)$")
     """Spark's own log, on standard error. It is off because Spark quotes row values in its errors."""
+
+    def with_s3(self) -> Self:
+        """With Hadoop's S3 connector, which must match the Hadoop inside Spark 4.1."""
+        connector = () if self.jars or any("hadoop-aws" in name for name in self.packages) else (_S3_CONNECTOR,)
+        # A store other than Amazon's seldom has a host name per bucket.
+        conf = {"spark.hadoop.fs.s3a.path.style.access": True} if os.environ.get("AWS_ENDPOINT_URL") else {}
+        return self.model_copy(update={"packages": (*self.packages, *connector), "conf": {**conf, **self.conf}})

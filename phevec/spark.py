@@ -47,7 +47,7 @@ def session(settings: SparkSettings) -> Iterator[SparkSession]:
     # These two print a failed query's message, which may quote a row.
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True
-    with properties(spark, _JOB_CONF):
+    with properties(spark, _JOB_CONF | {"spark.phevec.catalogDatabase": settings.catalog_database or ""}):
         try:
             yield spark
         except (PySparkException, Py4JError) as error:
@@ -96,9 +96,7 @@ def delta_package() -> str:
 
 
 def _start(settings: SparkSettings) -> SparkSession:
-    _require_java()
     conf = {
-        "spark.driver.memory": settings.memory,
         "spark.sql.extensions": _DELTA_EXTENSION,
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.log.level": settings.log_level,
@@ -108,14 +106,17 @@ def _start(settings: SparkSettings) -> SparkSession:
         # Shuffle files outlive a killed job, outside the warehouse.
         "spark.io.encryption.enabled": "true",
         **_JOB_CONF,
-        **_jar_conf(settings),
-        **(_embedded_conf() if settings.master.startswith("local") else {}),
-        **{
-            name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in settings.conf.items()
-        },
+    }
+    # Under spark-submit the JVM is already up, with the master, memory and jars of that command.
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+        _require_java()
+        conf |= {"spark.master": settings.master, "spark.driver.memory": settings.memory, **_jar_conf(settings)}
+        conf |= _embedded_conf() if settings.master.startswith("local") else {}
+    conf |= {
+        name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in settings.conf.items()
     }
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    builder = SparkSession.builder.appName("phevec").master(settings.master).config(map=dict(conf))
+    builder = SparkSession.builder.appName("phevec").config(map=dict(conf))
     with tempfile.TemporaryFile() as output:
         try:
             with _divert_output(output) if settings.log_level == "OFF" else nullcontext():

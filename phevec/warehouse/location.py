@@ -1,5 +1,6 @@
-"""A folder, reached through one filesystem interface."""
+"""A folder on a disk or on S3, reached through one filesystem interface."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,20 +21,32 @@ class Location:
 
     @classmethod
     def of(cls, place: str | Path) -> Self:
-        if "://" in str(place):
-            raise SettingsError("The warehouse must be a folder on a local or mounted disk, not a URL.")
-        path = str(Path(place).resolve())
+        on_s3 = is_s3(str(place))
+        if "://" in str(place) and not on_s3:
+            raise SettingsError("The warehouse must be a folder on a local or mounted disk, or an s3:// URL.")
+        if on_s3 and "@" in str(place):
+            raise SettingsError(
+                "The warehouse URL holds a key. Use AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead."
+            )
+        path = str(place).split("://")[1].rstrip("/") if on_s3 else str(Path(place).resolve())
         if found := [character for character in _UNSAFE if character in path]:
             raise SettingsError(
                 f"The warehouse path {path} contains {' '.join(found)}, which Spark or Delta readers misread. "
                 "Choose another folder in the setting warehouse."
             )
-        return cls(fs.LocalFileSystem(), path)
+        return cls(_s3() if on_s3 else fs.LocalFileSystem(), path)
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, fs.LocalFileSystem)
 
     @property
     def url(self) -> str:
         """The name that Spark knows it by, whatever the cluster's default filesystem."""
-        return f"file:{self.path}"
+        return f"file:{self.path}" if self.is_local else f"s3a://{self.path}"
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else f"s3://{self.path}"
 
     @property
     def name(self) -> str:
@@ -50,21 +63,46 @@ class Location:
         return [self / name for name in sorted(entry.base_name for entry in entries)]
 
     def read(self) -> bytes:
-        with self.filesystem.open_input_stream(self.path) as stream:
+        with self.filesystem.open_input_stream(self.path, compression=None) as stream:
             return stream.read()
 
     def write(self, content: bytes) -> None:
         """Replace the file in one step: a reader sees the old content or the new."""
-        self.filesystem.create_dir(self.path.rsplit("/", 1)[0])
-        draft = f"{self.path}.tmp"
-        with self.filesystem.open_output_stream(draft) as stream:
-            stream.write(content)
-        self.filesystem.move(draft, self.path)
+        if not self.is_local:
+            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                stream.write(content)
+            return
+        draft = Path(f"{self.path}.tmp")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path)
 
-    def make(self) -> None:
-        self.filesystem.create_dir(self.path)
+    def modified(self) -> float:
+        """Seconds since 1970, by the store's clock. Zero if the file is gone."""
+        return (self.filesystem.get_file_info(self.path).mtime_ns or 0) / 1e9
+
+    def size(self) -> int:
+        """Bytes in the folder and below."""
+        entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
+        return sum(entry.size for entry in entries if entry.is_file)
 
     def remove(self) -> None:
-        """Delete the folder and all in it."""
+        """Delete the file, or the folder and all in it, if it exists."""
+        kind = self.filesystem.get_file_info(self.path).type
         with suppress(FileNotFoundError):
-            self.filesystem.delete_dir(self.path)
+            if kind == fs.FileType.Directory:
+                self.filesystem.delete_dir(self.path)
+            elif kind == fs.FileType.File:
+                self.filesystem.delete_file(self.path)
+
+
+def is_s3(place: str) -> bool:
+    return place.startswith(("s3://", "s3a://"))
+
+
+def _s3() -> fs.S3FileSystem:
+    """Spark reads the same variables, so both reach the same store."""
+    return fs.S3FileSystem(endpoint_override=os.environ.get("AWS_ENDPOINT_URL"), region=os.environ.get("AWS_REGION"))

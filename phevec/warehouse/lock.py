@@ -1,7 +1,11 @@
 """One writer at a time."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import hashlib
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -9,26 +13,84 @@ from pyspark.sql import SparkSession
 from phevec.errors import LockHeld
 from phevec.warehouse.location import Location
 
+LEASE_SECONDS = 300
+_RENEW_SECONDS = 30
+
 # The operating system drops a process's lock when it closes any handle on the file, so none is opened twice.
-_held: set[str] = set()
+_held: set[Path] = set()
 
 
 @contextmanager
-def writer_lock(spark: SparkSession, warehouse: Location) -> Iterator[None]:
+def writer_lock(spark: SparkSession, warehouse: Location) -> Iterator[Callable[[], None]]:
+    """Gives a function to call before committing, which raises if the lock has been lost."""
+    if warehouse.is_local:
+        with _file_lock(spark, Path(warehouse.path, "lock"), warehouse):
+            yield lambda: None
+        return
+    # S3 has no locks. A local one settles matters on this host, at once even after a kill, and a lease between hosts.
+    folder = Path.home() / ".cache" / "phevec" / hashlib.sha256(warehouse.url.encode()).hexdigest()[:16]
+    with _file_lock(spark, folder / "lock", warehouse):
+        holder = folder / "holder"
+        if not holder.exists():
+            Location.of(holder).write(secrets.token_hex(8).encode())
+        with lease(warehouse, holder.read_text()) as confirm:
+            yield confirm
+
+
+@contextmanager
+def lease(warehouse: Location, holder: str) -> Iterator[Callable[[], None]]:
+    """Write a claim, then look for rivals. Of two that start together at least one sees the other."""
+    own = warehouse / "leases" / holder
+    done = threading.Event()
+
+    def confirm() -> None:
+        before = own.modified()
+        own.write(b"")
+        now = own.modified()
+        rivals = [other for other in (warehouse / "leases").children() if other.name != holder]
+        if any(now - other.modified() < LEASE_SECONDS for other in rivals):
+            raise _refusal(warehouse)
+        if renewing.is_alive() and (lapsed.is_set() or now - before >= LEASE_SECONDS):
+            lapsed.set()
+            raise LockHeld(f"This job lost its hold on {warehouse} and published nothing. Run it again.")
+
+    def renew() -> None:
+        while not done.wait(_RENEW_SECONDS):
+            with suppress(OSError, LockHeld):
+                confirm()
+
+    lapsed = threading.Event()
+    renewing = threading.Thread(target=renew, daemon=True)
+    try:
+        confirm()
+        renewing.start()
+        yield confirm
+    finally:
+        done.set()
+        if renewing.is_alive():
+            renewing.join()
+        own.remove()
+
+
+@contextmanager
+def _file_lock(spark: SparkSession, path: Path, warehouse: Location) -> Iterator[None]:
     """The JVM holds the lock, because it outlives a killed Python driver and can still commit."""
-    refusal = LockHeld(f"Another phevec job is writing to {warehouse.path}. Run this one when it has finished.")
-    path = (warehouse / "lock").path
     if path in _held:
-        raise refusal
-    warehouse.make()
+        raise _refusal(warehouse)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
     jvm: Any = spark._jvm
-    file = jvm.java.io.RandomAccessFile(path, "rw")
+    file = jvm.java.io.RandomAccessFile(str(path), "rw")
     _held.add(path)
     try:
         lock = file.getChannel().tryLock()
         if lock is None:
-            raise refusal
+            raise _refusal(warehouse)
         yield
     finally:
         _held.discard(path)
         file.close()
+
+
+def _refusal(warehouse: Location) -> LockHeld:
+    return LockHeld(f"Another phevec job is writing to {warehouse}. Run this one when it has finished.")

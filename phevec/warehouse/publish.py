@@ -2,12 +2,11 @@
 
 import logging
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -27,7 +26,7 @@ log = logging.getLogger(__name__)
 Replace = Mapping[str, Sequence[str]]
 """Picks the rows whose every named column holds one of the given values."""
 
-_OWN_FOLDERS = ("tables", "staging", "snapshots")
+_OWN_FOLDERS = ("tables", "staging", "snapshots", "checkpoints", "reports")
 _COMMITS_AT_ONCE = 4
 _DELTA_CONF = {
     "spark.databricks.delta.commitInfo.userMetadata": COMMIT_MARK,
@@ -47,12 +46,13 @@ class _Staged:
 class Publication:
     """The outputs of one job. Readers see all of them or none."""
 
-    def __init__(self, spark: SparkSession, warehouse: Warehouse, job: str) -> None:
+    def __init__(self, spark: SparkSession, warehouse: Warehouse, job: str, confirm_lock: Callable[[], None]) -> None:
         self.spark = spark
         self.warehouse = warehouse
         self.job = job
         self.started = datetime.now(UTC)
         self.job_id = f"{self.started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(2)}"
+        self._confirm_lock = confirm_lock
         self._staging = warehouse.location / "staging"
         self._staged: dict[str, _Staged] = {}
         self._scratch_count = 0
@@ -80,22 +80,32 @@ class Publication:
         self._staged[table.name] = _Staged(table, staged, replace, rules)
         return staged
 
-    def publish(self, *, build: Build | None = None, served_model: str | None = None) -> None:
-        """Validate all that is staged, then publish it. After a failure only the expectation results are kept."""
+    def read(self, table: Table) -> DataFrame:
+        """A table as this job leaves it, if the job replaces it whole, and otherwise as it is published."""
+        staged = self._staged.get(table.name)
+        return staged.frame if staged and staged.replace is None else self.warehouse.read(self.spark, table)
+
+    def publish(
+        self, *, build: Build | None = None, embedded: Mapping[str, str] | None = None, served_model: str | None = None
+    ) -> None:
+        """Validate all that is staged, then publish it. After a failure only the expectation results are kept.
+
+        The arguments that are given replace the manifest's.
+        """
         log.info("Validating %d tables", len(self._staged))
         outcomes = [found for item in self._staged.values() for found in validate(item.table, item.frame, item.rules)]
         failures = [outcome for outcome in outcomes if not outcome.success]
         if failures:
             self._staged.clear()
         self._stage_results(outcomes)
+        self._confirm_lock()
         with ThreadPoolExecutor(_COMMITS_AT_ONCE) as pool:
             versions = dict(zip(self._staged, pool.map(self._commit, self._staged.values()), strict=True))
-        changes: dict[str, Any] = {"versions": self.warehouse.manifest.versions | versions}
-        if build is not None and not failures:
-            changes["build"] = build.model_copy(update={"versions": versions})
-        if served_model is not None and not failures:
-            changes["served_model"] = served_model
-        self.warehouse.write_manifest(self.warehouse.manifest.model_copy(update=changes))
+        manifest = self.warehouse.manifest.with_versions(versions)
+        if not failures:
+            manifest = manifest.with_state(build, embedded, served_model)
+        self._confirm_lock()
+        self.warehouse.write_manifest(manifest)
         self._staged.clear()
         if failures:
             raise ValidationFailed(_explain(self.job, failures))
@@ -117,6 +127,9 @@ class Publication:
         writer = item.frame.write.format("delta").mode("overwrite").partitionBy(*table.partition)
         if item.replace is None or not self.warehouse.has(table):
             writer = writer.option("overwriteSchema", "true")
+        elif list(item.replace.values()) == [[self.job_id]]:
+            # No earlier row can carry this job's id, so there is no need to search for one.
+            writer = writer.mode("append")
         else:
             writer = writer.option("replaceWhere", _predicate(item.replace))
         writer.save(self.warehouse.folder(table.name).url)
@@ -127,14 +140,14 @@ class Publication:
 def publication(spark: SparkSession, warehouse: Warehouse, job: str) -> Iterator[Publication]:
     """Become the warehouse's one writer. Nothing changes for readers until `publish` is called."""
     staging = warehouse.location / "staging"
-    with writer_lock(spark, warehouse.location), properties(spark, _DELTA_CONF):
+    with writer_lock(spark, warehouse.location) as confirm_lock, properties(spark, _DELTA_CONF):
         warehouse.manifest = warehouse.read_manifest()
         if not (warehouse.location / "manifest.json").exists():
             _claim(warehouse)
         staging.remove()
         _undo_unpublished(spark, warehouse)
         try:
-            yield Publication(spark, warehouse, job)
+            yield Publication(spark, warehouse, job, confirm_lock)
         finally:
             staging.remove()
 
@@ -143,7 +156,7 @@ def _claim(warehouse: Warehouse) -> None:
     """Recovery deletes what the manifest does not list, so a folder that holds other things is never adopted."""
     if found := [child.name for child in warehouse.location.children() if child.name in _OWN_FOLDERS]:
         raise InputError(
-            f"{warehouse.location.path} has {', '.join(found)} but no manifest.json. "
+            f"{warehouse.location} has {', '.join(found)} but no manifest.json. "
             "Restore the manifest, or name an empty folder in the setting warehouse."
         )
     warehouse.write_manifest(warehouse.manifest)
@@ -156,10 +169,11 @@ def _undo_unpublished(spark: SparkSession, warehouse: Warehouse) -> None:
         commits = warehouse.unpublished_commits(name)
         if published is None:
             warehouse.folder(name).remove()
-        elif any(map(changes_rows, commits.values())) and not warehouse.edited_outside(name):
-            spark.sql(f"RESTORE TABLE delta.`{warehouse.folder(name).url}` TO VERSION AS OF {published}").collect()
-            versions = warehouse.manifest.versions | {name: _latest_version(warehouse, name)}
-            warehouse.write_manifest(warehouse.manifest.model_copy(update={"versions": versions}))
+        elif commits and not warehouse.edited_outside(name):
+            if any(map(changes_rows, commits.values())):
+                spark.sql(f"RESTORE TABLE delta.`{warehouse.folder(name).url}` TO VERSION AS OF {published}").collect()
+            # The latest version has the published rows again. Pinning it makes a vacuum safe.
+            warehouse.write_manifest(warehouse.manifest.with_versions({name: _latest_version(warehouse, name)}))
 
 
 def _latest_version(warehouse: Warehouse, name: str) -> int:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from pyspark.sql import DataFrame, SparkSession
 
 from phevec.errors import InputError, NotReady
+from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.location import Location
 from phevec.warehouse.manifest import FORMAT_VERSION, Build, Manifest
 from phevec.warehouse.table import Table
@@ -22,6 +23,9 @@ class Warehouse:
 
     def __init__(self, place: str | Path) -> None:
         self.location = Location.of(place)
+        self.snapshots = self.location / "snapshots"
+        self.checkpoints = self.location / "checkpoints"
+        self.reports = self.location / "reports"
         self.manifest = self.read_manifest()
 
     def read_manifest(self) -> Manifest:
@@ -32,18 +36,25 @@ class Warehouse:
             content = json.loads(file.read())
             if content["format_version"] > FORMAT_VERSION:
                 raise InputError(
-                    f"The warehouse {self.location.path} has format {content['format_version']}, and this phevec reads "
+                    f"The warehouse {self.location} has format {content['format_version']}, and this phevec reads "
                     f"up to {FORMAT_VERSION}. Upgrade phevec."
                 )
             return Manifest.model_validate(content)
         except (ValueError, KeyError, TypeError, ValidationError):
-            raise InputError(
-                f"{file.path} is not a phevec manifest. Restore it, or choose another warehouse."
-            ) from None
+            raise InputError(f"{file} is not a phevec manifest. Restore it, or choose another warehouse.") from None
 
     def write_manifest(self, manifest: Manifest) -> None:
         (self.location / "manifest.json").write(manifest.model_dump_json(indent=2).encode())
         self.manifest = manifest
+
+    @property
+    def forgotten(self) -> Forgotten:
+        file = self.location / "forgotten.json"
+        return Forgotten.model_validate_json(file.read()) if file.exists() else Forgotten()
+
+    def forget(self, person_ids: Iterable[int]) -> None:
+        """Keep these people out of every later build."""
+        (self.location / "forgotten.json").write(self.forgotten.including(person_ids).model_dump_json().encode())
 
     @property
     def build(self) -> Build:
@@ -51,7 +62,7 @@ class Warehouse:
 
     def require_build(self) -> Build:
         if self.manifest.build is None:
-            raise NotReady(f"There is no build in {self.location.path} yet. Run `phevec build` first.")
+            raise NotReady(f"There is no build in {self.location} yet. Run `phevec build` first.")
         return self.manifest.build
 
     def folder(self, name: str) -> Location:

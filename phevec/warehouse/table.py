@@ -44,6 +44,15 @@ class Table:
         return f"all_{self.name}" if self.every_model else self.name
 
     @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def person_column(self) -> str | None:
+        """The column that names a person, by which `phevec forget` finds their rows."""
+        return next((name for name in self.names if name in ("person_id", "subject_id")), None)
+
+    @property
     def schema(self) -> str:
         """Spark DDL."""
         return ", ".join(f"`{column.name}` {column.type}" for column in self.columns)

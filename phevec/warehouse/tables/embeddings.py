@@ -1,4 +1,4 @@
-"""Tables that `phevec embed` fills."""
+"""Tables that `phevec embed` and `phevec refresh` fill."""
 
 from phevec.warehouse.table import BUILD_ID, CODE, MODEL_ID, PERSON_ID, VOCABULARY_ID, Column, Rule, Table
 
@@ -44,7 +44,17 @@ def _person_table(name: str, row: str, vector: Column) -> Table:
         name,
         row,
         job="embed",
-        columns=(MODEL_ID, BUILD_ID, PERSON_ID, _DATA_THROUGH, vector, _NORM, _N_EVENTS),
+        columns=(
+            MODEL_ID,
+            BUILD_ID,
+            PERSON_ID,
+            _DATA_THROUGH,
+            vector,
+            _NORM,
+            _N_EVENTS,
+            Column("n_unknown", "int", "Of those events, the ones whose code the model does not know."),
+            Column("history_hash", "bigint", "Digest of what the model saw, by which `refresh` finds changed people."),
+        ),
         key=("model_id", "person_id"),
         rules=(_NEVER_ZERO, _HAS_EVENTS),
         partition=("model_id",),
@@ -87,4 +97,21 @@ PERSON_YEAR_EMBEDDING = _year_table(
 PERSON_FEATURE = _person_table("person_feature", "As `person_embedding`, for the sparse methods.", _SPARSE)
 PERSON_YEAR_FEATURE = _year_table("person_year_feature", "As `person_year_embedding`, for the sparse methods.", _SPARSE)
 
-TABLES = (MODEL, CODE_EMBEDDING, PERSON_EMBEDDING, PERSON_YEAR_EMBEDDING, PERSON_FEATURE, PERSON_YEAR_FEATURE)
+REFRESH_RESULT = Table(
+    "refresh_result",
+    "What one published refresh did for one model.",
+    job="refresh",
+    columns=(
+        BUILD_ID,
+        MODEL_ID,
+        Column("n_people", "bigint", "People with a vector."),
+        Column("n_encoded", "bigint", "Of those, the ones who were new or whose history had changed."),
+        Column("unknown_share", "double", "Share of all events whose code the model does not know."),
+        Column("training_unknown_share", "double", "The same share among the model's training events."),
+        Column("drift", "double", "Distance of the mean vector from training's, over the spread between people."),
+    ),
+    key=("build_id", "model_id"),
+)
+
+VECTOR_TABLES = (CODE_EMBEDDING, PERSON_EMBEDDING, PERSON_YEAR_EMBEDDING, PERSON_FEATURE, PERSON_YEAR_FEATURE)
+TABLES = (MODEL, *VECTOR_TABLES, REFRESH_RESULT)

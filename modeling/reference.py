@@ -1,0 +1,44 @@
+"""What a model's inputs and vectors looked like in training, and how far new ones have moved from that."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from phevec.histories import Histories
+from phevec.modeling.method import Encoder
+from phevec.modeling.vocabulary import Vocabulary
+
+_SAMPLE = 2000
+"""People encoded, which puts the noise in a drift near 0.02."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    unknown_share: float
+    """Of all training events, those whose code the model does not know."""
+    sample: int
+    """Training people behind `mean` and `spread`."""
+    mean: list[float]
+    spread: float
+    """Root mean squared distance of a vector from the mean."""
+
+    @classmethod
+    def of(cls, encoder: Encoder, vocabulary: Vocabulary, training: Iterable[Histories]) -> "Reference":
+        """`training` holds source codes, in batches that each are a random sample."""
+        unknown = events = sample = 0
+        total, squares = np.zeros(encoder.dimension), 0.0
+        for batch in training:
+            unknown += int(vocabulary.unknown_events(batch).sum())
+            events += len(batch.token)
+            if sample < _SAMPLE:
+                vectors = encoder.encode(vocabulary.tokenize(batch)).astype(np.float64)
+                sample += len(batch)
+                total += vectors.sum(axis=0)
+                squares += float((vectors**2).sum())
+        mean = total / sample
+        return cls(unknown / events, sample, mean.tolist(), float(np.sqrt(max(squares / sample - mean @ mean, 1e-12))))
+
+    def drift(self, mean: np.ndarray) -> float:
+        """How far a mean vector lies from training's, in units of the spread between people."""
+        return float(np.linalg.norm(mean - np.array(self.mean)) / self.spread)
