@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -45,22 +45,27 @@ def percent(share: float | None, digits: int = 1) -> str:
     return MISSING if share is None or not math.isfinite(share) else f"{number(100 * share, digits)}%"
 
 
-def render(template: str, *, title: str, synthetic: bool, min_cell_size: int, **content: Any) -> str:
-    """`template` is a path under `analytics`. Besides `content` it sees `cells`, a `SmallCells`."""
-    script = _asset("tables.js")
-    return (
-        _environment()
-        .get_template(template)
-        .render(
-            title=title,
-            synthetic=synthetic,
-            cells=SmallCells(min_cell_size),
-            style=Markup(_asset("style.css")),
-            script=Markup(script),
-            policy=_policy([script]),
-            **content,
-        )
+def render(
+    template: str, *, title: str, synthetic: bool, min_cell_size: int, scripts: Sequence[str] = (), **content: Any
+) -> str:
+    """A whole page. `template` and any further `scripts` are paths under `analytics`."""
+    sources = [_asset(path) for path in ("pages/tables.js", *scripts)]
+    page = fragment(
+        template,
+        min_cell_size=min_cell_size,
+        title=title,
+        synthetic=synthetic,
+        style=_asset("pages/style.css"),
+        scripts=sources,
+        policy=_policy(sources),
+        **content,
     )
+    return str(page)
+
+
+def fragment(template: str, *, min_cell_size: int, **content: Any) -> Markup:
+    """Part of a page. Besides `content`, a template sees `cells`, a `SmallCells`."""
+    return Markup(_environment().get_template(template).render(cells=SmallCells(min_cell_size), **content))
 
 
 def _policy(scripts: Iterable[str]) -> str:
@@ -73,8 +78,8 @@ def _policy(scripts: Iterable[str]) -> str:
     )
 
 
-def _asset(name: str) -> str:
-    return (files("phevec.analytics.pages") / name).read_text(encoding="utf-8")
+def _asset(path: str) -> Markup:
+    return Markup((files("phevec.analytics") / path).read_text(encoding="utf-8"))
 
 
 @cache
