@@ -2,6 +2,7 @@
 
 import argparse
 import tomllib
+from collections.abc import Callable
 from datetime import date
 from importlib.metadata import version
 from typing import Any
@@ -40,8 +41,7 @@ def parser() -> argparse.ArgumentParser:
     run = command("run", "build, train, embed and report")
     _add_preset(run)
 
-    build = command("build", "turn the CDM into validated Delta tables")
-    build.add_argument("--as-of", type=_date, metavar="DATE", help="leave out all that came after this day")
+    _add_as_of(command("build", "turn the CDM into validated Delta tables"))
 
     train = command("train", "train and register a model")
     train.add_argument("method", nargs="?", metavar="METHOD", help="default: the site's method")
@@ -72,11 +72,38 @@ def parser() -> argparse.ArgumentParser:
     cohort.add_argument("cohort_id", type=int, metavar="ID", help="its cohort_definition_id")
     cohort.add_argument("query", metavar="QUERY", help="gives subject_id, cohort_start_date and maybe cohort_end_date")
     _add_parameters(cohort)
+    _add_upkeep(command)
     return top
+
+
+def _add_upkeep(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
+    _add_as_of(command("refresh", "rebuild, and encode only the people whose history changed"))
+
+    command("status", "show builds, models, freshness and the last failure")
+
+    promote = command("promote", "make a candidate the champion if it is no worse")
+    promote.add_argument("model", nargs="?", metavar="M", help="default: the latest version of the site's method")
+    promote.add_argument("--force", action="store_true", help="skip the comparison")
+
+    rollback = command("rollback", "bring back the champion that the last promotion replaced")
+    rollback.add_argument("method", nargs="?", metavar="METHOD", help="default: the site's method")
+
+    forget = command("forget", "erase people, and keep them out of later builds")
+    forget.add_argument("person_ids", nargs="*", metavar="PERSON_ID")
+    forget.add_argument("--file", metavar="FILE", help="one id per line, which keeps them out of the shell's history")
+
+    prune = command("prune", "free the space of old versions and snapshots")
+    prune.add_argument("--keep-days", type=int, metavar="N", help="keep what was replaced since then; default: 7")
+    prune.add_argument("--models", action="store_true", help="also drop the vectors of models with no alias")
+
+
+def _add_as_of(target: argparse.ArgumentParser) -> None:
+    target.add_argument("--as-of", type=_date, metavar="DATE", help="leave out all that came after this day")
 
 
 def _add_site_options(target: argparse.ArgumentParser) -> None:
     target.add_argument("-c", "--config", metavar="SITE.toml", default=argparse.SUPPRESS, help="default: ./site.toml")
+    target.add_argument("--log-format", choices=("text", "json"), default=argparse.SUPPRESS, help="default: text")
     # argparse would let a command's list replace the one given before the command.
     target.add_argument(
         "--set",

@@ -3,46 +3,45 @@
 import logging
 import os
 import sys
-import traceback
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any
 
 import phevec
-from phevec.errors import PhevecError
+from phevec.errors import InputError, PhevecError
 from phevec.jobs.arguments import parser
+from phevec.jobs.failures import explain
+from phevec.jobs.logs import logging_to_stderr
+
+log = logging.getLogger(__name__)
+
+_UNRECORDED = ("check", "status")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
-    log = logging.getLogger("phevec")
-    handler = logging.StreamHandler(sys.stderr)
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    # Some libraries add a handler to the root logger, which would print each line again.
-    log.propagate = False
-    try:
-        with warnings.catch_warnings(action="default" if os.environ.get("PHEVEC_DEBUG") else "ignore"):
-            return _dispatch(arguments)
-    except PhevecError as error:
-        print(f"phevec: {error}", file=sys.stderr)
-        return error.exit_code
-    except KeyboardInterrupt:
-        print("phevec: interrupted. The views show the last job that finished.", file=sys.stderr)
-        return 130
-    except BrokenPipeError:
-        # The reader, such as head, has left. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except Exception as error:
-        if os.environ.get("PHEVEC_DEBUG"):
-            raise
-        print(f"phevec: {_unexpected(error)}", file=sys.stderr)
-        return 1
-    finally:
-        log.removeHandler(handler)
-        log.propagate = True
+    as_json = arguments.pop("log_format", "text") == "json"
+    debug = bool(os.environ.get("PHEVEC_DEBUG"))
+    with (
+        logging_to_stderr(arguments["command"], as_json),
+        warnings.catch_warnings(action="default" if debug else "ignore"),
+    ):
+        try:
+            exit_code = _dispatch(arguments)
+        except BrokenPipeError:
+            # The reader, such as head, has left. Python would complain again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except (Exception, KeyboardInterrupt) as error:
+            if debug and not isinstance(error, PhevecError):
+                raise
+            exit_code, message = explain(error)
+            log.error("%s", message if as_json else f"phevec: {message}", extra={"exit_code": exit_code})
+            return exit_code
+        if as_json:
+            log.info("Finished", extra={"exit_code": exit_code})
+        return exit_code
 
 
 def _dispatch(arguments: dict[str, Any]) -> int:
@@ -60,10 +59,18 @@ def _dispatch(arguments: dict[str, Any]) -> int:
     elif command == "sql":
         _print_query(config, overrides, **arguments)
     else:
-        result = getattr(phevec, command)(phevec.load_site(config, overrides), **arguments)
-        print(result)
-        return 0 if getattr(result, "ok", True) else phevec.errors.InputError.exit_code
+        return _run_job(command, config, overrides, arguments)
     return 0
+
+
+def _run_job(command: str, config: str, overrides: dict[str, Any], arguments: dict[str, Any]) -> int:
+    from phevec.jobs.job_log import recording
+
+    site = phevec.load_site(config, overrides)
+    with nullcontext() if command in _UNRECORDED else recording(site.job_log, command):
+        result = getattr(phevec, command)(site, **arguments)
+    print(result)
+    return 0 if getattr(result, "ok", True) else InputError.exit_code
 
 
 def _print_query(config: str, overrides: dict[str, Any], format: str, **query: Any) -> None:
@@ -76,14 +83,3 @@ def _print_query(config: str, overrides: dict[str, Any], format: str, **query: A
     # Rows are computed while they are written, so that too happens where Spark's errors are withheld.
     with session(site.spark) as spark:
         FORMATS[format](run_query(spark, warehouse, **query), sys.stdout)
-
-
-def _unexpected(error: Exception) -> str:
-    """An arbitrary exception's message may quote a row, so only its kind and place are shown."""
-    if isinstance(error, OSError) and error.errno:
-        return f"{os.strerror(error.errno)}{f': {error.filename}' if error.filename else ''}."
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return (
-        f"Unexpected {type(error).__name__} in {Path(place.filename).name}, line {place.lineno}. "
-        "Set PHEVEC_DEBUG=1 to see its message, which may quote patient data."
-    )

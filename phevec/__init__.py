@@ -12,10 +12,15 @@ if TYPE_CHECKING:
     from phevec.jobs.demo import demo
     from phevec.jobs.embed import embed
     from phevec.jobs.evaluate import evaluate
+    from phevec.jobs.forget import forget
     from phevec.jobs.init import init
+    from phevec.jobs.promote import promote, rollback
+    from phevec.jobs.prune import prune
     from phevec.jobs.query import attach, sql
+    from phevec.jobs.refresh import refresh
     from phevec.jobs.run import run
     from phevec.jobs.site import load_site
+    from phevec.jobs.status import status
     from phevec.jobs.subtypes import subtypes
     from phevec.jobs.synth import synth
     from phevec.jobs.train import train
@@ -29,16 +34,22 @@ __all__ = [
     "embed",
     "errors",
     "evaluate",
+    "forget",
     "init",
     "load_site",
+    "promote",
+    "prune",
+    "refresh",
+    "rollback",
     "run",
     "sql",
+    "status",
     "subtypes",
     "synth",
     "train",
 ]
 
-_MODULES = {"attach": "query", "sql": "query", "load_site": "site"}
+_MODULES = {"attach": "query", "sql": "query", "load_site": "site", "rollback": "promote"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """Bad input at the command line. None of it may start Spark or touch the warehouse."""
 
 import inspect
+import json
 import re
 import tomllib
 
@@ -27,6 +28,11 @@ def site(tmp_path, monkeypatch):
         ("evaluate onset", 6, "Run `phevec build` first"),
         ("subtypes 153", 6, "Run `phevec build` first"),
         ("sql SELECT", 6, "Run `phevec build` first"),
+        ("refresh", 6, "Run `phevec build` first"),
+        ("promote", 6, "Run `phevec build` first"),
+        ("prune --keep-days -1", 2, "--keep-days must lie between"),
+        ("forget", 5, "Name between 1 and"),
+        ("forget -12 1e5", 5, "Id number 2 is not one person_id"),
         ("train bert", 2, "no method 'bert'. Choose from three-stage"),
         ("build -c other.toml", 2, "no site file other.toml"),
         ("-c other.toml build", 2, "no site file other.toml"),
@@ -46,7 +52,7 @@ def test_bad_input_gets_one_short_message_and_changes_nothing(site, capsys, argu
     assert out == ""
     assert message in err
     assert len(err.splitlines()) == 1
-    assert sorted(path.name for path in site.parent.iterdir()) == ["cdm", "site.toml"]
+    assert {path.name for path in site.parent.iterdir()} - {"job-log"} == {"cdm", "site.toml"}
 
 
 def test_a_broken_site_file_is_named_with_its_line(site, capsys):
@@ -61,6 +67,20 @@ def test_an_unexpected_error_shows_no_value(site, monkeypatch, capsys):
     err = capsys.readouterr().err
     assert "Unexpected KeyError" in err
     assert "987654321" not in err
+
+
+def test_json_logs_end_with_the_exit_code(site, capsys):
+    assert main(["refresh", "--log-format", "json"]) == 6
+    (entry,) = map(json.loads, capsys.readouterr().err.splitlines())
+    assert (entry["level"], entry["command"], entry["exit_code"]) == ("error", "refresh", 6)
+
+
+def test_status_shows_the_last_failure_even_before_a_build(site, capsys):
+    main(["embed"])
+    assert main(["status"]) == 0
+    assert re.search(
+        r"No build yet.*Last failure: embed .* exit code 6.\nThere is no build", capsys.readouterr().out, re.S
+    )
 
 
 def test_the_demo_does_not_take_over_a_real_site(site, capsys):
@@ -98,5 +118,11 @@ def test_init_keeps_what_was_set(site):
 def test_every_command_is_a_python_function_that_takes_its_arguments():
     (commands,) = parser()._subparsers._group_actions
     for name, command in commands.choices.items():
-        arguments = {action.dest for action in command._actions} - {"help", "config", "overrides", "format"}
+        arguments = {action.dest for action in command._actions} - {
+            "help",
+            "config",
+            "overrides",
+            "format",
+            "log_format",
+        }
         assert arguments <= set(inspect.signature(getattr(phevec, name)).parameters), name

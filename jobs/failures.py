@@ -1,0 +1,22 @@
+"""What a failure may say about itself."""
+
+import os
+import traceback
+from pathlib import Path
+
+from phevec.errors import PhevecError
+
+
+def explain(error: BaseException) -> tuple[int, str]:
+    """The exit code and message. An arbitrary exception may quote a row, so only its kind and place are shown."""
+    if isinstance(error, PhevecError):
+        return error.exit_code, str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return 130, "Interrupted. The views show the last job that finished."
+    if isinstance(error, OSError) and error.errno:
+        return 1, f"{os.strerror(error.errno)}{f': {error.filename}' if error.filename else ''}."
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return 1, (
+        f"Unexpected {type(error).__name__} in {Path(place.filename).name}, line {place.lineno}. "
+        "Set PHEVEC_DEBUG=1 to see its message, which may quote patient data."
+    )

@@ -1,0 +1,101 @@
+"""`phevec refresh`: rebuild, and encode only the people whose history changed."""
+
+from dataclasses import asdict, dataclass
+from datetime import date
+
+import pyarrow as pa
+from pyspark.sql import functions as F
+
+from phevec.errors import InputError
+from phevec.jobs.build import Built, stage_build
+from phevec.jobs.site import SiteLike, load_site
+from phevec.jobs.upkeep_settings import RefreshSettings
+from phevec.jobs.vectors import StagedVectors, stage_vectors
+from phevec.modeling.embedding_tables import mean_vector
+from phevec.modeling.model import Model
+from phevec.modeling.registry import CHAMPION, Registry
+from phevec.spark import session
+from phevec.warehouse.publish import publication
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.table import Rule, literal
+from phevec.warehouse.tables.embeddings import REFRESH_RESULT, VECTOR_TABLES
+
+
+@dataclass(frozen=True)
+class ModelRefresh:
+    model_id: str
+    n_people: int
+    n_encoded: int
+    unknown_share: float
+    training_unknown_share: float
+    drift: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.model_id}: encoded {self.n_encoded:,} of {self.n_people:,} people. Unknown codes "
+            f"{self.unknown_share:.1%} (training {self.training_unknown_share:.1%}). Drift {self.drift:.2f}."
+        )
+
+
+@dataclass(frozen=True)
+class Refreshed:
+    built: Built
+    models: tuple[ModelRefresh, ...]
+
+    def __str__(self) -> str:
+        return "\n".join([str(self.built), "", *map(str, self.models)])
+
+
+def refresh(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Refreshed:
+    """Publish a new build together with the vectors of the default method's champion and of every embedded champion."""
+    site = load_site(site)
+    warehouse = Warehouse(site.warehouse)
+    warehouse.require_build()
+    registry = Registry(site.mlflow)
+    with session(site.spark) as spark, publication(spark, warehouse, "refresh") as job:
+        served = registry.resolve(site.method)
+        others = [found for name in warehouse.manifest.embedded if (found := registry.find(name))]
+        models = {version: registry.load(version) for version in (served, *others) if CHAMPION in version.aliases}
+        build, built = stage_build(job, site, as_of)
+        reuse = not any(warehouse.edited_outside(table.name) for table in VECTOR_TABLES)
+        staged = stage_vectors(job, registry, models, build.build_id, reuse=reuse)
+        results = [_measure(version.model_id, model, staged[version.model_id]) for version, model in models.items()]
+        job.stage(
+            REFRESH_RESULT,
+            pa.Table.from_pylist([{"build_id": build.build_id, **asdict(result)} for result in results]),
+            replace={"build_id": [build.build_id]},
+            rules=[rule for result in results for rule in _limits(result, site.refresh)],
+        )
+        embedded = warehouse.manifest.embedded | dict.fromkeys(staged, build.build_id)
+        job.publish(build=build, embedded=embedded, served_model=served.model_id)
+    return Refreshed(built, tuple(results))
+
+
+def _measure(model_id: str, model: Model, staged: StagedVectors) -> ModelRefresh:
+    if model.reference is None:
+        raise InputError(
+            f"{model_id} has no record of its training data to compare with. Train it with `phevec train`."
+        )
+    people, events, unknown = staged.people.agg(F.count("*"), F.sum("n_events"), F.sum("n_unknown")).collect()[0]
+    drift = model.reference.drift(mean_vector(model, staged.people))
+    return ModelRefresh(
+        model_id, people, staged.encoded.count(), unknown / events, model.reference.unknown_share, drift
+    )
+
+
+def _limits(result: ModelRefresh, limits: RefreshSettings) -> list[Rule]:
+    another = f"model_id != {literal(result.model_id)}"
+    remedy = "check the CDM, retrain, or raise"
+    return [
+        Rule(
+            f"the share of codes unknown to {result.model_id} rises by at most {limits.max_unknown_increase:.1%} "
+            f"(it went from {result.training_unknown_share:.1%} to {result.unknown_share:.1%}: "
+            f"{remedy} refresh.max_unknown_increase)",
+            f"{another} OR unknown_share - training_unknown_share <= {limits.max_unknown_increase}",
+        ),
+        Rule(
+            f"the vectors of {result.model_id} drift by at most {limits.max_drift} "
+            f"(the drift is {result.drift:.2f}: {remedy} refresh.max_drift)",
+            f"{another} OR drift <= {limits.max_drift}",
+        ),
+    ]

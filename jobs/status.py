@@ -1,0 +1,94 @@
+"""`phevec status`: builds, models, freshness and the last failure. It needs no Java."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tabulate import tabulate
+
+from phevec.errors import SetupError
+from phevec.jobs.job_log import JobRecord, records
+from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.modeling.methods import METHODS
+from phevec.modeling.registry import ModelVersion, Registry
+from phevec.warehouse.manifest import Manifest
+from phevec.warehouse.store import Warehouse
+
+_JOBS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Status:
+    manifest: Manifest
+    build_age_hours: float | None
+    models: tuple[ModelVersion, ...]
+    registry_fault: str | None
+    jobs: tuple[JobRecord, ...]
+    """The latest, oldest first."""
+    last_failure: JobRecord | None
+
+    def __str__(self) -> str:
+        jobs = [(_time(job.started), job.command, job.outcome) for job in reversed(self.jobs)]
+        parts = [
+            self._builds(),
+            self.registry_fault or self._models(),
+            tabulate(jobs, ("Started", "Job", "Outcome")) if jobs else "",
+            self._failure(),
+        ]
+        return "\n\n".join(filter(None, parts))
+
+    def _failure(self) -> str:
+        job = self.last_failure
+        if job is None:
+            return "No job on record has failed."
+        return f"Last failure: {job.command} at {_time(job.started)}, {job.outcome}.\n{job.message}".strip()
+
+    def _builds(self) -> str:
+        build = self.manifest.build
+        if build is None:
+            return "No build yet. Run `phevec build`."
+        as_of = f", as of {build.as_of}" if build.as_of else ""
+        earlier = f"\nEarlier builds: {', '.join(self.manifest.earlier_builds)}" if self.manifest.earlier_builds else ""
+        return (
+            f"Build {build.build_id}: {self.build_age_hours:,.1f} hours old, phecodes {build.phecodes}{as_of}.{earlier}"
+        )
+
+    def _models(self) -> str:
+        served = self.manifest.served_model
+        rows = [
+            (model.model_id, ", ".join(model.aliases), self._freshness(model), "yes" * (model.model_id == served))
+            for model in self.models
+        ]
+        return (
+            tabulate(rows, ("Model", "Aliases", "Vectors", "Served")) if rows else "No model yet. Run `phevec train`."
+        )
+
+    def _freshness(self, model: ModelVersion) -> str:
+        source = self.manifest.embedded.get(model.model_id)
+        if source is None or self.manifest.build is None:
+            return "none"
+        return "current" if source == self.manifest.build.build_id else f"stale, from build {source}"
+
+
+def status(site: SiteLike = "site.toml") -> Status:
+    site = load_site(site)
+    manifest = Warehouse(site.warehouse).manifest
+    age = None if manifest.build is None else (datetime.now(UTC) - manifest.build.started).total_seconds() / 3600
+    jobs = records(site.job_log)
+    failure = next((job for job in reversed(jobs) if job.failed), None)
+    try:
+        models, fault = _registered(site), None
+    except SetupError as error:
+        models, fault = (), str(error)
+    return Status(manifest, age, models, fault, tuple(jobs[-_JOBS_SHOWN:]), failure)
+
+
+def _registered(site: Site) -> tuple[ModelVersion, ...]:
+    if site.mlflow.tracking_uri is None and not Path(site.mlflow.folder).exists():
+        return ()
+    registry = Registry(site.mlflow)
+    return tuple(version for method in METHODS for version in registry.versions(method))
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC"
