@@ -1,21 +1,92 @@
 """Settings of the build."""
 
+import re
+from typing import Literal
+
+from pydantic import Field, field_validator
+
 from phevec.settings import Place, Settings
+
+Vocabulary = Literal["ICD9CM", "ICD10CM", "ICD10", "ICD9Proc", "ICD10PCS", "CPT4", "HCPCS"]
+EventTable = Literal[
+    "condition_occurrence", "procedure_occurrence", "observation", "measurement", "device_exposure", "drug_exposure"
+]
+DateOrder = Literal["day-first", "month-first"]
+
+PASSWORD_VARIABLE = "PHEVEC_CDM_PASSWORD"
+_PASSWORD_IN_URL = re.compile(
+    r"[?&;:,(]\w*(password|pwd|secret|token)\s*=|://[^/@;?]*:[^/@;?]*@|^jdbc:oracle:\w+:[^@]*/[^@]*@", re.IGNORECASE
+)
 
 
 class CdmSettings(Settings):
     """Where the OMOP CDM is, and how to read it."""
 
     location: Place
-    """Folder of CDM tables."""
+    """A folder or Hadoop URL of CSV, Parquet or Delta tables; catalog://DATABASE; or a JDBC URL."""
+    vocabulary: Place | None = None
+    """Where CONCEPT and its companions are, if not with the other tables: an Athena download, for example."""
+    deprivation: Place | None = None
+    """A file of person_id and deprivation. Without it, the CDM's table `deprivation` is read if there is one."""
+    vocabularies: tuple[Vocabulary, ...] = ()
+    """The code systems of source values that do not name their own. ICD10 is WHO's; undeclared, ICD-10 is ICD10CM."""
+    table_vocabularies: dict[EventTable, tuple[Vocabulary, ...]] = Field(default_factory=dict)
+    """The same for one table. Only this makes a bare number in observation or measurement a code."""
+    standard_concepts: bool = True
+    """Use the standard concept of a condition or procedure that has no ICD, CPT-4 or HCPCS code."""
+    skip_tables: tuple[EventTable, ...] = ()
+    """Event tables not to read."""
+    date_order: DateOrder | None = None
+    """How to read 01/02/2020: day-first or month-first. Needed only when no date in the table settles it."""
+    multiline: bool = True
+    """Allow line breaks in quoted CSV cells. Without them, several cores can share one large file."""
+    jdbc_schema: str | None = None
+    """The database schema of the CDM. Needed when several schemas hold its tables."""
+    jdbc_vocabulary_schema: str | None = None
+    """The database schema of the vocabulary, if it is another."""
+    jdbc_user: str | None = None
+    """The database user. The password comes from the environment variable PHEVEC_CDM_PASSWORD."""
+    jdbc_driver: str | None = None
+    """Class of the JDBC driver. It is known for PostgreSQL, SQL Server, Oracle, Redshift, Snowflake and MySQL."""
+    jdbc_partitions: int = Field(8, ge=1, le=1024)
+    """Ranges of person_id in which each table is read, and so the most connections open at once for it."""
+
+    @field_validator("location", "vocabulary", "deprivation")
+    @classmethod
+    def _holds_no_password(cls, place: str | None) -> str | None:
+        if place and not place.startswith("/") and _PASSWORD_IN_URL.search(place):
+            raise ValueError(f"take the password out of the URL; a database's goes in the variable {PASSWORD_VARIABLE}")
+        return place
 
 
 class PhecodeSettings(Settings):
     """How codes are grouped."""
 
-    map: str = "1.2"
-    """The phecode map: 1.2 or X."""
+    map: Literal["1.2", "X", "X-WHO"] | Place | tuple[Place, ...] = Field("1.2", union_mode="left_to_right")
+    """The phecode map: 1.2, X or X-WHO; or one or more files, official maps or your own code-to-category list."""
+    definitions: Place | None = None
+    """An official definitions or info file, for the names, sexes and exclusions of a map that is given as a file."""
+    categories: Place | None = None
+    """A code-to-category list to keep beside the phecodes, for models with tokens = "categories"."""
+
+    @field_validator("map", mode="before")
+    @classmethod
+    def _spelled_as_a_name(cls, value: object) -> object:
+        # TOML reads an unquoted 1.2 as a number.
+        name = str(value).upper()
+        return name if name in ("1.2", "X", "X-WHO") else value
 
 
 class CheckSettings(Settings):
-    """How implausible a build may be and still be published."""
+    """How implausible a build may be and still be published. Each is a share of one source table's rows."""
+
+    max_broken: float = Field(0.01, ge=0, le=1)
+    """Rows that are malformed, lack a readable id, date or birth year, or belong to an unknown person."""
+    max_implausible: float = Field(0.01, ge=0, le=1)
+    """Rows dated before birth, over 125 years after it, or over 60 days after death."""
+    max_uncoded: float = Field(0.05, ge=0, le=1)
+    """Conditions with an ambiguous code, or with neither a code nor a standard concept."""
+    max_loss: float = Field(0.1, ge=0, le=1)
+    """Rows lost since the published build. Set it to 1 for one build to accept a CDM that has really shrunk."""
+    tolerated_rows: int = Field(20, ge=0)
+    """So many rows never fail a build, whatever their share, unless they are most of their table."""

@@ -81,7 +81,7 @@ PHECODE = Table(
 
 PHECODE_MAP = Table(
     "phecode_map",
-    "One phecode that a code gives, after rollup. It covers the whole map, not only the codes in this CDM.",
+    "One phecode that a code gives, after rollup. It covers the whole map, and this CDM's standard concepts.",
     job="build",
     columns=(
         VOCABULARY_ID,
@@ -148,6 +148,21 @@ PERSON_YEAR_SEQUENCE = Table(
     may_be_empty=False,
 )
 
+SOURCE_AUDIT = Table(
+    "source_audit",
+    "What became of some of a CDM table's rows. A table's counts sum to its number of rows.",
+    job="build",
+    columns=(
+        Column("source_table", "string", "The CDM table."),
+        Column("outcome", "string", "`kept`, or the reason why not."),
+        Column("n_rows", "bigint", "Rows with that outcome."),
+        Column("reading", "string", "A fingerprint of the settings that decide which rows are usable."),
+    ),
+    key=("source_table", "outcome"),
+    rules=(Rule("the count is positive", "n_rows > 0"),),
+    may_be_empty=False,
+)
+
 TABLES = (
     PERSON,
     OBSERVATION_PERIOD,
@@ -159,4 +174,5 @@ TABLES = (
     PERSON_PHECODE,
     CODE_WEEK,
     PERSON_YEAR_SEQUENCE,
+    SOURCE_AUDIT,
 )

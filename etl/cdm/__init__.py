@@ -1,0 +1,1 @@
+"""Reading an OMOP CDM, wherever it is kept. Nothing here writes."""

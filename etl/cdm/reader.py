@@ -1,0 +1,110 @@
+"""Open a CDM: find its tables, check their columns, and hand them out typed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+
+from pyspark.sql import DataFrame, SparkSession
+
+from phevec.errors import InputError
+from phevec.etl.cdm import tables
+from phevec.etl.cdm.catalog import SCHEME, CatalogSource
+from phevec.etl.cdm.folder import FolderSource
+from phevec.etl.cdm.jdbc import JdbcSource
+from phevec.etl.cdm.refusal import refusals
+from phevec.etl.cdm.source import Part, Source
+from phevec.etl.cdm.tables import CdmTable
+from phevec.etl.cdm.typed import no_rows, typed
+from phevec.etl.settings import CdmSettings
+from phevec.spark import properties
+
+_READ_CONF = {
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    # A session that skips bad files would lose their rows unseen.
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    # Rows from the driver would otherwise become part of the query plan, and be walked by every optimizer rule.
+    "spark.sql.execution.arrow.localRelationThreshold": "0",
+}
+
+
+@dataclass(frozen=True)
+class Cdm:
+    spark: SparkSession
+    frames: dict[str, DataFrame]
+    """The typed rows of each table that was found."""
+    columns: dict[str, set[str]]
+    """The columns that each is stored with."""
+
+    def has(self, table: CdmTable) -> bool:
+        return table.name in self.frames
+
+    def read(self, table: CdmTable) -> DataFrame:
+        """An absent table has no rows."""
+        return self.frames[table.name] if self.has(table) else self.spark.sql(no_rows(table))
+
+    def identity(self) -> tuple[str | None, str]:
+        """The name that the CDM gives itself, and its version: stated, or else judged by its columns."""
+        row = self.read(tables.CDM_SOURCE).first() if self.has(tables.CDM_SOURCE) else None
+        stated = row and row.cdm_version and row.cdm_version.lower().removeprefix("cdm").strip(" v")
+        return row.cdm_source_name if row else None, stated or self._version_by_columns()
+
+    def _version_by_columns(self) -> str:
+        stored = set().union(*self.columns.values())
+        if "death_datetime" in self.columns["person"]:
+            return "6.0, by its columns"
+        if stored & {"procedure_end_date", "admitted_from_concept_id", "observation_event_id"}:
+            return "5.4, by its columns"
+        if "visit_detail_id" in stored:
+            return "5.3, by its columns"
+        return "5.2, by its columns" if "qualifier_source_value" in stored else "not stated"
+
+
+@contextmanager
+def open_cdm(spark: SparkSession, settings: CdmSettings) -> Iterator[Cdm]:
+    """The frames can be computed only inside the block, which also turns a fault in a file into a plain message."""
+    with properties(spark, _READ_CONF), refusals():
+        parts = _find(spark, settings)
+        frames = {
+            table.name: reduce(DataFrame.union, (typed(part, table, settings.date_order) for part in found))
+            for table, found in parts.items()
+        }
+        columns = {table.name: {c for part in found for c in part.frame.columns} for table, found in parts.items()}
+        yield Cdm(spark, frames, columns)
+
+
+def _find(spark: SparkSession, settings: CdmSettings) -> dict[CdmTable, list[Part]]:
+    source = vocabulary = _source(spark, settings.location, "cdm.location", settings.jdbc_schema, settings)
+    if settings.vocabulary or settings.jdbc_vocabulary_schema:
+        place = settings.vocabulary or settings.location
+        vocabulary = _source(spark, place, "cdm.vocabulary", settings.jdbc_vocabulary_schema, settings)
+    parts = {}
+    for table in tables.TABLES:
+        if table is tables.DEPRIVATION and settings.deprivation:
+            file = FolderSource(spark, settings.deprivation, "cdm.deprivation", multiline=settings.multiline)
+            parts[table] = file.read_whole(table)
+            if not parts[table]:
+                raise InputError(f"{file.place} is empty. Correct or remove the setting cdm.deprivation.")
+        elif table.name not in settings.skip_tables:
+            parts[table] = (vocabulary if table.is_vocabulary else source).read(table)
+    if not parts[tables.PERSON]:
+        raise InputError(
+            f"{source.place} has no person table, or an empty file for it. "
+            "Point the setting cdm.location at the folder or database that holds the CDM's tables."
+        )
+    if not any(parts.get(table) for table in tables.EVENT_TABLES):
+        names = ", ".join(table.name for table in tables.EVENT_TABLES if table in parts)
+        raise InputError(f"{source.place} has no event table. Add at least one of: {names or 'cdm.skip_tables'}.")
+    if vocabulary is not source and not parts[tables.CONCEPT]:
+        raise InputError(f"{vocabulary.place} has no concept table. Correct or remove the vocabulary's setting.")
+    return {table: found for table, found in parts.items() if found}
+
+
+def _source(spark: SparkSession, place: str, setting: str, schema: str | None, settings: CdmSettings) -> Source:
+    if place.startswith("jdbc:"):
+        return JdbcSource(spark, place, schema, settings)
+    if place.startswith(SCHEME):
+        return CatalogSource(spark, place, setting)
+    return FolderSource(spark, place, setting, multiline=settings.multiline)

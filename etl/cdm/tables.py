@@ -1,0 +1,137 @@
+"""The CDM tables and columns that a build reads."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from phevec.errors import InputError
+
+Kind = Literal["integer", "date", "text", "code"]
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    kind: Kind
+    columns: tuple[str, ...]
+    """Where it may be found. The first with a readable value wins."""
+
+
+@dataclass(frozen=True)
+class CdmTable:
+    name: str
+    fields: tuple[Field, ...]
+    required: tuple[tuple[str, ...], ...]
+    """Groups of fields. The table must have at least one of each group."""
+    is_vocabulary: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for field in self.fields for column in field.columns))
+
+    def require_columns(self, found: Collection[str], place: str) -> None:
+        groups = [[c for field in self.fields if field.name in group for c in field.columns] for group in self.required]
+        if missing := [" or ".join(group) for group in groups if not set(group) & set(found)]:
+            raise InputError(
+                f"{self.name} has no column {', and no column '.join(missing)} (found: {', '.join(found)}). "
+                f"Check the header of {place}."
+            )
+
+
+def _same(kind: Kind, *names: str) -> tuple[Field, ...]:
+    return tuple(Field(name, kind, (name,)) for name in names)
+
+
+def _date(name: str, stem: str) -> Field:
+    """CDM 5 requires the date, and CDM 6 the datetime."""
+    return Field(name, "date", (f"{stem}_date", f"{stem}_datetime"))
+
+
+def _each(*names: str) -> tuple[tuple[str, ...], ...]:
+    return tuple((name,) for name in names)
+
+
+def _events(name: str, stem: str, date_stem: str) -> CdmTable:
+    return CdmTable(
+        name,
+        (
+            *_same("integer", "person_id", "visit_occurrence_id"),
+            _date("date", date_stem),
+            Field("value", "code", (f"{stem}_source_value",)),
+            Field("source_concept_id", "integer", (f"{stem}_source_concept_id",)),
+            Field("concept_id", "integer", (f"{stem}_concept_id",)),
+        ),
+        (*_each("person_id", "date"), ("value", "source_concept_id", "concept_id")),
+    )
+
+
+def _span(name: str, stem: str, *more: Field, required: tuple[str, ...]) -> CdmTable:
+    fields = (*_same("integer", "person_id"), _date("date", f"{stem}_start"), _date("end_date", f"{stem}_end"), *more)
+    return CdmTable(name, fields, _each("person_id", "date", *required))
+
+
+def _concepts(name: str) -> CdmTable:
+    fields = (
+        *_same("integer", "concept_id"),
+        *_same("text", "vocabulary_id", "concept_code", "domain_id", "concept_name"),
+    )
+    return CdmTable(name, fields, _each("concept_id", "vocabulary_id", "concept_code"), is_vocabulary=True)
+
+
+PERSON = CdmTable(
+    "person",
+    (
+        *_same("integer", "person_id", "year_of_birth", "month_of_birth", "day_of_birth", "care_site_id"),
+        *_same("integer", "gender_concept_id", "race_concept_id", "ethnicity_concept_id"),
+        *_same("date", "birth_datetime", "death_datetime"),
+    ),
+    (("person_id",), ("year_of_birth", "birth_datetime")),
+)
+DEATH = CdmTable("death", (*_same("integer", "person_id"), _date("date", "death")), _each("person_id", "date"))
+DEPRIVATION = CdmTable(
+    "deprivation",
+    (*_same("integer", "person_id"), Field("level", "text", ("deprivation", "level", "deprivation_level"))),
+    _each("person_id", "level"),
+)
+OBSERVATION_PERIOD = _span("observation_period", "observation_period", required=("end_date",))
+VISIT = _span("visit_occurrence", "visit", Field("concept_id", "integer", ("visit_concept_id",)), required=())
+CDM_SOURCE = CdmTable("cdm_source", _same("text", "cdm_source_name", "cdm_version"), ())
+
+CONDITION = _events("condition_occurrence", "condition", "condition_start")
+EVENT_TABLES = (
+    CONDITION,
+    _events("procedure_occurrence", "procedure", "procedure"),
+    _events("observation", "observation", "observation"),
+    _events("measurement", "measurement", "measurement"),
+    _events("device_exposure", "device", "device_exposure_start"),
+    _events("drug_exposure", "drug", "drug_exposure_start"),
+)
+
+CONCEPT = _concepts("concept")
+CONCEPT_CPT4 = _concepts("concept_cpt4")
+CONCEPT_RELATIONSHIP = CdmTable(
+    "concept_relationship",
+    (*_same("integer", "concept_id_1", "concept_id_2"), *_same("text", "relationship_id", "invalid_reason")),
+    _each("concept_id_1", "concept_id_2", "relationship_id"),
+    is_vocabulary=True,
+)
+CONCEPT_ANCESTOR = CdmTable(
+    "concept_ancestor",
+    _same("integer", "ancestor_concept_id", "descendant_concept_id"),
+    _each("ancestor_concept_id", "descendant_concept_id"),
+    is_vocabulary=True,
+)
+
+TABLES = (
+    PERSON,
+    *EVENT_TABLES,
+    VISIT,
+    OBSERVATION_PERIOD,
+    DEATH,
+    DEPRIVATION,
+    CDM_SOURCE,
+    CONCEPT,
+    CONCEPT_CPT4,
+    CONCEPT_RELATIONSHIP,
+    CONCEPT_ANCESTOR,
+)

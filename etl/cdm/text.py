@@ -1,0 +1,47 @@
+"""Read delimited text files that share a layout."""
+
+import re
+from collections.abc import Sequence
+
+from pyspark.sql import DataFrame, SparkSession
+
+from phevec.etl.cdm.refusal import refuse
+from phevec.etl.cdm.source import MALFORMED
+from phevec.etl.layout import Layout, unclosed_quote
+from phevec.warehouse.table import literal
+
+
+def read_text(spark: SparkSession, urls: Sequence[str], layout: Layout, place: str, *, multiline: bool) -> DataFrame:
+    """Every row but titles, headers and empty ones. Columns are taken by position, so no shard's values can swap."""
+    names = [f"`{name}`" for name in layout.columns]
+    multiline = multiline and layout.quoted
+    rows = spark.read.options(
+        sep=layout.separator,
+        header=True,
+        quote='"' if layout.quoted else "",
+        escape='"',
+        multiLine=multiline,
+        columnPruning=False,
+        ignoreLeadingWhiteSpace=True,
+        ignoreTrailingWhiteSpace=True,
+        mode="PERMISSIVE",
+        columnNameOfCorruptRecord="_irregular",
+    ).csv(list(urls), schema=", ".join(f"{name} string" for name in [*names, "_irregular"]))
+    whole_row = f"concat_ws('', {', '.join(names)})"
+    separator = f"r'{re.escape(layout.separator)}'"
+    unquoted = """regexp_replace(_irregular, '"[^"]*"', '')""" if layout.quoted else "_irregular"
+    # A short row only lacks its last cells. A long one holds a stray separator, which shifts the cells after it.
+    malformed = f"coalesce(regexp_count({unquoted}, {separator}) >= {len(names)}, false)"
+    if multiline:
+        holds_a_row = f"contains({whole_row}, '\\n') AND regexp_count({whole_row}, {separator}) >= {len(names) - 1}"
+        swallowed = rf"{holds_a_row} AND {whole_row} RLIKE r'\n-?[\d.]+{re.escape(layout.separator)}'"
+        rows = rows.where(f"IF({swallowed}, {refuse(unclosed_quote(place))}, true)")
+    return rows.where(f"{whole_row} NOT IN ({', '.join(map(literal, _not_data(layout)))})").selectExpr(
+        *names, f"{malformed} AS {MALFORMED}"
+    )
+
+
+def _not_data(layout: Layout) -> list[str]:
+    """Spark cannot skip lines by number, so those above the data are known by their text."""
+    lines = [cells[: len(layout.columns)] for cells in layout.preamble]
+    return sorted({"", *("".join(cells) for cells in lines), *("".join(map(str.strip, cells)) for cells in lines)})

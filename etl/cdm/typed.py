@@ -1,0 +1,95 @@
+"""Give a table's columns the types that the build expects, whatever they were stored as."""
+
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from phevec.errors import InputError
+from phevec.etl.cdm import dates
+from phevec.etl.cdm.source import MALFORMED, Part
+from phevec.etl.cdm.tables import CdmTable, Kind
+from phevec.etl.settings import DateOrder
+
+_SQL_TYPES = {"integer": "bigint", "date": "date", "text": "string", "code": "string"}
+_NULLS = r"'', 'NULL', 'NA', 'N/A', '#N/A', 'NAN', 'NONE', r'\N'"
+_CALENDAR_TYPES = (T.DateType, T.TimestampType, T.TimestampNTZType)
+_HEAD_ROWS = 1000
+
+
+def typed(part: Part, table: CdmTable, declared_order: DateOrder | None) -> DataFrame:
+    """One column for each of the table's fields, null where it is absent or unreadable, and `MALFORMED`."""
+    stored = {column.name: column.dataType for column in part.frame.schema}
+    table.require_columns([name for name in stored if name != MALFORMED], part.place)
+    text_dates = [
+        column
+        for field in table.fields
+        for column in field.columns
+        if field.kind == "date" and column in stored and not isinstance(stored[column], _CALENDAR_TYPES)
+    ]
+    order = _date_order(part, text_dates, declared_order) if text_dates else None
+
+    def read(column: str, kind: Kind) -> str:
+        if column in text_dates:
+            return dates.text_to_date(_trimmed(column), order, part.place, declared=declared_order is not None)
+        if kind == "date":
+            return f"CAST({column} AS date)"
+        return {"integer": _integer, "text": _text, "code": _code}[kind](column, stored[column])
+
+    expressions = []
+    for field in table.fields:
+        choices = [read(column, field.kind) for column in field.columns if column in stored]
+        expressions.append(f"coalesce({', '.join([*choices, f'CAST(NULL AS {_SQL_TYPES[field.kind]})'])}) {field.name}")
+    return part.frame.selectExpr(*expressions, f"{MALFORMED if MALFORMED in stored else 'false'} AS {MALFORMED}")
+
+
+def no_rows(table: CdmTable) -> str:
+    """SQL with the columns of `typed`, for a table that the CDM lacks."""
+    columns = ", ".join(f"CAST(NULL AS {_SQL_TYPES[field.kind]}) AS {field.name}" for field in table.fields)
+    return f"SELECT {columns}, false AS {MALFORMED} WHERE false"
+
+
+def _trimmed(column: str) -> str:
+    return f"btrim(CAST({column} AS string), ' \\t\\r\\n\\u00a0')"
+
+
+def _integer(column: str, stored: T.DataType) -> str:
+    if isinstance(stored, T.IntegralType):
+        return f"CAST({column} AS bigint)"
+    if isinstance(stored, T.DoubleType | T.FloatType):
+        # From here on a float cannot tell neighbouring ids apart, so it may name the wrong person.
+        exact = 2**53 if isinstance(stored, T.DoubleType) else 2**24
+        return f"IF(abs({column}) < {exact} AND {column} % 1 = 0, try_cast({column} AS bigint), NULL)"
+    text = _trimmed(column)
+    return rf"coalesce(try_cast({text} AS bigint), try_cast(regexp_replace({text}, r'\.0*$', '') AS bigint))"
+
+
+def _text(column: str, stored: T.DataType) -> str:
+    return f"IF(upper({_trimmed(column)}) IN ({_NULLS}), NULL, {_trimmed(column)})"
+
+
+def _code(column: str, stored: T.DataType) -> str:
+    if isinstance(stored, T.NumericType):
+        # Stored as a number, 008.45 and 845 are the same. Only five digits prove that no zero was lost.
+        return f"IF({column} >= 10000, CAST({_integer(column, stored)} AS string), NULL)"
+    return _text(column, stored)
+
+
+def _date_order(part: Part, columns: list[str], declared: DateOrder | None) -> DateOrder | None:
+    values = part.frame.selectExpr(*(f"{_trimmed(column)} AS {column}" for column in columns))
+    head = part.head if part.head is not None else values.limit(_HEAD_ROWS).toArrow().to_pydict()
+    first = {column: [value for value in head[column] if value] for column in columns}
+    for column in columns:
+        dates.require_calendar_dates(first[column], f"column {column} of {part.place}")
+    if declared:
+        return declared
+    numbers = dates.leading_numbers(value for column in columns for value in first[column])
+    if numbers and not dates.shown_order(numbers, part.place):
+        # A file sorted by date can start with nothing but days up to 12.
+        every = values.selectExpr(f"explode(array({', '.join(columns)})) AS text").where(
+            f"text RLIKE r'{dates.YEAR_LAST}'"
+        )
+        spellings = every.selectExpr(f"regexp_replace(text, r'{dates.YEAR_LAST}', '$1/$2/2000')").distinct()
+        numbers = dates.leading_numbers(row[0] for row in spellings.collect())
+    order = dates.shown_order(numbers, part.place)
+    if order is None and any(first != second for first, second in numbers):
+        raise InputError(dates.ambiguous_order(part.place))
+    return order

@@ -1,0 +1,1 @@
+"""Recovering the vocabulary and code of each event."""

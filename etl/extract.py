@@ -1,0 +1,60 @@
+"""Everything that a build takes from a CDM. `phevec check` runs the same steps on a sample."""
+
+from dataclasses import dataclass
+from datetime import date
+from functools import reduce
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from phevec.etl import outcomes
+from phevec.etl.cdm import tables
+from phevec.etl.cdm.reader import Cdm
+from phevec.etl.events import Events, Keep, coded_events
+from phevec.etl.people import judge_deaths, judge_deprivation, judge_people, person_table
+from phevec.etl.settings import CdmSettings
+from phevec.etl.spans import judge_periods, judge_visits, periods_from_events
+from phevec.etl.tolerances import Audit
+
+
+@dataclass(frozen=True)
+class Extract:
+    people: DataFrame
+    events: Events
+    visits: DataFrame
+    periods: DataFrame
+    periods_derived: bool
+    audit: Audit
+
+
+def extract(cdm: Cdm, settings: CdmSettings, as_of: date | None, keep: Keep) -> Extract:
+    judged: dict[str, DataFrame] = {}
+
+    def kept(table: tables.CdmTable, rows: DataFrame) -> DataFrame:
+        if cdm.has(table):
+            rows = judged[table.name] = keep(rows)
+        return rows.where("outcome IS NULL").drop("outcome")
+
+    persons = kept(tables.PERSON, judge_people(cdm.read(tables.PERSON), as_of))
+    unborn = judged[tables.PERSON.name].where(F.col("outcome") == outcomes.LATER)
+    deaths = kept(tables.DEATH, judge_deaths(cdm.read(tables.DEATH), persons, as_of))
+    deprivation = kept(tables.DEPRIVATION, judge_deprivation(cdm.read(tables.DEPRIVATION), persons, unborn))
+    people = keep(person_table(persons, deaths, deprivation, as_of))
+    events = coded_events(cdm, people, settings, as_of, keep)
+    visits = kept(tables.VISIT, judge_visits(cdm.read(tables.VISIT), cdm.read(tables.CONCEPT_ANCESTOR), people, as_of))
+    periods = kept(tables.OBSERVATION_PERIOD, judge_periods(cdm.read(tables.OBSERVATION_PERIOD), people, as_of))
+    audit = _audit(events.counts, judged)
+    derived = tables.OBSERVATION_PERIOD.name not in audit
+    return Extract(people, events, visits, periods_from_events(events.rows) if derived else periods, derived, audit)
+
+
+def _audit(event_counts: DataFrame, judged: dict[str, DataFrame]) -> Audit:
+    others = (
+        rows.select(F.lit(name), F.coalesce("outcome", F.lit(outcomes.KEPT)), F.lit(1)) for name, rows in judged.items()
+    )
+    counted = reduce(DataFrame.union, others, event_counts).groupBy("source_table", "outcome").sum("n_rows").collect()
+    audit: dict[str, dict[str, int]] = {table.name: {} for table in tables.TABLES}
+    for table, outcome, n_rows in sorted(counted, key=lambda row: (row[1] != outcomes.KEPT, -row[2], row[1])):
+        if n_rows:
+            audit[table][outcome] = n_rows
+    return {table: counts for table, counts in audit.items() if counts}

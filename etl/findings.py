@@ -1,0 +1,148 @@
+"""What a build or a check tells the user about a CDM: counts and codes, and never a person's value."""
+
+import textwrap
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+import pandas as pd
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from tabulate import tabulate
+
+from phevec.driver import collect
+from phevec.etl import outcomes
+from phevec.etl.cdm import tables
+from phevec.etl.cdm.reader import Cdm
+from phevec.etl.codes.forms import PROCEDURE_VOCABULARIES
+from phevec.etl.codes.spellings import CONCEPT_IDS
+from phevec.etl.extract import Extract
+from phevec.etl.settings import CdmSettings
+from phevec.etl.tolerances import Audit
+
+_MAX_CODES = 5_000_000
+_UNMAPPED_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Coverage:
+    vocabulary_id: str
+    n_codes: int
+    n_events: int
+    n_mapped: int
+    """Events with a phecode."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    audit: Audit
+    coverage: tuple[Coverage, ...]
+    unmapped: dict[str, int]
+    """People with each of the commonest diagnoses that have no phecode. Rare codes are left out."""
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, cdm: Cdm, extract: Extract, links: DataFrame, settings: CdmSettings, min_cell_size: int) -> Self:
+        codes = _codes(extract.events.rows, links)
+        coverage = tuple(
+            Coverage(name, len(group), int(group["n_events"].sum()), int(group["n_events"][group["mapped"]].sum()))
+            for name, group in codes.groupby("vocabulary_id")
+        )
+        diagnoses = ~codes["vocabulary_id"].isin(PROCEDURE_VOCABULARIES)
+        unmapped = codes[diagnoses & ~codes["mapped"] & (codes["n_people"] >= min_cell_size)]
+        commonest = unmapped.sort_values(["n_people", "code"], ascending=[False, True]).head(_UNMAPPED_SHOWN)
+        return cls(
+            extract.audit,
+            coverage,
+            {f"{row.vocabulary_id}:{row.code}": int(row.n_people) for row in commonest.itertuples()},
+            tuple(_notes(cdm, extract, codes, coverage, settings)),
+        )
+
+    def text(self, min_cell_size: int) -> str:
+        rows = [
+            (table if number == 0 else "", outcome, f"{n_rows:,}", f"{n_rows / sum(counts.values()):.1%}")
+            for table, counts in self.audit.items()
+            for number, (outcome, n_rows) in enumerate(counts.items())
+        ]
+        vocabularies = [
+            (found.vocabulary_id, hidden(found.n_events, min_cell_size), *_mapped_cells(found, min_cell_size))
+            for found in self.coverage
+        ]
+        sections = [
+            _table(rows, ("Source table", "Outcome", "Rows", "Share"), n_text=2),
+            _table(vocabularies, ("Vocabulary", "Events", "Codes", "With a phecode"), n_text=1),
+            listing("Commonest codes without a phecode (people)", {c: f"{n:,}" for c, n in self.unmapped.items()}),
+            "\n".join(textwrap.fill(f"Note: {note}", 100, subsequent_indent="  ") for note in self.notes),
+        ]
+        return "\n\n".join(section for section in sections if section)
+
+
+def hidden(count: int, min_cell_size: int) -> str:
+    return f"<{min_cell_size}" if 0 < count < min_cell_size else f"{count:,}"
+
+
+def listing(title: str, items: dict[str, str]) -> str:
+    # The no-break space keeps a name on the line of its count.
+    text = ", ".join(f"{name}\u00a0({count})" for name, count in items.items())
+    lines = textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  ").replace("\u00a0", " ")
+    return f"{title}:\n{lines}" if items else ""
+
+
+def events_per_year(events: DataFrame) -> dict[int, int]:
+    return dict(sorted((year, n) for year, n in events.groupBy(F.year("event_date")).count().collect()))
+
+
+def _mapped_cells(found: Coverage, min_cell_size: int) -> tuple[str, str]:
+    if found.n_events < min_cell_size:
+        return "", ""
+    unmappable = found.vocabulary_id in PROCEDURE_VOCABULARIES and not found.n_mapped
+    return f"{found.n_codes:,}", "" if unmappable else f"{found.n_mapped / found.n_events:.1%}"
+
+
+def _table(rows: list[tuple[str, ...]] | list[tuple[str, str, str, str]], headers: tuple[str, ...], n_text: int) -> str:
+    alignment = ["left"] * n_text + ["right"] * (len(headers) - n_text)
+    return tabulate(rows, headers, colalign=alignment, disable_numparse=True) if rows else ""
+
+
+def _codes(events: DataFrame, links: DataFrame) -> pd.DataFrame:
+    code = ["vocabulary_id", "code"]
+    counted = events.groupBy(*code).agg(F.count("*").alias("n_events"), F.count_distinct("person_id").alias("n_people"))
+    mapped = links.select(*code, F.lit(True).alias("mapped")).distinct()
+    remedy = "Name the code systems of the source values in cdm.table_vocabularies, or skip a table."
+    rows = counted.join(mapped, code, "left").fillna({"mapped": False})
+    return collect(rows, limit=_MAX_CODES, what="distinct codes", remedy=remedy).to_pandas()
+
+
+def _notes(
+    cdm: Cdm, extract: Extract, codes: pd.DataFrame, coverage: tuple[Coverage, ...], settings: CdmSettings
+) -> list[str]:
+    unmapped = {found.vocabulary_id for found in coverage if not found.n_mapped}
+    lost: Counter[str] = sum(map(Counter, extract.audit.values()), Counter())
+    notes = {
+        "The CDM has no observation periods, so each person's runs from their first event to their last.": (
+            extract.periods_derived
+        ),
+        "The ICD-10 codes look like WHO's, since hardly any is longer than four characters, but were read as ICD10CM. "
+        'If they are WHO\'s, set cdm.vocabularies = ["ICD10"] and phecodes.map = "X-WHO".': (
+            "ICD10CM" not in settings.vocabularies and _look_like_who(codes[codes["vocabulary_id"] == "ICD10CM"])
+        ),
+        'No WHO ICD-10 code has a phecode in this map. Set phecodes.map = "X-WHO", or name the official WHO file.': (
+            "ICD10" in unmapped
+        ),
+        "No SNOMED concept has a phecode. Inferring them takes a vocabulary with the ICD concepts and "
+        "concept_relationship: name one in cdm.vocabulary.": "SNOMED" in unmapped,
+        f"Standard concepts that are not in CONCEPT are kept by their id, as {CONCEPT_IDS}, and have no phecode. Name "
+        "a full vocabulary in cdm.vocabulary, or drop them with cdm.standard_concepts = false.": CONCEPT_IDS in unmapped,
+        "Some codes fit several vocabularies and were left out. cdm.vocabularies, cdm.table_vocabularies or a full "
+        "vocabulary may settle them.": lost[outcomes.AMBIGUOUS] > 0,
+        "Nobody in the deprivation table is in the CDM. Check its person_id.": (
+            cdm.has(tables.DEPRIVATION) and outcomes.KEPT not in extract.audit.get(tables.DEPRIVATION.name, {})
+        ),
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _look_like_who(codes: pd.DataFrame) -> bool:
+    """Nearly half of ICD-10-CM's use is of codes with five characters or more, and WHO has almost none."""
+    length = codes["code"].str.len()
+    return bool((length == len("E11.9")).sum() >= 20 and (length > len("E11.9")).mean() < 0.02)

@@ -1,0 +1,44 @@
+"""What can become of a source row. In a frame, an `outcome` of null means that nothing has ruled the row out yet."""
+
+from datetime import date
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+KEPT = "kept"
+DUPLICATE = "duplicate"
+MERGED = "merged into another period"
+LATER = "after the as-of date"
+
+MALFORMED_ROW = "more cells than the header"
+NO_PERSON_ID = "unreadable person_id"
+UNKNOWN_PERSON = "unknown person"
+NO_BIRTH_YEAR = "unreadable birth year"
+NO_DATE = "unreadable date"
+BACKWARDS = "ends before it starts"
+
+BEFORE_BIRTH = "before birth"
+BEYOND_LIFE = "over 125 years after birth"
+AFTER_DEATH = "over 60 days after death"
+
+NO_CODE = "no diagnosis or procedure code"
+AMBIGUOUS = "ambiguous vocabulary"
+HISTORY = "history, not a diagnosis"
+NO_LEVEL = "no level"
+
+USED = (KEPT, DUPLICATE, MERGED)
+BROKEN = (MALFORMED_ROW, NO_PERSON_ID, UNKNOWN_PERSON, NO_BIRTH_YEAR, NO_DATE, BACKWARDS)
+IMPLAUSIBLE = (BEFORE_BIRTH, BEYOND_LIFE, AFTER_DEATH)
+UNCODED = (NO_CODE, AMBIGUOUS)
+
+
+def first_that_holds(reasons: dict[str, Column]) -> Column:
+    return F.coalesce(*(F.when(condition, reason) for reason, condition in reasons.items()))
+
+
+def is_later(day: Column, as_of: date | None) -> Column:
+    return day > F.lit(as_of).cast("date")
+
+
+def clipped(day: Column, as_of: date | None) -> Column:
+    return F.when(is_later(day, as_of), F.lit(as_of).cast("date")).otherwise(day)

@@ -1,0 +1,132 @@
+"""People, their deaths and deprivation, and whether a dated row fits its person's life."""
+
+from datetime import date
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from phevec.etl import outcomes
+from phevec.etl.cdm.source import MALFORMED
+from phevec.etl.outcomes import clipped, first_that_holds, is_later
+from phevec.histories import UNKNOWN_TRAIT
+
+_OLDEST = 125
+_DAYS_AFTER_DEATH = 60
+_SEXES = {8507: "male", 8532: "female"}
+# Named here, not from CONCEPT, so that a trait is spelled alike at sites with and without a vocabulary.
+_RACES = {
+    8515: "Asian",
+    8516: "Black or African American",
+    8527: "White",
+    8552: UNKNOWN_TRAIT,
+    8557: "Native Hawaiian or Other Pacific Islander",
+    8657: "American Indian or Alaska Native",
+}
+_ETHNICITIES = {38003563: "Hispanic or Latino", 38003564: "Not Hispanic or Latino"}
+
+
+def judge_people(rows: DataFrame, as_of: date | None) -> DataFrame:
+    """Each row of the CDM's person table with its outcome. Of several rows for one id, the same one always wins."""
+    stated = F.col("birth_datetime")
+    year = F.coalesce(F.col("year_of_birth"), F.year(stated))
+    year = F.when(year.between(1800, 9000), year).cast("int")
+    month, day = F.col("month_of_birth"), F.col("day_of_birth")
+
+    def on(month: Column | int, day: Column | int) -> Column:
+        return F.concat(year, F.lit("-"), F.lit(month), F.lit("-"), F.lit(day)).try_cast("date")
+
+    exact = F.coalesce(on(month, day), F.when(F.year(stated) == year, stated))
+    people = rows.select(
+        "person_id",
+        year.alias("year_of_birth"),
+        clipped(F.coalesce(exact, on(month, 15), on(7, 1)), as_of).alias("birth_date"),
+        _named("gender_concept_id", _SEXES, F.lit(None)).alias("sex"),
+        _named("race_concept_id", _RACES, _id_as_text("race_concept_id")).alias("race"),
+        _named("ethnicity_concept_id", _ETHNICITIES, _id_as_text("ethnicity_concept_id")).alias("ethnicity"),
+        F.coalesce(F.col("care_site_id").cast("string"), F.lit(UNKNOWN_TRAIT)).alias("site"),
+        "death_datetime",
+        first_that_holds(
+            {
+                outcomes.MALFORMED_ROW: F.col(MALFORMED),
+                outcomes.NO_PERSON_ID: F.isnull("person_id"),
+                outcomes.NO_BIRTH_YEAR: year.isNull(),
+                outcomes.LATER: is_later(F.coalesce(exact, on(month, 1), on(1, 1)), as_of),
+            }
+        ).alias("outcome"),
+    )
+    return _first_per_person(people, "birth_date", "sex", "race", "ethnicity", "site", "death_datetime")
+
+
+def judge_deaths(rows: DataFrame, people: DataFrame, as_of: date | None) -> DataFrame:
+    """The earliest death counts: any other choice would let a later record change an earlier build."""
+    return _first_per_person(judge_dated(rows, people.withColumn("death_date", F.lit(None).cast("date")), as_of), "date")
+
+
+def judge_deprivation(rows: DataFrame, people: DataFrame, unborn: DataFrame) -> DataFrame:
+    """`unborn` are the people whom the as-of date leaves out."""
+    known = people.select("person_id", F.lit(True).alias("born")).union(unborn.select("person_id", F.lit(False)))
+    judged = rows.join(known.groupBy("person_id").agg(F.max("born").alias("born")), "person_id", "left").select(
+        "person_id",
+        F.regexp_replace("level", r"^(\d+)[.,]0+$", "$1").alias("level"),
+        first_that_holds(
+            {
+                outcomes.MALFORMED_ROW: F.col(MALFORMED),
+                outcomes.NO_PERSON_ID: F.isnull("person_id"),
+                outcomes.UNKNOWN_PERSON: F.isnull("born"),
+                outcomes.LATER: ~F.col("born"),
+                outcomes.NO_LEVEL: F.isnull("level"),
+            }
+        ).alias("outcome"),
+    )
+    return _first_per_person(judged, "level")
+
+
+def person_table(people: DataFrame, deaths: DataFrame, deprivation: DataFrame, as_of: date | None) -> DataFrame:
+    """From the rows kept of each. CDM 6.0 has the death in the person's own row."""
+    own = F.col("death_datetime")
+    usable = (F.year(own) >= F.col("year_of_birth")) & ~F.coalesce(is_later(own, as_of), F.lit(False))
+    return (
+        people.join(deaths.select("person_id", "date"), "person_id", "left")
+        .join(deprivation.select("person_id", "level"), "person_id", "left")
+        .withColumn("death_date", F.least("date", F.when(usable, own)))
+        .withColumn("deprivation", F.coalesce("level", F.lit(UNKNOWN_TRAIT)))
+        .drop("date", "level", "death_datetime", "outcome")
+    )
+
+
+def judge_dated(rows: DataFrame, people: DataFrame, as_of: date | None, *, within_life: bool = True) -> DataFrame:
+    """Add to rows with a person_id and a `date` the outcome that these two decide."""
+    age = F.year("date") - F.col("year_of_birth")
+    reasons = {
+        outcomes.MALFORMED_ROW: F.col(MALFORMED),
+        outcomes.NO_PERSON_ID: F.isnull("person_id"),
+        outcomes.NO_DATE: F.isnull("date") | ~F.year("date").between(1, 9999),
+        outcomes.LATER: is_later(F.col("date"), as_of),
+        outcomes.UNKNOWN_PERSON: F.isnull("year_of_birth"),
+    }
+    if within_life:
+        reasons |= {
+            # Sites impute birthdays too, so only the year is trusted to rule an event out.
+            outcomes.BEFORE_BIRTH: age < 0,
+            outcomes.BEYOND_LIFE: age > _OLDEST,
+            outcomes.AFTER_DEATH: F.datediff("date", "death_date") > _DAYS_AFTER_DEATH,
+        }
+    return (
+        rows.join(people.select("person_id", "year_of_birth", "death_date"), "person_id", "left")
+        .withColumn("outcome", first_that_holds(reasons))
+        .drop("year_of_birth", "death_date", MALFORMED)
+    )
+
+
+def _first_per_person(rows: DataFrame, *order: str) -> DataFrame:
+    rank = F.row_number().over(Window.partitionBy("person_id", "outcome").orderBy(*map(F.asc_nulls_last, order)))
+    return rows.withColumn("outcome", F.coalesce("outcome", F.when(rank > 1, outcomes.DUPLICATE)))
+
+
+def _named(column: str, names: dict[int, str], otherwise: Column) -> Column:
+    known = (F.when(F.col(column) == concept, name) for concept, name in names.items())
+    return F.coalesce(*known, otherwise, F.lit(UNKNOWN_TRAIT))
+
+
+def _id_as_text(column: str) -> Column:
+    return F.when(F.col(column) != 0, F.col(column).cast("string"))

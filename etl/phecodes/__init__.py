@@ -1,0 +1,1 @@
+"""Phecode maps and category lists, and what they make of coded events."""

@@ -1,0 +1,106 @@
+"""The phecode map and the category list that the settings ask for, as the rows of their tables."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from phevec.errors import SettingsError
+from phevec.etl.phecodes.definitions import Definition, ancestors, family
+from phevec.etl.phecodes.lists import defined, read_definitions, read_list
+from phevec.etl.phecodes.shipped import FILES, shipped_map
+from phevec.etl.settings import PhecodeSettings
+
+_LINK = ["vocabulary_id", "code", "phecode"]
+_PHECODE_SCHEMA = pa.schema(
+    dict.fromkeys(("phecode", "name", "category", "sex", "family"), pa.string()) | {"exclusions": pa.list_(pa.string())}
+)
+
+
+@dataclass(frozen=True)
+class PhecodeMap:
+    name: str
+    phecodes: pa.Table
+    links: pa.Table
+    """vocabulary_id, code, phecode and direct, after rollup."""
+    hash: str
+    """Of the links, so the same for the same map in any file."""
+
+    @property
+    def vocabularies(self) -> list[str]:
+        return self.links["vocabulary_id"].unique().to_pylist()
+
+
+def load_map(settings: PhecodeSettings) -> PhecodeMap:
+    paths = (settings.map,) if isinstance(settings.map, str) else settings.map
+    if not paths:
+        raise SettingsError("Bad setting phecodes.map: name 1.2, X, X-WHO or at least one file.")
+    if paths[0] in FILES:
+        links, definitions = shipped_map(paths[0])
+        if settings.definitions:
+            definitions = defined(read_definitions(settings.definitions), definitions, list(definitions))
+    else:
+        links, definitions = _from_files(paths, settings.definitions)
+    if "direct" not in links:
+        links = _with_direct(links)
+    links = links.groupby(_LINK, as_index=False)["direct"].max()
+    present = set(links["phecode"])
+    rows = []
+    for phecode in sorted(present):
+        about = definitions.get(phecode, Definition(phecode))
+        exclusions = [other for other in about.exclusions if other in present]
+        values = (phecode, about.name, about.category, about.sex, family(phecode), exclusions)
+        rows.append(dict(zip(_PHECODE_SCHEMA.names, values, strict=True)))
+    text = "\n".join(links["vocabulary_id"] + "\t" + links["code"] + "\t" + links["phecode"])
+    return PhecodeMap(
+        " + ".join(Path(path).name for path in paths),
+        pa.Table.from_pylist(rows, _PHECODE_SCHEMA),
+        pa.Table.from_pandas(links, preserve_index=False),
+        hashlib.sha256(text.encode()).hexdigest(),
+    )
+
+
+def load_categories(settings: PhecodeSettings) -> pa.Table:
+    """The rows of category_map."""
+    schema = pa.schema(dict.fromkeys(("vocabulary_id", "code", "category"), pa.string()))
+    if settings.categories is None:
+        return schema.empty_table()
+    links = read_list(settings.categories, "phecodes.categories", prefer_phecodes=False).links
+    return pa.Table.from_pylist([dict(zip(schema.names, link, strict=True)) for link in sorted(set(links))], schema)
+
+
+def _from_files(paths: tuple[str, ...], definitions_file: str | None) -> tuple[pd.DataFrame, dict[str, Definition]]:
+    lists = [read_list(path, "phecodes.map", prefer_phecodes=True) for path in paths]
+    own = [link for found in lists if not found.are_phecodes for link in found.links]
+    official = [link for found in lists if found.are_phecodes for link in found.links]
+    definitions: dict[str, Definition] = {}
+    if official:
+        # A map file does not say whom a phecode applies to, and leaving that out would make men controls for pregnancy.
+        definitions = shipped_map("X" if "_" in official[0][2] else "1.2")[1]
+        phecodes = {*definitions, *(phecode for _, _, phecode in official)}
+        sources = [found.rows for found in lists if found.are_phecodes]
+        for rows in [*sources, *([read_definitions(definitions_file)] if definitions_file else [])]:
+            definitions = defined(rows, definitions, phecodes)
+    rolled = [(vocabulary, code, to) for vocabulary, code, phecode in official for to in _rollup(phecode, definitions)]
+    return pd.DataFrame(rolled + own, columns=_LINK), definitions
+
+
+def _rollup(phecode: str, definitions: dict[str, Definition]) -> list[str]:
+    """The phecode and its ancestors, up to the first that its definition says does not roll up."""
+    line = [phecode]
+    for parent in ancestors(phecode):
+        if line[-1] in definitions and not definitions[line[-1]].rolls_up:
+            break
+        if parent in definitions:
+            line.append(parent)
+    return line
+
+
+def _with_direct(links: pd.DataFrame) -> pd.DataFrame:
+    """Where a map does not say, a link is direct unless the code also has one of the phecode's descendants."""
+    above = {phecode: ancestors(phecode) for phecode in set(links["phecode"])}
+    rows = list(links[_LINK].itertuples(index=False, name=None))
+    implied = {(vocabulary, code, parent) for vocabulary, code, phecode in rows for parent in above[phecode]}
+    return links.assign(direct=[row not in implied for row in rows])

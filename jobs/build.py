@@ -1,0 +1,129 @@
+"""`phevec build`: from the CDM to validated Delta tables."""
+
+import logging
+from dataclasses import dataclass
+from datetime import date
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from phevec.errors import ValidationFailed
+from phevec.etl import outcomes
+from phevec.etl.cdm.reader import open_cdm
+from phevec.etl.extract import extract
+from phevec.etl.findings import Findings, events_per_year, hidden, listing
+from phevec.etl.phecodes.mapping import all_links, person_phecodes
+from phevec.etl.phecodes.maps import load_categories, load_map
+from phevec.etl.sequences import code_weeks, year_sequences, years_and_weeks
+from phevec.etl.synth import SOURCE_NAME
+from phevec.etl.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
+from phevec.history_rows import history_rows
+from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.spark import session
+from phevec.warehouse.manifest import Build
+from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.tables import build as tables
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Built:
+    build: Build
+    findings: Findings
+    events_per_year: dict[int, int]
+    min_cell_size: int
+
+    @property
+    def n_people(self) -> int:
+        return self.findings.audit["person"][outcomes.KEPT]
+
+    @property
+    def n_events(self) -> int:
+        return sum(self.events_per_year.values())
+
+    def __str__(self) -> str:
+        people = f"{self.n_people:,} {'synthetic ' if self.build.synthetic else ''}people"
+        years = {str(year): hidden(n, self.min_cell_size) for year, n in self.events_per_year.items()}
+        return "\n\n".join(
+            [
+                f"Built {self.build.build_id}: {people}, {self.n_events:,} events, phecodes {self.build.phecodes}.",
+                listing("Events per year", years),
+                self.findings.text(self.min_cell_size),
+            ]
+        )
+
+
+def build(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Built:
+    """Read the CDM and publish the build's tables. With `as_of`, nothing dated later is used."""
+    site = load_site(site)
+    warehouse = Warehouse(site.warehouse)
+    phecodes, categories = load_map(site.phecodes), load_categories(site.phecodes)
+    with session(site.spark) as spark, open_cdm(spark, site.cdm) as cdm, publication(spark, warehouse, "build") as job:
+        log.info("Reading %s", ", ".join(cdm.frames))
+        found = extract(cdm, site.cdm, as_of, job.scratch)
+        require_usable_rows(found.audit)
+        _stage_audit(job, site, found.audit, as_of)
+
+        log.info("Mapping phecodes, and writing the code matrix and sequences")
+        people = job.stage(tables.PERSON, found.people.withColumn("split", site.split.assign(F.col("person_id"))))
+        events = job.stage(tables.CODE_EVENT, found.events.rows)
+        job.stage(tables.VISIT, found.visits)
+        job.stage(tables.OBSERVATION_PERIOD, found.periods)
+        job.stage(tables.PHECODE, phecodes.phecodes)
+        job.stage(tables.CATEGORY_MAP, categories)
+        links = job.stage(tables.PHECODE_MAP, all_links(phecodes, cdm, found.events))
+        job.stage(tables.PERSON_PHECODE, person_phecodes(events, links))
+        _stage_sequences(job, events, people)
+
+        findings = Findings.of(cdm, found, links, site.cdm, site.min_cell_size)
+        per_year = events_per_year(events)
+        job.publish(
+            build=Build(
+                build_id=job.job_id,
+                as_of=as_of,
+                split=site.split,
+                phecodes=phecodes.name,
+                phecode_map_hash=phecodes.hash,
+                synthetic=cdm.identity()[0] == SOURCE_NAME,
+            )
+        )
+    return Built(warehouse.build, findings, per_year, site.min_cell_size)
+
+
+def _stage_sequences(job: Publication, events: DataFrame, people: DataFrame) -> None:
+    summary = job.scratch(years_and_weeks(history_rows(events, people)))
+    job.stage(tables.PERSON_YEAR_SEQUENCE, year_sequences(summary))
+    job.stage(tables.CODE_WEEK, code_weeks(summary))
+
+
+def _stage_audit(job: Publication, site: Site, audit: Audit, as_of: date | None) -> None:
+    tolerances = list(plausibility(audit, site.checks))
+    if before := _baseline(job):
+        tolerances += continuity(audit, as_of, site.cdm, before, site.checks)
+    rows = [
+        {"source_table": table, "outcome": outcome, "n_rows": n_rows, "reading": reading_of(site.cdm)}
+        for table, counts in audit.items()
+        for outcome, n_rows in counts.items()
+    ]
+    job.stage(tables.SOURCE_AUDIT, pa.Table.from_pylist(rows), rules=[tolerance.rule for tolerance in tolerances])
+    if exceeded := [tolerance for tolerance in tolerances if not tolerance.holds(audit)]:
+        # Publishing now records the failed expectations, and spares the rest of a long build.
+        try:
+            job.publish()
+        except ValidationFailed:
+            lines = [f"  {tolerance.explanation}" for tolerance in exceeded]
+            closing = "The views are unchanged. The view validation_result has every check."
+            raise ValidationFailed("\n".join(["The build was not published:", *lines, closing])) from None
+
+
+def _baseline(job: Publication) -> Baseline | None:
+    if job.warehouse.manifest.build is None or not job.warehouse.has(tables.SOURCE_AUDIT):
+        return None
+    rows = job.warehouse.read(job.spark, tables.SOURCE_AUDIT).collect()
+    audit: dict[str, dict[str, int]] = {}
+    for row in rows:
+        audit.setdefault(row.source_table, {})[row.outcome] = row.n_rows
+    return Baseline(audit, job.warehouse.build.as_of, rows[0].reading)
