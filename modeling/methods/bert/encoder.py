@@ -1,0 +1,69 @@
+"""A BERT's vectors: the mean state of one layer over a person's latest codes."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from phevec.histories import Histories
+from phevec.modeling.method import Encoder
+from phevec.modeling.methods.bert.network import Bert
+from phevec.modeling.methods.bert.sequences import Sequencer
+from phevec.modeling.methods.bert.settings import BertSettings
+from phevec.modeling.networks.packing import token_batches
+from phevec.modeling.networks.transformer import PackedTransformer
+from phevec.modeling.networks.weights import from_arrays, to_arrays
+from phevec.modeling.vocabulary import Vocabulary
+
+_CODES_PER_BATCH = 4096
+_KNOWN = "known."
+
+
+def build_network(sequencer: Sequencer) -> Bert:
+    settings, people = sequencer.settings, sequencer.vocabulary.people
+    return Bert(
+        PackedTransformer(
+            settings.layers, settings.width, settings.heads, settings.feed_forward, settings.dropout, F.gelu
+        ),
+        settings.width,
+        settings.dropout,
+        # The vocabulary does not count the unknown token's people.
+        token_frequencies=[max(sum(people) / len(people), 1.0), *people[1:]],
+        context_rows=sequencer.context_rows,
+        sinusoidal_visits=len(sequencer.known["visit"]) if settings.layout.sinusoidal_visits else 0,
+    )
+
+
+class BertEncoder(Encoder):
+    def __init__(self, sequencer: Sequencer, network: Bert) -> None:
+        self.sequencer, self.network = sequencer, network
+        self.reads_age = "age" in sequencer.settings.layout.ordinals
+
+    @classmethod
+    def restore(cls, vocabulary: Vocabulary, settings: BertSettings, arrays: Mapping[str, np.ndarray]) -> Self:
+        known = {name.removeprefix(_KNOWN): array for name, array in arrays.items() if name.startswith(_KNOWN)}
+        weights = {name: array for name, array in arrays.items() if not name.startswith(_KNOWN)}
+        sequencer = Sequencer(vocabulary, settings, known)
+        return cls(sequencer, from_arrays(lambda: build_network(sequencer), weights))
+
+    @property
+    def dimension(self) -> int:
+        return self.sequencer.settings.width
+
+    @torch.inference_mode()
+    def encode(self, histories: Histories) -> np.ndarray:
+        settings = self.sequencer.settings
+        depth = settings.layers + 1 + settings.vector_layer
+        people = np.arange(len(histories))
+        vectors = np.empty((len(histories), self.dimension), dtype=np.float32)
+        for rows in token_batches(np.minimum(histories.lengths, settings.max_codes), _CODES_PER_BATCH):
+            vectors[rows] = self.network.vectors(self.sequencer.sequences(histories.take(people[rows])), depth).numpy()
+        return vectors
+
+    def token_vectors(self) -> np.ndarray:
+        return self.network.code_embeddings().detach().numpy()
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return to_arrays(self.network) | {_KNOWN + name: values for name, values in self.sequencer.known.items()}

@@ -1,0 +1,1 @@
+"""`deep-patient`: stacked denoising autoencoders over scaled counts."""
