@@ -7,6 +7,8 @@ from datetime import date
 from importlib.metadata import version
 from typing import Any
 
+from phevec.jobs.sql_arguments import add_sql_commands
+
 _MODEL = "a method's name (its champion), name@alias or name/version"
 
 
@@ -63,15 +65,7 @@ def parser() -> argparse.ArgumentParser:
     subtypes.add_argument("--assign", action="store_true", help="use the stored subtypes instead of fitting new ones")
     subtypes.add_argument("--figures", metavar="DIR", help="also save each figure there as SVG and PNG")
 
-    sql = command("sql", "query the views")
-    sql.add_argument("query", metavar="QUERY")
-    sql.add_argument("--format", choices=("table", "csv", "json"), default="table")
-    _add_parameters(sql)
-
-    cohort = command("cohort", "store a query's result as an OHDSI cohort")
-    cohort.add_argument("cohort_id", type=int, metavar="ID", help="its cohort_definition_id")
-    cohort.add_argument("query", metavar="QUERY", help="gives subject_id, cohort_start_date and maybe cohort_end_date")
-    _add_parameters(cohort)
+    add_sql_commands(command, _pair)
     _add_upkeep(command)
     return top
 
@@ -118,12 +112,6 @@ def _add_site_options(target: argparse.ArgumentParser) -> None:
 
 def _add_preset(target: argparse.ArgumentParser) -> None:
     target.add_argument("--preset", choices=("paper", "demo"), help="model sizes; default: the site's preset")
-
-
-def _add_parameters(target: argparse.ArgumentParser) -> None:
-    target.add_argument(
-        "--param", dest="parameters", type=_pair, action="append", metavar="NAME=TEXT", help="bind text to :NAME"
-    )
 
 
 def _pair(text: str) -> tuple[str, str]:

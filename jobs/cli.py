@@ -57,7 +57,9 @@ def _dispatch(arguments: dict[str, Any]) -> int:
     elif command == "demo":
         print(phevec.demo(**arguments, overrides=overrides))
     elif command == "sql":
-        _print_query(config, overrides, **arguments)
+        from phevec.jobs.shell import print_sql
+
+        print_sql(phevec.load_site(config, overrides), **arguments)
     else:
         return _run_job(command, config, overrides, arguments)
     return 0
@@ -71,15 +73,3 @@ def _run_job(command: str, config: str, overrides: dict[str, Any], arguments: di
         result = getattr(phevec, command)(site, **arguments)
     print(result)
     return 0 if getattr(result, "ok", True) else InputError.exit_code
-
-
-def _print_query(config: str, overrides: dict[str, Any], format: str, **query: Any) -> None:
-    from phevec.jobs.output import FORMATS
-    from phevec.jobs.query import queryable, run_query
-    from phevec.spark import session
-
-    site = phevec.load_site(config, overrides)
-    warehouse = queryable(site)
-    # Rows are computed while they are written, so that too happens where Spark's errors are withheld.
-    with session(site.spark) as spark:
-        FORMATS[format](run_query(spark, warehouse, **query), sys.stdout)

@@ -1,20 +1,26 @@
-"""`phevec cohort`: store a query's result as an OHDSI cohort."""
+"""`phevec cohort`: store a query's result, a template's or an ATLAS table as an OHDSI cohort."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
+import pyarrow as pa
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from phevec.errors import SettingsError
-from phevec.etl.cohorts import cohort_intervals
-from phevec.jobs.query import run_query
-from phevec.jobs.site import SiteLike, load_site
+from phevec.errors import InputError, SettingsError
+from phevec.etl.cdm import tables as cdm_tables
+from phevec.etl.cdm.reader import open_table
+from phevec.etl.cohorts import count_unobserved, leave_out_strangers, rows_of_cohort, valid_cohort
+from phevec.jobs.query import Parameters, Queries, Script, explained
+from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.jobs.templates import template_script
 from phevec.spark import session
-from phevec.warehouse.publish import publication
+from phevec.warehouse.publish import Publication, publication
 from phevec.warehouse.store import Warehouse
-from phevec.warehouse.tables.build import PERSON
-from phevec.warehouse.tables.cohorts import COHORT
+from phevec.warehouse.tables.build import OBSERVATION_PERIOD, PERSON
+from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
 
 
 @dataclass(frozen=True)
@@ -22,22 +28,91 @@ class StoredCohort:
     cohort_id: int
     people: int
     intervals: int
+    tallies: dict[str, int]
+    """Counts that go with it, such as the cases left unmatched for each reason."""
 
     def __str__(self) -> str:
-        return f"Cohort {self.cohort_id} now has {self.people:,} people in {self.intervals:,} intervals."
+        stored = f"Cohort {self.cohort_id} now has {self.people:,} people in {self.intervals:,} intervals."
+        return "\n".join([stored, *(f"  {count:,} {text}" for text, count in self.tallies.items())])
 
 
-def cohort(site: SiteLike, cohort_id: int, query: str, parameters: Mapping[str, Any] | None = None) -> StoredCohort:
-    """Replace one cohort with the query's rows, and leave the others alone."""
+def cohort(
+    site: SiteLike,
+    cohort_id: int,
+    query: str | None = None,
+    parameters: Parameters | None = None,
+    *,
+    file: str | Path | None = None,
+    template: str | None = None,
+    import_file: str | Path | None = None,
+    import_cdm: bool = False,
+    source_id: int | None = None,
+    name: str | None = None,
+) -> StoredCohort:
+    """Replace one cohort, and leave the others alone.
+
+    Its rows come from one of: `query`, an SQL `file`, a `template`, a CSV or Parquet `import_file`, or the CDM's own
+    cohort table. Of rows that carry a cohort_definition_id, those of `source_id` are taken, by default `cohort_id`.
+    """
     if not 0 <= cohort_id < 2**31:
         raise SettingsError(f"A cohort's id must lie between 0 and {2**31 - 1}, as ATLAS requires.")
+    if [query, file, template, import_file, import_cdm or None].count(None) != 4:
+        raise SettingsError("Give exactly one of a query, --file, --template, --import and --import-cdm.")
+    if template is not None:
+        script, origin = template_script(template, parameters), f"template {template}"
+    elif import_file is None and not import_cdm:
+        script, origin = Script.of(query, file, parameters), "query"
+    elif parameters:
+        raise SettingsError("An import takes no --param.")
+    else:
+        script, origin = None, "import"
     site = load_site(site)
     warehouse = Warehouse(site.warehouse)
     warehouse.require_build()
     with session(site.spark) as spark, publication(spark, warehouse, "cohort") as job:
-        rows = run_query(spark, warehouse, query, parameters)
-        intervals = cohort_intervals(rows, cohort_id, warehouse.read(spark, PERSON), job.scratch)
-        staged = job.stage(COHORT, intervals, replace={"cohort_definition_id": [str(cohort_id)]})
-        people, count = staged.agg(F.count_distinct("subject_id"), F.count("*")).collect()[0]
+        people = warehouse.read(spark, PERSON)
+        with explained(), _rows(job, site, script, import_file) as offered:
+            rows = rows_of_cohort(offered, cohort_id if source_id is None else source_id)
+            made = valid_cohort(rows if script else leave_out_strangers(rows, people), people, job.scratch)
+        this_cohort = {"cohort_definition_id": [str(cohort_id)]}
+        staged = job.stage(
+            COHORT, made.intervals.withColumn("cohort_definition_id", F.lit(cohort_id)), replace=this_cohort
+        )
+        n_people, n_intervals = staged.agg(F.count_distinct("subject_id"), F.count("*")).collect()[0]
+        tallies = dict(made.tallies)
+        if unobserved := count_unobserved(staged, warehouse.read(spark, OBSERVATION_PERIOD)):
+            tallies["intervals start outside an observation period, and OHDSI's tools may drop them"] = unobserved
+        job.stage(COHORT_DEFINITION, _definition(job, cohort_id, name, origin), replace=this_cohort)
         job.publish()
-    return StoredCohort(cohort_id, people, count)
+    return StoredCohort(cohort_id, n_people, n_intervals, tallies)
+
+
+@contextmanager
+def _rows(job: Publication, site: Site, script: Script | None, import_file: str | Path | None) -> Iterator[DataFrame]:
+    if script:
+        yield Queries(job.spark, job.warehouse).last_result(script)
+        return
+    with open_table(job.spark, site.cdm, cdm_tables.COHORT, _place(import_file)) as rows:
+        yield rows
+
+
+def _place(file: str | Path | None) -> str | None:
+    if file is None:
+        return None
+    if "://" in str(file):
+        return str(file)
+    if not (path := Path(file).expanduser().resolve()).exists():
+        raise InputError(f"There is no file {path} to import.")
+    return str(path)
+
+
+def _definition(job: Publication, cohort_id: int, name: str | None, origin: str) -> pa.Table:
+    row = {
+        "cohort_definition_id": cohort_id,
+        "cohort_definition_name": name or f"Cohort {cohort_id}",
+        "origin": origin,
+        "created_at": job.started,
+        "build_id": job.warehouse.build.build_id,
+        "served_model_id": pa.scalar(job.warehouse.manifest.served_model, pa.string()),
+    }
+    return pa.table({column: [value] for column, value in row.items()})

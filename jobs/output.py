@@ -7,7 +7,7 @@ from typing import TextIO
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, DataType, MapType, NumericType, StringType, StructType
+from pyspark.sql.types import ArrayType, BinaryType, DataType, MapType, NumericType, StringType, StructType
 from tabulate import tabulate
 
 log = logging.getLogger(__name__)
@@ -59,6 +59,8 @@ def _as_text(result: DataFrame) -> DataFrame:
 
 
 def _text(column: Column, kind: DataType) -> Column:
+    if isinstance(kind, BinaryType):
+        return F.hex(column)
     return _json(column) if isinstance(kind, ArrayType | MapType | StructType) else column.cast("string")
 
 

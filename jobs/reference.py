@@ -7,11 +7,12 @@ from typing import Any
 
 from phevec.jobs.init import toml_value
 from phevec.jobs.site import Site
+from phevec.jobs.templates import parameters_of
 from phevec.modeling.methods import METHODS, method_named
 from phevec.settings import Settings
+from phevec.warehouse import library
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables import TABLES
-from phevec.warehouse.views import SERVED_MODEL, derived_views
 
 _GENERATED = "Generated from the declarations by `make docs`."
 
@@ -30,9 +31,21 @@ def _tables_page() -> Iterator[str]:
     for table in TABLES.values():
         yield from _table_section(table)
     yield "## Derived views\n"
-    views = {name: view.description for name, view in derived_views().items()}
-    views[SERVED_MODEL] = "One row with the `model_id` that the embedding views show; none before the first embed."
-    yield from _grid(("View", "Shows"), ((f"`{name}`", text) for name, text in sorted(views.items())))
+    views = sorted(set(library.view_names()) - set(library.WHOLE_TABLES))
+    yield from _grid(("View", "Shows"), ((f"`{name}`", library.describe(name)) for name in views))
+    yield "## Functions\n"
+    signatures = ((f"`{library.signature(name)}`", library.describe(name)) for name in library.functions())
+    yield from _grid(("Function", "Gives"), signatures)
+    yield "## Cohort templates\n"
+    for template in library.sql_files("cohorts").values():
+        yield f"### {template.name}\n\n{template.description}\n"
+        yield from _grid(
+            ("Parameter", "Default", "Meaning"),
+            (
+                (f"`{found['name']}`", found["default"] or "required", found["meaning"])
+                for found in parameters_of(template)
+            ),
+        )
 
 
 def _table_section(table: Table) -> Iterator[str]:

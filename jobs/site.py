@@ -11,7 +11,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from phevec.analytics.settings import EvaluateSettings
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.errors import SettingsError
-from phevec.etl.settings import CdmSettings, CheckSettings, PhecodeSettings
+from phevec.etl.settings import CdmSettings, CheckSettings, PhecodeSettings, ResultsSettings
 from phevec.jobs.upkeep_settings import PromoteSettings, RefreshSettings
 from phevec.modeling.method import MethodSettings
 from phevec.modeling.methods import DEFAULT_METHOD, METHODS, method_named
@@ -49,6 +49,7 @@ class Site(Settings):
     subtypes: SubtypeSettings = Field(default_factory=dict)  # type: ignore[assignment]
     refresh: RefreshSettings = Field(default_factory=dict)  # type: ignore[assignment]
     promote: PromoteSettings = Field(default_factory=dict)  # type: ignore[assignment]
+    results: ResultsSettings = Field(default_factory=dict)  # type: ignore[assignment]
     spark: SparkSettings = Field(default_factory=dict)  # type: ignore[assignment]
     mlflow: MlflowSettings = Field(default_factory=dict)  # type: ignore[assignment]
     methods: dict[str, dict[str, Any]] = Field(default_factory=dict)

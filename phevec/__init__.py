@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from phevec.jobs.init import init
     from phevec.jobs.promote import promote, rollback
     from phevec.jobs.prune import prune
+    from phevec.jobs.push import push
     from phevec.jobs.query import attach, sql
     from phevec.jobs.refresh import refresh
+    from phevec.jobs.register import register
     from phevec.jobs.run import run
     from phevec.jobs.site import load_site
     from phevec.jobs.status import status
@@ -39,7 +41,9 @@ __all__ = [
     "load_site",
     "promote",
     "prune",
+    "push",
     "refresh",
+    "register",
     "rollback",
     "run",
     "sql",

@@ -75,6 +75,22 @@ def open_cdm(spark: SparkSession, settings: CdmSettings) -> Iterator[Cdm]:
         yield Cdm(spark, frames, columns)
 
 
+@contextmanager
+def open_table(spark: SparkSession, settings: CdmSettings, table: CdmTable, file: str | None) -> Iterator[DataFrame]:
+    """One table of the CDM, or a `file` of it, as in `open_cdm`. A field that it does not store is left out."""
+    with properties(spark, _READ_CONF), refusals():
+        if file is None:
+            source = _source(spark, settings.location, "cdm.location", settings.jdbc_schema, settings)
+            place, parts = source.place, source.read(table)
+        else:
+            place, parts = file, FolderSource(spark, file, "--import", multiline=settings.multiline).read_whole(table)
+        if not parts:
+            raise InputError(f"{place} has no {table.name} table, or an empty file for it.")
+        stored = {column for part in parts for column in part.frame.columns}
+        rows = reduce(DataFrame.union, (typed(part, table, settings.date_order) for part in parts))
+        yield rows.drop(*(field.name for field in table.fields if stored.isdisjoint(field.columns)))
+
+
 def _find(spark: SparkSession, settings: CdmSettings) -> dict[CdmTable, list[Part]]:
     source = vocabulary = _source(spark, settings.location, "cdm.location", settings.jdbc_schema, settings)
     if settings.vocabulary or settings.jdbc_vocabulary_schema:

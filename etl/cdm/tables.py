@@ -96,6 +96,17 @@ DEPRIVATION = CdmTable(
 OBSERVATION_PERIOD = _span("observation_period", "observation_period", required=("end_date",))
 VISIT = _span("visit_occurrence", "visit", Field("concept_id", "integer", ("visit_concept_id",)), required=())
 CDM_SOURCE = CdmTable("cdm_source", _same("text", "cdm_source_name", "cdm_version"), ())
+COHORT = CdmTable(
+    "cohort",
+    (
+        *_same("integer", "cohort_definition_id"),
+        Field("subject_id", "integer", ("subject_id", "person_id")),
+        _date("cohort_start_date", "cohort_start"),
+        _date("cohort_end_date", "cohort_end"),
+    ),
+    _each("subject_id", "cohort_start_date"),
+)
+"""Read by `phevec cohort`, and not by a build."""
 
 CONDITION = _events("condition_occurrence", "condition", "condition_start")
 EVENT_TABLES = (

@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from phevec.errors import InputError, ValidationFailed
 from phevec.spark import properties
+from phevec.warehouse.catalog import keep_registered
 from phevec.warehouse.expectations import Outcome, validate
 from phevec.warehouse.lock import writer_lock
 from phevec.warehouse.manifest import Build
@@ -107,6 +108,7 @@ class Publication:
         self._confirm_lock()
         self.warehouse.write_manifest(manifest)
         self._staged.clear()
+        keep_registered(self.spark, self.warehouse)
         if failures:
             raise ValidationFailed(_explain(self.job, failures))
 
@@ -146,6 +148,7 @@ def publication(spark: SparkSession, warehouse: Warehouse, job: str) -> Iterator
             _claim(warehouse)
         staging.remove()
         _undo_unpublished(spark, warehouse)
+        keep_registered(spark, warehouse)
         try:
             yield Publication(spark, warehouse, job, confirm_lock)
         finally:

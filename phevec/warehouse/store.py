@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from pyspark.sql import DataFrame, SparkSession
 
 from phevec.errors import InputError, NotReady
+from phevec.warehouse.attach_script import follow_manifest
 from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.location import Location
 from phevec.warehouse.manifest import FORMAT_VERSION, Build, Manifest
@@ -46,6 +47,7 @@ class Warehouse:
     def write_manifest(self, manifest: Manifest) -> None:
         (self.location / "manifest.json").write(manifest.model_dump_json(indent=2).encode())
         self.manifest = manifest
+        follow_manifest(self.location, manifest)
 
     @property
     def forgotten(self) -> Forgotten:

@@ -1,6 +1,6 @@
 """Tables that `phevec cohort` fills."""
 
-from phevec.warehouse.table import Column, Rule, Table
+from phevec.warehouse.table import BUILD_ID, Column, Rule, Table
 
 COHORT = Table(
     "cohort",
@@ -16,4 +16,19 @@ COHORT = Table(
     rules=(Rule("an interval does not end before it starts", "cohort_start_date <= cohort_end_date"),),
 )
 
-TABLES = (COHORT,)
+COHORT_DEFINITION = Table(
+    "cohort_definition",
+    "One stored cohort, and what it was made from. Its query and parameters are not kept: they may hold a person's id.",
+    job="cohort",
+    columns=(
+        Column("cohort_definition_id", "int", "The cohort."),
+        Column("cohort_definition_name", "string", "The name given with `--name`."),
+        Column("origin", "string", "`query`, `import`, or `template` and its name."),
+        Column("created_at", "timestamp", "When the job started."),
+        BUILD_ID,
+        Column("served_model_id", "string", "The model that the embedding views showed then.", nullable=True),
+    ),
+    key=("cohort_definition_id",),
+)
+
+TABLES = (COHORT, COHORT_DEFINITION)

@@ -1,0 +1,32 @@
+"""The cohort queries in sql/cohorts. Each lists its parameters in its heading, as `:name = default  Meaning`."""
+
+import re
+
+from phevec.errors import SettingsError
+from phevec.jobs.query import Parameters, Script
+from phevec.warehouse.library import SqlFile, sql_files
+
+_PARAMETER = re.compile(r":(?P<name>\w+)(?: = (?P<default>\S+))?  (?P<meaning>.*)")
+
+
+def template_script(name: str, parameters: Parameters | None) -> Script:
+    templates = sql_files("cohorts")
+    template = templates.get(name.lower().replace("-", "_"))
+    if template is None:
+        listed = (f"  {known.name}: {known.description}" for known in templates.values())
+        raise SettingsError("\n".join([f"There is no template {name}. Choose from:", *listed]))
+    declared = {found["name"]: found["default"] for found in parameters_of(template)}
+    defaults = {name: None if default == "NULL" else default for name, default in declared.items() if default}
+    values = defaults | dict(parameters or {})
+    faults = [f"needs {name}" for name in declared if name not in values]
+    faults += [f"has no {name}" for name in values if name not in declared]
+    if faults:
+        listed = (f"  {found[0][1:]}" for found in parameters_of(template))
+        raise SettingsError(
+            "\n".join([f"The template {template.name} {' and '.join(faults)}. --param takes:", *listed])
+        )
+    return Script(template.code, values)
+
+
+def parameters_of(template: SqlFile) -> list[re.Match[str]]:
+    return [found for line in template.heading if (found := _PARAMETER.fullmatch(line))]

@@ -1,0 +1,114 @@
+"""Register the views and functions in a database of Spark's catalog, pinned to the published versions."""
+
+import hashlib
+import textwrap
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from phevec.errors import SettingsError, SetupError
+from phevec.spark import condition_of
+from phevec.warehouse import library
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.table import Column, literal
+
+_OWNER = "phevec.warehouse"
+_DIGEST = "phevec.digest"
+_LONGEST_COMMENT = 255  # in Hive's metastore
+
+
+def catalog_database(spark: SparkSession) -> str | None:
+    """The setting spark.catalog_database, which `session` hands on."""
+    return spark.conf.get("spark.phevec.catalogDatabase", None) or None
+
+
+def keep_registered(spark: SparkSession, warehouse: Warehouse) -> None:
+    """Bring the catalog up to the manifest, if the site has one. Views that are current are not touched."""
+    database = catalog_database(spark)
+    if database is None:
+        return
+    try:
+        _register(spark, warehouse, database)
+    except (PySparkException, Py4JError) as error:
+        raise SetupError(
+            f"The warehouse is sound, but the catalog's database {database} could not be brought up to date with it: "
+            f"{condition_of(error)}. Check the metastore and this user's rights, then run `phevec register`."
+        ) from None
+
+
+def _register(spark: SparkSession, warehouse: Warehouse, database: str) -> None:
+    if not spark.catalog.databaseExists(f"`{database}`"):
+        spark.sql(f"CREATE DATABASE `{database}`")
+    registered = _own_views(spark, warehouse, database)
+    stored_functions = _stored_functions(spark, database)
+    if not registered and (taken := stored_functions & set(library.functions())):
+        raise _taken(database, taken)
+    # Functions carry no property, so the views' digests cover them: a new release rewrites everything.
+    release = "".join(file.code for file in [*library.functions().values(), *library.derived_views().values()])
+    views = [name for name in library.every_name() if name not in library.functions()]
+    queries = {name: _query(name, warehouse, database) for name in views}
+    digests = {name: hashlib.sha256(f"{release}{query}".encode()).hexdigest()[:16] for name, query in queries.items()}
+    stale = {name for name in views if registered.get(name) != digests[name]}
+    # A change of model comes last, once its vectors can be seen. Until then the next run takes up a killed one's work.
+    last = library.SERVED_MODEL
+    for name in sorted(library.every_name(), key=lambda name: name == last and last in registered):
+        if name in stale:
+            _create_view(spark, warehouse, database, name, queries[name], digests[name])
+        elif name in library.functions() and (last in stale or name not in stored_functions):
+            spark.sql(library.function_statement(name, database))
+
+
+def _own_views(spark: SparkSession, warehouse: Warehouse, database: str) -> dict[str, str]:
+    """The digest of each view registered from this warehouse. Anything else under one of our names is refused."""
+    listed = {row.tableName for row in spark.sql(f"SHOW TABLES IN `{database}`").collect() if not row.isTemporary}
+    properties = {
+        name: {row.key: row.value for row in spark.sql(f"SHOW TBLPROPERTIES `{database}`.{name}").collect()}
+        for name in listed & set(library.view_names())
+    }
+    if taken := {name for name, found in properties.items() if found.get(_OWNER) != _mark(warehouse)}:
+        raise _taken(database, taken)
+    return {name: found[_DIGEST] for name, found in properties.items()}
+
+
+def _stored_functions(spark: SparkSession, database: str) -> set[str]:
+    listed = [row.function for row in spark.sql(f"SHOW USER FUNCTIONS IN `{database}`").collect()]
+    # Temporary functions are listed too, with no database.
+    return {name.rsplit(".", 1)[1] for name in listed if "." in name}
+
+
+def _taken(database: str, names: set[str]) -> SettingsError:
+    shown = textwrap.shorten(", ".join(sorted(names)), 80, placeholder=" ...")
+    return SettingsError(
+        f"The catalog's database {database} already has {shown}, and not from this warehouse, so it was left alone. "
+        "Name an empty database in the setting spark.catalog_database."
+    )
+
+
+def _mark(warehouse: Warehouse) -> str:
+    # Spark hides a property whose value holds a word such as "secret", as a path may.
+    return hashlib.sha256(warehouse.location.url.encode()).hexdigest()[:16]
+
+
+def _query(name: str, warehouse: Warehouse, database: str) -> str:
+    table = library.WHOLE_TABLES.get(name)
+    if table is None:
+        return library.view_query(name, warehouse.manifest.served_model, database)
+    if not warehouse.has(table):
+        return table.empty_query
+    version = warehouse.manifest.versions[table.name]
+    return f"SELECT * FROM delta.`{warehouse.folder(table.name).url}` VERSION AS OF {version}"
+
+
+def _create_view(spark: SparkSession, warehouse: Warehouse, database: str, name: str, query: str, digest: str) -> None:
+    # A derived view's column means what it does in the nearest table.
+    declared = {column.name: column for table in reversed(library.tables_behind(name)) for column in table.columns}
+    columns = ", ".join(f"`{column}`{_comment(declared.get(column))}" for column in spark.sql(query).columns)
+    spark.sql(
+        f"CREATE OR REPLACE VIEW `{database}`.{name} ({columns}) COMMENT {literal(library.describe(name))} "
+        f"TBLPROPERTIES ('{_OWNER}' = '{_mark(warehouse)}', '{_DIGEST}' = '{digest}') AS {query}"
+    )
+
+
+def _comment(column: Column | None) -> str:
+    return f" COMMENT {literal(textwrap.shorten(column.meaning, _LONGEST_COMMENT))}" if column else ""

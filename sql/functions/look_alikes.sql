@@ -1,0 +1,47 @@
+-- The `top` people outside a cohort who are nearest, by cosine, to the mean direction of its members' vectors.
+-- With `as_of`, the vectors are those of that day, the members are those who had entered by then, and only people
+-- observed on it are found.
+CREATE FUNCTION look_alikes(cohort_id INT, top INT DEFAULT 100, as_of DATE DEFAULT NULL)
+RETURNS TABLE (rank INT, person_id BIGINT, similarity DOUBLE, data_through DATE, model_id STRING)
+RETURN
+WITH labelled AS (
+  SELECT vector.*, member.subject_id IS NOT NULL AS is_member
+  FROM (SELECT cohort_id, as_of) AS asked
+  CROSS JOIN comparable_embedding(as_of) AS vector
+  LEFT JOIN (
+    SELECT cohort_definition_id, subject_id, min(cohort_start_date) AS entry_date FROM cohort GROUP BY ALL
+  ) AS member
+    ON member.cohort_definition_id = asked.cohort_id AND member.subject_id = vector.person_id
+    AND (asked.as_of IS NULL OR member.entry_date <= asked.as_of)
+),
+-- A sum of decimals does not depend on the order of its terms.
+summed AS (
+  SELECT model_id, place, sum(CAST(entry / norm AS DECIMAL(16, 15))) AS total
+  FROM labelled LATERAL VIEW posexplode(embedding) AS place, entry
+  WHERE is_member
+  GROUP BY model_id, place
+),
+centre AS (
+  SELECT
+    sort_array(collect_list(struct(place, float(total) AS total))).total AS embedding,
+    sqrt(sum(double(total) * total)) AS norm,
+    CASE
+      WHEN count(DISTINCT model_id) = 1 AND max(abs(total)) > 0 THEN first(model_id)
+      ELSE raise_error('phevec: That cohort has no member with a vector (on that day), or their vectors cancel out.')
+    END AS model_id
+  FROM summed
+),
+scored AS (
+  SELECT /*+ BROADCAST(centre) */
+    other.person_id,
+    dot_product(centre.embedding, other.embedding) / (centre.norm * other.norm) AS similarity,
+    other.data_through,
+    other.model_id
+  FROM labelled AS other
+  JOIN centre ON other.model_id = centre.model_id
+  WHERE other.is_candidate AND NOT other.is_member
+)
+SELECT * FROM (SELECT row_number() OVER (ORDER BY similarity DESC, person_id) AS rank, * FROM scored)
+WHERE rank <= top
+-- This branch has no row. It makes Spark raise the error above even when there is nobody to join.
+UNION ALL SELECT NULL, NULL, NULL, NULL, NULL FROM centre WHERE model_id IS NULL

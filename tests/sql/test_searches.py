@@ -1,0 +1,113 @@
+"""Unit vectors are written by their angle in degrees, so the nearest can be found by eye."""
+
+import math
+from datetime import date
+
+import numpy as np
+import pytest
+
+from phevec.errors import InputError
+
+
+def at(degrees, length=1):
+    """An embedding and its norm."""
+    return f"array({length * math.cos(math.radians(degrees))}D, {length * math.sin(math.radians(degrees))}D), {length}"
+
+
+def cosine(degrees):
+    return pytest.approx(math.cos(math.radians(degrees)), abs=1e-6)
+
+
+@pytest.fixture
+def people(views):
+    """On 2015-06-01, 4 is dead, 5 is between periods, and 6 has no vector yet. Later, 2 moves far from 1."""
+    views(
+        person="person_id, death_date: (1, NULL), (2, NULL), (3, NULL), (4, '2015-05-31'), (5, NULL), (6, NULL)",
+        observation_period="""person_id, start_date, end_date:
+            (1, '2010-01-01', '2020-12-31'), (2, '2010-01-01', '2020-12-31'), (3, '2010-01-01', '2015-06-01'),
+            (4, '2010-01-01', '2020-12-31'), (5, '2010-01-01', '2015-05-31'), (5, '2015-06-02', '2020-12-31'),
+            (6, '2010-01-01', '2020-12-31')""",
+        person_year_embedding=f"""model_id, person_id, data_through, valid_from, valid_to, embedding, norm:
+            ('m', 1, '2014-03-01', '2015-01-01', '9999-12-31', {at(0)}),
+            ('m', 2, '2014-03-01', '2015-01-01', '2015-12-31', {at(10)}),
+            ('m', 2, '2015-02-01', '2016-01-01', '9999-12-31', {at(170)}),
+            ('m', 3, '2014-03-01', '2015-01-01', '9999-12-31', {at(30)}),
+            ('m', 4, '2014-03-01', '2015-01-01', '9999-12-31', {at(1)}),
+            ('m', 5, '2014-03-01', '2015-01-01', '9999-12-31', {at(2)}),
+            ('m', 6, '2015-02-01', '2016-01-01', '9999-12-31', {at(3)})""",
+        person_embedding=f"""model_id, person_id, embedding, norm:
+            ('m', 1, {at(0)}), ('m', 2, {at(90, 100)}), ('m', 4, {at(20)}), ('m', 3, {at(20)}), ('m', 5, {at(44, 3)}),
+            ('other', 6, {at(0)})""",
+        cohort="""cohort_definition_id, subject_id, cohort_start_date:
+            (7, 1, '2015-01-01'), (7, 1, '2016-01-01'), (7, 2, '2016-01-01'), (8, 5, '2014-12-31')""",
+    )
+
+
+def test_cosine_and_dot_product_agree_with_numpy(ask):
+    a, b = np.random.default_rng(0).normal(size=(2, 50)).astype(np.float32).astype(float)
+    found = ask("SELECT dot_product(:a, :b), cosine_similarity(:a, :b)", {"a": a.tolist(), "b": b.tolist()})
+    assert found == [pytest.approx((a @ b, a @ b / np.linalg.norm(a) / np.linalg.norm(b)), rel=1e-12)]
+    assert ask("SELECT cosine_similarity(NULL, array(1))") == [(None,)]
+
+
+@pytest.mark.parametrize(
+    ("other", "fault"),
+    [("0, 0", "is zero"), ("1, float('NaN')", "NaN"), ("1, NULL", "null"), ("1, 2, 3", "differ in length")],
+)
+def test_a_vector_with_no_cosine_is_an_error(ask, other, fault):
+    with pytest.raises(InputError, match=fault):
+        ask(f"SELECT cosine_similarity(array(1, 2), array({other}))")
+
+
+def test_a_vector_as_of_a_day_saw_nothing_of_that_year(people, ask):
+    found = ask("SELECT person_id, year(data_through), observed FROM person_embedding_as_of('2015-06-01') ORDER BY 1")
+    assert found == [(1, 2014, True), (2, 2014, True), (3, 2014, True), (4, 2014, False), (5, 2014, False)]
+
+
+def test_each_cohort_interval_gets_the_vector_of_its_first_day(people, ask):
+    query = "SELECT subject_id, year(data_through) FROM cohort_embedding({})"
+    assert sorted(ask(query.format(7))) == [(1, 2014), (1, 2014), (2, 2015)]
+    assert ask(query.format(8)) == [(5, None)]
+
+
+def test_similar_patients_stay_in_one_model_and_ties_go_to_the_lower_id(people, ask):
+    found = ask("SELECT rank, person_id, similarity FROM similar_patients(1, top => 3) ORDER BY rank")
+    assert found == [(1, 3, cosine(20)), (2, 4, cosine(20)), (3, 5, cosine(44))]
+
+
+def test_similar_patients_on_a_day_are_observed_then_and_compared_as_they_were(people, from_template):
+    found = from_template("similar_patients", person="1", index_date="2015-06-01")
+    assert found == [(2, date(2015, 6, 1)), (3, date(2015, 6, 1))]
+
+
+def test_a_person_with_no_vector_yet_is_an_error_and_not_an_empty_list(people, ask):
+    with pytest.raises(InputError, match="That person has no vector"):
+        ask("SELECT * FROM similar_patients(6, as_of => '2015-06-01')")
+    with pytest.raises(InputError, match="That person has no vector"):
+        ask("SELECT * FROM similar_patients(1, as_of => '1990-01-01')")
+
+
+def test_look_alikes_weigh_each_member_once_whatever_their_vectors_length(people, ask):
+    found = ask("SELECT person_id, similarity FROM look_alikes(7) ORDER BY rank")
+    assert found == [(5, cosine(1)), (3, cosine(25)), (4, cosine(25))]
+
+
+def test_look_alikes_on_a_day_do_not_know_who_joins_later(people, from_template):
+    assert [row[0] for row in from_template("look_alikes", cohort="7", index_date="2015-06-01")] == [2, 3]
+
+
+def test_look_alikes_of_no_cohort_are_an_error(people, ask):
+    with pytest.raises(InputError, match="no member with a vector"):
+        ask("SELECT * FROM look_alikes(9)")
+
+
+def test_similar_codes_cross_vocabularies_and_forgive_spelling(views, ask):
+    views(
+        code_embedding=f"""model_id, vocabulary_id, code, embedding, norm:
+            ('m', 'ICD10CM', 'E11.9', {at(0)}), ('m', 'ICD9CM', '250.00', {at(5, 2)}),
+            ('m', 'ICD10CM', 'I10', {at(60)}), ('m', 'ICD10', 'E11.9', {at(9)}), ('other', 'ICD10CM', 'E10.9', {at(0)})"""
+    )
+    found = ask("SELECT vocabulary_id, code, similarity FROM similar_codes('icd10cm', 'e119', 2) ORDER BY rank")
+    assert found == [("ICD9CM", "250.00", cosine(5)), ("ICD10", "E11.9", cosine(9))]
+    with pytest.raises(InputError, match="no vector for that code"):
+        ask("SELECT * FROM similar_codes('ICD9CM', 'E11.9')")
