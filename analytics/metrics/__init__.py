@@ -1,0 +1,1 @@
+"""Figures of merit, each with its value in every bootstrap sample of the test people."""

@@ -1,0 +1,62 @@
+"""Whether predicted risks are the risks observed: slope, intercept, Brier score and curve."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+RISK_EDGES = np.array([0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1])
+
+
+class Calibration(NamedTuple):
+    """Draws. Slope and intercept are NaN where they do not exist, as when the scores separate the classes."""
+
+    slope: np.ndarray
+    """1 at best; lower means that risks are too extreme."""
+    intercept: np.ndarray
+    """0 at best, with the slope held at 1; lower means that risks are too high."""
+    brier: np.ndarray
+
+
+def calibration(logits: np.ndarray, is_case: np.ndarray, person: np.ndarray, weights: np.ndarray) -> Calibration:
+    """In a bootstrap sample, slope and intercept are one Newton step from their values on everyone."""
+    ones = np.ones_like(logits)
+    separated = logits[is_case].min() >= logits[~is_case].max() or logits[is_case].max() <= logits[~is_case].min()
+    slope, slope_influence = np.nan, 0 * ones
+    if not separated:
+        slope, slope_influence = _regress(np.stack([logits - logits.mean(), ones]), 0 * ones, is_case)
+    intercept, intercept_influence = _regress(ones[None], logits, is_case)
+    by_row = (slope_influence, intercept_influence, (expit(logits) - is_case) ** 2, ones)
+    by_person = np.array([np.bincount(person, values, len(weights)) for values in by_row], np.float32)
+    slope_shift, intercept_shift, squares, rows = (by_person @ weights).astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        return Calibration(
+            slope + slope_shift - slope_shift[0], intercept + intercept_shift - intercept_shift[0], squares / rows
+        )
+
+
+def risk_bins(logits: np.ndarray, is_case: np.ndarray) -> np.ndarray:
+    """Rows, cases and summed risk in each interval of `RISK_EDGES`. Tables of several targets add up."""
+    risk = expit(logits)
+    bins = np.searchsorted(RISK_EDGES[1:-1], risk, side="right")
+    return np.array([np.bincount(bins, values, len(RISK_EDGES) - 1) for values in (None, is_case, risk)])
+
+
+def _regress(columns: np.ndarray, offset: np.ndarray, is_case: np.ndarray) -> tuple[float, np.ndarray]:
+    """The first coefficient of a logistic regression, and each row's influence on it."""
+    sign = np.where(is_case, 1.0, -1.0)
+    coefficients, logits = np.zeros(len(columns)), offset
+    for _ in range(100):
+        risk = expit(logits)
+        inverse = np.linalg.pinv((columns * (risk * (1 - risk))) @ columns.T, hermitian=True)
+        influence = inverse @ (columns * (is_case - risk))
+        step = influence.sum(axis=1)
+        shift = step @ columns
+        reach = np.abs(shift).max()
+        if reach < 1e-5:
+            return float(coefficients[0] + step[0]), influence[0]
+        # A step that moves no logit by more than 1 always raises the likelihood, so only longer ones are checked.
+        while reach > 1 and log_expit(sign * (logits + shift)).sum() < log_expit(sign * logits).sum():
+            step, shift, reach = step / 2, shift / 2, reach / 2
+        coefficients, logits = coefficients + step, logits + shift
+    return np.nan, np.zeros(len(offset))

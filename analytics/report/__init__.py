@@ -1,0 +1,1 @@
+"""What an evaluation shows the user: a page, and a few lines of text."""

@@ -1,0 +1,160 @@
+"""`phevec evaluate`: compare models with `counts` and `demographics` on one task."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import functions as F
+
+from phevec.analytics.comparison.compare import Comparison, compare
+from phevec.analytics.comparison.protocols import HeldOut
+from phevec.analytics.comparison.tables import attrition_rows, prediction_rows, result_rows
+from phevec.analytics.metrics.bootstrap import Interval, interval
+from phevec.analytics.probes.frozen import Origin, Probes
+from phevec.analytics.report.page import report
+from phevec.analytics.report.summary import summary_text
+from phevec.analytics.tasks.catalogue import task_named
+from phevec.analytics.tasks.source import Prepared, Source
+from phevec.jobs.evaluate_models import Entrant, entrants, require_unseen_test_people, vectors
+from phevec.jobs.model_table import stage_models
+from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.modeling.registry import Registry
+from phevec.spark import session
+from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.table import Table
+from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PERSON_PHECODE
+from phevec.warehouse.tables.evaluation import ATTRITION, EVALUATION_RESULT, PREDICTION
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    analysis_id: str
+    index_date: date
+    report: Path | str
+    """The page's path, or its URL when the warehouse is on an object store."""
+    summary: str
+    figures: pd.DataFrame = field(repr=False, compare=False)
+    """This analysis's rows of `evaluation_result`."""
+    _mean_auroc: dict[str, np.ndarray] = field(repr=False, compare=False)
+
+    def difference(self, model_id: str, other: str) -> Interval:
+        """The paired difference in mean AUROC, with its 95% interval. For phenotyping, in the hidden form."""
+        return interval(self._mean_auroc[model_id] - self._mean_auroc[other])
+
+    def __str__(self) -> str:
+        return f"{self.summary}\nReport: {self.report}"
+
+
+def evaluate(
+    site: SiteLike = "site.toml", task: str = "onset", *, models: Sequence[str] = (), index_date: date | None = None
+) -> Evaluated:
+    """Fit and test a probe for every target and model. `models` defaults to the champion of the default method."""
+    site = load_site(site)
+    chosen = task_named(task)
+    warehouse = Warehouse(site.warehouse)
+    registry = Registry(site.mlflow)
+    entered = entrants(site, registry, warehouse.require_build(), models or [site.method])
+    with session(site.spark) as spark, publication(spark, warehouse, "evaluate") as job:
+        for entrant in entered:
+            # Another job may have built with a new split before this one got the lock.
+            require_unseen_test_people(entrant.version.model_id, entrant.model.build, warehouse.build)
+        stage_models(job, registry, {entrant.version: entrant.model for entrant in entered})
+        studies = chosen.prepare(source_of(job), index_date, site.evaluate)
+        comparisons = [found for prepared in studies for found in _compare(site, prepared, entered)]
+        results = result_rows(comparisons)
+        page = report(comparisons, job.job_id, warehouse.build, site.min_cell_size)
+        _stage(job, site, comparisons, results)
+        job.publish()
+        file = warehouse.location / "reports" / f"{task}-{job.job_id}.html"
+        file.write(page.encode())
+        _keep_probes(registry, job, comparisons, entered)
+        _log_run(registry, job, task, comparisons)
+    decisive = [comparison for comparison in comparisons if comparison.protocol == site.evaluate.protocol][-1]
+    return Evaluated(
+        job.job_id,
+        decisive.study.index_date,
+        Path(file.path) if file.is_local else str(file),
+        summary_text(comparisons, warehouse.build.synthetic),
+        results.to_pandas(),
+        {contender.model_id: decisive.mean_auroc(contender) for contender in decisive.trials},
+    )
+
+
+def source_of(job: Publication) -> Source:
+    job.warehouse.require_unedited([PERSON, CODE_EVENT, PERSON_PHECODE])
+    return Source(cache(job.read), job.scratch, job.warehouse.build.as_of)
+
+
+def _compare(site: Site, prepared: Prepared, entered: Sequence[Entrant]) -> list[Comparison]:
+    models = {entrant.contender: entrant.model for entrant in entered}
+    return compare(
+        prepared.study, list(models), lambda one: vectors(models[one], prepared), site.evaluate, site.min_cell_size
+    )
+
+
+def _stage(job: Publication, site: Site, comparisons: Sequence[Comparison], results: pa.Table) -> None:
+    studies = {comparison.study.task: comparison.study for comparison in comparisons}
+    index_date, build_id = comparisons[0].study.index_date, job.warehouse.build.build_id
+    settings = site.evaluate.model_dump_json()
+    shared = {
+        "analysis_id": F.lit(job.job_id),
+        "build_id": F.lit(build_id),
+        "index_date": F.lit(index_date),
+        "settings": F.lit(settings),
+        "study_id": F.lit(hashlib.sha256(f"{build_id} {index_date} {settings}".encode()).hexdigest()[:16]),
+    }
+
+    def stage(table: Table, rows: pa.Table, **replace: Sequence[str]) -> None:
+        job.stage(table, job.spark.createDataFrame(rows).coalesce(1).withColumns(shared), replace=replace)
+
+    stage(EVALUATION_RESULT, results, analysis_id=[job.job_id])
+    stage(ATTRITION, attrition_rows(list(studies.values())), analysis_id=[job.job_id])
+    if (risks := prediction_rows(comparisons)) is not None:
+        model_ids = [contender.model_id for contender in comparisons[0].trials]
+        stage(PREDICTION, risks, model_id=model_ids, task=list(studies), index_date=[str(index_date)])
+
+
+def _keep_probes(
+    registry: Registry, job: Publication, comparisons: Sequence[Comparison], entered: Sequence[Entrant]
+) -> None:
+    build = job.warehouse.build
+    origin = partial(Origin, analysis_id=job.job_id, build_id=build.build_id, phecode_map_hash=build.phecode_map_hash)
+    for comparison in comparisons:
+        study = comparison.study
+        targets = tuple(target.id for target in study.labels.targets)
+        for entrant in entered:
+            if isinstance(trial := comparison.trials[entrant.contender], HeldOut):
+                whence = origin(
+                    model_id=entrant.version.model_id,
+                    task=study.task,
+                    index_date=study.index_date,
+                    settings=comparison.settings,
+                )
+                probes = Probes(whence, targets, comparison.covariates, *trial.fitted)
+                registry.attach(entrant.version, Probes.file_name(study.task), probes.to_bytes())
+
+
+def _log_run(registry: Registry, job: Publication, task: str, comparisons: Sequence[Comparison]) -> None:
+    """Only figures over all targets and all test people, which describe no small group."""
+    first = comparisons[0]
+    params = {
+        "analysis_id": job.job_id,
+        "build_id": job.warehouse.build.build_id,
+        "synthetic": job.warehouse.build.synthetic,
+        "index_date": first.study.index_date,
+        "models": ", ".join(contender.model_id for contender in first.trials),
+        "evaluate": first.settings.model_dump(mode="json", exclude={"phecodes"}),
+    }
+    with registry.run(f"evaluate {task}", params) as run:
+        for comparison in comparisons:
+            overall = comparison.figures.query("kind == 'summary' and factor.isna()")
+            prefix = comparison.study.task + ("" if comparison.protocol == "held-out" else f"/{comparison.protocol}")
+            for row in overall[~overall["name"].str.endswith("prevalence")].itertuples():
+                run.figure(f"{prefix}/{row.model_id}/{row.name}", row.value)

@@ -1,0 +1,116 @@
+"""Which models an evaluation compares, and their vectors for its people."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from scipy import sparse
+
+from phevec.analytics.comparison.compare import BASELINES, Contender
+from phevec.analytics.probes.design import Vectors
+from phevec.analytics.tasks.population import FEWER_PEOPLE
+from phevec.analytics.tasks.source import Prepared
+from phevec.driver import collect
+from phevec.errors import InputError
+from phevec.histories import run_starts
+from phevec.jobs.site import Site
+from phevec.jobs.train import train
+from phevec.modeling.model import Model
+from phevec.modeling.registry import CHAMPION, ModelVersion, Registry
+from phevec.modeling.scoring import Level, as_matrix, encode
+from phevec.warehouse.manifest import Build
+
+_CHANGED_PER_PASS = 100_000
+
+
+@dataclass(frozen=True)
+class Entrant:
+    contender: Contender
+    version: ModelVersion
+    model: Model
+
+
+def entrants(site: Site, registry: Registry, build: Build, references: Sequence[str]) -> list[Entrant]:
+    """The named models in order, then the baselines, which are trained if this build has none."""
+    versions = list(dict.fromkeys(registry.resolve(reference) for reference in references))
+    models = {version: registry.load(version) for version in versions}
+    for version, model in models.items():
+        require_unseen_test_people(version.model_id, model.build, build)
+    baselines = dict(_baseline(site, registry, build, method) for method in BASELINES)
+    named = {version: model for version, model in models.items() if version not in baselines}
+
+    def entrant(version: ModelVersion, model: Model) -> Entrant:
+        stands_for_method = version in baselines if version.method in BASELINES else CHAMPION in version.aliases
+        label = version.method if stands_for_method else version.model_id
+        return Entrant(Contender(label, version.model_id, version.method, model.vocabulary.kind), version, model)
+
+    return [entrant(version, model) for version, model in (named | baselines).items()]
+
+
+def require_unseen_test_people(model_id: str, trained_on: Build, build: Build) -> None:
+    """With one salt, a smaller test share lies inside a larger one. With two, the splits are unrelated."""
+    then, now = trained_on.split, build.split
+    if then.salt != now.salt:
+        cause = "with another split.salt"
+    elif then.test < now.test:
+        cause = f"when split.test was {then.test:g}, and it is now {now.test:g}"
+    else:
+        return
+    raise InputError(
+        f"{model_id} was fitted on people who are now test people, which would flatter it: it was trained {cause}. "
+        "Train it again, or put the [split] settings back and build."
+    )
+
+
+def vectors(model: Model, prepared: Prepared) -> Iterator[Vectors]:
+    """One matrix for each part of the study, with a row for each of its rows."""
+    study = prepared.study
+    size = len(study.rows)
+    _, whole = _encoded(model, prepared.histories, "years" if study.task == "state" else "people", size)
+    if prepared.hidden is None:
+        yield whole
+        return
+    counts = np.array([0 if part.changed is None else len(part.changed) for part in study.parts])
+    passes = np.split(np.arange(len(counts)), np.flatnonzero(run_starts(np.cumsum(counts) // _CHANGED_PER_PASS))[1:])
+    for parts in passes:
+        wanted = F.col("person_id").between(int(parts[0]) * size, int(parts[-1] + 1) * size - 1)
+        keys, changed = _encoded(model, prepared.hidden.where(wanted), "people", int(counts[parts].sum()))
+        for part in parts:
+            own = np.flatnonzero(keys // size == part)
+            yield _with_rows(whole, keys[own] % size, changed[own])
+
+
+def _baseline(site: Site, registry: Registry, build: Build, method: str) -> tuple[ModelVersion, Model]:
+    """One from an earlier build would not know newer codes, and would be too easy to beat."""
+    wanted = (build.build_id, site.tokens, site.method_settings(method))
+    for version in reversed(registry.versions(method)):
+        model = registry.load(version)
+        if (model.build.build_id, model.vocabulary.kind, model.settings) == wanted:
+            return version, model
+        if model.build.build_id != build.build_id:
+            break
+    version = train(site, method).model
+    return version, registry.load(version)
+
+
+def _encoded(model: Model, histories: DataFrame, level: Level, count: int) -> tuple[np.ndarray, Vectors]:
+    """Ids and vectors, in order of person_id and year."""
+    encoded = encode(model, histories, level).select("person_id", "year", "embedding", "tokens")
+    rows = collect(encoded, limit=count, what="vectors", remedy=FEWER_PEOPLE)
+    rows = rows.sort_by([("person_id", "ascending"), ("year", "ascending")])
+    matrix = as_matrix(model, rows)
+    if rows.num_rows != count or not np.isfinite(matrix.sum()):
+        raise InputError(f"The {model.method} model gave no finite vector for some people. Train it again.")
+    return rows["person_id"].to_numpy(), matrix
+
+
+def _with_rows(whole: Vectors, rows: np.ndarray, changed: Vectors) -> Vectors:
+    if isinstance(whole, np.ndarray):
+        copy = whole.copy()
+        copy[rows] = changed
+        return copy
+    order = np.arange(whole.shape[0])
+    order[rows] = whole.shape[0] + np.arange(len(rows))
+    return sparse.vstack([whole, changed], format="csr")[order]
