@@ -65,8 +65,8 @@ _METADATA = ("Creator", "Date", "Format", "Type")
 
 
 @contextmanager
-def chart(description: str, width: float = 9.6, height: float = 3.6) -> Iterator[Chart]:
-    """A figure of this size in inches; 9.6 fills the page. `description` is what a screen reader says."""
+def chart(description: str, width: float = 10.1, height: float = 3.6) -> Iterator[Chart]:
+    """A figure of this size in inches; 10.1 fills the page. `description` is what a screen reader says."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": description})

@@ -27,25 +27,14 @@ Flags = Callable[[str], np.ndarray]
 def prepare_outcomes(source: Source, index_date: date, settings: EvaluateSettings) -> list[Prepared]:
     own = settings.outcomes
     _require_known(source, own)
-    families = (
-        phecodes_up_to(source, index_date)
-        .join(F.broadcast(source.read(PHECODE)), "phecode")
-        .groupBy("person_id")
-        .agg(F.size(F.collect_set("family")).alias("n_conditions"))
-    )
     observed_days = F.datediff(F.lit(index_date), "start_date") + 1
     removals = {
         **not_at_risk(index_date),
-        f"younger than {own.min_age}": _younger_than(own.min_age, index_date),
+        **ineligible(index_date, own),
         f"observed for fewer than {own.washout_days} days": observed_days < own.washout_days,
-        f"fewer than {own.min_conditions} conditions": F.coalesce("n_conditions", F.lit(0)) < own.min_conditions,
         "left observation within the year": ~F.col("followed"),
     }
-    candidates = (
-        with_follow_up(source, index_date)
-        .join(families, "person_id", "left")
-        .withColumn("too_young_for_death", _younger_than(own.min_age_for_death, index_date))
-    )
+    candidates = with_conditions(source, index_date, own)
     population = select(source, candidates, removals, index_date, settings, columns=("dies", "too_young_for_death"))
     rows = population.rows
     flags = population.only(_flags(source, index_date, own)).distinct()
@@ -56,6 +45,38 @@ def prepare_outcomes(source: Source, index_date: date, settings: EvaluateSetting
 
     labels = require_targets(label(rows, _definitions(rows, has, own), settings), "outcomes", settings)
     return [Prepared(Study("outcomes", index_date, rows, labels, population.attrition), population.histories)]
+
+
+def with_conditions(source: Source, index_date: date, settings: OutcomeSettings) -> DataFrame:
+    """As `with_follow_up`, with `n_conditions` and `too_young_for_death`."""
+    families = (
+        phecodes_up_to(source, index_date)
+        .join(F.broadcast(source.read(PHECODE)), "phecode")
+        .groupBy("person_id")
+        .agg(F.size(F.collect_set("family")).alias("n_conditions"))
+    )
+    return (
+        with_follow_up(source, index_date)
+        .join(families, "person_id", "left")
+        .fillna({"n_conditions": 0})
+        .withColumn("too_young_for_death", _younger_than(settings.min_age_for_death, index_date))
+    )
+
+
+def ineligible(index_date: date, settings: OutcomeSettings) -> dict[str, Column]:
+    return {
+        f"younger than {settings.min_age}": _younger_than(settings.min_age, index_date),
+        f"fewer than {settings.min_conditions} conditions": F.col("n_conditions") < settings.min_conditions,
+    }
+
+
+def ruled_out(source: Source, people: DataFrame, index_date: date, settings: OutcomeSettings) -> DataFrame:
+    """person_id and target, for those of `with_conditions` whom the index date already shows not to be at risk."""
+    target_of = {f"before {name}": f"first-{name}" for name in settings.conditions}
+    target_of |= {f"inside {cohort}": f"cohort-{cohort}" for cohort in settings.cohorts}
+    flags = _flags(source, index_date, settings).where(F.col("flag").isin(list(target_of)))
+    too_young = people.where("too_young_for_death").select("person_id", F.lit("death").alias("target"))
+    return too_young.union(flags.replace(target_of, subset=["flag"]) if target_of else flags)
 
 
 def _younger_than(age: int, index_date: date) -> Column:
@@ -95,7 +116,7 @@ def _flags(source: Source, index_date: date, settings: OutcomeSettings) -> DataF
         flagged(_emergency_admissions(visits).where(at_risk("start_date")), F.lit("admission")),
     ]
     for name, phecodes in settings.conditions.items():
-        codes = source.read(PHECODE_MAP).where(F.col("phecode").isin(*phecodes))
+        codes = source.read(PHECODE_MAP).where(F.col("phecode").isin(list(phecodes)))
         events = source.read(CODE_EVENT).join(F.broadcast(codes), ["vocabulary_id", "code"], "left_semi")
         when = F.when(F.col("event_date") <= index, f"before {name}").when(at_risk("event_date"), f"during {name}")
         frames.append(flagged(events, when))

@@ -81,6 +81,7 @@ def not_at_risk(index_date: date) -> dict[str, Column]:
     return {
         "died on or before the index date": F.col("death_date") <= F.lit(index_date),
         "not in observation on the index date": F.col("end_date").isNull(),
+        "observation ends on the index date": (F.col("end_date") == F.lit(index_date)) & ~F.col("dies"),
         **without_history(),
     }
 
