@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 
 from phevec.etl import outcomes
 from phevec.etl.cdm.reader import Cdm
-from phevec.etl.cdm.tables import CONCEPT, CONCEPT_CPT4, EVENT_TABLES
-from phevec.etl.codes.concepts import needed_concepts
+from phevec.etl.cdm.tables import EVENT_TABLES
+from phevec.etl.codes.concepts import described_concepts, needed_concepts
 from phevec.etl.codes.context import settle
 from phevec.etl.codes.spellings import SPELLING, resolve_spellings
 from phevec.etl.people import judge_dated
@@ -33,6 +33,7 @@ class Events:
     spellings: DataFrame
     """Each distinct spelling with its candidates, evidence, outcome and n_rows."""
     concepts: DataFrame
+    """From `needed_concepts`."""
 
 
 def coded_events(cdm: Cdm, people: DataFrame, settings: CdmSettings, as_of: date | None, keep: Keep) -> Events:
@@ -46,7 +47,7 @@ def coded_events(cdm: Cdm, people: DataFrame, settings: CdmSettings, as_of: date
         .withColumnRenamed("date", "event_date")
     )
     tally = keep(rows.groupBy(*SPELLING, "outcome").agg(F.count("*").alias("n_rows")))
-    concepts = keep(needed_concepts(cdm.read(CONCEPT).union(cdm.read(CONCEPT_CPT4)), tally))
+    concepts = keep(needed_concepts(described_concepts(cdm), tally))
     spellings = keep(
         resolve_spellings(tally, concepts, settings).withColumn("outcome", F.coalesce("outcome", "fault")).drop("fault")
     )

@@ -15,6 +15,7 @@ from phevec.etl.people import judge_deaths, judge_deprivation, judge_people, per
 from phevec.etl.settings import CdmSettings
 from phevec.etl.spans import judge_periods, judge_visits, periods_from_events
 from phevec.etl.tolerances import Audit
+from phevec.warehouse.forgotten import Forgotten
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Extract:
     audit: Audit
 
 
-def extract(cdm: Cdm, settings: CdmSettings, as_of: date | None, keep: Keep) -> Extract:
+def extract(cdm: Cdm, settings: CdmSettings, keep: Keep, *, as_of: date | None, forgotten: Forgotten) -> Extract:
     judged: dict[str, DataFrame] = {}
 
     def kept(table: tables.CdmTable, rows: DataFrame) -> DataFrame:
@@ -35,16 +36,17 @@ def extract(cdm: Cdm, settings: CdmSettings, as_of: date | None, keep: Keep) -> 
             rows = judged[table.name] = keep(rows)
         return rows.where("outcome IS NULL").drop("outcome")
 
-    persons = kept(tables.PERSON, judge_people(cdm.read(tables.PERSON), as_of))
-    unborn = judged[tables.PERSON.name].where(F.col("outcome") == outcomes.LATER)
-    deaths = kept(tables.DEATH, judge_deaths(cdm.read(tables.DEATH), persons, as_of))
-    deprivation = kept(tables.DEPRIVATION, judge_deprivation(cdm.read(tables.DEPRIVATION), persons, unborn))
-    people = keep(person_table(persons, deaths, deprivation, as_of))
-    events = coded_events(cdm, people, settings, as_of, keep)
-    visits = kept(tables.VISIT, judge_visits(cdm.read(tables.VISIT), cdm.read(tables.CONCEPT_ANCESTOR), people, as_of))
-    periods = kept(tables.OBSERVATION_PERIOD, judge_periods(cdm.read(tables.OBSERVATION_PERIOD), people, as_of))
+    judged[tables.PERSON.name] = keep(judge_people(forgotten.mark(cdm.read(tables.PERSON)), as_of))
+    known = judged[tables.PERSON.name].where("outcome <=> absence")
+    deaths = kept(tables.DEATH, judge_deaths(cdm.read(tables.DEATH), known, as_of))
+    deprivation = kept(tables.DEPRIVATION, judge_deprivation(cdm.read(tables.DEPRIVATION), known))
+    known = keep(person_table(known, deaths, deprivation, as_of))
+    events = coded_events(cdm, known, settings, as_of, keep)
+    visits = kept(tables.VISIT, judge_visits(cdm.read(tables.VISIT), cdm.read(tables.CONCEPT_ANCESTOR), known, as_of))
+    periods = kept(tables.OBSERVATION_PERIOD, judge_periods(cdm.read(tables.OBSERVATION_PERIOD), known, as_of))
     audit = _audit(events.counts, judged)
     derived = tables.OBSERVATION_PERIOD.name not in audit
+    people = known.where("absence IS NULL").drop("absence")
     return Extract(people, events, visits, periods_from_events(events.rows) if derived else periods, derived, audit)
 
 

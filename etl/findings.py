@@ -2,10 +2,12 @@
 
 import textwrap
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from tabulate import tabulate
@@ -13,7 +15,6 @@ from tabulate import tabulate
 from phevec.driver import collect
 from phevec.etl import outcomes
 from phevec.etl.cdm import tables
-from phevec.etl.cdm.reader import Cdm
 from phevec.etl.codes.forms import PROCEDURE_VOCABULARIES
 from phevec.etl.codes.spellings import CONCEPT_IDS
 from phevec.etl.extract import Extract
@@ -42,7 +43,9 @@ class Findings:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, cdm: Cdm, extract: Extract, links: DataFrame, settings: CdmSettings, min_cell_size: int) -> Self:
+    def of(
+        cls, extract: Extract, links: DataFrame, categories: pa.Table, settings: CdmSettings, min_cell_size: int
+    ) -> Self:
         codes = _codes(extract.events.rows, links)
         coverage = tuple(
             Coverage(name, len(group), int(group["n_events"].sum()), int(group["n_events"][group["mapped"]].sum()))
@@ -55,7 +58,7 @@ class Findings:
             extract.audit,
             coverage,
             {f"{row.vocabulary_id}:{row.code}": int(row.n_people) for row in commonest.itertuples()},
-            tuple(_notes(cdm, extract, codes, coverage, settings)),
+            tuple(_notes(extract, codes, categories, coverage, settings)),
         )
 
     def text(self, min_cell_size: int) -> str:
@@ -99,7 +102,7 @@ def _mapped_cells(found: Coverage, min_cell_size: int) -> tuple[str, str]:
     return f"{found.n_codes:,}", "" if unmappable else f"{found.n_mapped / found.n_events:.1%}"
 
 
-def _table(rows: list[tuple[str, ...]] | list[tuple[str, str, str, str]], headers: tuple[str, ...], n_text: int) -> str:
+def _table(rows: Sequence[tuple[str, ...]], headers: tuple[str, ...], n_text: int) -> str:
     alignment = ["left"] * n_text + ["right"] * (len(headers) - n_text)
     return tabulate(rows, headers, colalign=alignment, disable_numparse=True) if rows else ""
 
@@ -114,7 +117,7 @@ def _codes(events: DataFrame, links: DataFrame) -> pd.DataFrame:
 
 
 def _notes(
-    cdm: Cdm, extract: Extract, codes: pd.DataFrame, coverage: tuple[Coverage, ...], settings: CdmSettings
+    extract: Extract, codes: pd.DataFrame, categories: pa.Table, coverage: tuple[Coverage, ...], settings: CdmSettings
 ) -> list[str]:
     unmapped = {found.vocabulary_id for found in coverage if not found.n_mapped}
     lost: Counter[str] = sum(map(Counter, extract.audit.values()), Counter())
@@ -132,17 +135,21 @@ def _notes(
         "No SNOMED concept has a phecode. Inferring them takes a vocabulary with the ICD concepts and "
         "concept_relationship: name one in cdm.vocabulary.": "SNOMED" in unmapped,
         f"Standard concepts that are not in CONCEPT are kept by their id, as {CONCEPT_IDS}, and have no phecode. Name "
-        "a full vocabulary in cdm.vocabulary, or drop them with cdm.standard_concepts = false.": CONCEPT_IDS in unmapped,
+        "a full vocabulary in cdm.vocabulary, or drop them with cdm.standard_concepts = false.": CONCEPT_IDS
+        in unmapped,
         "Some codes fit several vocabularies and were left out. cdm.vocabularies, cdm.table_vocabularies or a full "
         "vocabulary may settle them.": lost[outcomes.AMBIGUOUS] > 0,
-        "Nobody in the deprivation table is in the CDM. Check its person_id.": (
-            cdm.has(tables.DEPRIVATION) and outcomes.KEPT not in extract.audit.get(tables.DEPRIVATION.name, {})
+        "The deprivation table gives nobody in the CDM a level. Check its person_id.": (
+            tables.DEPRIVATION.name in extract.audit and outcomes.KEPT not in extract.audit[tables.DEPRIVATION.name]
+        ),
+        "No code of the category list is in the CDM. Check the list's vocabularies.": (
+            categories.num_rows > 0 and codes.merge(categories.to_pandas()).empty
         ),
     }
     return [note for note, applies in notes.items() if applies]
 
 
 def _look_like_who(codes: pd.DataFrame) -> bool:
-    """Nearly half of ICD-10-CM's use is of codes with five characters or more, and WHO has almost none."""
+    """Most ICD-10-CM codes have five characters or more, and almost none of WHO's do."""
     length = codes["code"].str.len()
     return bool((length == len("E11.9")).sum() >= 20 and (length > len("E11.9")).mean() < 0.02)

@@ -9,6 +9,7 @@ KEPT = "kept"
 DUPLICATE = "duplicate"
 MERGED = "merged into another period"
 LATER = "after the as-of date"
+FORGOTTEN = "person erased on request"
 
 MALFORMED_ROW = "more cells than the header"
 NO_PERSON_ID = "unreadable person_id"
@@ -27,6 +28,8 @@ HISTORY = "history, not a diagnosis"
 NO_LEVEL = "no level"
 
 USED = (KEPT, DUPLICATE, MERGED)
+LEFT_OUT = (LATER, FORGOTTEN)
+"""Left out on purpose, so no sign of a fault."""
 BROKEN = (MALFORMED_ROW, NO_PERSON_ID, UNKNOWN_PERSON, NO_BIRTH_YEAR, NO_DATE, BACKWARDS)
 IMPLAUSIBLE = (BEFORE_BIRTH, BEYOND_LIFE, AFTER_DEATH)
 UNCODED = (NO_CODE, AMBIGUOUS)

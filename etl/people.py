@@ -26,7 +26,11 @@ _ETHNICITIES = {38003563: "Hispanic or Latino", 38003564: "Not Hispanic or Latin
 
 
 def judge_people(rows: DataFrame, as_of: date | None) -> DataFrame:
-    """Each row of the CDM's person table with its outcome. Of several rows for one id, the same one always wins."""
+    """Each row of the CDM's person table, marked `forgotten` or not, with its outcome.
+
+    Of several rows for one id, the same one always wins. Those who are left out on purpose have that as their
+    `absence`, which becomes the outcome of all their rows in other tables.
+    """
     stated = F.col("birth_datetime")
     year = F.coalesce(F.col("year_of_birth"), F.year(stated))
     year = F.when(year.between(1800, 9000), year).cast("int")
@@ -50,39 +54,43 @@ def judge_people(rows: DataFrame, as_of: date | None) -> DataFrame:
                 outcomes.MALFORMED_ROW: F.col(MALFORMED),
                 outcomes.NO_PERSON_ID: F.isnull("person_id"),
                 outcomes.NO_BIRTH_YEAR: year.isNull(),
-                outcomes.LATER: is_later(F.coalesce(exact, on(month, 1), on(1, 1)), as_of),
             }
         ).alias("outcome"),
+        first_that_holds(
+            {
+                outcomes.FORGOTTEN: F.col("forgotten"),
+                outcomes.LATER: is_later(F.coalesce(exact, on(month, 1), on(1, 1)), as_of),
+            }
+        ).alias("absence"),
     )
-    return _first_per_person(people, "birth_date", "sex", "race", "ethnicity", "site", "death_datetime")
+    first = _first_per_person(people, "birth_date", "sex", "race", "ethnicity", "site", "death_datetime", "absence")
+    return first.withColumn("outcome", F.coalesce("outcome", "absence"))
 
 
 def judge_deaths(rows: DataFrame, people: DataFrame, as_of: date | None) -> DataFrame:
     """The earliest death counts: any other choice would let a later record change an earlier build."""
-    return _first_per_person(judge_dated(rows, people.withColumn("death_date", F.lit(None).cast("date")), as_of), "date")
+    return _first_per_person(
+        judge_dated(rows, people.withColumn("death_date", F.lit(None).cast("date")), as_of), "date"
+    )
 
 
-def judge_deprivation(rows: DataFrame, people: DataFrame, unborn: DataFrame) -> DataFrame:
-    """`unborn` are the people whom the as-of date leaves out."""
-    known = people.select("person_id", F.lit(True).alias("born")).union(unborn.select("person_id", F.lit(False)))
-    judged = rows.join(known.groupBy("person_id").agg(F.max("born").alias("born")), "person_id", "left").select(
+def judge_deprivation(rows: DataFrame, people: DataFrame) -> DataFrame:
+    faults = {
+        outcomes.MALFORMED_ROW: F.col(MALFORMED),
+        outcomes.NO_PERSON_ID: F.isnull("person_id"),
+        outcomes.UNKNOWN_PERSON: F.isnull("year_of_birth"),
+        outcomes.NO_LEVEL: F.isnull("level"),
+    }
+    judged = rows.join(people.select("person_id", "year_of_birth", "absence"), "person_id", "left").select(
         "person_id",
         F.regexp_replace("level", r"^(\d+)[.,]0+$", "$1").alias("level"),
-        first_that_holds(
-            {
-                outcomes.MALFORMED_ROW: F.col(MALFORMED),
-                outcomes.NO_PERSON_ID: F.isnull("person_id"),
-                outcomes.UNKNOWN_PERSON: F.isnull("born"),
-                outcomes.LATER: ~F.col("born"),
-                outcomes.NO_LEVEL: F.isnull("level"),
-            }
-        ).alias("outcome"),
+        F.coalesce("absence", first_that_holds(faults)).alias("outcome"),
     )
     return _first_per_person(judged, "level")
 
 
 def person_table(people: DataFrame, deaths: DataFrame, deprivation: DataFrame, as_of: date | None) -> DataFrame:
-    """From the rows kept of each. CDM 6.0 has the death in the person's own row."""
+    """Join the deaths and levels that are kept to `people`. CDM 6.0 has the death in the person's own row."""
     own = F.col("death_datetime")
     usable = (F.year(own) >= F.col("year_of_birth")) & ~F.coalesce(is_later(own, as_of), F.lit(False))
     return (
@@ -112,9 +120,9 @@ def judge_dated(rows: DataFrame, people: DataFrame, as_of: date | None, *, withi
             outcomes.AFTER_DEATH: F.datediff("date", "death_date") > _DAYS_AFTER_DEATH,
         }
     return (
-        rows.join(people.select("person_id", "year_of_birth", "death_date"), "person_id", "left")
-        .withColumn("outcome", first_that_holds(reasons))
-        .drop("year_of_birth", "death_date", MALFORMED)
+        rows.join(people.select("person_id", "year_of_birth", "death_date", "absence"), "person_id", "left")
+        .withColumn("outcome", F.coalesce("absence", first_that_holds(reasons)))
+        .drop("year_of_birth", "death_date", "absence", MALFORMED)
     )
 
 

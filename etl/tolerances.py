@@ -73,7 +73,9 @@ def require_usable_rows(audit: Audit) -> None:
     for tables, what in (([PERSON], "person"), (EVENT_TABLES, "event")):
         found = [(table.name, *item) for table in tables for item in audit.get(table.name, {}).items()]
         if not found:
-            raise InputError(f"The CDM has no rows in any {what} table. Check the setting cdm.location, and the export.")
+            raise InputError(
+                f"The CDM has no rows in any {what} table. Check the setting cdm.location, and the export."
+            )
         if all(outcome != outcomes.KEPT for _, outcome, _ in found):
             commonest = max(found, key=lambda item: item[2])[1]
             reasons = "; ".join(f"{table}, {outcome}: {n_rows:,}" for table, outcome, n_rows in found)
@@ -98,11 +100,13 @@ def continuity(
     """An earlier as-of date or another way of reading rightly keeps fewer rows, but never finds fewer."""
     remedy = "Check the export. If the loss is meant, build once with --set checks.max_loss=1."
     comparable = reading_of(settings) == before.reading and (as_of or date.max) >= (before.as_of or date.max)
-    counted, verb = ((outcomes.KEPT,), "kept") if comparable else (None, "found")
+    # People erased since the last build count now, and those erased before it may have left the CDM.
+    counted, verb = ((outcomes.KEPT, outcomes.FORGOTTEN), "kept") if comparable else (None, "found")
     for table in before.audit:
         if table in settings.skip_tables or checks.max_loss == 1:
             continue
-        now, then = _count(audit, table, counted), _count(before.audit, table, counted)
+        now = _count(audit, table, counted)
+        then = _count(before.audit, table, counted) - _count(before.audit, table, (outcomes.FORGOTTEN,))
         yield Tolerance(
             f"at most {checks.max_loss:.1%} fewer rows are {verb} than by the last build",
             table,
@@ -110,10 +114,10 @@ def continuity(
             f"{table}: {now:,} rows are {verb}, and the published build {verb} {then:,}. {remedy}",
             at_least=then - _allowed(then, checks.max_loss, checks),
         )
-        lost = tuple(o for o in audit.get(table, ()) if o not in (*outcomes.USED, outcomes.LATER))
-        if comparable and as_of == before.as_of and lost and _in_time(before.audit, table):
-            share = 1 - _count(before.audit, table, outcomes.USED) / _in_time(before.audit, table)
-            n_rows = _in_time(audit, table)
+        lost = tuple(o for o in audit.get(table, ()) if o not in (*outcomes.USED, *outcomes.LEFT_OUT))
+        if comparable and as_of == before.as_of and lost and _in_scope(before.audit, table):
+            share = 1 - _count(before.audit, table, outcomes.USED) / _in_scope(before.audit, table)
+            n_rows = _in_scope(audit, table)
             yield Tolerance(
                 f"the share of rows dropped is at most {checks.max_loss:.1%} above the last build's",
                 table,
@@ -125,7 +129,7 @@ def continuity(
 
 
 def _share(audit: Audit, table: str, bad: tuple[str, ...], what: str, setting: str, checks: CheckSettings) -> Tolerance:
-    share, n_rows = getattr(checks, setting), _in_time(audit, table)
+    share, n_rows = getattr(checks, setting), _in_scope(audit, table)
     found = {outcome: n for outcome, n in audit[table].items() if outcome in bad}
     reasons = "; ".join(f"{outcome}: {n:,}" for outcome, n in found.items())
     advice = " ".join(dict.fromkeys(_ADVICE[outcome] for outcome in found))
@@ -147,5 +151,5 @@ def _count(audit: Audit, table: str, picked: tuple[str, ...] | None) -> int:
     return sum(n for outcome, n in audit.get(table, {}).items() if picked is None or outcome in picked)
 
 
-def _in_time(audit: Audit, table: str) -> int:
-    return _count(audit, table, None) - _count(audit, table, (outcomes.LATER,))
+def _in_scope(audit: Audit, table: str) -> int:
+    return _count(audit, table, None) - _count(audit, table, outcomes.LEFT_OUT)

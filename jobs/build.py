@@ -1,7 +1,7 @@
 """`phevec build`: from the CDM to validated Delta tables."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import pyarrow as pa
@@ -10,11 +10,11 @@ from pyspark.sql import functions as F
 
 from phevec.errors import ValidationFailed
 from phevec.etl import outcomes
-from phevec.etl.cdm.reader import open_cdm
+from phevec.etl.cdm.reader import Cdm, open_cdm
 from phevec.etl.extract import extract
 from phevec.etl.findings import Findings, events_per_year, hidden, listing
 from phevec.etl.phecodes.mapping import all_links, person_phecodes
-from phevec.etl.phecodes.maps import load_categories, load_map
+from phevec.etl.phecodes.maps import PhecodeMap, load_categories, load_map
 from phevec.etl.sequences import code_weeks, year_sequences, years_and_weeks
 from phevec.etl.synth import SOURCE_NAME
 from phevec.etl.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
@@ -60,37 +60,54 @@ def build(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Built:
     """Read the CDM and publish the build's tables. With `as_of`, nothing dated later is used."""
     site = load_site(site)
     warehouse = Warehouse(site.warehouse)
-    phecodes, categories = load_map(site.phecodes), load_categories(site.phecodes)
+    groupings = _groupings(site)
     with session(site.spark) as spark, open_cdm(spark, site.cdm) as cdm, publication(spark, warehouse, "build") as job:
-        log.info("Reading %s", ", ".join(cdm.frames))
-        found = extract(cdm, site.cdm, as_of, job.scratch)
-        require_usable_rows(found.audit)
-        _stage_audit(job, site, found.audit, as_of)
+        built = _stage(job, site, cdm, *groupings, as_of)
+        job.publish(build=built.build)
+    return replace(built, build=warehouse.build)
 
-        log.info("Mapping phecodes, and writing the code matrix and sequences")
-        people = job.stage(tables.PERSON, found.people.withColumn("split", site.split.assign(F.col("person_id"))))
-        events = job.stage(tables.CODE_EVENT, found.events.rows)
-        job.stage(tables.VISIT, found.visits)
-        job.stage(tables.OBSERVATION_PERIOD, found.periods)
-        job.stage(tables.PHECODE, phecodes.phecodes)
-        job.stage(tables.CATEGORY_MAP, categories)
-        links = job.stage(tables.PHECODE_MAP, all_links(phecodes, cdm, found.events))
-        job.stage(tables.PERSON_PHECODE, person_phecodes(events, links))
-        _stage_sequences(job, events, people)
 
-        findings = Findings.of(cdm, found, links, site.cdm, site.min_cell_size)
-        per_year = events_per_year(events)
-        job.publish(
-            build=Build(
-                build_id=job.job_id,
-                as_of=as_of,
-                split=site.split,
-                phecodes=phecodes.name,
-                phecode_map_hash=phecodes.hash,
-                synthetic=cdm.identity()[0] == SOURCE_NAME,
-            )
-        )
-    return Built(warehouse.build, findings, per_year, site.min_cell_size)
+def stage_build(job: Publication, site: Site, as_of: date | None = None) -> tuple[Build, Built]:
+    """Stage every table of a build, for a job that publishes more with them."""
+    groupings = _groupings(site)
+    with open_cdm(job.spark, site.cdm) as cdm:
+        built = _stage(job, site, cdm, *groupings, as_of)
+    return built.build, built
+
+
+def _groupings(site: Site) -> tuple[PhecodeMap, pa.Table]:
+    return load_map(site.phecodes, site.cdm.icd10), load_categories(site.phecodes, site.cdm.icd10)
+
+
+def _stage(
+    job: Publication, site: Site, cdm: Cdm, phecodes: PhecodeMap, categories: pa.Table, as_of: date | None
+) -> Built:
+    log.info("Reading %s", ", ".join(cdm.frames))
+    found = extract(cdm, site.cdm, job.scratch, as_of=as_of, forgotten=job.warehouse.forgotten)
+    require_usable_rows(found.audit)
+    _stage_audit(job, site, found.audit, as_of)
+
+    log.info("Mapping phecodes, and writing the code matrix and sequences")
+    people = job.stage(tables.PERSON, found.people.withColumn("split", site.split.assign(F.col("person_id"))))
+    events = job.stage(tables.CODE_EVENT, found.events.rows)
+    job.stage(tables.VISIT, found.visits)
+    job.stage(tables.OBSERVATION_PERIOD, found.periods)
+    job.stage(tables.PHECODE, phecodes.phecodes)
+    job.stage(tables.CATEGORY_MAP, categories)
+    links = job.stage(tables.PHECODE_MAP, all_links(phecodes, cdm, found.events))
+    job.stage(tables.PERSON_PHECODE, person_phecodes(events, links))
+    _stage_sequences(job, events, people)
+
+    record = Build(
+        build_id=job.job_id,
+        as_of=as_of,
+        split=site.split,
+        phecodes=phecodes.name,
+        phecode_map_hash=phecodes.hash,
+        synthetic=cdm.identity()[0] == SOURCE_NAME,
+    )
+    findings = Findings.of(found, links, categories, site.cdm, site.min_cell_size)
+    return Built(record, findings, events_per_year(events), site.min_cell_size)
 
 
 def _stage_sequences(job: Publication, events: DataFrame, people: DataFrame) -> None:

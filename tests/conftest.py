@@ -4,6 +4,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.postgres import DRIVER, postgres  # noqa: F401 (a fixture)
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -19,7 +23,7 @@ def spark():
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m",
         "spark.sql.shuffle.partitions": 2,
     }
-    with session(SparkSettings(master="local[2]", conf=conf)) as started:
+    with session(SparkSettings(master="local[2]", conf=conf, packages=(DRIVER,))) as started:
         yield started
 
 

@@ -62,7 +62,8 @@ def text_to_date(text: str, order: DateOrder | None, place: str, *, declared: bo
     day_first, month_first = numbers(YEAR_LAST, "$3-$2-$1"), numbers(YEAR_LAST, "$3-$1-$2")
     chosen, other = (day_first, month_first) if order == "day-first" else (month_first, day_first)
     if order is None:
-        year_last = f"IF({day_first} <=> {month_first}, {day_first}, {refuse(ambiguous_order(place))})"
+        either = f"coalesce({day_first}, {month_first})"
+        year_last = f"IF({day_first} != {month_first}, {refuse(ambiguous_order(place))}, {either})"
     elif declared:
         year_last = chosen
     else:

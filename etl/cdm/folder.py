@@ -1,5 +1,6 @@
 """A CDM as files: for each table one file, numbered files or a folder of shards, in CSV, Parquet or Delta."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from phevec.etl.cdm.source import Part, named_part
 from phevec.etl.cdm.tables import CdmTable
 from phevec.etl.cdm.text import read_text
 from phevec.etl.layout import Layout, decode, find_layout
+
+log = logging.getLogger(__name__)
 
 _SHARD_NUMBER = r"(?:[._-](?:part[._-]?)?\d+)*"
 _READABLE = re.compile(r"[^.]*|.*\.(csv|tsv|txt|parquet|pq|\d+)(\.gz|\.bz2)?|[^.]*\.gz", re.IGNORECASE)
@@ -41,11 +44,22 @@ class FolderSource:
                 f"{self.place} holds {table.name} more than once: {', '.join(entry.name for entry in entries[:5])}. "
                 "Keep one."
             )
+        self._report_near_misses(table, entries)
         return self._read(entries, table)
 
     def read_whole(self, table: CdmTable) -> list[Part]:
         """The file or folder itself, as one table."""
         return self._read([self._files.root], table)
+
+    def _report_near_misses(self, table: CdmTable, read: list[Entry]) -> None:
+        alike = re.compile(rf"(.*[\W_])?{table.name}(?!_period)([\W_].*)?\.(csv|tsv|parquet)(\.\w+)?", re.IGNORECASE)
+        missed = [entry.name for entry in self._entries if alike.fullmatch(entry.name) and entry not in read]
+        if missed and not table.is_vocabulary:
+            log.warning(
+                "Not read: %s. If that is part of %s, put it in a folder of that name.",
+                ", ".join(missed[:5]),
+                table.name,
+            )
 
     def _read(self, entries: Sequence[Entry], table: CdmTable) -> list[Part]:
         parts = self._read_files([entry for entry in entries if not entry.is_folder], table, None)
@@ -76,7 +90,7 @@ class FolderSource:
                 heads[layout] = heads.get(layout) or rows
         return [
             *(self._parquet(group, schema, table, folder) for schema, group in parquet.items()),
-            *(self._text(group, layout, heads[layout]) for layout, group in text.items()),
+            *(self._text(group, layout, heads[layout], table) for layout, group in text.items()),
         ]
 
     def _parquet(self, files: list[Entry], schema: pa.Schema, table: CdmTable, folder: Entry | None) -> Part:
@@ -91,9 +105,11 @@ class FolderSource:
                 frame = frame.withColumn(column.name, F.expr(f"timestamp_micros(`{column.name}` DIV 1000)"))
         return named_part(frame, table, _place(files[0]))
 
-    def _text(self, files: list[Entry], layout: Layout, rows: list[list[str]]) -> Part:
+    def _text(self, files: list[Entry], layout: Layout, rows: list[list[str]], table: CdmTable) -> Part:
         place = _place(files[0]) + (" or a shard like it" if len(files) > 1 else "")
-        frame = read_text(self._spark, [file.pattern for file in files], layout, place, multiline=self._multiline)
+        # A concept is always one line, so a stray quotation mark in a name can never reach the next.
+        multiline = self._multiline and not table.is_vocabulary
+        frame = read_text(self._spark, [file.pattern for file in files], layout, place, multiline=multiline)
         head = {name: [row[n] for row in rows if n < len(row)] for n, name in enumerate(layout.columns)}
         return Part(place, frame, head)
 

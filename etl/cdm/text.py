@@ -33,8 +33,10 @@ def read_text(spark: SparkSession, urls: Sequence[str], layout: Layout, place: s
     # A short row only lacks its last cells. A long one holds a stray separator, which shifts the cells after it.
     malformed = f"coalesce(regexp_count({unquoted}, {separator}) >= {len(names)}, false)"
     if multiline:
+        # A note may well have line breaks and commas, but not a line that starts like a row of this table.
         holds_a_row = f"contains({whole_row}, '\\n') AND regexp_count({whole_row}, {separator}) >= {len(names) - 1}"
-        swallowed = rf"{holds_a_row} AND {whole_row} RLIKE r'\n-?[\d.]+{re.escape(layout.separator)}'"
+        starts_like_one = rf"{whole_row} RLIKE r'\n-?[\d.]+{re.escape(layout.separator)}'"
+        swallowed = f"{holds_a_row} AND (_irregular IS NOT NULL OR {starts_like_one})"
         rows = rows.where(f"IF({swallowed}, {refuse(unclosed_quote(place))}, true)")
     return rows.where(f"{whole_row} NOT IN ({', '.join(map(literal, _not_data(layout)))})").selectExpr(
         *names, f"{malformed} AS {MALFORMED}"

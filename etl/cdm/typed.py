@@ -1,5 +1,8 @@
 """Give a table's columns the types that the build expects, whatever they were stored as."""
 
+import re
+from collections.abc import Mapping, Sequence
+
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
@@ -20,19 +23,19 @@ def typed(part: Part, table: CdmTable, declared_order: DateOrder | None) -> Data
     stored = {column.name: column.dataType for column in part.frame.schema}
     table.require_columns([name for name in stored if name != MALFORMED], part.place)
     text_dates = [
-        column
+        [column for column in field.columns if column in stored and not isinstance(stored[column], _CALENDAR_TYPES)]
         for field in table.fields
-        for column in field.columns
-        if field.kind == "date" and column in stored and not isinstance(stored[column], _CALENDAR_TYPES)
+        if field.kind == "date"
     ]
-    order = _date_order(part, text_dates, declared_order) if text_dates else None
+    order = _date_order(part, text_dates, declared_order) if any(text_dates) else None
 
     def read(column: str, kind: Kind) -> str:
-        if column in text_dates:
-            return dates.text_to_date(_trimmed(column), order, part.place, declared=declared_order is not None)
-        if kind == "date":
+        if kind != "date":
+            return {"integer": _integer, "text": _text, "code": _code}[kind](column, stored[column])
+        if isinstance(stored[column], _CALENDAR_TYPES):
             return f"CAST({column} AS date)"
-        return {"integer": _integer, "text": _text, "code": _code}[kind](column, stored[column])
+        text = _date_text(column, stored[column])
+        return dates.text_to_date(text, order, part.place, declared=declared_order is not None)
 
     expressions = []
     for field in table.fields:
@@ -73,23 +76,35 @@ def _code(column: str, stored: T.DataType) -> str:
     return _text(column, stored)
 
 
-def _date_order(part: Part, columns: list[str], declared: DateOrder | None) -> DateOrder | None:
-    values = part.frame.selectExpr(*(f"{_trimmed(column)} AS {column}" for column in columns))
+def _date_text(column: str, stored: T.DataType) -> str:
+    return _trimmed(_integer(column, stored) if isinstance(stored, T.NumericType) else column)
+
+
+def _date_order(part: Part, fields: list[list[str]], declared: DateOrder | None) -> DateOrder | None:
+    """`fields` holds, for each date, the columns that may have it as text."""
+    texts = [f"{_date_text(column, part.frame.schema[column].dataType)} AS {column}" for f in fields for column in f]
+    values = part.frame.selectExpr(*texts)
     head = part.head if part.head is not None else values.limit(_HEAD_ROWS).toArrow().to_pydict()
-    first = {column: [value for value in head[column] if value] for column in columns}
+    columns = _columns_in_use(head, fields)
     for column in columns:
-        dates.require_calendar_dates(first[column], f"column {column} of {part.place}")
+        dates.require_calendar_dates(filter(None, head[column]), f"column {column} of {part.place}")
     if declared:
         return declared
-    numbers = dates.leading_numbers(value for column in columns for value in first[column])
+    numbers = dates.leading_numbers(value for column in columns for value in head[column] if value)
     if numbers and not dates.shown_order(numbers, part.place):
         # A file sorted by date can start with nothing but days up to 12.
-        every = values.selectExpr(f"explode(array({', '.join(columns)})) AS text").where(
-            f"text RLIKE r'{dates.YEAR_LAST}'"
+        every = values.selectExpr(f"explode(array({', '.join(columns)})) AS text")
+        pairs = every.where(f"text RLIKE r'{dates.YEAR_LAST}'").selectExpr(
+            f"regexp_replace(text, r'{dates.YEAR_LAST}', '$1/$2/2000')"
         )
-        spellings = every.selectExpr(f"regexp_replace(text, r'{dates.YEAR_LAST}', '$1/$2/2000')").distinct()
-        numbers = dates.leading_numbers(row[0] for row in spellings.collect())
+        numbers = dates.leading_numbers(row[0] for row in pairs.distinct().collect())
     order = dates.shown_order(numbers, part.place)
     if order is None and any(first != second for first, second in numbers):
         raise InputError(dates.ambiguous_order(part.place))
     return order
+
+
+def _columns_in_use(head: Mapping[str, Sequence[str | None]], fields: list[list[str]]) -> list[str]:
+    """A datetime that a spreadsheet has mangled does no harm beside a sound date."""
+    filled = {column for column, values in head.items() if any(re.search(r"\d", str(value)) for value in values)}
+    return [column for field in fields for column in [column for column in field if column in filled][:1]]

@@ -38,8 +38,9 @@ NAMES = {
 }
 """The vocabulary that a name stands for, once in upper case and without punctuation."""
 
-# A closing dot, WHO's dagger and asterisk, and the X with which some systems fill a three-character code.
-DECORATION = r"[.*+†]+$|(?<=^[A-Z]\d\d)\.?X$"
+# WHO's dagger and asterisk, and the dot or X with which some systems end a three-character code. Other closing dots
+# stay: H330. is a Read code, and no ICD-10 code in disguise.
+DECORATION = r"[*+†]$|(?<=^...)\.$|(?<=^[A-Z]\d\d)\.?X$"
 
 
 def has_form(vocabulary: str, text: str) -> bool:

@@ -9,7 +9,6 @@ from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, PROCEDURE_VOCABULARIE
 from phevec.etl.settings import CdmSettings
 
 SPELLING = ("source_table", "value", "source_concept_id", "concept_id")
-BY_FORM = "form"
 BY_STANDARD_CONCEPT = "standard concept"
 CONCEPT_IDS = "OMOP"
 """The vocabulary of a standard concept that CONCEPT does not describe. Its code is the concept_id."""
@@ -57,8 +56,7 @@ def resolve_spellings(spellings: DataFrame, concepts: DataFrame, settings: CdmSe
 
 def _with_forms(spellings: DataFrame, settings: CdmSettings) -> DataFrame:
     """`fitting`: the vocabularies that the source value may be of, by its prefix, the site's word and its form."""
-    who = "ICD10" in settings.vocabularies and "ICD10CM" not in settings.vocabularies
-    icd10 = "ICD10" if who else "ICD10CM"
+    icd10 = settings.icd10
     usual = [name for name in VOCABULARIES if name == icd10 or name not in forms.ICD10_VOCABULARIES]
     # A bare ICD9 or ICD10 names the revision only: American sites write it for their own modification.
     prefixes = " ".join(f"WHEN '{name}' THEN '{to}'" for name, to in (forms.NAMES | {"ICD10": icd10}).items())
@@ -109,7 +107,10 @@ def _with_forms(spellings: DataFrame, settings: CdmSettings) -> DataFrame:
 
 
 def _narrow_by_vocabulary(spellings: DataFrame, concepts: DataFrame) -> DataFrame:
-    """Of several candidates, drop those that a whole vocabulary in CONCEPT does not have, if one is left."""
+    """Drop the candidates that a whole vocabulary in CONCEPT lacks.
+
+    If that is all of them the code may be newer than CONCEPT, unless it is a bare number, which may be anything.
+    """
     codes = concepts.select("concept.*").where(F.col("vocabulary_id").isin(*_WHOLE_VOCABULARY))
     sizes = " ".join(f"WHEN '{name}' THEN {size}" for name, size in _WHOLE_VOCABULARY.items())
     whole = (
@@ -121,12 +122,16 @@ def _narrow_by_vocabulary(spellings: DataFrame, concepts: DataFrame) -> DataFram
     listed = codes.groupBy(F.translate("code", ".", "").alias("undotted")).agg(
         F.collect_set("vocabulary_id").alias("listed")
     )
-    real = "filter(candidates, c -> NOT array_contains(whole, c.vocabulary_id) OR array_contains(listed, c.vocabulary_id))"
+    real = (
+        "filter(candidates, c -> NOT array_contains(whole, c.vocabulary_id) OR array_contains(listed, c.vocabulary_id))"
+    )
     return (
         spellings.withColumn("undotted", F.translate("text", ".", ""))
         .join(listed, "undotted", "left")
         .crossJoin(F.broadcast(whole))
-        .withColumn("candidates", F.expr(f"IF(size({real}) > 0, {real}, candidates)"))
+        .withColumn(
+            "candidates", F.expr(f"IF(size({real}) > 0 OR (prefix = '' AND {_BARE_NUMBER}), {real}, candidates)")
+        )
     )
 
 
@@ -144,23 +149,23 @@ def _decide(spellings: DataFrame, settings: CdmSettings) -> DataFrame:
             OR {concept}.domain IN ('condition', 'procedure'))"""
 
     by_id = f"array(struct('{CONCEPT_IDS}' AS vocabulary_id, string(concept_id) AS code))"
+    is_standard = f"concept_id BETWEEN 1 AND {_FIRST_LOCAL_CONCEPT - 1} AND {clinical('standard')}"
     order_of_evidence = [
         (billed("source"), of("source"), "source concept"),
-        ("size(candidates) > 0 AND prefix != ''", "candidates", "prefix"),
-        ("size(candidates) > 0", "candidates", BY_FORM),
-        (f"{billed('standard')} OR (standard IS NOT NULL AND {clinical('standard')})", of("standard"), BY_STANDARD_CONCEPT),
+        ("size(candidates) > 0", "candidates", "source value"),
+        (f"{billed('standard')} OR (standard IS NOT NULL AND {is_standard})", of("standard"), BY_STANDARD_CONCEPT),
         (f"source.vocabulary_id = 'SNOMED' AND {clinical('source')}", of("source"), BY_STANDARD_CONCEPT),
-        (f"concept_id > 0 AND concept_id < {_FIRST_LOCAL_CONCEPT} AND {clinical('standard')}", by_id, BY_STANDARD_CONCEPT),
+        (is_standard, by_id, BY_STANDARD_CONCEPT),
     ]
     codes = " ".join(f"WHEN {condition} THEN {codes}" for condition, codes, _ in order_of_evidence)
     evidence = " ".join(f"WHEN {condition} THEN '{name}'" for condition, _, name in order_of_evidence)
     # Z83.3, family history of diabetes, is the patient's own code. E11.9 under a history concept is not.
+    # Nearby codes can tell ICD-9 from ICD-10, but not a diagnosis from a procedure.
     fault = f"""CASE
         WHEN candidates IS NULL THEN '{outcomes.NO_CODE}'
         WHEN source_table = 'observation' AND (concept_id IN ({_HISTORY_CONCEPTS}) OR standard.family_history)
             AND NOT candidates[0].code RLIKE '^[VZ]' THEN '{outcomes.HISTORY}'
-        WHEN size(candidates) > 1 AND exists(candidates, c -> c.vocabulary_id NOT LIKE 'ICD%')
-            OR size(filter(candidates, c -> c.vocabulary_id IN ('ICD9Proc', 'ICD10PCS'))) > 0 AND size(candidates) > 1
+        WHEN size(candidates) > 1 AND arrays_overlap(candidates.vocabulary_id, {_array(PROCEDURE_VOCABULARIES)})
             THEN '{outcomes.AMBIGUOUS}'
     END"""
     decided = spellings.withColumns(

@@ -37,6 +37,8 @@ def with_zeros(phecode: str) -> str:
 def in_ranges(ranges: str, phecodes: Iterable[str]) -> tuple[str, ...]:
     """Those of `phecodes` that a text such as `001-009.99, 041` covers."""
     number = r"\d+(?:\.\d+)?"
-    bounds = [(float(low), float(high or low)) for low, high in re.findall(rf"({number})(?:\s*-\s*({number}))?", ranges)]
+    bounds = [
+        (float(low), float(high or low)) for low, high in re.findall(rf"({number})(?:\s*-\s*({number}))?", ranges)
+    ]
     numeric = (phecode for phecode in phecodes if bounds and re.fullmatch(number, phecode))
     return tuple(sorted(phecode for phecode in numeric if any(low <= float(phecode) <= high for low, high in bounds)))

@@ -28,7 +28,7 @@ _PHECODE_COLUMNS = ("phecode", "category")
 _CATEGORY_COLUMNS = ("category", "phecode")
 _NAME_COLUMNS = ("phenotype", "phecode_string", "phecode_str", "description")
 _RANGE_COLUMNS = ("phecode_exclude_range", "excl_phecodes", "exclude_range")
-_VOCABULARY_NAMES = forms.NAMES | {"9": "ICD9CM", "ICD9": "ICD9CM", "10": "ICD10CM", "SNOMEDCT": "SNOMED"}
+_VOCABULARY_NAMES = forms.NAMES | {"9": "ICD9CM", "ICD9": "ICD9CM", "10": "ICD10CM", "SNOMED": "SNOMED"}
 _RANGE_OF_CODES = re.compile(r"[A-Z]\d\d-[A-Z]\d\d(\.\d)?")
 
 Row = dict[str, str]
@@ -42,12 +42,17 @@ class CodeList:
     rows: list[Row]
 
 
-def read_list(path: str, setting: str, *, prefer_phecodes: bool) -> CodeList:
+def read_list(path: str, setting: str, *, icd10: str, prefer_phecodes: bool) -> CodeList:
+    """`icd10` is the vocabulary of ICD-10 codes where the list does not say which."""
     groups = _PHECODE_COLUMNS if prefer_phecodes else _CATEGORY_COLUMNS
     known = (*_CODE_COLUMNS, *_VOCABULARY_COLUMNS, *groups)
     columns, rows = _read(path, setting, known)
     code_column, group_column = _column(columns, _CODE_COLUMNS, path), _column(columns, groups, path)
     are_phecodes = group_column == "phecode"
+    implied = _CODE_COLUMNS[code_column]
+    # The official file with this heading is WHO's. In a site's own list it means the site's.
+    if implied == "ICD10" and not are_phecodes:
+        implied = icd10
     links = []
     for line, row in rows:
         text, group = row[code_column].upper(), row[group_column]
@@ -57,8 +62,9 @@ def read_list(path: str, setting: str, *, prefer_phecodes: bool) -> CodeList:
         place = f"Line {line} of {path}"
         if not text or not group:
             raise InputError(f"{place} has no {group_column if text else code_column}. Fill it in, or remove the line.")
-        named = _first(row, _VOCABULARY_COLUMNS) or _CODE_COLUMNS[code_column]
-        vocabulary, code = _code(text, named, place, strict=not are_phecodes)
+        vocabulary, code = _code(
+            text, _first(row, _VOCABULARY_COLUMNS) or implied, icd10, place, strict=not are_phecodes
+        )
         links.append((vocabulary, code, with_zeros(group) if are_phecodes else group))
     if not links:
         raise InputError(f"{path} lists no codes. Add some, or remove the setting {setting}.")
@@ -87,15 +93,16 @@ def defined(rows: list[Row], known: dict[str, Definition], phecodes: Collection[
     return definitions
 
 
-def _code(text: str, named: str | None, place: str, *, strict: bool) -> tuple[str, str]:
+def _code(text: str, named: str | None, icd10: str, place: str, *, strict: bool) -> tuple[str, str]:
     if prefix := re.match(forms.PREFIX, text):
-        named, text = named or prefix[1], text[prefix.end() :]
+        named = named or (icd10 if prefix[1].endswith("10") else prefix[1])
+        text = text[prefix.end() :]
     text = re.sub(forms.DECORATION, "", text)
     if named:
         plain = re.sub(r"[\W_]", "", named.upper())
-        vocabulary = _VOCABULARY_NAMES.get(plain, plain if plain in ("SNOMED", "OMOP") else named)
+        vocabulary = _VOCABULARY_NAMES.get(plain, named)
     else:
-        fitting = [name for name in ("ICD9CM", "ICD10CM") if forms.has_form(name, text)]
+        fitting = [name for name in ("ICD9CM", icd10) if forms.has_form(name, text)]
         if len(fitting) != 1:
             cause = "could be ICD-9 or ICD-10" if fitting else "is not an ICD-9 or ICD-10 diagnosis"
             raise InputError(f"{place}: the code {text} {cause}. Add a column vocabulary_id that says what it is.")
@@ -125,10 +132,14 @@ def _read(path: str, setting: str, known: Collection[str]) -> tuple[tuple[str, .
     return layout.columns, list(_named_cells(layout.rows(text, path), layout.columns, path))
 
 
-def _named_cells(rows: Iterator[tuple[int, list[str]]], columns: tuple[str, ...], path: str) -> Iterator[tuple[int, Row]]:
+def _named_cells(
+    rows: Iterator[tuple[int, list[str]]], columns: tuple[str, ...], path: str
+) -> Iterator[tuple[int, Row]]:
     for line, cells in rows:
         if any(cells[len(columns) :]):
-            raise InputError(f"Line {line} of {path} has more cells than the header. Quote text that holds a separator.")
+            raise InputError(
+                f"Line {line} of {path} has more cells than the header. Quote text that holds a separator."
+            )
         row = dict(zip(columns, cells + [""] * len(columns), strict=False))
         if any("\n" in row.get(column, "") for column in (*_CODE_COLUMNS, *_PHECODE_COLUMNS)):
             raise InputError(unclosed_quote(path))

@@ -33,7 +33,7 @@ class PhecodeMap:
         return self.links["vocabulary_id"].unique().to_pylist()
 
 
-def load_map(settings: PhecodeSettings) -> PhecodeMap:
+def load_map(settings: PhecodeSettings, icd10: str = "ICD10CM") -> PhecodeMap:
     paths = (settings.map,) if isinstance(settings.map, str) else settings.map
     if not paths:
         raise SettingsError("Bad setting phecodes.map: name 1.2, X, X-WHO or at least one file.")
@@ -42,7 +42,7 @@ def load_map(settings: PhecodeSettings) -> PhecodeMap:
         if settings.definitions:
             definitions = defined(read_definitions(settings.definitions), definitions, list(definitions))
     else:
-        links, definitions = _from_files(paths, settings.definitions)
+        links, definitions = _from_files(paths, settings.definitions, icd10)
     if "direct" not in links:
         links = _with_direct(links)
     links = links.groupby(_LINK, as_index=False)["direct"].max()
@@ -62,17 +62,19 @@ def load_map(settings: PhecodeSettings) -> PhecodeMap:
     )
 
 
-def load_categories(settings: PhecodeSettings) -> pa.Table:
+def load_categories(settings: PhecodeSettings, icd10: str = "ICD10CM") -> pa.Table:
     """The rows of category_map."""
     schema = pa.schema(dict.fromkeys(("vocabulary_id", "code", "category"), pa.string()))
     if settings.categories is None:
         return schema.empty_table()
-    links = read_list(settings.categories, "phecodes.categories", prefer_phecodes=False).links
+    links = read_list(settings.categories, "phecodes.categories", icd10=icd10, prefer_phecodes=False).links
     return pa.Table.from_pylist([dict(zip(schema.names, link, strict=True)) for link in sorted(set(links))], schema)
 
 
-def _from_files(paths: tuple[str, ...], definitions_file: str | None) -> tuple[pd.DataFrame, dict[str, Definition]]:
-    lists = [read_list(path, "phecodes.map", prefer_phecodes=True) for path in paths]
+def _from_files(
+    paths: tuple[str, ...], definitions_file: str | None, icd10: str
+) -> tuple[pd.DataFrame, dict[str, Definition]]:
+    lists = [read_list(path, "phecodes.map", icd10=icd10, prefer_phecodes=True) for path in paths]
     own = [link for found in lists if not found.are_phecodes for link in found.links]
     official = [link for found in lists if found.are_phecodes for link in found.links]
     definitions: dict[str, Definition] = {}

@@ -81,7 +81,7 @@ PHECODE = Table(
 
 PHECODE_MAP = Table(
     "phecode_map",
-    "One phecode that a code gives, after rollup. It covers the whole map, and this CDM's standard concepts.",
+    "One phecode that a code gives, after rollup. It covers the whole map, not only the codes in this CDM.",
     job="build",
     columns=(
         VOCABULARY_ID,

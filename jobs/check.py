@@ -1,0 +1,93 @@
+"""`phevec check`: look at the first rows of a CDM, and say what a build would make of it. Nothing is written."""
+
+import textwrap
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame
+
+from phevec.driver import collect
+from phevec.errors import InputError
+from phevec.etl import outcomes
+from phevec.etl.cdm import tables
+from phevec.etl.cdm.reader import Cdm, open_cdm
+from phevec.etl.extract import extract
+from phevec.etl.findings import Findings
+from phevec.etl.phecodes.mapping import all_links
+from phevec.etl.phecodes.maps import load_categories, load_map
+from phevec.etl.tolerances import Audit, plausibility, require_usable_rows
+from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.spark import session
+from phevec.warehouse.forgotten import Forgotten
+
+SAMPLE_ROWS = 20_000
+# People and the vocabulary are read whole, because the rows of the others are judged against them.
+_SAMPLED = (*tables.EVENT_TABLES, tables.VISIT, tables.OBSERVATION_PERIOD)
+
+
+@dataclass(frozen=True)
+class Checked:
+    cdm_version: str
+    tables: tuple[str, ...]
+    """Those that were found."""
+    findings: Findings
+    problems: tuple[str, ...]
+    """What would stop a build."""
+    min_cell_size: int
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    @property
+    def usable_share(self) -> float:
+        """Of the event rows looked at, the share with a code, a date and a person."""
+        counts = [item for table in tables.EVENT_TABLES for item in self.findings.audit.get(table.name, {}).items()]
+        return sum(n for outcome, n in counts if outcome in outcomes.USED) / max(sum(n for _, n in counts), 1)
+
+    def __str__(self) -> str:
+        absent = [table.name for table in tables.TABLES if table.name not in self.tables]
+        cut = [t.name for t in _SAMPLED if sum(self.findings.audit.get(t.name, {}).values()) == SAMPLE_ROWS]
+        heading = [
+            f"CDM version: {self.cdm_version}",
+            f"Found: {', '.join(self.tables)}",
+            *([f"Not found or skipped: {', '.join(absent)}"] if absent else []),
+            *([f"Judged by their first {SAMPLE_ROWS:,} rows: {', '.join(cut)}"] if cut else []),
+            f"Usable event rows: {self.usable_share:.1%}",
+        ]
+        verdict = [f"To fix: {problem}" for problem in self.problems] or ["Nothing to fix. Next: `phevec build`."]
+        return "\n\n".join([_wrapped(heading), self.findings.text(self.min_cell_size), _wrapped(verdict)])
+
+
+def check(site: SiteLike = "site.toml") -> Checked:
+    """Run a build's own reading on a sample. A table or column that is missing is an error, as it is in a build."""
+    site = load_site(site)
+    phecodes, categories = load_map(site.phecodes, site.cdm.icd10), load_categories(site.phecodes, site.cdm.icd10)
+    with session(site.spark) as spark, open_cdm(spark, site.cdm) as cdm:
+        sample = _first_rows(cdm)
+        found = extract(sample, site.cdm, lambda frame: frame.localCheckpoint(), as_of=None, forgotten=Forgotten())
+        links = all_links(phecodes, cdm, found.events)
+        findings = Findings.of(found, links, categories, site.cdm, site.min_cell_size)
+        return Checked(cdm.identity()[1], tuple(cdm.frames), findings, _problems(found.audit, site), site.min_cell_size)
+
+
+def _first_rows(cdm: Cdm) -> Cdm:
+    def first(rows: DataFrame) -> DataFrame:
+        # Collected, a limit stops at the first file that fills it. Left in a plan, it opens every one.
+        head = collect(rows.limit(SAMPLE_ROWS), limit=SAMPLE_ROWS, what="sampled rows", remedy="")
+        return cdm.spark.createDataFrame(head).coalesce(1)
+
+    return replace(
+        cdm, frames=cdm.frames | {table.name: first(cdm.read(table)) for table in _SAMPLED if cdm.has(table)}
+    )
+
+
+def _problems(audit: Audit, site: Site) -> tuple[str, ...]:
+    try:
+        require_usable_rows(audit)
+    except InputError as error:
+        return (str(error),)
+    return tuple(tolerance.explanation for tolerance in plausibility(audit, site.checks) if not tolerance.holds(audit))
+
+
+def _wrapped(lines: list[str]) -> str:
+    return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False) for line in lines)

@@ -1,0 +1,62 @@
+"""Small CDMs written as text, and the build's steps run on them without a warehouse."""
+
+from dataclasses import dataclass
+from textwrap import dedent
+
+from phevec.etl.cdm.reader import open_cdm
+from phevec.etl.extract import Extract, extract
+from phevec.etl.phecodes.mapping import all_links, person_phecodes
+from phevec.etl.phecodes.maps import load_map
+from phevec.etl.settings import CdmSettings, PhecodeSettings
+from phevec.warehouse.forgotten import Forgotten
+
+SMALLEST = {
+    "person": "person_id,year_of_birth\n1,1950\n",
+    "condition_occurrence": "person_id,condition_start_date,condition_source_value\n1,2020-01-15,E11.9\n",
+}
+
+
+def write_tables(folder, **tables):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in tables.items():
+        (folder / f"{name}.csv").write_text(dedent(text).lstrip("\n"), encoding="utf-8")
+    return folder
+
+
+def rows(frame, *columns):
+    """Sorted tuples, with dates as text."""
+    found = (frame.select(*columns) if columns else frame).collect()
+    plain = [tuple(value.isoformat() if hasattr(value, "isoformat") else value for value in row) for row in found]
+    return sorted(plain, key=lambda row: [(value is None, value) for value in row])
+
+
+@dataclass
+class Extracted:
+    found: Extract
+    links: object
+
+    @property
+    def audit(self):
+        return self.found.audit
+
+    @property
+    def events(self):
+        return self.found.events.rows
+
+    @property
+    def person_phecodes(self):
+        return person_phecodes(self.events, self.links)
+
+
+def extracted(spark, location, *, as_of=None, forgotten=(), phecodes=False, **settings):
+    settings = CdmSettings.parse({"location": str(location), **settings})
+    with open_cdm(spark, settings) as cdm:
+        erased = Forgotten().including(forgotten)
+        found = extract(cdm, settings, lambda frame: frame.localCheckpoint(), as_of=as_of, forgotten=erased)
+        links = all_links(load_map(PhecodeSettings()), cdm, found.events).localCheckpoint() if phecodes else None
+        return Extracted(found, links)
+
+
+def read(spark, location, table, *columns, **settings):
+    with open_cdm(spark, CdmSettings.parse({"location": str(location), **settings})) as cdm:
+        return rows(cdm.read(table), *columns)

@@ -1,0 +1,76 @@
+from datetime import date
+
+import pytest
+
+from phevec.errors import InputError
+from phevec.etl import outcomes
+from phevec.etl.settings import CdmSettings, CheckSettings
+from phevec.etl.tolerances import Baseline, continuity, plausibility, reading_of, require_usable_rows
+
+KEPT, LATER = outcomes.KEPT, outcomes.LATER
+CONDITION = "condition_occurrence"
+EARLY = date(2015, 12, 31)
+
+
+@pytest.mark.parametrize(
+    ("table", "counts", "setting"),
+    [
+        (CONDITION, {KEPT: 9900, outcomes.UNKNOWN_PERSON: 100}, None),
+        (CONDITION, {KEPT: 9899, outcomes.UNKNOWN_PERSON: 100, outcomes.NO_DATE: 1}, "max_broken"),
+        (CONDITION, {KEPT: 9899, outcomes.BEFORE_BIRTH: 101, LATER: 10**6}, "max_implausible"),
+        (CONDITION, {KEPT: 9500, outcomes.NO_CODE: 500}, None),
+        (CONDITION, {KEPT: 9499, outcomes.NO_CODE: 500, outcomes.AMBIGUOUS: 1}, "max_uncoded"),
+        ("measurement", {outcomes.NO_CODE: 10**6}, None),
+        ("deprivation", {KEPT: 10, outcomes.UNKNOWN_PERSON: 10**6}, None),
+        ("death", {KEPT: 30, outcomes.NO_DATE: 20}, None),
+        ("death", {KEPT: 1, outcomes.NO_DATE: 5}, "max_broken"),
+    ],
+)
+def test_plausibility(table, counts, setting):
+    audit = {table: counts}
+    exceeded = [found.explanation for found in plausibility(audit, CheckSettings()) if not found.holds(audit)]
+    assert [f"checks.{setting} allows" in explanation for explanation in exceeded] == ([True] if setting else [])
+
+
+def loses_too_much(now, before=None, *, as_of=None, as_of_before=None, max_loss=0.1, **settings):
+    usual = CdmSettings(location="cdm")
+    baseline = Baseline({CONDITION: before or {KEPT: 1000}}, as_of_before, reading_of(usual))
+    audit = {CONDITION: now} if now else {}
+    tolerances = continuity(audit, as_of, usual.model_copy(update=settings), baseline, CheckSettings(max_loss=max_loss))
+    return not all(tolerance.holds(audit) for tolerance in tolerances)
+
+
+def test_a_shrunken_missing_or_less_usable_table_is_a_loss():
+    assert not loses_too_much({KEPT: 900})
+    assert loses_too_much({KEPT: 899})
+    assert loses_too_much(None)
+    assert loses_too_much({KEPT: 1000, outcomes.NO_CODE: 500})
+    assert loses_too_much({KEPT: 500}, location="next month's export")
+    assert not loses_too_much(None, max_loss=1)
+
+
+def test_an_as_of_date_is_no_loss_but_hides_none():
+    assert not loses_too_much({KEPT: 100, LATER: 900}, as_of=EARLY)
+    assert not loses_too_much({KEPT: 600, outcomes.NO_CODE: 400}, {KEPT: 100, LATER: 900}, as_of_before=EARLY)
+    assert loses_too_much({KEPT: 100, LATER: 400}, as_of=EARLY)
+
+
+def test_a_changed_setting_or_an_erasure_is_no_loss():
+    assert not loses_too_much({KEPT: 500, outcomes.NO_CODE: 500}, standard_concepts=False)
+    assert not loses_too_much(None, skip_tables=(CONDITION,))
+    assert not loses_too_much({KEPT: 500, outcomes.FORGOTTEN: 500})
+    assert not loses_too_much({KEPT: 500}, {KEPT: 500, outcomes.FORGOTTEN: 500})
+
+
+@pytest.mark.parametrize(
+    ("audit", "message"),
+    [
+        ({}, "no rows in any person table"),
+        ({"person": {KEPT: 5}}, "no rows in any event table"),
+        ({"person": {KEPT: 5}, CONDITION: {LATER: 9}}, "no usable event .* Choose a later --as-of"),
+        ({"person": {KEPT: 5}, CONDITION: {outcomes.NO_DATE: 9}}, r"unreadable date: 9\)\. Export dates"),
+    ],
+)
+def test_a_cdm_without_a_usable_event_says_why(audit, message):
+    with pytest.raises(InputError, match=message):
+        require_usable_rows(audit)
