@@ -1,0 +1,72 @@
+"""The cases of one disease, and the arrays that the analyses read."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from phevec.analytics.subtypes.projection import Vectors
+
+_YEAR = 365.25
+
+
+@dataclass(frozen=True)
+class Disease:
+    phecode: str
+    """A phecode, or `cohort:ID`."""
+    name: str
+    family: str | None = None
+
+
+@dataclass(frozen=True)
+class Cases:
+    people: pd.DataFrame
+    """onset_age, onset_year, sex, race, ethnicity, site, n_events (to the landmark), died_by_landmark, follow_up
+    (years from the landmark; 0 if not at risk there), died (at its end), died_later, and years_after_onset."""
+    phecodes: pd.DataFrame
+    """One row per case and phecode: case (a position), phecode, years_after_onset of its first code, by_landmark."""
+    vectors: Vectors
+    """At the landmark."""
+    later_vectors: Vectors
+    """The mean of the yearly vectors after the landmark; zero where there is none."""
+
+    def __len__(self) -> int:
+        return len(self.people)
+
+    @classmethod
+    def from_arrow(cls, rows: pa.Table, vectors: Vectors, later_vectors: Vectors, death_grace_days: int) -> Self:
+        """From the rows of `population.with_phecodes`."""
+        birth, onset, landmark, death, period_end, last_end = (
+            _days(rows[name])
+            for name in ("birth_date", "onset_date", "landmark", "death_date", "observed_until", "last_observed")
+        )
+        at_risk = (period_end >= landmark) & ~(death <= landmark)
+        died = at_risk & (death <= period_end + death_grace_days)
+        people = rows.select(["sex", "race", "ethnicity", "site", "n_events"]).to_pandas()
+        people = people.assign(
+            onset_age=np.maximum(onset - birth, 0) / _YEAR,
+            onset_year=pc.year(rows["onset_date"]).to_numpy(),
+            died_by_landmark=death <= landmark,
+            follow_up=np.where(at_risk, np.where(died, death, period_end) - landmark, 0) / _YEAR,
+            died=died,
+            died_later=(death > landmark) & ~died,
+            years_after_onset=np.fmax(np.fmin(death, np.fmax(last_end, onset)) - onset, 0) / _YEAR,
+        )
+        case = np.repeat(np.arange(len(people)), pc.list_value_length(rows["phecodes"]).fill_null(0).to_numpy())
+        held = pc.list_flatten(rows["phecodes"])
+        first = _days(pc.struct_field(held, "first_date"))
+        phecodes = {
+            "case": case,
+            "phecode": pc.struct_field(held, "phecode").to_numpy(),
+            "years_after_onset": (first - onset[case]) / _YEAR,
+            "by_landmark": first <= landmark[case],
+        }
+        return cls(people, pd.DataFrame(phecodes), vectors, later_vectors)
+
+
+def _days(dates: pa.ChunkedArray) -> np.ndarray:
+    """NaN where there is no date, so that every comparison with it is false."""
+    return dates.cast(pa.int32()).cast(pa.float64()).to_numpy()

@@ -1,0 +1,109 @@
+"""Figures on the phecodes that go with each subtype."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from phevec.analytics.pages.charts import MUTED
+from phevec.analytics.subtypes.enrichment import ALPHA, typical
+from phevec.analytics.subtypes.explorer.view import View, clipped, colour_of
+from phevec.analytics.subtypes.trajectories import TOP_PHECODES
+
+_LABELLED = 6
+_MOST_ROWS = 45
+
+
+def enriched(view: View) -> pd.DataFrame:
+    tests = view.analysis.enrichment
+    if tests.empty:
+        return tests
+    return tests[(tests["q_value"] < ALPHA) & (tests["log_odds_ratio"] > 0) & (tests["n_with"] >= view.cells.minimum)]
+
+
+def draw_enrichment(figure: Figure, view: View) -> None:
+    """One row per subtype. Numbers in place of names keep the labels from running into each other."""
+    tests = enriched(view)
+    order = tests.drop_duplicates("comorbidity").sort_values("comorbidity")
+    categories = list(order["category"].unique())
+    within = order.groupby("category")["comorbidity"]
+    place = order["category"].map(categories.index) + 0.1 + 0.8 * (within.cumcount() + 0.5) / within.transform("size")
+    tests = tests.assign(x=tests["comorbidity"].map(dict(zip(order["comorbidity"], place, strict=True))))
+    top = typical(tests, view.cells.minimum)
+    subtypes = sorted(tests["subtype"].unique())
+    grid = figure.subplots(len(subtypes), 2, sharex="col", squeeze=False, width_ratios=(2, 1))
+    for subtype, (axes, key) in zip(subtypes, grid, strict=True):
+        _draw_subtype(axes, key, tests[tests["subtype"] == subtype], top[top["subtype"] == subtype].head(_LABELLED))
+        for band in range(0, len(categories), 2):
+            axes.axvspan(band, band + 1, color="#f3f5f8", linewidth=0, zorder=0)
+        axes.set(xlim=(0, len(categories)), ylim=(0, 1.15 * tests["log_odds_ratio"].max()), ylabel="Log odds ratio")
+        axes.set_title(view.title(subtype, 85), color=colour_of(subtype))
+        axes.grid(axis="x", visible=False)
+        axes.tick_params(axis="x", length=0)
+    names = [clipped(category.capitalize(), 26) for category in categories]
+    grid[-1, 0].set_xticks(np.arange(len(categories)) + 0.5, names, rotation=35, ha="right", rotation_mode="anchor")
+
+
+def _draw_subtype(axes: Axes, key: Axes, tests: pd.DataFrame, top: pd.DataFrame) -> None:
+    shade = colour_of(tests["subtype"].iloc[0])
+    strict = tests["p_bonferroni"] < ALPHA
+    for points, face in ((tests[~strict], "white"), (tests[strict], shade)):
+        axes.plot(
+            points["x"], points["log_odds_ratio"], "o", markersize=4.2, color=shade, markerfacecolor=face, alpha=0.75
+        )
+    key.axis("off")
+    for rank, row in enumerate(top.itertuples(), start=1):
+        height = 1 - (rank - 0.5) / _LABELLED
+        filled = row.p_bonferroni < ALPHA
+        badge = {"boxstyle": "circle,pad=0.16", "facecolor": shade if filled else "white", "edgecolor": shade}
+        style = {"ha": "center", "va": "center", "size": 7, "weight": "bold", "color": "white" if filled else shade}
+        axes.text(row.x, row.log_odds_ratio, str(rank), bbox=badge, zorder=20 - rank, in_layout=False, **style)
+        key.text(0.02, height, str(rank), bbox=badge, transform=key.transAxes, in_layout=False, **style)
+        name = clipped(row.comorbidity_name, 44)
+        key.text(0.07, height, name, va="center", size=8.5, transform=key.transAxes, in_layout=False)
+
+
+def commonest(view: View, period: str) -> pd.DataFrame:
+    """The rows of one period for the phecodes that get a line, in the order of the lines."""
+    rows = view.analysis.phecodes
+    if rows.empty:
+        return rows
+    rows = rows[(rows["period"] == period) & (rows["n_cases"] >= view.cells.minimum)]
+    each = min(TOP_PHECODES, _MOST_ROWS // view.analysis.mixture.count)
+    listed = rows["comorbidity"][(rows["rank"] <= each) & (rows["n_with"] >= view.cells.minimum)]
+    rows = rows[rows["comorbidity"].isin(listed)]
+    rows = rows.assign(share=list(map(view.cells.fraction, rows["n_with"], rows["n_cases"])))
+    leading = rows[rows["n_with"] >= view.cells.minimum].sort_values("share", ascending=False, kind="stable")
+    lines = leading.drop_duplicates("comorbidity").sort_values("subtype", kind="stable")["comorbidity"]
+    return rows.assign(line=pd.Index(lines).get_indexer(rows["comorbidity"])).sort_values("line", kind="stable")
+
+
+def draw_commonest(rows: pd.DataFrame, title: str, figure: Figure, view: View) -> None:
+    axes = figure.subplots()
+    few = rows["n_with"].map(view.cells.hides)
+    shown = rows[~few & (rows["n_with"] > 0)]
+    axes.plot(rows["subtype"][few], rows["line"][few], "x", color="#b9c3cd", markersize=3, markeredgewidth=0.8)
+    axes.scatter(
+        shown["subtype"], shown["line"], 150 * shown["share"], list(map(colour_of, shown["subtype"])), linewidths=0
+    )
+    if view.analysis.mixture.count <= 4:
+        for row in shown.itertuples():
+            share = view.cells.share(row.n_with, row.n_cases)
+            axes.annotate(
+                share,
+                (row.subtype, row.line),
+                (8, 0),
+                textcoords="offset points",
+                va="center",
+                size=7,
+                color=MUTED,
+                in_layout=False,
+            )
+    names = [clipped(name, 36) for name in rows.drop_duplicates("line")["comorbidity_name"]]
+    axes.set_yticks(range(len(names)), names, size=8)
+    axes.set(xticks=rows["subtype"].unique(), xlim=(0.65, view.analysis.mixture.count + 0.7))
+    axes.set(xlabel="Subtype", ylim=(len(names) - 0.4, -0.6))
+    axes.tick_params(length=0, labeltop=True)
+    axes.spines[:].set_visible(False)
+    axes.grid(axis="x", visible=False)
+    figure.suptitle(title, x=0.01, ha="left", size=9.5, weight="bold")

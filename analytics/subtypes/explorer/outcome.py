@@ -1,0 +1,96 @@
+"""Figures on what happens after the landmark."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from phevec.analytics.pages.charts import INK
+from phevec.analytics.subtypes.disclosure import at_risk
+from phevec.analytics.subtypes.explorer.structure import scatter_dots
+from phevec.analytics.subtypes.explorer.view import View, colour_of
+
+FACTORS = {
+    "subtype": "Subtype",
+    "onset_age": "Onset age",
+    "sex": "Sex",
+    "race": "Race",
+    "site": "Site",
+    "record_length": "Record length",
+    "onset_year": "Onset year",
+}
+
+
+def followed(view: View) -> dict[int, pd.DataFrame]:
+    """The steps of each subtype that has enough people at risk to draw."""
+    curves = view.analysis.survival.curves
+    by_subtype = {} if curves.empty else dict(list(curves.groupby("subtype")))
+    return {number: steps for number, steps in by_subtype.items() if steps["n_at_risk"].iloc[0] >= view.cells.minimum}
+
+
+def draw_survival(figure: Figure, view: View) -> None:
+    curves = followed(view)
+    horizon = math.ceil(max(steps["years"].max() for steps in curves.values()))
+    times = MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]).tick_values(0, horizon)
+    times = times[times <= horizon]
+    axes, table = figure.subplots(2, 1, sharex=True, height_ratios=(3, 0.2 * len(curves) + 0.1))
+    for line, (subtype, steps) in enumerate(curves.items()):
+        _draw_curve(axes, view, subtype, steps, horizon)
+        for time, count in zip(times, at_risk(steps, times), strict=True):
+            table.text(time, line, view.cells.about(count), ha="center", va="center", color=colour_of(subtype))
+    axes.set(title="Survival", xlabel="Years from the landmark", ylabel="Share alive", ylim=(0, 1.02), xticks=times)
+    axes.set_xlim(-0.03 * horizon, 1.03 * horizon)
+    axes.tick_params(labelbottom=True)
+    table.set(title="Number at risk", ylim=(len(curves) - 0.5, -0.5))
+    table.set_yticks(range(len(curves)), [f"Subtype {subtype}" for subtype in curves])
+    table.tick_params(length=0, labelbottom=False)
+    table.spines[:].set_visible(False)
+    table.grid(visible=False)
+
+
+def _draw_curve(axes: Axes, view: View, subtype: int, steps: pd.DataFrame, horizon: float) -> None:
+    shade, curve = colour_of(subtype), view.cells.curve(steps, horizon)
+    if curve.empty:
+        end, level = view.cells.floor(steps, horizon)
+        if end == 0:
+            return
+        axes.fill_between([0, end], level, 1, facecolor="none", edgecolor=(shade, 0.35), hatch="////", linewidth=0)
+        axes.hlines(level, 0, end, color=shade, linestyle=(0, (4, 3)))
+    else:
+        end, level = curve["years"].iloc[-1], curve["survival"].iloc[-1]
+        axes.fill_between(curve["years"], curve["lower"], curve["upper"], color=shade, alpha=0.14, linewidth=0)
+        axes.plot(curve["years"], curve["survival"], "o-", color=shade, markersize=3, linewidth=1.8)
+    axes.annotate(
+        str(subtype), (end, level), (6, 0), textcoords="offset points", va="center", color=shade, weight="bold"
+    )
+
+
+def draw_anova(figure: Figure, view: View) -> None:
+    axes, anova = figure.subplots(), view.analysis.trajectories.anova
+    terms = list(anova["term"].unique())
+    for (number, rows), shade in zip(anova.groupby("component"), (INK, "#74879a", "#c3cdd7"), strict=False):
+        line = rows["term"].map(terms.index) + 0.26 * (number - 2)
+        label = f"PC{number}, {rows['variance_share'].iloc[0]:.0%} of variance"
+        bars = axes.barh(line, rows["partial_eta_squared"], 0.24, color=shade, label=label)
+        axes.bar_label(bars, np.where(rows["p_value"] < 0.001, "*", ""), padding=3)
+    axes.set_yticks(range(len(terms)), [FACTORS[term] for term in terms])
+    axes.set(title="ANOVA of the later vectors", xlabel="Partial eta squared", xlim=(0, 1.05))
+    axes.invert_yaxis()
+    axes.grid(axis="y", visible=False)
+    axes.legend(loc="lower right")
+
+
+def components_of(view: View) -> pd.DataFrame:
+    course = view.analysis.trajectories
+    return (
+        pd.DataFrame() if course.note else view.cells.dots(course.scores[:, :2], view.analysis.subtype[course.followed])
+    )
+
+
+def draw_components(dots: pd.DataFrame, figure: Figure, view: View) -> None:
+    axes = figure.subplots()
+    scatter_dots(axes, dots, view)
+    axes.set(title="PCA of the later vectors", xlabel="PC1", ylabel="PC2")

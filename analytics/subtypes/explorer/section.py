@@ -1,0 +1,155 @@
+"""One disease's part of the explorer."""
+
+import gzip
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from phevec.analytics.pages.charts import MUTED, chart
+from phevec.analytics.pages.page import MISSING, fragment
+from phevec.analytics.subtypes import frozen
+from phevec.analytics.subtypes.analysis import Analysis
+from phevec.analytics.subtypes.disclosure import Disclosure
+from phevec.analytics.subtypes.enrichment import ALPHA, Z_95, typical
+from phevec.analytics.subtypes.explorer import comorbidity, outcome, structure
+from phevec.analytics.subtypes.explorer.view import View, colour_of
+from phevec.analytics.subtypes.settings import SubtypeSettings
+from phevec.analytics.subtypes.verdict import ARTEFACTS
+
+_FIGURES = ("choice", "tsne", "onset-age", "enrichment", "survival", "anova", "pca", "before", "gained")
+_TABLE_ROWS = 10
+_WIDE, _HALF = 10.0, 4.85
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the job knows about an analysis."""
+
+    analysis_id: str
+    build_id: str
+    fitted_by: str
+    n_cases: int
+    n_assigned: int
+    settings: SubtypeSettings
+    min_cell_size: int
+    synthetic: bool
+    years_accumulate: bool
+
+
+@dataclass(frozen=True)
+class _Panel:
+    name: str
+    description: str
+    draw: Callable[[Figure, View], None]
+    width: float
+    height: float
+    needs_key: bool = True
+
+
+def section(analysis: Analysis, context: Context, folder: Path | None = None) -> bytes:
+    """Gzipped HTML. Each figure is also saved in `folder`, if there is one."""
+    view = View(analysis, context.settings, Disclosure(context.min_cell_size))
+    stem = frozen.file_name(analysis.disease.phecode).removesuffix(".json").replace("=3A", "-")
+    if folder:
+        # A figure that this analysis lacks must not survive from an earlier one.
+        for file in (f"{stem}-{name}.{suffix}" for name in _FIGURES for suffix in ("svg", "png")):
+            (folder / file).unlink(missing_ok=True)
+    figures = {}
+    for panel in _panels(view):
+        with chart(f"{panel.description}: {analysis.disease.name}", panel.width, panel.height) as drawn:
+            panel.draw(drawn.figure, view)
+            figures[panel.name] = drawn.svg()
+            if folder:
+                _save(drawn.figure, view, panel, context.synthetic, folder / f"{stem}-{panel.name}")
+    html = fragment(
+        "subtypes/explorer/section.html",
+        min_cell_size=context.min_cell_size,
+        analysis=analysis,
+        context=context,
+        view=view,
+        blur=view.cells,
+        figures=figures,
+        top=_top_enrichments(view),
+        factors=outcome.FACTORS,
+        artefacts=ARTEFACTS,
+        map_cases=structure.MAP_CASES,
+        oldest=structure.OLDEST,
+        colour_of=colour_of,
+        p=p_value,
+        ratio=ratio,
+    )
+    return gzip.compress(html.encode(), mtime=0)
+
+
+def _panels(view: View) -> Iterator[_Panel]:
+    analysis = view.analysis
+    if analysis.evidence.bic:
+        yield _Panel("choice", "BIC and stability", structure.draw_choice, _WIDE, 2.9, needs_key=False)
+    if len(analysis.cases) < view.settings.min_cases or view.shown.empty:
+        return
+    if len(dots := structure.map_of(view)):
+        yield _Panel("tsne", "t-SNE by subtype", partial(structure.draw_map, dots), _HALF, 3.7)
+    yield _Panel("onset-age", "Age at onset by subtype", structure.draw_onset_age, _HALF, 3.7)
+    if len(tests := comorbidity.enriched(view)):
+        height = 1.0 + 1.6 * tests["subtype"].nunique()
+        yield _Panel(
+            "enrichment", "Enriched comorbidities", comorbidity.draw_enrichment, _WIDE, height, needs_key=False
+        )
+    if curves := outcome.followed(view):
+        yield _Panel("survival", "Kaplan-Meier curves", outcome.draw_survival, _WIDE, 4.0 + 0.2 * len(curves))
+    if len(analysis.trajectories.anova):
+        yield _Panel("anova", "ANOVA of the later vectors", outcome.draw_anova, _HALF, 3.5, needs_key=False)
+    if len(dots := outcome.components_of(view)):
+        yield _Panel("pca", "PCA of the later vectors", partial(outcome.draw_components, dots), _HALF, 3.5)
+    for period, title in (("before", "Commonest phecodes by onset"), ("gained", "Phecodes gained after onset")):
+        if len(rows := comorbidity.commonest(view, period)):
+            height = 1.0 + 0.2 * rows["line"].nunique()
+            yield _Panel(period, title, partial(comorbidity.draw_commonest, rows, title), _HALF, height)
+
+
+def _save(figure: Figure, view: View, panel: _Panel, synthetic: bool, stem: Path) -> None:
+    """A file has no page around it, so it carries its own key and warnings."""
+    analysis = view.analysis
+    heading = [f"{analysis.disease.name} ({analysis.disease.phecode})"]
+    heading += [f"verdict: {analysis.verdict.outcome}"] * analysis.verdict.flagged + ["synthetic data"] * synthetic
+    subtypes = view.shown["subtype"] if panel.needs_key else []
+    key = [Patch(color=colour_of(subtype), label=view.title(subtype)) for subtype in subtypes]
+    figure.set_figheight(figure.get_figheight() + 0.3 + 0.17 * len(key))
+    legend = figure.legend(
+        handles=key, loc="outside lower left", fontsize=8, title=", ".join(heading), alignment="left"
+    )
+    legend.get_title().set(color=MUTED, size=8)
+    figure.savefig(f"{stem}.svg", bbox_inches="tight", metadata={"Date": None})
+    figure.savefig(f"{stem}.png", bbox_inches="tight", dpi=300)
+
+
+def _top_enrichments(view: View) -> pd.DataFrame:
+    tests = comorbidity.enriched(view)
+    if tests.empty:
+        return tests
+    top = typical(tests, view.cells.minimum).groupby("subtype").head(_TABLE_ROWS)
+    estimate, margin = top["log_odds_ratio"], Z_95 * top["standard_error"]
+    return top.assign(
+        odds_ratio=np.exp(estimate),
+        lower=np.exp(estimate - margin),
+        upper=np.exp(estimate + margin),
+        strict=top["p_bonferroni"] < ALPHA,
+    )
+
+
+def p_value(value: float) -> str:
+    if pd.isna(value):
+        return MISSING
+    return "<0.0001" if value < 0.0001 else f"{value:.2g}"
+
+
+def ratio(value: float) -> str:
+    """Two significant figures, without an exponent."""
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:,.0f}" if rounded >= 10 else "<0.001" if rounded < 0.001 else f"{rounded:#.2g}"

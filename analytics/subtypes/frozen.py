@@ -1,0 +1,103 @@
+"""Fitted subtypes as one JSON file, kept with the model so that new patients and other sites get the same ones."""
+
+from typing import Any, Self
+from urllib.parse import quote, unquote
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from phevec.analytics.subtypes.gaussians import Gaussians
+from phevec.analytics.subtypes.mixture import Mixture
+from phevec.analytics.subtypes.projection import Projection
+from phevec.analytics.subtypes.search import Evidence
+from phevec.analytics.subtypes.verdict import Verdict
+from phevec.errors import InputError
+
+FORMAT_VERSION = 1
+FOLDER = "subtypes"
+
+
+def file_name(phecode: str) -> str:
+    """A phecode from a user's own map may hold any character."""
+    return quote(phecode, safe="").replace("%", "=") + ".json"
+
+
+def phecode_of(name: str) -> str:
+    return unquote(name.removesuffix(".json").replace("=", "%"))
+
+
+class _Header(BaseModel):
+    format_version: int = FORMAT_VERSION
+
+
+class FrozenSubtypes(_Header):
+    """No figure in it rests on fewer people than the minimum cell size of the site that fitted it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    phecode: str
+    analysis_id: str
+    phecode_map_hash: str
+    landmark_years: int
+    verdict: Verdict
+    labels: list[str]
+    evidence: Evidence
+    columns: list[int]
+    axes: list[list[float]]
+    offset: list[float]
+    variance_share: list[float]
+    weights: list[float]
+    means: list[list[float]]
+    covariances: list[list[list[float]]]
+    subtype_of: list[int]
+
+    @classmethod
+    def of(cls, mixture: Mixture, **facts: Any) -> Self:
+        arrays = vars(mixture.projection) | vars(mixture.gaussians) | {"subtype_of": mixture.subtype_of}
+        return cls(**facts, **{name: array.tolist() for name, array in arrays.items()})
+
+    @property
+    def mixture(self) -> Mixture:
+        components, dimensions = len(self.weights), len(self.offset)
+        projection = Projection(
+            np.array(self.columns, np.int64),
+            np.reshape(self.axes, (len(self.columns), dimensions)),
+            np.array(self.offset),
+            np.array(self.variance_share),
+        )
+        gaussians = Gaussians(
+            np.array(self.weights),
+            np.reshape(self.means, (components, dimensions)),
+            np.reshape(self.covariances, (components, dimensions, dimensions)),
+        )
+        return Mixture(projection, gaussians, np.reshape(self.subtype_of, components))
+
+    @model_validator(mode="after")
+    def _is_a_mixture(self) -> Self:
+        # NumPy's errors for a wrong shape and for a matrix that is no covariance are both ValueErrors.
+        np.linalg.cholesky(self.mixture.gaussians.covariances)
+        if min(self.weights) <= 0 or set(self.subtype_of) != set(range(1, len(self.labels) + 1)):
+            raise ValueError("the components do not match the subtypes")
+        return self
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @classmethod
+    def from_bytes(cls, content: bytes, phecode: str, dimension: int) -> Self:
+        """`dimension` is the length of the vectors that it will be applied to."""
+        damaged = InputError(
+            f"The stored subtypes of {phecode} are damaged, or belong to another model. Fit them again."
+        )
+        try:
+            if (version := _Header.model_validate_json(content).format_version) > FORMAT_VERSION:
+                raise InputError(
+                    f"The stored subtypes of {phecode} have format {version}, and this phevec reads up to "
+                    f"{FORMAT_VERSION}. Upgrade phevec."
+                )
+            frozen = cls.model_validate_json(content)
+        except (ValidationError, OverflowError):
+            raise damaged from None
+        if frozen.phecode != phecode or not all(0 <= column < dimension for column in frozen.columns):
+            raise damaged
+        return frozen

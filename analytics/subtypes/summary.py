@@ -1,0 +1,52 @@
+"""An analysis in a few lines and figures that may leave the warehouse, for the terminal and for MLflow."""
+
+import re
+from dataclasses import dataclass
+
+from phevec.analytics.subtypes.analysis import Analysis
+from phevec.analytics.subtypes.cases import Disease
+from phevec.analytics.subtypes.disclosure import Disclosure
+from phevec.analytics.subtypes.enrichment import ALPHA
+from phevec.analytics.subtypes.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Finding:
+    disease: Disease
+    verdict: Verdict
+    labels: list[str]
+    sizes: list[str]
+    """Cases in each subtype, as they may be shown."""
+
+    def __str__(self) -> str:
+        lines = [f"  {self.disease.phecode} {self.disease.name}: {self.verdict.outcome}. {self.verdict.reason}"]
+        if len(self.labels) > 1:
+            lines += [
+                f"    {number}. {label} ({size} cases)"
+                for number, (label, size) in enumerate(zip(self.labels, self.sizes, strict=True), start=1)
+            ]
+        return "\n".join(lines)
+
+
+def finding_of(analysis: Analysis, min_cell_size: int) -> Finding:
+    sizes = Disclosure(min_cell_size).parts(analysis.profiles["n_cases"].tolist())
+    return Finding(analysis.disease, analysis.verdict, analysis.profiles["label"].tolist(), sizes)
+
+
+def metrics_of(analysis: Analysis, min_cell_size: int) -> dict[str, float]:
+    found = {"n_subtypes": analysis.mixture.count, "flagged": float(analysis.verdict.flagged)}
+    if len(analysis.cases) >= min_cell_size:
+        found["n_cases"] = len(analysis.cases)
+    if best := analysis.evidence.best:
+        found |= {"components": best.components, "bic": best.bic}
+    if division := analysis.evidence.division(analysis.mixture.count):
+        found |= {"weakest_jaccard": min(division.jaccard), "adjusted_rand": division.adjusted_rand}
+    found |= {f"explained_by_{row.factor}": row.explained for row in analysis.associations.itertuples()}
+    if len(analysis.enrichment):
+        found["n_tests"] = len(analysis.enrichment)
+        found["n_significant"] = (analysis.enrichment["p_bonferroni"] < ALPHA).sum()
+    tests = analysis.survival.tests.itertuples()
+    found |= {f"{row.test}_p": row.p_value for row in tests if row.test in ("log-rank", "cox")}
+    # MLflow takes few characters in a metric's name, and none that reads as a path.
+    prefix = re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", analysis.disease.phecode)
+    return {f"{prefix}/{name}": float(value) for name, value in found.items()}

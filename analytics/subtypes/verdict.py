@@ -1,0 +1,115 @@
+"""Whether the clusters deserve to be called subtypes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.metrics import mutual_info_score
+
+from phevec.analytics.subtypes.covariates import levels
+from phevec.analytics.subtypes.search import Evidence
+from phevec.analytics.subtypes.settings import SubtypeSettings
+
+Outcome = Literal[
+    "subtypes",
+    "too-few-cases",
+    "one-group",
+    "not-separated",
+    "unstable",
+    "mirrors-site",
+    "mirrors-record-length",
+    "mirrors-onset-year",
+]
+
+ARTEFACTS: dict[str, Outcome] = {
+    "site": "mirrors-site",
+    "record_length": "mirrors-record-length",
+    "onset_year": "mirrors-onset-year",
+}
+_BINS = 10
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    reason: str
+
+    @property
+    def flagged(self) -> bool:
+        return self.outcome != "subtypes"
+
+
+def associations(people: pd.DataFrame, subtype: np.ndarray) -> pd.DataFrame:
+    """How much of the subtypes' entropy each factor explains (Theil's U, less its expectation under independence)."""
+    if len(np.unique(subtype)) < 2:
+        return pd.DataFrame()
+    factors = {
+        # Not pooled, because subtypes may follow many small sites. Its bias is subtracted below.
+        "site": pd.factorize(people["site"])[0],
+        "record_length": _deciles(people["n_events"]),
+        "onset_year": _deciles(people["onset_year"]),
+        "onset_age": _deciles(people["onset_age"]),
+        "sex": levels(people["sex"]),
+    }
+    entropy = stats.entropy(np.bincount(subtype))
+    rng = np.random.default_rng(0)
+    rows = []
+    for name, level in factors.items():
+        if len(np.unique(level)) > 1:
+            by_chance = np.mean([mutual_info_score(rng.permutation(subtype), level) for _ in range(10)])
+            gained, room = mutual_info_score(subtype, level) - by_chance, entropy - by_chance
+            test = stats.chi2_contingency(stats.contingency.crosstab(subtype, levels(pd.Series(level))).count)
+            explained = float(np.clip(gained / room, 0, 1)) if room > 1e-9 else 0.0
+            rows.append({"factor": name, "explained": explained, "p_value": test.pvalue})
+    return pd.DataFrame(rows)
+
+
+def _deciles(values: pd.Series) -> np.ndarray:
+    """Equal values share a bin."""
+    return ((values.rank(method="average") - 0.5) * _BINS // len(values)).to_numpy(int)
+
+
+def judge(cases: int, count: int, evidence: Evidence, associated: pd.DataFrame, settings: SubtypeSettings) -> Verdict:
+    """`count` is the number of subtypes that the search returned. No reason states a number of people."""
+    if cases < settings.min_cases:
+        return Verdict("too-few-cases", f"There are fewer than {settings.min_cases:,} cases, too few to divide.")
+    division, best = evidence.division(count), evidence.best
+    if division is None:
+        if best is None:
+            return Verdict("one-group", "The cases' vectors are all alike.")
+        if best.components == 1:
+            return Verdict("one-group", "One Gaussian describes the cases best.")
+        return Verdict(
+            "one-group",
+            f"BIC prefers {best.components} components, but no valley in their density sets a sizeable group apart.",
+        )
+    weakest = min(division.jaccard)
+    if weakest < settings.min_stability:
+        return Verdict(
+            "unstable",
+            f"The {count} clusters do not come back when the cases are resampled: the weakest overlaps its match by "
+            f"{weakest:.2f}, and {settings.min_stability:.2f} is needed.",
+        )
+    if mirror := mirrored(associated, settings):
+        return mirror
+    if division.valley >= settings.max_valley:
+        return Verdict("not-separated", f"The {count} clusters cut through a continuum: no valley lies between two.")
+    return Verdict(
+        "subtypes",
+        f"{count} subtypes lie apart and come back when the cases are resampled (overlap {weakest:.2f} or more). "
+        "Site, record length and onset year do not account for them.",
+    )
+
+
+def mirrored(associated: pd.DataFrame, settings: SubtypeSettings) -> Verdict | None:
+    """The verdict on clusters that mostly follow how the data was recorded, if they do."""
+    artefacts = [row for row in associated.itertuples() if row.factor in ARTEFACTS]
+    worst = max(artefacts, key=lambda row: row.explained, default=None)
+    if worst is None or worst.explained <= settings.max_explained:
+        return None
+    factor = worst.factor.replace("_", " ")
+    return Verdict(
+        ARTEFACTS[worst.factor], f"The clusters mostly mirror {factor}, which explains {worst.explained:.0%} of them."
+    )

@@ -1,0 +1,63 @@
+"""Which diseases `phevec subtypes` analyses, and who their cases are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from phevec.analytics.subtypes.diseases import resolve
+from phevec.analytics.subtypes.population import COHORT_PREFIX, cohort_onsets, phecode_onsets
+from phevec.errors import InputError, SettingsError, Unsupported
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.tables.build import PERSON, PERSON_PHECODE, PHECODE
+from phevec.warehouse.tables.cohorts import COHORT
+
+
+@dataclass(frozen=True)
+class Request:
+    phecodes: Sequence[str]
+    cohort: int | None
+    every: bool
+
+    def __post_init__(self) -> None:
+        if not (self.phecodes or self.every or self.cohort is not None):
+            raise SettingsError("Name a phecode, such as 153 or 'colorectal cancer', or give --cohort ID or --all.")
+
+
+@dataclass(frozen=True)
+class Selection:
+    catalogue: pd.DataFrame
+    """name, category and family, by phecode."""
+    onsets: DataFrame
+    n_cases: dict[str, int]
+    """By disease, in the order asked for."""
+
+
+def select(
+    spark: SparkSession, warehouse: Warehouse, request: Request, min_cases: int, stored: Sequence[str] | None
+) -> Selection:
+    """`stored`, if given, is what `--all` means, in place of every phecode with enough cases."""
+    phecodes = warehouse.read(spark, PHECODE)
+    catalogue = phecodes.select("phecode", "name", "category", "family").toArrow().to_pandas().set_index("phecode")
+    asked = resolve(request.phecodes, catalogue)
+    if request.cohort is not None:
+        asked.append(f"{COHORT_PREFIX}{request.cohort}")
+    if request.every and stored is not None:
+        asked += stored
+    people = warehouse.read(spark, PERSON)
+    onsets = phecode_onsets(warehouse.read(spark, PERSON_PHECODE), phecodes, people)
+    if any(phecode.startswith(COHORT_PREFIX) for phecode in asked) and warehouse.has(COHORT):
+        onsets = onsets.unionByName(cohort_onsets(warehouse.read(spark, COHORT)))
+    counted = onsets if request.every else onsets.where(F.col("phecode").isin(asked))
+    n_cases = {row["phecode"]: row["count"] for row in counted.groupBy("phecode").count().collect()}
+    if request.cohort is not None and f"{COHORT_PREFIX}{request.cohort}" not in n_cases:
+        raise InputError(
+            f"Cohort {request.cohort} has no members. Store it with `phevec cohort {request.cohort} QUERY`."
+        )
+    if request.every and stored is None:
+        asked += [phecode for phecode in sorted(catalogue.index) if n_cases.get(phecode, 0) >= min_cases]
+    if not asked:
+        raise Unsupported(f"No phecode has {min_cases:,} cases. Lower the setting subtypes.min_cases, or name one.")
+    return Selection(catalogue, onsets, {phecode: n_cases.get(phecode, 0) for phecode in asked})
