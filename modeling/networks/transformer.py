@@ -67,6 +67,13 @@ class PackedTransformer(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(PackedLayer(width, heads, feed_forward, dropout, activation) for _ in range(layers))
 
+    def start_as_identity(self) -> None:
+        """Zero what each block adds to its input, so that a deep stack starts by passing its tokens through."""
+        for layer in self.modules():
+            if isinstance(layer, PackedLayer):
+                for weight in (*layer.attention.output.parameters(), *layer.contract.parameters()):
+                    nn.init.zeros_(weight)
+
     def forward(self, states: Tensor, packing: Packing, depth: int | None = None) -> Tensor:
         """The states after `depth` layers, or after all. A `depth` of -1 gives those of the second-to-last."""
         for layer in list(self.layers)[:depth]:

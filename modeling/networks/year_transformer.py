@@ -12,6 +12,7 @@ from phevec.modeling.networks.packing import Packing, token_batches
 from phevec.modeling.networks.transformer import PackedTransformer
 
 _TOKENS_PER_BATCH = 2048
+_FIRST_PERSISTENCE = 3.0
 # Finite, so that a year which shows every token of a tiny vocabulary still has a softmax.
 _RULED_OUT = -1e4
 
@@ -22,6 +23,16 @@ class YearEncoder(nn.Module):
         self.embedding = nn.Embedding(tokens, width)
         nn.init.normal_(self.embedding.weight, std=width**-0.5)
         self.transformer = PackedTransformer(layers, width, heads, feed_forward, dropout)
+        self.transformer.start_as_identity()
+
+    @torch.no_grad()
+    def start_from(self, code_vectors: Tensor) -> None:
+        """Add the vectors, centred and scaled to unit length on average, to the random rows of that length.
+
+        Unrelated codes of the same ages have nearly the same vector. The random part tells them apart from step one.
+        """
+        centred = code_vectors - code_vectors.mean(dim=0)
+        self.embedding.weight += centred / centred.norm(dim=1).mean().clamp(min=1e-6)
 
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
         """One vector per year: the mean of its tokens' final states."""
@@ -71,14 +82,20 @@ class YearObjective(nn.Module):
         log_shares = F.normalize(token_counts.float() + 1, p=1, dim=0).log()
         self.this_year_head = SetHead(encoder.embedding.embedding_dim, log_shares)
         self.next_year_head = SetHead(encoder.embedding.embedding_dim, log_shares)
+        self.persistence = nn.Parameter(torch.full_like(log_shares, _FIRST_PERSISTENCE))
 
     def this_year(self, vectors: Tensor) -> Tensor:
         """Logits of a code drawn from the year, whether shown or hidden."""
         return self.this_year_head(vectors, self.encoder.embedding.weight)
 
-    def next_year(self, vectors: Tensor) -> Tensor:
-        """Logits of a code drawn from the following year."""
-        return self.next_year_head(vectors, self.encoder.embedding.weight)
+    def next_year(self, vectors: Tensor, shown_cells: Tensor) -> Tensor:
+        """Logits of a code drawn from the following year.
+
+        A code that was shown gets its learned persistence added, which leaves the vector to tell what will be new.
+        """
+        logits = self.next_year_head(vectors, self.encoder.embedding.weight)
+        persistence = self.persistence.index_select(0, shown_cells % len(self.persistence))
+        return logits.flatten().index_add(0, shown_cells, persistence).view_as(logits)
 
     def forward(self, batch: YearBatch) -> Tensor:
         """The sum of three losses: the whole year, its hidden codes among those not shown, and the next year."""
@@ -88,7 +105,7 @@ class YearObjective(nn.Module):
         return (
             _set_loss(logits, torch.cat([batch.shown_cells, batch.hidden_cells]))
             + _set_loss(not_shown, batch.hidden_cells)
-            + _set_loss(self.next_year(vectors), batch.next_cells)
+            + _set_loss(self.next_year(vectors, batch.shown_cells), batch.next_cells)
         )
 
 

@@ -45,8 +45,10 @@ class TransformerSettings(Settings):
     """Share of attention weights and of layer outputs dropped in training."""
     hidden_share: float = Field(0.2, gt=0, lt=1)
     """Chance that a code is hidden in training. One code of each year always stays."""
-    learning_rate: float = Field(2e-3, gt=0)
-    """Adam's peak rate, which then falls with the inverse square root of the step."""
+    learning_rate: float = Field(5e-3, gt=0)
+    """Adam's peak rate for the embeddings and heads. It then falls with the inverse square root of the step."""
+    layer_rate_factor: float = Field(0.05, gt=0)
+    """The layers' rate as a share of that. Wide layers need a low one, or they wash out which codes were there."""
     warmup_steps: int = Field(4000, ge=0)
     """Steps to the peak rate, or a tenth of the planned steps if that is fewer."""
     batch_size: PositiveInt = 32

@@ -43,7 +43,7 @@ def report_years(
             logits = objective.this_year(frozen_vectors(objective.encoder, shown))
             found += hidden_code_scores(logits, frequency, shown, hidden)
         if census.years_with_next:
-            logits = objective.next_year(vectors)
+            logits = objective.next_year(vectors, torch.from_numpy(codes.cells(size)))
             found += next_year_scores(logits, frequency, codes, years.codes_so_far(rows), years.next_codes(rows))
         for name, values in found:
             scores[name].append(values)
@@ -60,7 +60,7 @@ def _report(name: str, values: np.ndarray, journal: Journal) -> None:
 
 
 def reconstruction_scores(logits: Tensor, codes: Sets) -> Scores:
-    """With nothing hidden. A code is decoded if it is expected at least half a time in as many draws as the year has."""
+    """With nothing hidden. A code is decoded if its expected count, among as many as the year has, rounds to one."""
     truth = _marked(codes, logits.shape[1])
     decoded = logits.softmax(dim=1) * torch.from_numpy(codes.lengths)[:, None] >= 0.5
     decoded[:, UNKNOWN] = False

@@ -34,9 +34,7 @@ def fit_year_objective(
     stage, seed, size = settings.transformer, settings.seed, len(corpus.vocabulary)
     with seeded(seed):
         objective = YearObjective(new_year_encoder(size, stage), torch.from_numpy(census.years_with_token))
-    with torch.no_grad():
-        # The VAE leaves the scale arbitrary, and the encoder expects rows of about unit length.
-        objective.encoder.embedding.weight.copy_(code_vectors / code_vectors.norm(dim=1).mean())
+    objective.encoder.start_from(code_vectors)
 
     def training(epoch: int) -> Iterator[YearBatch]:
         rng = np.random.default_rng((seed, epoch))
@@ -48,6 +46,7 @@ def fit_year_objective(
     steps_per_epoch = math.ceil(census.years / stage.batch_size)
     plan = Plan(
         learning_rate=stage.learning_rate,
+        rate_factors={"encoder.transformer.": stage.layer_rate_factor},
         epochs=stage.epochs,
         steps=stage.steps,
         schedule="inverse-sqrt",

@@ -1,0 +1,56 @@
+"""How long to train, and at what rate."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Schedule = Literal["constant", "linear", "inverse-sqrt"]
+
+_LOWEST_LINEAR_RATE = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How to optimise, with AdamW. Training ends at `epochs`, at `steps` or by `patience`, whichever comes first."""
+
+    learning_rate: float
+    """The peak rate."""
+    rate_factors: Mapping[str, float] = field(default_factory=dict)
+    """Multiplies the rate of the weights whose names start with a key."""
+    epochs: int | None = None
+    steps: int | None = None
+    schedule: Schedule = "constant"
+    """How the rate falls after the warm-up."""
+    warmup_steps: int = 0
+    """Shortened to a tenth of the expected steps, so that small data reaches the peak rate too."""
+    betas: tuple[float, float] = (0.9, 0.999)
+    epsilon: float = 1e-8
+    weight_decay: float = 0.0
+    """Applies to matrices, not to biases and norms."""
+    max_gradient_norm: float | None = 1.0
+    validate_every: int | None = None
+    """Steps between validations. Without it, each epoch ends with one."""
+    patience: int | None = 5
+    """Validations in a row without a new best, after the warm-up, that end training."""
+    seed: int = 0
+
+    def expected_steps(self, steps_per_epoch: int) -> int:
+        by_epochs = None if self.epochs is None else self.epochs * max(steps_per_epoch, 1)
+        return min(limit for limit in (self.steps, by_epochs) if limit is not None)
+
+    def warmup(self, expected_steps: int) -> int:
+        return max(min(self.warmup_steps, expected_steps // 10), 1)
+
+    def rate(self, step: int, expected_steps: int) -> float:
+        """The learning rate of a step, counted from 1."""
+        warmup = self.warmup(expected_steps)
+        if step <= warmup:
+            return self.learning_rate * step / warmup
+        if self.schedule == "inverse-sqrt":
+            return self.learning_rate * math.sqrt(warmup / step)
+        if self.schedule == "linear":
+            # The floor keeps a run learning if it outlasts the estimate of its length.
+            left = (expected_steps - step) / max(expected_steps - warmup, 1)
+            return self.learning_rate * max(left, _LOWEST_LINEAR_RATE)
+        return self.learning_rate
