@@ -57,6 +57,12 @@ def parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--model", dest="models", action="append", metavar="M", help=f"{_MODEL}; repeat to compare")
     evaluate.add_argument("--index-date", type=_date, metavar="DATE", help="the last day that predictions may see")
 
+    predict = command("predict", "write everyone's risks from the probes that an evaluation kept")
+    predict.add_argument("task", choices=("onset", "outcomes", "phenotyping", "phenotyping-hidden"))
+    predict.add_argument("--model", metavar="M", help=_MODEL)
+    predict.add_argument("--target", dest="targets", action="append", metavar="T", help="default: every target")
+    predict.add_argument("--index-date", type=_date, metavar="DATE", help="the last day that predictions may see")
+
     subtypes = command("subtypes", "find and describe subtypes of a disease")
     subtypes.add_argument("phecodes", nargs="*", metavar="PHECODE", help="a phecode or its name")
     subtypes.add_argument("--model", metavar="M", help=_MODEL)

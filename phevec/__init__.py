@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from phevec.jobs.demo import demo
     from phevec.jobs.embed import embed
     from phevec.jobs.evaluate import evaluate
+    from phevec.jobs.evaluate_predict import predict
     from phevec.jobs.forget import forget
     from phevec.jobs.init import init
     from phevec.jobs.promote import promote, rollback
@@ -39,6 +40,7 @@ __all__ = [
     "forget",
     "init",
     "load_site",
+    "predict",
     "promote",
     "prune",
     "push",
@@ -53,7 +55,13 @@ __all__ = [
     "train",
 ]
 
-_MODULES = {"attach": "query", "sql": "query", "load_site": "site", "rollback": "promote"}
+_MODULES = {
+    "attach": "query",
+    "sql": "query",
+    "load_site": "site",
+    "rollback": "promote",
+    "predict": "evaluate_predict",
+}
 
 
 def __getattr__(name: str) -> Any:

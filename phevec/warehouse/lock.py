@@ -1,6 +1,7 @@
 """One writer at a time."""
 
 import hashlib
+import os
 import secrets
 import threading
 from collections.abc import Callable, Iterator
@@ -28,7 +29,8 @@ def writer_lock(spark: SparkSession, warehouse: Location) -> Iterator[Callable[[
             yield lambda: None
         return
     # S3 has no locks. A local one settles matters on this host, at once even after a kill, and a lease between hosts.
-    folder = Path.home() / ".cache" / "phevec" / hashlib.sha256(warehouse.url.encode()).hexdigest()[:16]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = cache / "phevec" / hashlib.sha256(warehouse.url.encode()).hexdigest()[:16]
     with _file_lock(spark, folder / "lock", warehouse):
         holder = folder / "holder"
         if not holder.exists():

@@ -1,0 +1,52 @@
+import pytest
+
+import phevec
+from phevec.errors import InputError
+from phevec.jobs.forget import _read_ids
+from tests.cdm_edits import PLANTED_CODE, PLANTED_ID
+from tests.published import files_holding, published
+
+
+def test_a_forgotten_person_is_nowhere_in_the_warehouse_and_stays_out(new_served_site):
+    site = new_served_site()
+    warehouse = site.parent / "warehouse"
+    phevec.cohort(
+        site, 1, f"SELECT person_id, birth_date AS cohort_start_date FROM person WHERE person_id IN (1, {PLANTED_ID})"
+    )
+    (warehouse / "reports").mkdir()
+    (warehouse / "reports" / "old.html").write_text(str(PLANTED_ID))
+    places = {"/".join(file.split("/")[:2]) for file in files_holding(warehouse, PLANTED_ID)}
+    assert {"tables/person", "tables/cohort", "tables/person_year_embedding"} < places
+    assert any(place.startswith("snapshots") for place in places)
+    others = published(site, "code_event").query(f"person_id != {PLANTED_ID}").reset_index(drop=True)
+
+    erased = phevec.forget(site, [PLANTED_ID, 404_404_404])
+    assert (erased.named, erased.found) == (2, 1)
+    assert files_holding(warehouse, PLANTED_ID) == []
+    assert files_holding(warehouse / "tables" / "code_week", PLANTED_CODE) == []
+    assert published(site, "code_event").equals(others)
+    assert published(site, "cohort")["subject_id"].tolist() == [1]
+
+    assert phevec.refresh(site).models[0].n_encoded == 0
+    assert files_holding(warehouse, PLANTED_ID) == []
+    assert published(site, "code_event").equals(others)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1\n-9223372036854775807\n",
+        '\ufeffPERSON_ID\r\n"1"\r\n\r\n-9223372036854775807\r\n',
+        "Erasure requests;\n\nperson_id;\n1.0;\n -9223372036854775807;\n",
+    ],
+)
+def test_a_list_of_ids_reads_the_same_however_it_was_saved(tmp_path, text):
+    (tmp_path / "ids.csv").write_text(text, encoding="utf-8", newline="")
+    assert _read_ids(tmp_path / "ids.csv") == {1, -9223372036854775807}
+
+
+@pytest.mark.parametrize("line", ["9.18274E+17", "12,34", "9223372036854775808", "person_id"])
+def test_a_line_that_is_not_one_exact_id_stops_everything(tmp_path, line):
+    (tmp_path / "ids.csv").write_text(f"1\n{line}\n")
+    with pytest.raises(InputError, match=r"Line 2 of .* Nobody was erased"):
+        _read_ids(tmp_path / "ids.csv")

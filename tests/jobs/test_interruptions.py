@@ -1,0 +1,116 @@
+"""Whenever a job dies, readers see the last good state, and the next run needs no help."""
+
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import phevec
+from phevec.jobs.cli import main
+from phevec.warehouse.publish import Publication
+from tests import cdm_edits, kill_at
+from tests.published import reader_state
+
+KILLS = 10
+QUICK_JVM = ["--set", "spark.conf.spark.driver.extraJavaOptions=-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"]
+
+
+def change_the_cdm(site):
+    cdm_edits.remove_people(site.parent / "cdm", range(1, 20))
+
+
+def rebuild(site):
+    change_the_cdm(site)
+    phevec.build(site)
+
+
+def promote_another(site):
+    phevec.train(site)
+    phevec.promote(site, force=True)
+
+
+JOBS = {
+    "refresh": (change_the_cdm, []),
+    "train": (rebuild, []),
+    "forget": (None, [str(cdm_edits.PLANTED_ID)]),
+    "promote": (phevec.train, ["--force"]),
+    "prune": (rebuild, ["--keep-days", "0"]),
+    "embed": (rebuild, []),
+    "build": (change_the_cdm, []),
+    "rollback": (promote_another, []),
+    "cohort": (None, ["1", "SELECT person_id, birth_date AS cohort_start_date FROM person"]),
+    "evaluate": (None, ["onset"]),
+    "subtypes": (None, ["401.1"]),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("job", JOBS)
+def test_a_job_killed_at_ten_points_loses_nothing(new_served_site, tmp_path, monkeypatch, job):
+    prepare, arguments = JOBS[job]
+    site = new_served_site()
+    if prepare:
+        prepare(site)
+    before = reader_state(site)
+
+    rehearsal = shutil.copytree(site.parent, tmp_path / "rehearsal") / "site.toml"
+    points = itertools.count()
+    with monkeypatch.context() as patch:
+        kill_at.watch(patch.setattr, lambda: next(points))
+        assert main([job, *arguments, "-c", str(rehearsal)]) == 0
+    after = reader_state(rehearsal)
+
+    # Denser towards the end, where the commits are. Each run starts from the wreck of the one before.
+    last = next(points) - 4
+    chosen = sorted({*np.linspace(4, last, KILLS - 3).round().astype(int).tolist(), last - 1, last - 3, last - 5})
+    chosen = sorted({*chosen, *[point for point in range(last, 0, -1) if point not in chosen][: KILLS - len(chosen)]})
+    assert len(chosen) == KILLS
+    for point in chosen:
+        command = [sys.executable, kill_at.__file__, str(point), job, *arguments, "-c", site, *QUICK_JVM]
+        done = subprocess.run(command, start_new_session=True, capture_output=True, text=True, check=False)
+        assert done.returncode == -signal.SIGKILL, f"point {point} of {last}: {done.stderr}"
+        assert reader_state(site) in (before, after), f"point {point} of {last}"
+        assert phevec.status(site).last_failure is not None
+    assert main([job, *arguments, "-c", str(site)]) == 0
+    assert reader_state(site) == after
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    mount = ["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", tmp_path]
+    if subprocess.run(mount, capture_output=True, check=False).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_a_full_disk_loses_nothing(new_served_site, small_disk, monkeypatch, capsys):
+    site = new_served_site(small_disk)
+    change_the_cdm(site)
+    before, ballast = reader_state(site), small_disk / "ballast"
+
+    def fill(leave):
+        with ballast.open("ab") as file:
+            os.posix_fallocate(file.fileno(), file.tell(), max(shutil.disk_usage(small_disk).free - leave, 1))
+
+    def fails():
+        assert main(["refresh", "-c", str(site)]) == 1
+        message = capsys.readouterr().err
+        assert "the disk is full" in message or "No space left" in message
+        ballast.unlink()
+        assert reader_state(site) == before
+
+    fill(leave=200_000)
+    fails()
+    # Then with room for staging, and for the commits of only the smaller tables.
+    with monkeypatch.context() as patch:
+        stage_results = Publication._stage_results
+        patch.setattr(Publication, "_stage_results", lambda *arguments: (stage_results(*arguments), fill(600_000)))
+        fails()
+    assert main(["refresh", "-c", str(site)]) == 0
+    assert reader_state(site)["person"] != before["person"]

@@ -1,0 +1,82 @@
+import random
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import phevec
+from phevec.jobs.cli import main
+from tests import cdm_edits
+from tests.published import manifest, published, reader_state
+
+CONDITIONS = "condition_occurrence"
+
+
+def change_at_random(site, seed):
+    """Apply each kind of change to three people, and return who should be encoded again."""
+    cdm, draw = site.parent / "cdm", random.Random(seed)
+    rows = cdm_edits.read(cdm, CONDITIONS)
+    conditions = rows.to_pylist()
+    last = {row["person_id"]: row for row in conditions if row["person_id"] != cdm_edits.PLANTED_ID}
+    several = pd.Series([row["person_id"] for row in conditions]).value_counts().loc[lambda n: n > 20].index
+    late, corrected, deleted, reborn, removed = np.reshape(draw.sample(sorted(several), 15), (5, 3)).tolist()
+    for person in corrected:
+        last[person] |= {"condition_source_value": "ICD10CM:A22.0", "condition_source_concept_id": 0}
+    days = {(person, last[person]["condition_start_date"]) for person in deleted}
+    conditions = [row for row in conditions if (row["person_id"], row["condition_start_date"]) not in days]
+    cdm_edits.write(cdm, CONDITIONS, pa.Table.from_pylist(draw.sample(conditions, len(conditions)), rows.schema))
+    additions = [cdm_edits.condition(person, last[person]["condition_start_date"], "ICD10CM:A22.2") for person in late]
+    cdm_edits.append(cdm, CONDITIONS, [*additions, cdm_edits.condition(-5, date(2020, 1, 1), "ICD10CM:I10")])
+    people = cdm_edits.read(cdm, "person")
+    born = [row | {"year_of_birth": row["year_of_birth"] - (row["person_id"] in reborn)} for row in people.to_pylist()]
+    cdm_edits.write(cdm, "person", pa.Table.from_pylist(born, people.schema))
+    cdm_edits.append(cdm, "person", [{"person_id": -5, "year_of_birth": 1980}])
+    cdm_edits.remove_people(cdm, removed)
+    return {*late, *corrected, *deleted, *reborn, -5}
+
+
+@pytest.mark.parametrize(
+    ("seed", "method"),
+    [(0, "svd"), *(pytest.param(*case, marks=pytest.mark.slow) for case in ((1, "counts"), (2, "ehr-bert")))],
+)
+def test_a_refresh_equals_a_full_rebuild_and_encodes_only_who_changed(new_served_site, seed, method):
+    site = new_served_site()
+    if method != "svd":
+        phevec.train(phevec.load_site(site, {"methods.ehr-bert.steps": 5}), method)
+        phevec.embed(site, method)
+    changed = change_at_random(site, seed)
+    refreshed = phevec.refresh(site)
+    assert {model.model_id: model.n_encoded for model in refreshed.models} == {
+        "svd/1": len(changed),
+        f"{method}/1": len(changed),
+    }
+    assert all(model.drift < 0.2 for model in refreshed.models)
+    assert "current" in str(phevec.status(site))
+
+    vector, kind = ("features", "feature") if method == "counts" else ("embedding", "embedding")
+    incremental = {name: published(site, name, f"{method}/1") for name in (f"person_{kind}", f"person_year_{kind}")}
+    phevec.embed(site, method)
+    for name, rows in incremental.items():
+        full = published(site, name, f"{method}/1")
+        pd.testing.assert_frame_equal(rows.drop(columns=vector), full.drop(columns=vector), atol=1e-4)
+        if method == "counts":
+            assert rows[vector].tolist() == full[vector].tolist()
+        else:
+            np.testing.assert_allclose(np.stack(rows[vector]), np.stack(full[vector]), atol=1e-4)
+    assert set(incremental[f"person_{kind}"]["person_id"]) == set(published(site, "code_event")["person_id"])
+
+
+def test_codes_that_the_model_never_saw_stop_the_refresh(new_served_site, capsys):
+    site = new_served_site()
+    before, build = reader_state(site), manifest(site).build.build_id
+    rows = cdm_edits.read(site.parent / "cdm", CONDITIONS)
+    recoded = rows.to_pandas().assign(condition_source_value="ICD10CM:A22.0", condition_source_concept_id=0)
+    cdm_edits.write(site.parent / "cdm", CONDITIONS, pa.Table.from_pandas(recoded, rows.schema))
+    assert main(["refresh", "-c", str(site), "--set", "checks.max_loss=1", "--set", "refresh.max_drift=0.2"]) == 3
+    message = capsys.readouterr().err
+    assert "refresh.max_unknown_increase" in message
+    assert "refresh.max_drift" in message
+    assert (reader_state(site), manifest(site).build.build_id) == (before, build)
+    assert "refresh.max_drift" in phevec.status(site).last_failure.message

@@ -1,0 +1,92 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from datetime import date
+
+import pytest
+from pyarrow import fs
+
+import phevec
+from tests import cdm_edits
+from tests.jobs.conftest import FEW_CASES
+from tests.servers import free_ports, server, wait_until
+
+KEY, SECRET = "testkey", "testsecret"
+
+
+@pytest.fixture
+def s3_environment(tmp_path):
+    if shutil.which("weed") is None:
+        pytest.skip("SeaweedFS (weed) is not on PATH")
+    identity = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+    (tmp_path / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    (tmp_path / "store").mkdir()
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    command = ["weed", "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={tmp_path / 'store'}"]
+    command += [
+        f"-s3.config={tmp_path / 's3.json'}",
+        "-master.volumeSizeLimitMB=100",
+        "-master.telemetry=false",
+        "-s3.port.iceberg=0",
+    ]
+    command += [f"-{name}={port}" for name, port in ports.items()]
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    store = fs.S3FileSystem(
+        access_key=KEY, secret_key=SECRET, region="us-east-1", endpoint_override=endpoint, allow_bucket_creation=True
+    )
+
+    def takes_a_file():
+        try:
+            store.create_dir("bucket")
+            store.open_output_stream("bucket/probe").close()
+        except OSError:
+            return False
+        return True
+
+    with server(command, ports["s3.port"], tmp_path / "weed.log", cwd=tmp_path):
+        wait_until(takes_a_file, "the bucket")
+        yield {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_REGION": "us-east-1",
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        }
+
+
+@pytest.fixture(autouse=True)
+def no_metadata_service(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@pytest.mark.slow
+def test_run_and_refresh_work_with_the_warehouse_on_s3(s3_environment, tmp_path):
+    cdm = phevec.synth(tmp_path / "site" / "cdm", persons=1500)
+    cdm_edits.plant(cdm)
+
+    def command(*arguments):
+        done = subprocess.run(
+            [sys.executable, "-m", "phevec", *arguments],
+            env=s3_environment,
+            cwd=cdm.parent,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+        assert SECRET not in done.stdout + done.stderr
+        return done.stdout
+
+    settings = [f"--set={name}={value}" for name, value in {"method": "svd", **FEW_CASES}.items()]
+    command("init", ".", "--cdm", "cdm", "--set", "warehouse=s3://bucket/warehouse", *settings)
+    assert "s3://bucket/warehouse/reports/" in command("run", "--preset", "demo")
+    late = cdm_edits.condition(cdm_edits.PLANTED_ID, date(2024, 1, 1), "ICD10CM:I10")
+    cdm_edits.append(cdm, "condition_occurrence", [late])
+    assert "encoded 1 of" in command("refresh")
+    query = f"SELECT data_through FROM person_embedding WHERE person_id = {cdm_edits.PLANTED_ID}"
+    assert json.loads(command("sql", query, "--format", "json")) == [{"data_through": "2024-01-01"}]
+    assert not (cdm.parent / "warehouse").exists()

@@ -1,0 +1,42 @@
+"""Run a command and kill it, JVM included, at its Nth write: `python kill_at.py N COMMAND...`."""
+
+import itertools
+import os
+import signal
+import sys
+
+from pyspark.sql import DataFrameWriter, SparkSession
+
+from phevec.jobs.cli import main
+from phevec.modeling.registry import Registry
+from phevec.warehouse.location import Location
+
+WRITES = {
+    DataFrameWriter: ("parquet", "save"),
+    SparkSession: ("sql",),
+    Location: ("write", "remove"),
+    Registry: ("register", "set_alias", "remove_alias", "attach"),
+}
+
+
+def watch(assign, at_each_point):
+    """Call `at_each_point` just before and just after each write."""
+
+    def watched(original):
+        def write(*arguments, **options):
+            at_each_point()
+            result = original(*arguments, **options)
+            at_each_point()
+            return result
+
+        return write
+
+    for owner, names in WRITES.items():
+        for name in names:
+            assign(owner, name, watched(getattr(owner, name)))
+
+
+if __name__ == "__main__":
+    points = itertools.count(1)
+    watch(setattr, lambda: next(points) == int(sys.argv[1]) and os.killpg(0, signal.SIGKILL))
+    sys.exit(main(sys.argv[2:]))
