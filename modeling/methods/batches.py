@@ -26,8 +26,9 @@ def sample(corpus: Corpus, split: Split, limit: int, seed: int) -> Iterator[Hist
 
 
 def divide(histories: Histories, people: np.ndarray, size: int) -> Iterator[Histories]:
-    """The one or more `people` at these positions, in nearly equal batches of at most `size`."""
-    return map(histories.take, np.array_split(people, math.ceil(len(people) / size)))
+    """The `people` at these positions, in nearly equal batches of at most `size`."""
+    if len(people):
+        yield from map(histories.take, np.array_split(people, math.ceil(len(people) / size)))
 
 
 def epoch_batches(corpus: Corpus, size: int, seed: int, epoch: int) -> Iterator[Histories]:

@@ -1,6 +1,6 @@
 """`lda`: a person as a mixture of topics. gensim learns the topics, and held-out perplexity chooses how many."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from scipy.special import digamma, softmax
 
 from phevec.histories import Histories, run_starts
 from phevec.modeling.method import Corpus, Encoder, Journal, Method, Split
-from phevec.modeling.methods.batches import HeldOutSettings, sample, step_batches
+from phevec.modeling.methods.batches import HeldOutSettings, divide, sample, step_batches
 from phevec.modeling.methods.counts import count_matrix
 from phevec.modeling.vocabulary import Vocabulary
 
@@ -19,13 +19,15 @@ from phevec.modeling.vocabulary import Vocabulary
 # precision, and the token is never learned.
 _TOKEN_PRIOR = 1.0
 _COUNTS_PER_CHUNK = 4096
+_PEOPLE_PER_SCORE = 128
+_TIE = 1.01
 
 
 class LdaSettings(HeldOutSettings):
     """Latent Dirichlet allocation, by online variational Bayes."""
 
     topics: tuple[Annotated[int, Field(ge=2, le=500)], ...] = Field((10, 30, 50, 70, 100, 150), min_length=1)
-    """Topic counts to try. The one with the lowest perplexity on validation people is kept."""
+    """Topic counts to try. The fewest within 1% of the lowest perplexity on validation people are kept."""
     concentration: float = Field(4.0, ge=1)
     """Weight of the even prior on a person's mixture, in events."""
     iterations: int = Field(50, ge=1)
@@ -76,6 +78,12 @@ class LdaEncoder(Encoder):
         return gamma / gamma.sum(axis=1, keepdims=True)
 
 
+def _held_out(corpus: Corpus, split: Split, settings: LdaSettings) -> Iterator[Histories]:
+    """People with enough events to halve."""
+    for everyone in sample(corpus, split, settings.held_out_people, settings.seed):
+        yield from divide(everyone, np.flatnonzero(everyone.lengths >= 2), _PEOPLE_PER_SCORE)
+
+
 def completion_perplexity(encoder: LdaEncoder, corpus: Corpus, split: Split, settings: LdaSettings) -> float | None:
     """Perplexity of a random half of each person's events, under the mixture inferred from the other half.
 
@@ -84,10 +92,7 @@ def completion_perplexity(encoder: LdaEncoder, corpus: Corpus, split: Split, set
     topics = encoder.pseudo_counts / encoder.pseudo_counts.sum(axis=0, dtype=np.float64)
     random = np.random.default_rng(settings.seed)
     log_likelihood, events = 0.0, 0
-    for everyone in sample(corpus, split, settings.held_out_people, settings.seed):
-        people = everyone.take(np.flatnonzero(everyone.lengths >= 2))
-        if not len(people):
-            continue
+    for people in _held_out(corpus, split, settings):
         shuffled = np.lexsort((random.random(len(people.token)), people.person))
         seen, hidden = shuffled[::2], shuffled[1::2]
         half = people.with_events(people.person[seen], people.day[seen], people.token[seen], people.names)
@@ -117,15 +122,16 @@ def _learn(corpus: Corpus, settings: LdaSettings, topics: int) -> LdaEncoder:
     for step, histories in enumerate(batches):
         evidence = LdaState(model.eta, model.state.sstats.shape, model.dtype)
         model.do_estep(list(Sparse2Corpus(count_matrix(histories), documents_columns=False)), evidence)
-        model.state.blend((model.offset + step) ** -model.decay, evidence)
+        # A batch stands for everyone, so one of a few leftover people must not get a full step.
+        fullness = len(histories) / min(settings.batch_size, model.state.numdocs)
+        model.state.blend(fullness * (model.offset + step) ** -model.decay, evidence)
         model.sync_state()
     return LdaEncoder(model.state.get_lambda().T, settings)
 
 
 def _choose(corpus: Corpus, settings: LdaSettings, journal: Journal) -> LdaEncoder:
     candidates = sorted(set(settings.topics))
-    validation = sample(corpus, "validation", settings.held_out_people, settings.seed)
-    if not any(histories.lengths.max() >= 2 for histories in validation):
+    if next(_held_out(corpus, "validation", settings), None) is None:
         middle = candidates[len(candidates) // 2]
         journal.note(f"No validation person has two events to choose the topic count on, so it is {middle}.")
         return _learn(corpus, settings, middle)
@@ -135,7 +141,8 @@ def _choose(corpus: Corpus, settings: LdaSettings, journal: Journal) -> LdaEncod
         if (perplexity := completion_perplexity(encoder, corpus, "validation", settings)) is not None:
             perplexities[topics] = perplexity
             journal.curve("lda/validation_perplexity", topics, perplexity)
-    best = min(perplexities, key=perplexities.__getitem__)
+    # Surplus topics stay empty and cost next to nothing, so chance would pick among the counts that are large enough.
+    best = min(topics for topics, value in perplexities.items() if value <= _TIE * min(perplexities.values()))
     if len(candidates) > 1 and best == candidates[-1]:
         journal.note(f"Perplexity was lowest at {best} topics, the most tried. More may fit better (setting topics).")
     return encoders[best]

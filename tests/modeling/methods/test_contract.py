@@ -14,7 +14,7 @@ from scipy import sparse
 
 from phevec.histories import Histories, year_of
 from phevec.jobs.site import Site
-from phevec.modeling.in_memory import MemoryCorpus
+from phevec.modeling.in_memory import MemoryCorpus, MemoryJournal
 from phevec.modeling.methods import METHODS, method_named
 from phevec.modeling.model import Model
 from phevec.warehouse.manifest import Build
@@ -173,6 +173,26 @@ class TestEveryMethod:
 def test_another_seed_gives_another_model(case):
     other = train(case, usual_corpus(), seed=1)
     assert other.to_files()["weights.safetensors"] != trained(case).to_files()["weights.safetensors"]
+
+
+class DyingJournal(MemoryJournal):
+    lives = 0
+
+    def save_checkpoint(self, name, state):
+        super().save_checkpoint(name, state)
+        self.lives -= 1
+        if self.lives == 0:
+            raise InterruptedError
+
+
+@pytest.mark.parametrize(("name", "lives"), [("behrt", 2), ("deep-patient", 5)])
+def test_training_that_was_killed_resumes_to_the_same_model(name, lives):
+    whole, journal = trained(name), DyingJournal(checkpoint_seconds=0)
+    journal.lives = lives
+    with pytest.raises(InterruptedError):
+        method_named(name).fit(usual_corpus(), whole.settings, journal)
+    resumed = method_named(name).fit(usual_corpus(), whole.settings, journal)
+    assert replace(whole, encoder=resumed).to_files() == whole.to_files()
 
 
 _ENCODE_ELSEWHERE = """

@@ -26,7 +26,7 @@ def test_perplexity_chooses_the_planted_number_of_topics(corpus):
     encoder, journal = fit("lda", corpus, topics=[2, GROUPS, 12], concentration=1, steps=14)
     curve = journal.curves["lda/validation_perplexity"]
     assert list(curve) == [2, GROUPS, 12]
-    assert encoder.dimension == min(curve, key=curve.get) == GROUPS
+    assert encoder.dimension == GROUPS
     assert journal.figures["test_perplexity"] == pytest.approx(CODES_PER_GROUP, rel=0.1)
     assert journal.figures["test_perplexity_one_topic"] == pytest.approx(GROUPS * CODES_PER_GROUP, rel=0.05)
     assert nearest_neighbour_shares_group(encoder.encode(next(corpus.stream("test")))) == 1
@@ -50,6 +50,14 @@ def test_a_topic_for_every_code_gains_nothing_on_independent_codes():
     settings = LdaSettings(concentration=1)
     memorising = LdaEncoder(1 + 1000 * np.eye(len(corpus.vocabulary))[:, 1:], settings)
     assert completion_perplexity(memorising, corpus, "train", settings) > 20
+
+
+def test_a_leftover_batch_of_one_person_does_not_take_over_the_topics():
+    usual = histories_of({n: [(day(2010), "X:A" if n < 190 else "X:B")] for n in range(200)})
+    corpus = MemoryCorpus({"train": [usual, histories_of({200: [(day(2010), "X:B")]})]})
+    encoder, _ = fit("lda", corpus, topics=[2], iterations=5, epochs=2)
+    _, a, b = encoder.pseudo_counts.sum(axis=1)
+    assert b / (a + b) < 0.1
 
 
 def test_a_code_that_the_first_batch_lacks_is_still_learned():
