@@ -36,5 +36,9 @@ def _statement(name: str, warehouse: Location, manifest: Manifest) -> str:
     if table.name not in manifest.versions:
         return f"{create} AS\n{table.empty_query}"
     # spark-sql would split a path between backticks at a semicolon, but not a string.
-    path = literal((warehouse / "tables" / table.name).url)
-    return f"{create} USING delta OPTIONS (path {path}, versionAsOf {manifest.versions[table.name]})"
+    options = f"path {literal((warehouse / 'tables' / table.name).url)}, versionAsOf {manifest.versions[table.name]}"
+    return (
+        f"CREATE OR REPLACE TEMPORARY VIEW _delta_{table.name} USING delta OPTIONS ({options});\n"
+        # With a filter, no statement can write to the table through the view.
+        f"{create} AS SELECT * FROM _delta_{table.name} WHERE true"
+    )

@@ -29,7 +29,8 @@ def keep_registered(spark: SparkSession, warehouse: Warehouse) -> None:
     if database is None:
         return
     try:
-        _register(spark, warehouse, database)
+        # The job's session keeps its current database, and its temporary views and functions hide nothing.
+        _register(spark.newSession(), warehouse, database)
     except (PySparkException, Py4JError) as error:
         raise SetupError(
             f"The warehouse is sound, but the catalog's database {database} could not be brought up to date with it: "
@@ -40,6 +41,7 @@ def keep_registered(spark: SparkSession, warehouse: Warehouse) -> None:
 def _register(spark: SparkSession, warehouse: Warehouse, database: str) -> None:
     if not spark.catalog.databaseExists(f"`{database}`"):
         spark.sql(f"CREATE DATABASE `{database}`")
+    spark.sql(f"USE `{database}`")
     registered = _own_views(spark, warehouse, database)
     stored_functions = _stored_functions(spark, database)
     if not registered and (taken := stored_functions & set(library.functions())):
@@ -73,8 +75,7 @@ def _own_views(spark: SparkSession, warehouse: Warehouse, database: str) -> dict
 
 def _stored_functions(spark: SparkSession, database: str) -> set[str]:
     listed = [row.function for row in spark.sql(f"SHOW USER FUNCTIONS IN `{database}`").collect()]
-    # Temporary functions are listed too, with no database.
-    return {name.rsplit(".", 1)[1] for name in listed if "." in name}
+    return {name.rsplit(".", 1)[-1] for name in listed}
 
 
 def _taken(database: str, names: set[str]) -> SettingsError:

@@ -119,6 +119,8 @@ def _references(code: str) -> list[re.Match[str]]:
 def _qualified(code: str, database: str | None) -> str:
     """A bare name in a stored definition could be taken for a caller's own view."""
     for found in reversed(_references(code)) if database else ():
-        start = found.start(found.lastindex or 0)
-        code = f"{code[:start]}`{database}`.{code[start:]}"
+        # Spark 4.1 allows no database before a table function, and finds it in the current one.
+        if (found["relation"] or "").lower() not in functions():
+            start = found.start(found.lastindex or 0)
+            code = f"{code[:start]}`{database}`.{code[start:]}"
     return code

@@ -15,6 +15,7 @@ def create_temporary(spark: SparkSession, warehouse: Warehouse, names: Iterable[
             spark.sql(function_statement(name))
         elif table := WHOLE_TABLES.get(name):
             frame = warehouse.read(spark, table) if warehouse.has(table) else spark.sql(table.empty_query)
-            frame.createOrReplaceTempView(name)
+            # Spark would pass an INSERT through a view that is a bare table.
+            frame.where("true").createOrReplaceTempView(name)
         else:
             spark.sql(view_query(name, warehouse.manifest.served_model)).createOrReplaceTempView(name)

@@ -105,7 +105,8 @@ def test_similar_codes_cross_vocabularies_and_forgive_spelling(views, ask):
     views(
         code_embedding=f"""model_id, vocabulary_id, code, embedding, norm:
             ('m', 'ICD10CM', 'E11.9', {at(0)}), ('m', 'ICD9CM', '250.00', {at(5, 2)}),
-            ('m', 'ICD10CM', 'I10', {at(60)}), ('m', 'ICD10', 'E11.9', {at(9)}), ('other', 'ICD10CM', 'E10.9', {at(0)})"""
+            ('m', 'ICD10CM', 'I10', {at(60)}), ('m', 'ICD10', 'E11.9', {at(9)}),
+            ('other', 'ICD10CM', 'E10.9', {at(0)})"""
     )
     found = ask("SELECT vocabulary_id, code, similarity FROM similar_codes('icd10cm', 'e119', 2) ORDER BY rank")
     assert found == [("ICD9CM", "250.00", cosine(5)), ("ICD10", "E11.9", cosine(9))]
