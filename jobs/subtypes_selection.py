@@ -7,12 +7,13 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from phevec.analytics.subtypes.cases import Disease
 from phevec.analytics.subtypes.diseases import resolve
 from phevec.analytics.subtypes.population import COHORT_PREFIX, cohort_onsets, phecode_onsets
 from phevec.errors import InputError, SettingsError, Unsupported
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import PERSON, PERSON_PHECODE, PHECODE
-from phevec.warehouse.tables.cohorts import COHORT
+from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Request:
 class Selection:
     catalogue: pd.DataFrame
     """name, category and family, by phecode."""
+    diseases: dict[str, Disease]
     onsets: DataFrame
     n_cases: dict[str, int]
     """By disease, in the order asked for."""
@@ -48,8 +50,11 @@ def select(
         asked += stored
     people = warehouse.read(spark, PERSON)
     onsets = phecode_onsets(warehouse.read(spark, PERSON_PHECODE), phecodes, people)
+    cohort_names: dict[str, str] = {}
     if any(phecode.startswith(COHORT_PREFIX) for phecode in asked) and warehouse.has(COHORT):
         onsets = onsets.unionByName(cohort_onsets(warehouse.read(spark, COHORT)))
+        definitions = warehouse.read(spark, COHORT_DEFINITION).collect()
+        cohort_names = {f"{COHORT_PREFIX}{row.cohort_definition_id}": row.cohort_definition_name for row in definitions}
     counted = onsets if request.every else onsets.where(F.col("phecode").isin(asked))
     n_cases = {row["phecode"]: row["count"] for row in counted.groupBy("phecode").count().collect()}
     if request.cohort is not None and f"{COHORT_PREFIX}{request.cohort}" not in n_cases:
@@ -60,4 +65,11 @@ def select(
         asked += [phecode for phecode in sorted(catalogue.index) if n_cases.get(phecode, 0) >= min_cases]
     if not asked:
         raise Unsupported(f"No phecode has {min_cases:,} cases. Lower the setting subtypes.min_cases, or name one.")
-    return Selection(catalogue, onsets, {phecode: n_cases.get(phecode, 0) for phecode in asked})
+    diseases = {phecode: _disease(phecode, catalogue, cohort_names) for phecode in asked}
+    return Selection(catalogue, diseases, onsets, {phecode: n_cases.get(phecode, 0) for phecode in asked})
+
+
+def _disease(phecode: str, catalogue: pd.DataFrame, cohort_names: dict[str, str]) -> Disease:
+    if phecode in catalogue.index:
+        return Disease(phecode, catalogue.at[phecode, "name"], catalogue.at[phecode, "family"])
+    return Disease(phecode, cohort_names.get(phecode) or phecode)

@@ -96,8 +96,9 @@ def _packed(vectors: Vectors) -> pa.StructArray:
 def unpacked(vectors: pa.ChunkedArray | pa.StructArray, dimension: int, dense: bool) -> Vectors:
     columns, entries = pc.struct_field(vectors, "columns"), pc.struct_field(vectors, "entries")
     offsets = offsets_of(pc.list_value_length(columns).to_numpy())
-    parts = (np.array(pc.list_flatten(entries)), np.array(pc.list_flatten(columns)), offsets)
-    rows = sparse.csr_array(parts, shape=(len(vectors), dimension))
+    parts = (pc.list_flatten(entries).to_numpy(), pc.list_flatten(columns).to_numpy(), offsets)
+    # Arrow's memory is read-only, and SciPy sorts columns in place.
+    rows = sparse.csr_array(parts, shape=(len(vectors), dimension), copy=True)
     return rows.toarray() if dense else rows
 
 

@@ -12,6 +12,7 @@ from phevec.analytics.pages.page import SmallCells
 _MOST_DOTS = 300
 _FEWEST_PER_DOT = 3
 _CURVE_POINTS = 40
+_PERCENT_STEPS = (1, 2, 5, 10, 20, 50)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class Disclosure(SmallCells):
         return [self.about(count) if self.hides(*counts) else self.count(count) for count in counts]
 
     def fraction(self, count: float, total: float) -> float:
-        return min(1.0, self.rounded(count) / total)
+        """To a round percentage whose step spans several people."""
+        step = next((step for step in _PERCENT_STEPS if step * total >= 50 * self.unit), 100)
+        return step * math.floor(100 * count / total / step + 0.5) / 100
 
     def share(self, count: float, total: float) -> str:
         if total < self.minimum:
@@ -42,7 +45,10 @@ class Disclosure(SmallCells):
             return f"<{math.ceil(100 * self.minimum / total)}%"
         if self.hides(total - count):
             return f">{math.floor(100 * (1 - self.minimum / total))}%"
-        return f"{1 if count == total else self.fraction(count, total):.0%}"
+        fraction = self.fraction(count, total)
+        if fraction in (0, 1) and 0 < count < total:
+            return ">99%" if fraction else "<1%"
+        return f"{fraction:.0%}"
 
     def dots(self, points: np.ndarray, subtype: np.ndarray) -> pd.DataFrame:
         """Neighbours of one subtype, merged: their mean x and y, and their number. A small subtype has no dot."""

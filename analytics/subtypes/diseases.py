@@ -5,17 +5,9 @@ from difflib import get_close_matches
 
 import pandas as pd
 
-from phevec.analytics.subtypes.cases import Disease
-from phevec.analytics.subtypes.population import COHORT_PREFIX
 from phevec.errors import SettingsError
 
 _SUGGESTIONS = 6
-
-
-def disease_of(phecode: str, catalogue: pd.DataFrame) -> Disease:
-    if phecode not in catalogue.index:
-        return Disease(phecode, f"Cohort {phecode.removeprefix(COHORT_PREFIX)}")
-    return Disease(phecode, catalogue.at[phecode, "name"], catalogue.at[phecode, "family"])
 
 
 def resolve(asked: Sequence[str], catalogue: pd.DataFrame) -> list[str]:

@@ -1,5 +1,7 @@
 """Which comorbidities set each subtype apart, and the label that they give it."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
@@ -11,6 +13,7 @@ ALPHA = 0.05
 Z_95 = float(stats.norm.isf(ALPHA / 2))
 
 _LABEL_PARTS = 2
+_VAGUE_ENDING = re.compile(r"(, unspecified|,? NOS| without mention of)\b.*| unspecified$")
 _NEARLY_AS_TYPICAL = 0.9
 
 
@@ -81,5 +84,7 @@ def labels(tests: pd.DataFrame, count: int, min_cell_size: int) -> list[str]:
         return ["All cases"]
     names = {} if tests.empty else typical(tests, min_cell_size).groupby("subtype")["comorbidity_name"].agg(list)
     return [
-        "; ".join(names.get(number, [])[:_LABEL_PARTS]) or "No enriched comorbidity" for number in range(1, count + 1)
+        " + ".join(_VAGUE_ENDING.sub("", name) for name in names.get(number, [])[:_LABEL_PARTS])
+        or "No enriched comorbidity"
+        for number in range(1, count + 1)
     ]

@@ -56,7 +56,10 @@ class Evidence:
 
 
 def find_subtypes(vectors: Vectors, settings: SubtypeSettings, min_cell_size: int = 11) -> tuple[Mixture, Evidence]:
-    """The finest stable division at valleys of the density. If none is stable, the least unstable."""
+    """Of the divisions at valleys of the density, the finest that is stable, and about as stable as the best.
+
+    If none is stable, the least unstable.
+    """
     cases = vectors.shape[0]
     if cases < settings.min_cases:
         return Mixture.undivided(), Evidence()
@@ -85,7 +88,7 @@ def find_subtypes(vectors: Vectors, settings: SubtypeSettings, min_cell_size: in
     refits = _refits(vectors, best, min_cell_size, smallest, settings)
     divisions = [_stability(mixture.assign(vectors), grouping, refits) for mixture, grouping in levels]
     weakest = np.array([min(division.jaccard) for division in divisions])
-    stable = weakest >= settings.min_stability
+    stable = weakest >= max(settings.min_stability, weakest.max() - settings.stability_margin)
     chosen = stable.argmax() if stable.any() else weakest.argmax()
     return levels[chosen][0], replace(evidence, divisions=divisions)
 

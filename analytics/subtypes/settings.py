@@ -34,6 +34,8 @@ class SubtypeSettings(Settings):
     """Refits, each on two thirds of the cases, that measure stability."""
     min_stability: float = Field(0.75, ge=0, le=1)
     """Mean Jaccard overlap with its match in the refits that every subtype must reach."""
+    stability_margin: float = Field(0.05, ge=0, le=1)
+    """A finer division is chosen only if its stability is within this of the best. Raise it for more subtypes."""
     max_explained: float = Field(0.5, gt=0, le=1)
     """Subtypes only mirror site, record length or onset year if it explains more than this share of their entropy."""
     min_holders: int = Field(11, ge=1)

@@ -47,6 +47,16 @@ def metrics_of(analysis: Analysis, min_cell_size: int) -> dict[str, float]:
         found["n_significant"] = (analysis.enrichment["p_bonferroni"] < ALPHA).sum()
     tests = analysis.survival.tests.itertuples()
     found |= {f"{row.test}_p": row.p_value for row in tests if row.test in ("log-rank", "cox")}
-    # MLflow takes few characters in a metric's name, and none that reads as a path.
-    prefix = re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", analysis.disease.phecode)
-    return {f"{prefix}/{name}": float(value) for name, value in found.items()}
+    return {f"{_prefix(analysis)}/{name}": float(value) for name, value in found.items()}
+
+
+def words_of(analysis: Analysis) -> dict[str, str]:
+    labels = {f"label_{row.subtype}": row.label for row in analysis.profiles.itertuples()}
+    return {
+        f"{_prefix(analysis)}/{name}": text for name, text in (labels | {"verdict": analysis.verdict.outcome}).items()
+    }
+
+
+def _prefix(analysis: Analysis) -> str:
+    """MLflow takes few characters in a name, and none that reads as a path."""
+    return re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", analysis.disease.phecode)

@@ -98,7 +98,7 @@ def judge(cases: int, count: int, evidence: Evidence, associated: pd.DataFrame, 
         return Verdict("not-separated", f"The {count} clusters cut through a continuum: no valley lies between two.")
     return Verdict(
         "subtypes",
-        f"{count} subtypes lie apart and come back when the cases are resampled (overlap {weakest:.2f} or more). "
+        f"The {count} groups lie apart and come back when the cases are resampled (stability {weakest:.2f}). "
         "Site, record length and onset year do not account for them.",
     )
 

@@ -10,8 +10,8 @@ from phevec.analytics.subtypes.enrichment import ALPHA, typical
 from phevec.analytics.subtypes.explorer.view import View, clipped, colour_of
 from phevec.analytics.subtypes.trajectories import TOP_PHECODES
 
-_LABELLED = 6
-_MOST_ROWS = 45
+_LETTERS = "abcdef"
+_MOST_ROWS = {"before": 30, "gained": 60}
 
 
 def enriched(view: View) -> pd.DataFrame:
@@ -22,22 +22,26 @@ def enriched(view: View) -> pd.DataFrame:
 
 
 def draw_enrichment(figure: Figure, view: View) -> None:
-    """One row per subtype. Numbers in place of names keep the labels from running into each other."""
+    """One row per subtype. Letters in place of names keep the labels from running into each other."""
     tests = enriched(view)
     order = tests.drop_duplicates("comorbidity").sort_values("comorbidity")
     categories = list(order["category"].unique())
     within = order.groupby("category")["comorbidity"]
     place = order["category"].map(categories.index) + 0.1 + 0.8 * (within.cumcount() + 0.5) / within.transform("size")
     tests = tests.assign(x=tests["comorbidity"].map(dict(zip(order["comorbidity"], place, strict=True))))
-    top = typical(tests, view.cells.minimum)
+    top = typical(tests, view.cells.minimum).groupby("subtype").head(len(_LETTERS))
+    # A phecode's place within its category means nothing, so the lettered ones are spread out over it.
+    lettered = top.groupby(["subtype", "category"])["log_odds_ratio"]
+    top = top.assign(x=top["x"] // 1 + (lettered.rank(method="first") - 0.5) / lettered.transform("size"))
+    tests.loc[top.index, "x"] = top["x"]
     subtypes = sorted(tests["subtype"].unique())
     grid = figure.subplots(len(subtypes), 2, sharex="col", squeeze=False, width_ratios=(2, 1))
     for subtype, (axes, key) in zip(subtypes, grid, strict=True):
-        _draw_subtype(axes, key, tests[tests["subtype"] == subtype], top[top["subtype"] == subtype].head(_LABELLED))
+        _draw_subtype(axes, key, tests[tests["subtype"] == subtype], top[top["subtype"] == subtype])
         for band in range(0, len(categories), 2):
             axes.axvspan(band, band + 1, color="#f3f5f8", linewidth=0, zorder=0)
         axes.set(xlim=(0, len(categories)), ylim=(0, 1.15 * tests["log_odds_ratio"].max()), ylabel="Log odds ratio")
-        axes.set_title(view.title(subtype, 85), color=colour_of(subtype))
+        axes.set_title(view.title(subtype, 90), color=colour_of(subtype))
         axes.grid(axis="x", visible=False)
         axes.tick_params(axis="x", length=0)
     names = [clipped(category.capitalize(), 26) for category in categories]
@@ -52,14 +56,14 @@ def _draw_subtype(axes: Axes, key: Axes, tests: pd.DataFrame, top: pd.DataFrame)
             points["x"], points["log_odds_ratio"], "o", markersize=4.2, color=shade, markerfacecolor=face, alpha=0.75
         )
     key.axis("off")
-    for rank, row in enumerate(top.itertuples(), start=1):
-        height = 1 - (rank - 0.5) / _LABELLED
+    for rank, (letter, row) in enumerate(zip(_LETTERS, top.itertuples(), strict=False)):
+        height = 1 - (rank + 0.5) / len(_LETTERS)
         filled = row.p_bonferroni < ALPHA
         badge = {"boxstyle": "circle,pad=0.16", "facecolor": shade if filled else "white", "edgecolor": shade}
         style = {"ha": "center", "va": "center", "size": 7, "weight": "bold", "color": "white" if filled else shade}
-        axes.text(row.x, row.log_odds_ratio, str(rank), bbox=badge, zorder=20 - rank, in_layout=False, **style)
-        key.text(0.02, height, str(rank), bbox=badge, transform=key.transAxes, in_layout=False, **style)
-        name = clipped(row.comorbidity_name, 44)
+        axes.text(row.x, row.log_odds_ratio, letter, bbox=badge, zorder=20 - rank, in_layout=False, **style)
+        key.text(0.02, height, letter, bbox=badge, transform=key.transAxes, in_layout=False, **style)
+        name = clipped(row.comorbidity_name, 50)
         key.text(0.07, height, name, va="center", size=8.5, transform=key.transAxes, in_layout=False)
 
 
@@ -69,7 +73,7 @@ def commonest(view: View, period: str) -> pd.DataFrame:
     if rows.empty:
         return rows
     rows = rows[(rows["period"] == period) & (rows["n_cases"] >= view.cells.minimum)]
-    each = min(TOP_PHECODES, _MOST_ROWS // view.analysis.mixture.count)
+    each = min(TOP_PHECODES, _MOST_ROWS[period] // view.analysis.mixture.count)
     listed = rows["comorbidity"][(rows["rank"] <= each) & (rows["n_with"] >= view.cells.minimum)]
     rows = rows[rows["comorbidity"].isin(listed)]
     rows = rows.assign(share=list(map(view.cells.fraction, rows["n_with"], rows["n_cases"])))

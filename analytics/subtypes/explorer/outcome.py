@@ -41,7 +41,13 @@ def draw_survival(figure: Figure, view: View) -> None:
         _draw_curve(axes, view, subtype, steps, horizon)
         for time, count in zip(times, at_risk(steps, times), strict=True):
             table.text(time, line, view.cells.about(count), ha="center", va="center", color=colour_of(subtype))
-    axes.set(title="Survival", xlabel="Years from the landmark", ylabel="Share alive", ylim=(0, 1.02), xticks=times)
+    axes.set(
+        title="Kaplan-Meier curves",
+        xlabel="Years from the landmark",
+        ylabel="Share alive",
+        ylim=(0, 1.02),
+        xticks=times,
+    )
     axes.set_xlim(-0.03 * horizon, 1.03 * horizon)
     axes.tick_params(labelbottom=True)
     table.set(title="Number at risk", ylim=(len(curves) - 0.5, -0.5))
@@ -57,8 +63,10 @@ def _draw_curve(axes: Axes, view: View, subtype: int, steps: pd.DataFrame, horiz
         end, level = view.cells.floor(steps, horizon)
         if end == 0:
             return
-        axes.fill_between([0, end], level, 1, facecolor="none", edgecolor=(shade, 0.35), hatch="////", linewidth=0)
+        axes.fill_between([0, end], level, 1, color=shade, alpha=0.08, linewidth=0)
         axes.hlines(level, 0, end, color=shade, linestyle=(0, (4, 3)))
+        text = f"fewer than {view.cells.minimum} deaths: stays above this line"
+        axes.annotate(text, (end, level), (0, 4), textcoords="offset points", ha="right", size=8, color=shade)
     else:
         end, level = curve["years"].iloc[-1], curve["survival"].iloc[-1]
         axes.fill_between(curve["years"], curve["lower"], curve["upper"], color=shade, alpha=0.14, linewidth=0)

@@ -1,6 +1,7 @@
 """One disease's part of the explorer."""
 
 import gzip
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -64,7 +66,7 @@ def section(analysis: Analysis, context: Context, folder: Path | None = None) ->
     for panel in _panels(view):
         with chart(f"{panel.description}: {analysis.disease.name}", panel.width, panel.height) as drawn:
             panel.draw(drawn.figure, view)
-            figures[panel.name] = drawn.svg()
+            figures[panel.name] = _compact(drawn.svg())
             if folder:
                 _save(drawn.figure, view, panel, context.synthetic, folder / f"{stem}-{panel.name}")
     html = fragment(
@@ -111,6 +113,13 @@ def _panels(view: View) -> Iterator[_Panel]:
         if len(rows := comorbidity.commonest(view, period)):
             height = 1.0 + 0.2 * rows["line"].nunique()
             yield _Panel(period, title, partial(comorbidity.draw_commonest, rows, title), _HALF, height)
+
+
+def _compact(svg: Markup) -> Markup:
+    """Coordinates to a tenth of a point, which halves the page."""
+    return Markup(
+        re.sub(r' (?:d|x|y|transform)="[^"<>]*"(?=[^<>]*>)', lambda found: re.sub(r"(\.\d)\d+", r"\1", found[0]), svg)
+    )
 
 
 def _save(figure: Figure, view: View, panel: _Panel, synthetic: bool, stem: Path) -> None:

@@ -24,7 +24,7 @@ class View:
         return profiles[profiles["n_cases"] >= self.cells.minimum]
 
     def title(self, subtype: int, width: int = 70) -> str:
-        return f"{subtype}  {clipped(self.analysis.profiles['label'].iloc[subtype - 1], width)}"
+        return f"Subtype {subtype}: {clipped(self.analysis.profiles['label'].iloc[subtype - 1], width)}"
 
 
 def colour_of(subtype: int) -> str:

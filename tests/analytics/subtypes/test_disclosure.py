@@ -14,6 +14,8 @@ def test_small_counts_and_their_complements_all_look_alike():
     assert {CELLS.share(count, 200) for count in range(1, 11)} == {"<6%"}
     assert {CELLS.share(200 - count, 200) for count in range(1, 11)} == {">94%"}
     assert (CELLS.share(0, 203), CELLS.share(203, 203)) == ("0%", "100%")
+    assert {CELLS.share(count, 200) for count in range(95, 105)} == {"50%"}
+    assert CELLS.share(20, 20_000) == "<1%"
     assert Disclosure(1).about(7) == "7"
 
 

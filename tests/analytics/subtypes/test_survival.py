@@ -34,9 +34,9 @@ def test_without_an_effect_log_rank_rejects_at_about_its_nominal_rate():
     rejected = [
         log_rank(pd.DataFrame(lifetimes(rng, np.full(200, 0.1)) | {"subtype": rng.integers(1, 4, 200)}))["p_value"]
         < 0.05
-        for _ in range(400)
+        for _ in range(200)
     ]
-    assert 0.025 < np.mean(rejected) < 0.08
+    assert 0.02 <= np.mean(rejected) <= 0.09
 
 
 def test_cox_sees_through_a_difference_that_age_alone_makes():

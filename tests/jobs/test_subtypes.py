@@ -1,0 +1,117 @@
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+import phevec
+from phevec.errors import InputError, NotReady, SettingsError
+from phevec.modeling.registry import Registry
+from phevec.warehouse.tables.subtypes import LISTS
+
+SETTINGS = {"subtypes.min_cases": 50, "subtypes.max_cases": 100, "subtypes.resamples": 5, "subtypes.max_components": 4}
+# Five people who enter the cohort on the day of their first code, and one who enters it before any.
+COHORT = """
+    SELECT person_id AS subject_id, min(event_date) AS cohort_start_date
+    FROM code_event WHERE person_id <= 5 GROUP BY ALL
+    UNION ALL
+    (SELECT person_id, min(start_date) FROM observation_period JOIN code_event USING (person_id) WHERE person_id > 5
+     GROUP BY person_id HAVING year(min(event_date)) > year(min(start_date)) ORDER BY person_id LIMIT 1)
+"""
+
+
+def rows(site, query):
+    return phevec.sql(site, query).toPandas()
+
+
+@pytest.fixture(scope="module")
+def first(new_served_site):
+    file = new_served_site()
+    site = phevec.load_site(file, SETTINGS)
+    phevec.cohort(site, 7, COHORT, name="Early entrants")
+    result = phevec.subtypes(site, ["Colorectal cancer", "401.1", "071"], cohort=7)
+    return SimpleNamespace(
+        site=site,
+        result=result,
+        truth=pd.read_parquet(file.parent / "cdm" / "truth" / "subtypes.parquet"),
+        analyses=rows(site, "SELECT * FROM subtype_analysis").set_index("phecode"),
+        assigned=rows(site, "SELECT * FROM subtype_assignment ORDER BY phecode, person_id"),
+    )
+
+
+def test_the_planted_subtypes_are_recovered_in_the_view(first):
+    both = first.assigned.query("phecode == '153'").merge(first.truth, on=["phecode", "person_id"])
+    assert len(both) == first.analyses.loc["153", "n_cases"]
+    assert adjusted_rand_score(both["subtype_x"], both["subtype_y"]) >= 0.7
+    assert not both["flagged"].any()
+    assert "153 Colorectal cancer: subtypes" in str(first.result)
+
+
+def test_every_list_has_its_view(first):
+    counts = " UNION ALL ".join(f"SELECT count(*) AS n FROM subtype_{name} WHERE phecode = '153'" for name in LISTS)
+    assert (rows(first.site, counts)["n"] > 0).all()
+
+
+def test_a_common_disease_is_fitted_on_a_sample_and_everyone_is_assigned(first):
+    hypertension = first.analyses.loc["401.1"]
+    assert hypertension["n_described"] == 100
+    assert (first.assigned["phecode"] == "401.1").sum() == hypertension["n_cases"] > 200
+
+
+def test_too_few_cases_are_flagged_and_written_and_a_member_without_events_is_counted(first):
+    assert first.analyses.loc["cohort:7", ["name", "n_cases", "n_assigned"]].tolist() == ["Early entrants", 6, 5]
+    assert first.assigned.query("phecode == 'cohort:7'")["verdict"].tolist() == ["too-few-cases"] * 5
+    assert first.analyses.loc["071", "flagged"]
+
+
+def test_assigning_keeps_the_stored_subtypes_whatever_the_settings(first):
+    other = phevec.load_site(first.site, {"subtypes.count": 5, "subtypes.landmark_years": 3})
+    result = phevec.subtypes(other, ["153"], assign=True)
+    again = rows(
+        other,
+        "SELECT a.*, fitted_by FROM subtype_assignment a JOIN subtype_analysis USING (analysis_id) "
+        "ORDER BY a.phecode, person_id",
+    )
+    columns = ["phecode", "person_id", "subtype", "probability", "landmark", "label"]
+    pd.testing.assert_frame_equal(again[columns], first.assigned[columns])
+    assert set(again.query("phecode == '153'")["fitted_by"]) == {first.analyses.loc["153", "analysis_id"]}
+    assert result.explorer.read_text().count("data-page=") == 4
+
+
+def test_a_sparse_model_works_and_does_not_displace_the_served_one(first):
+    phevec.train(first.site, "counts")
+    result = phevec.subtypes(first.site, ["153", "695.42"], model="counts")
+    assert len(result.findings["153"].labels) == 3
+    assert result.explorer != first.result.explorer
+    shown = rows(
+        first.site, "SELECT DISTINCT phecode, model_id FROM subtype_assignment WHERE phecode IN ('153', '695.42')"
+    )
+    assert dict(shown.values) == {"153": "svd/1", "695.42": "counts/1"}
+
+
+def test_the_mixtures_are_kept_with_the_model(first):
+    registry = Registry(first.site.mlflow)
+    assert "153.json" in registry.attachments(registry.resolve("svd"), "subtypes")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({}, SettingsError, "Name a phecode"),
+        ({"cohort": 8}, InputError, "Cohort 8 has no members"),
+        ({"phecodes": ["250.2"], "assign": True}, NotReady, "without --assign"),
+    ],
+)
+def test_a_request_that_cannot_be_met_says_why(first, arguments, error, message):
+    with pytest.raises(error, match=message):
+        phevec.subtypes(first.site, **arguments)
+
+
+@pytest.mark.slow
+def test_all_takes_every_phecode_with_enough_cases_and_assigns_every_stored_one(first, monkeypatch):
+    monkeypatch.setattr("phevec.jobs.subtypes_work._DISEASES_PER_BATCH", 2)
+    site = phevec.load_site(first.site, {"subtypes.min_cases": 450, "subtypes.max_cases": 450})
+    common = set(rows(site, "SELECT phecode FROM person_phecode GROUP BY phecode HAVING count(*) >= 450")["phecode"])
+    assert len(common) > 2
+    assert set(phevec.subtypes(site, every=True).findings) == common
+    assert set(phevec.subtypes(site, every=True, assign=True).findings) >= common | {"153", "cohort:7"}
