@@ -18,6 +18,8 @@ class Layout:
     separator: str
     quoted: bool
     """False where a quotation mark is a character like any other."""
+    line_end: str
+    """A line feed, with or without a carriage return before it, or else a carriage return alone."""
     columns: tuple[str, ...]
     preamble: tuple[tuple[str, ...], ...]
     """The cells of each line down to the header, which is the last."""
@@ -76,7 +78,8 @@ def find_layout(text: str, known: Collection[str], place: str, *, athena: bool =
         )
     preamble = tables[separator][: number + 1]
     quoted = not (athena and separator == "\t" and '"' not in lines[number])
-    return Layout(separator, quoted, column_names(preamble[-1], known, place), tuple(map(tuple, preamble)))
+    line_end = "\r" if text.count("\r") > 2 * text.count("\n") else "\n"
+    return Layout(separator, quoted, line_end, column_names(preamble[-1], known, place), tuple(map(tuple, preamble)))
 
 
 def _plain(name: str) -> str:

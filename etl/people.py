@@ -81,9 +81,12 @@ def judge_deprivation(rows: DataFrame, people: DataFrame) -> DataFrame:
         outcomes.UNKNOWN_PERSON: F.isnull("year_of_birth"),
         outcomes.NO_LEVEL: F.isnull("level"),
     }
+    # 3, 3.0 and 3,0 are one level.
+    number = F.translate("level", ",", ".").try_cast("double")
+    level = F.coalesce(F.when(number % 1 == 0, number.try_cast("int").cast("string")), "level")
     judged = rows.join(people.select("person_id", "year_of_birth", "absence"), "person_id", "left").select(
         "person_id",
-        F.regexp_replace("level", r"^(\d+)[.,]0+$", "$1").alias("level"),
+        level.alias("level"),
         F.coalesce("absence", first_that_holds(faults)).alias("outcome"),
     )
     return _first_per_person(judged, "level")

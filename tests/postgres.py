@@ -2,13 +2,14 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+from tests.servers import free_ports
 
 DRIVER = "org.postgresql:postgresql:42.7.15"
 
@@ -40,9 +41,7 @@ def postgres():
     initdb = next(filter(None, installed), None)
     if initdb is None:
         pytest.skip("PostgreSQL is not installed (Debian: apt install postgresql)")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        server = Postgres(Path(initdb).resolve().parent, probe.getsockname()[1])
+    server = Postgres(Path(initdb).resolve().parent, *free_ports(1))
     # PostgreSQL refuses to run as root, and its own user cannot enter pytest's folders.
     user = "postgres" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as folder:

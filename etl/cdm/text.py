@@ -15,7 +15,7 @@ def read_text(spark: SparkSession, urls: Sequence[str], layout: Layout, place: s
     """Every row but titles, headers and empty ones. Columns are taken by position, so no shard's values can swap."""
     names = [f"`{name}`" for name in layout.columns]
     multiline = multiline and layout.quoted
-    rows = spark.read.options(
+    reader = spark.read.options(
         sep=layout.separator,
         header=True,
         quote='"' if layout.quoted else "",
@@ -26,7 +26,11 @@ def read_text(spark: SparkSession, urls: Sequence[str], layout: Layout, place: s
         ignoreTrailingWhiteSpace=True,
         mode="PERMISSIVE",
         columnNameOfCorruptRecord="_irregular",
-    ).csv(list(urls), schema=", ".join(f"{name} string" for name in [*names, "_irregular"]))
+    )
+    if multiline:
+        # Left to itself Spark takes the first line's ending for all, and joins the rows that end otherwise.
+        reader = reader.option("lineSep", layout.line_end)
+    rows = reader.csv(list(urls), schema=", ".join(f"{name} string" for name in [*names, "_irregular"]))
     whole_row = f"concat_ws('', {', '.join(names)})"
     separator = f"r'{re.escape(layout.separator)}'"
     unquoted = """regexp_replace(_irregular, '"[^"]*"', '')""" if layout.quoted else "_irregular"

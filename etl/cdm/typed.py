@@ -13,7 +13,7 @@ from phevec.etl.cdm.tables import CdmTable, Kind
 from phevec.etl.settings import DateOrder
 
 _SQL_TYPES = {"integer": "bigint", "date": "date", "text": "string", "code": "string"}
-_NULLS = r"'', 'NULL', 'NA', 'N/A', '#N/A', 'NAN', 'NONE', r'\N'"
+_NULLS = r"'', 'NULL', 'NA', 'N/A', 'NAN', 'NONE', r'\N', '#N/A', '#DIV/0!', '#VALUE!', '#REF!', '#NUM!'"
 _CALENDAR_TYPES = (T.DateType, T.TimestampType, T.TimestampNTZType)
 _HEAD_ROWS = 1000
 

@@ -12,7 +12,7 @@ _ICD9_V = r"V(0[1-9]|[1-8]\d|9[01])(\.?\d\d?)?"
 _ICD9_E = r"E(0[0-2]\d|030|[89]\d\d)(\.?\d)?"
 # ICD-10 has no E81 or E82, and nothing under E90 to E99, which leaves those strings to ICD-9's external causes.
 _ICD10_CATEGORY = r"(?!E8[12]|E9[1-9]|E90.)([A-Z]\d\d|C[47]A|C7B|D3A|I[15]A|J4A|M1A|O9A|Z3A|QA0)"
-_ICD10 = rf"{_ICD10_CATEGORY}(\.[0-9A-Z]{{1,4}}|[0-9ABCXZ]([0-9ABCXYZ]{{0,2}}[0-9A-Z])?)?"
+_ICD10 = rf"{_ICD10_CATEGORY}(\.[0-9A-Z]{{1,4}}|[0-9A-HXYZ]{{1,3}}[0-9A-Z]?)?"
 
 FORMS = {
     "ICD9CM": f"{_ICD9_NUMERIC}|{_ICD9_V}|{_ICD9_E}",

@@ -1,13 +1,15 @@
 """Read the official phecode files, and a site's own code-to-category list."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from phevec.errors import InputError
 from phevec.etl.codes import forms
-from phevec.etl.layout import decode, find_layout, unclosed_quote
+from phevec.etl.layout import Layout, decode, find_layout, unclosed_quote
 from phevec.etl.phecodes.definitions import Definition, in_ranges, with_zeros
 
 MAX_BYTES = 200 * 2**20
@@ -55,7 +57,7 @@ def read_list(path: str, setting: str, *, icd10: str, prefer_phecodes: bool) -> 
         implied = icd10
     links = []
     for line, row in rows:
-        text, group = row[code_column].upper(), row[group_column]
+        text, group = row[code_column].upper(), " ".join(unicodedata.normalize("NFC", row[group_column]).split())
         # The official files list codes that have no phecode, and WHO's blocks of codes.
         if are_phecodes and (group in ("", "NA") or _RANGE_OF_CODES.fullmatch(text)):
             continue
@@ -80,6 +82,7 @@ def read_definitions(path: str) -> list[Row]:
 def defined(rows: list[Row], known: dict[str, Definition], phecodes: Collection[str]) -> dict[str, Definition]:
     """What `rows` say of each phecode, over what is `known` of it."""
     definitions = dict(known)
+    covered = cache(lambda ranges: in_ranges(ranges, phecodes))
     for phecode, row in {with_zeros(row["phecode"]): row for row in rows if row["phecode"]}.items():
         before = known.get(phecode, Definition(phecode))
         ranges, sex, category = _first(row, _RANGE_COLUMNS), row.get("sex", "").lower(), row.get("category", "")
@@ -87,7 +90,7 @@ def defined(rows: list[Row], known: dict[str, Definition], phecodes: Collection[
             _first(row, _NAME_COLUMNS) or before.name,
             before.category if category in ("", "NULL") else category,
             sex if sex in ("female", "male", "both") else before.sex,
-            in_ranges(ranges, phecodes) if ranges else before.exclusions,
+            covered(ranges) if ranges else before.exclusions,
             row["rollup"] != "0" if "rollup" in row else before.rolls_up,
         )
     return definitions
@@ -129,19 +132,18 @@ def _read(path: str, setting: str, known: Collection[str]) -> tuple[tuple[str, .
     if "phecode_num" in layout.columns and "icd10_only" in layout.columns:
         # Phecode X's info file is published in Latin-1.
         text = content.decode("latin-1")
-    return layout.columns, list(_named_cells(layout.rows(text, path), layout.columns, path))
+    return layout.columns, list(_named_cells(layout, text, path))
 
 
-def _named_cells(
-    rows: Iterator[tuple[int, list[str]]], columns: tuple[str, ...], path: str
-) -> Iterator[tuple[int, Row]]:
-    for line, cells in rows:
+def _named_cells(layout: Layout, text: str, path: str) -> Iterator[tuple[int, Row]]:
+    columns = layout.columns
+    for line, cells in layout.rows(text, path):
         if any(cells[len(columns) :]):
             raise InputError(
                 f"Line {line} of {path} has more cells than the header. Quote text that holds a separator."
             )
         row = dict(zip(columns, cells + [""] * len(columns), strict=False))
-        if any("\n" in row.get(column, "") for column in (*_CODE_COLUMNS, *_PHECODE_COLUMNS)):
+        if any(layout.separator in cell.partition("\n")[2] for cell in cells):
             raise InputError(unclosed_quote(path))
         if "\ufffd" in row.get("category", ""):
             raise InputError(f"Line {line} of {path} is not UTF-8 text. Save the file as UTF-8.")

@@ -8,7 +8,6 @@ from phevec.errors import InputError, ValidationFailed
 from phevec.jobs.build import build
 from phevec.jobs.site import load_site
 from phevec.warehouse.store import Warehouse
-from phevec.warehouse.views import create_views
 from tests.etl.cdms import rows, write_tables
 
 RARE = 987654321
@@ -37,13 +36,12 @@ def site(first, tmp_path):
     return shutil.copytree(first[0], tmp_path / "site")
 
 
-def query(spark, folder, text):
-    create_views(spark, Warehouse(folder / "warehouse"), [text])
-    return rows(spark.sql(text))
+def query(folder, text):
+    return rows(phevec.sql(folder, text))
 
 
-def test_the_code_matrix_counts_by_week_of_age_with_the_oldest_in_the_last(spark, first):
-    assert query(spark, first[0], "SELECT code, age_week, n FROM code_week") == [
+def test_the_code_matrix_counts_by_week_of_age_with_the_oldest_in_the_last(first):
+    assert query(first[0], "SELECT code, age_week, n FROM code_week") == [
         ("E10.9", 4696, 1),
         ("E11.9", 1, 12),
         ("E11.9", 52, 12),
@@ -52,17 +50,17 @@ def test_the_code_matrix_counts_by_week_of_age_with_the_oldest_in_the_last(spark
     ]
 
 
-def test_a_year_lists_its_codes_by_date_then_name(spark, first):
-    assert query(spark, first[0], f"SELECT year, codes FROM person_year_sequence WHERE person_id IN (0, {RARE})") == [
+def test_a_year_lists_its_codes_by_date_then_name(first):
+    assert query(first[0], f"SELECT year, codes FROM person_year_sequence WHERE person_id IN (0, {RARE})") == [
         (2019, ["ICD10CM:E10.9", "ICD10CM:Z00.129"]),
         (2020, ["ICD10CM:E11.9", "ICD10CM:Z00.00"]),
         (2021, ["ICD10CM:E11.9"]),
     ]
 
 
-def test_the_views_describe_the_build(spark, first):
+def test_the_views_describe_the_build(first):
     def ask(text):
-        return query(spark, first[0], text)
+        return query(first[0], text)
 
     assert ask("SELECT source_table, outcome, n_rows FROM source_audit") == [
         ("condition_occurrence", "kept", 38),
@@ -75,11 +73,11 @@ def test_the_views_describe_the_build(spark, first):
     assert ask("SELECT * FROM category_map") == [("ICD10CM", "E11.9", "Diabetes")]
 
 
-def test_one_date_a_related_phecode_or_the_wrong_sex_makes_neither_case_nor_control(spark, first):
+def test_one_date_a_related_phecode_or_the_wrong_sex_makes_neither_case_nor_control(first):
     text = (
         "SELECT phecode, status, count(*) FROM phecode_status WHERE phecode IN ('185', '250.1', '250.2') GROUP BY 1, 2"
     )
-    assert query(spark, first[0], text) == [
+    assert query(first[0], text) == [
         ("185", "control", 1),
         ("185", "wrong sex", 13),
         ("250.1", "control", 1),
@@ -104,19 +102,19 @@ def test_only_the_synthetic_cdm_is_marked_synthetic(first, new_site):
     assert Warehouse(load_site(new_site()).warehouse).build.synthetic
 
 
-def test_an_earlier_as_of_date_is_published_and_is_no_loss(spark, site):
+def test_an_earlier_as_of_date_is_published_and_is_no_loss(site):
     built = build(site, as_of=date(2019, 12, 31))
     assert (built.n_people, built.events_per_year) == (1, {2019: 2})
     assert Warehouse(site / "warehouse").build == built.build
     assert built.build.as_of == date(2019, 12, 31)
 
 
-def test_a_cut_off_export_is_not_published_and_its_failure_is_recorded(spark, site, first):
+def test_a_cut_off_export_is_not_published_and_its_failure_is_recorded(site, first):
     write_tables(site / "cdm", condition_occurrence=f"{HEADER}{RARE},2019-02-03,E10.9\n")
     with pytest.raises(ValidationFailed, match=r"1 rows are kept, and the published build kept 38.*checks\.max_loss"):
         build(site)
     assert Warehouse(site / "warehouse").build == first[1].build
-    assert query(spark, site, "SELECT expectation FROM validation_result WHERE NOT success") == [
+    assert query(site, "SELECT expectation FROM validation_result WHERE NOT success") == [
         ("condition_occurrence: at most 10.0% fewer rows are kept than by the last build",)
     ]
 

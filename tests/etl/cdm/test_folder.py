@@ -38,16 +38,15 @@ def test_text_shards_saved_in_every_way_give_the_same_rows(spark, folder, shards
         f'note,{HEADER}\n"said ""no"",\nthen left",6,2020-01-15,"008"\n',
         f"{HEADER}\n7,2020-01-15,008,\n",
         f"{HEADER},note\n8,2020-01-15,008\n{HEADER},note\n".replace(",", "|"),
+        f'{HEADER}\r\n9,2020-01-15,"008"\r\n10,2020-01-15,008\n11,2020-01-15,008\r\n',
         f"{HEADER}\n",
         "",
     ]
     for number, text in enumerate(saved):
         (shards / f"part-{number}.csv").write_bytes(text.encode())
-    (shards / "more.csv.gz").write_bytes(gzip.compress(f"{HEADER}\n9,2020-01-15,008\n".encode()))
+    (shards / "more.csv.gz").write_bytes(gzip.compress(f"{HEADER}\n12,2020-01-15,008\n".encode()))
     (shards / "_SUCCESS").touch()
-    assert conditions(spark, folder.as_uri().replace("%20", " ").replace("%5B", "[").replace("%5D", "]")) == [
-        (person, "2020-01-15", "008", False) for person in range(10)
-    ]
+    assert conditions(spark, f"file://{folder}") == [(person, "2020-01-15", "008", False) for person in range(13)]
 
 
 def test_parquet_shards_may_differ_in_order_case_and_type(spark, folder, shards):

@@ -18,7 +18,8 @@ def url(postgres):
         CREATE TABLE "Cdm"."PERSON" ("PERSON_ID" numeric(38, 0), "YEAR_OF_BIRTH" int);
         INSERT INTO "Cdm"."PERSON" VALUES ({LOWEST}, 1950), (1, 1950), ({HIGHEST}, 1950);
         CREATE TABLE "Cdm".condition_occurrence (
-            person_id bigint, condition_start_datetime timestamp, condition_source_value char(8), condition_source_concept_id int);
+            person_id bigint, condition_start_datetime timestamp, condition_source_value char(8),
+            condition_source_concept_id int);
         INSERT INTO "Cdm".condition_occurrence VALUES
             ({LOWEST}, '2018-08-03 23:59:59', 'E119', 0), (1, '2018-08-03 00:00:01', NULL, 5),
             ({HIGHEST}, '2018-08-03', '008', NULL), (NULL, '2018-08-03', 'I10', 0);

@@ -5,11 +5,11 @@ from phevec.etl.settings import CdmSettings
 
 CONDITION, PROCEDURE = "condition_occurrence", "procedure_occurrence"
 LOCAL, READ, WHO = 2_000_000_001, 7, 8
-FEW_CONCEPTS = f"""SELECT id AS concept_id, struct(vocabulary_id, code, 'condition' domain, false family_history) concept
-    FROM VALUES ({LOCAL}L, 'Local', '1'), ({READ}L, 'Read', 'H33'), ({WHO}L, 'ICD10', 'E11.9') t(id, vocabulary_id, code)"""
-WHOLE_ICD9 = """SELECT id + 100 AS concept_id,
-    struct('ICD9CM' vocabulary_id, IF(id = 0, '401.9', string(id + 1000000)) code, '' domain, false family_history) concept
-    FROM range(0, 17000, 1, 1)"""
+CONCEPTS = "SELECT id AS concept_id, struct(vocabulary_id, code, 'condition' domain, false family_history) concept FROM"
+FEW_CONCEPTS = f"""{CONCEPTS} VALUES ({LOCAL}L, 'Local', '1'), ({READ}L, 'Read', 'H33'), ({WHO}L, 'ICD10', 'E11.9')
+    t(id, vocabulary_id, code)"""
+WHOLE_ICD9 = f"""{CONCEPTS} (
+    SELECT id, 'ICD9CM' vocabulary_id, IF(id = 1000000, '401.9', string(id)) code FROM range(1000000, 1017000, 1, 1))"""
 
 UNDECLARED = [
     (CONDITION, "25000", 0, "ICD9CM:250.00"),

@@ -44,7 +44,10 @@ def test_the_official_files_of_1_2_agree_with_the_shipped_map(public_data):
     names = ("phecode_icd9_rolled.csv", "phecode_map_v1_2_icd10_beta.csv")
     found = loaded(tuple(str(files / name) for name in names), str(files / "phecode_definitions1.2.csv"))
     official, shipped = links(found, "ICD9CM"), links(loaded(1.2), "ICD9CM")
-    assert len(official & shipped) / len(official | shipped) > 0.99
+    # The official file has more codes, and for the shipped ones hardly any more links.
+    shipped_codes = {code for code, _ in shipped}
+    assert shipped < official
+    assert sum(code in shipped_codes for code, _ in official) < 1.01 * len(shipped)
     assert "008" in links(found, "ICD10", "A00.0")
     assert {"008.5", "008.6"} < set(about(found, "008")["exclusions"])
     assert about(found, "185")["sex"] == "male"
