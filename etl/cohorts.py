@@ -23,15 +23,15 @@ class Cohort:
 
 def rows_of_cohort(rows: DataFrame, source_id: int) -> DataFrame:
     """Rows that carry a cohort_definition_id, as an ATLAS table's do, count only where it is `source_id`."""
+    if MALFORMED in rows.columns and (malformed := rows.where(MALFORMED).count()):
+        raise InputError(f"{malformed:,} rows of the cohort table have the wrong number of cells. Mend them.")
     if "cohort_definition_id" not in _names(rows):
         return rows
     carried = _whole_number(rows, "cohort_definition_id")
-    # A row whose cohort cannot be read may belong to this one.
-    broken = carried.isNull() | (F.col(MALFORMED) if MALFORMED in rows.columns else F.lit(False))
-    found = rows.select(F.when(~broken, carried).alias("id")).distinct()
+    found = rows.select(carried.alias("id")).distinct()
     ids = [row.id for row in found.orderBy(F.col("id").isNotNull(), F.col("id") != source_id, "id").head(_IDS_SHOWN)]
     if None in ids:
-        raise InputError("Some rows have no readable cohort_definition_id, or the wrong number of cells. Mend them.")
+        raise InputError("Some rows have no readable cohort_definition_id, and may be this cohort's. Mend them.")
     if ids and source_id not in ids:
         raise InputError(
             f"No row has the cohort_definition_id {source_id} (the first are {', '.join(map(str, ids))}). "

@@ -97,6 +97,11 @@ def test_a_faulty_cohort_in_the_cdm_publishes_nothing(site):
     )
     with pytest.raises(InputError, match="2 rows, 1 end before they start"):
         phevec.cohort(site, 4, import_cdm=True)
+    (site.parent / "cdm" / "COHORT.csv").write_text(
+        f"{header}\n4,42,2020-01-01,2020-01-01\n4,4,3,2020-01-01,2020-01-01\n"
+    )
+    with pytest.raises(InputError, match="1 rows of the cohort table have the wrong number of cells"):
+        phevec.cohort(site, 4, import_cdm=True)
     assert (site.parent / "warehouse" / "manifest.json").read_text() == manifest
 
 

@@ -111,7 +111,7 @@ def in_order(rows):
 
 @pytest.fixture(scope="module")
 def people():
-    return random_people(160, case_share=0.5)
+    return random_people(160, case_share=0.8)
 
 
 def test_matching_is_the_greedy_rule_and_the_template_counts_every_case(spark, people, ask, from_template):
