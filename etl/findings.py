@@ -51,8 +51,7 @@ class Findings:
             Coverage(name, len(group), int(group["n_events"].sum()), int(group["n_events"][group["mapped"]].sum()))
             for name, group in codes.groupby("vocabulary_id")
         )
-        diagnoses = ~codes["vocabulary_id"].isin(PROCEDURE_VOCABULARIES)
-        unmapped = codes[diagnoses & ~codes["mapped"] & (codes["n_people"] >= min_cell_size)]
+        unmapped = codes[codes["n_people"] >= min_cell_size]
         commonest = unmapped.sort_values(["n_people", "code"], ascending=[False, True]).head(_UNMAPPED_SHOWN)
         return cls(
             extract.audit,
@@ -108,11 +107,18 @@ def _table(rows: Sequence[tuple[str, ...]], headers: tuple[str, ...], n_text: in
 
 
 def _codes(events: DataFrame, links: DataFrame) -> pd.DataFrame:
+    """Each code, whether it is `mapped`, its n_events and, for an unmapped diagnosis, its n_people."""
     code = ["vocabulary_id", "code"]
-    counted = events.groupBy(*code).agg(F.count("*").alias("n_events"), F.count_distinct("person_id").alias("n_people"))
-    mapped = links.select(*code, F.lit(True).alias("mapped")).distinct()
+    mapped = F.broadcast(links.select(*code, F.lit(True).alias("mapped")).distinct())
+    # Counting people is the costly part, so it is done only where the count may be shown.
+    shown = ~F.col("mapped") & ~F.col("vocabulary_id").isin(*PROCEDURE_VOCABULARIES)
+    rows = (
+        events.join(mapped, code, "left")
+        .fillna({"mapped": False})
+        .groupBy(*code, "mapped")
+        .agg(F.count("*").alias("n_events"), F.count_distinct(F.when(shown, F.col("person_id"))).alias("n_people"))
+    )
     remedy = "Name the code systems of the source values in cdm.table_vocabularies, or skip a table."
-    rows = counted.join(mapped, code, "left").fillna({"mapped": False})
     return collect(rows, limit=_MAX_CODES, what="distinct codes", remedy=remedy).to_pandas()
 
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from phevec.errors import InputError
 
@@ -63,7 +63,9 @@ def find_layout(text: str, known: Collection[str], place: str, *, athena: bool =
     """The header is the first line that names the most `known` columns. `athena`: tabs mean that nothing is quoted."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n", _TITLE_LINES)[:_TITLE_LINES]
     lines = [line[: csv.field_size_limit()] for line in lines]
-    tables = {separator: [next(_reader([line], separator, True), []) for line in lines] for separator in _SEPARATORS}
+    tables: dict[str, list[list[str]]] = {
+        separator: [next(_reader([line], separator, True), []) for line in lines] for separator in _SEPARATORS
+    }
     matches = {
         (number, separator): len({_plain(cell) for cell in tables[separator][number]} & set(known))
         for number in range(len(lines))
@@ -86,6 +88,6 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
-def _reader(lines: list[str], separator: str, quoted: bool) -> "csv.Reader":  # type: ignore[name-defined]
+def _reader(lines: list[str], separator: str, quoted: bool) -> Any:
     quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)

@@ -14,6 +14,7 @@ FORGOTTEN = "person erased on request"
 MALFORMED_ROW = "more cells than the header"
 NO_PERSON_ID = "unreadable person_id"
 UNKNOWN_PERSON = "unknown person"
+SHARED_ID = "person_id shared with another person"
 NO_BIRTH_YEAR = "unreadable birth year"
 NO_DATE = "unreadable date"
 BACKWARDS = "ends before it starts"
@@ -30,7 +31,7 @@ NO_LEVEL = "no level"
 USED = (KEPT, DUPLICATE, MERGED)
 LEFT_OUT = (LATER, FORGOTTEN)
 """Left out on purpose, so no sign of a fault."""
-BROKEN = (MALFORMED_ROW, NO_PERSON_ID, UNKNOWN_PERSON, NO_BIRTH_YEAR, NO_DATE, BACKWARDS)
+BROKEN = (MALFORMED_ROW, NO_PERSON_ID, UNKNOWN_PERSON, SHARED_ID, NO_BIRTH_YEAR, NO_DATE, BACKWARDS)
 IMPLAUSIBLE = (BEFORE_BIRTH, BEYOND_LIFE, AFTER_DEATH)
 UNCODED = (NO_CODE, AMBIGUOUS)
 

@@ -64,7 +64,10 @@ def judge_people(rows: DataFrame, as_of: date | None) -> DataFrame:
         ).alias("absence"),
     )
     first = _first_per_person(people, "birth_date", "sex", "race", "ethnicity", "site", "death_datetime", "absence")
-    return first.withColumn("outcome", F.coalesce("outcome", "absence"))
+    identity = F.struct("year_of_birth", "sex")
+    winner = F.max(F.when(F.isnull("outcome"), identity)).over(Window.partitionBy("person_id"))
+    another = (F.col("outcome") == outcomes.DUPLICATE) & (identity != winner)
+    return first.withColumn("outcome", F.coalesce(F.when(another, outcomes.SHARED_ID), "outcome", "absence"))
 
 
 def judge_deaths(rows: DataFrame, people: DataFrame, as_of: date | None) -> DataFrame:

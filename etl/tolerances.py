@@ -18,6 +18,7 @@ _ADVICE = {
     outcomes.MALFORMED_ROW: "Quote the cells that hold the separator.",
     outcomes.NO_PERSON_ID: "Export person_id as a whole number, not through floating point.",
     outcomes.UNKNOWN_PERSON: "Export the table and person from the same release.",
+    outcomes.SHARED_ID: "Give each person an id of their own.",
     outcomes.NO_BIRTH_YEAR: "Fill in year_of_birth.",
     outcomes.NO_DATE: "Export dates as YYYY-MM-DD, and check cdm.date_order.",
     outcomes.BACKWARDS: "Check the start and end dates.",

@@ -52,7 +52,9 @@ class FolderSource:
         return self._read([self._files.root], table)
 
     def _report_near_misses(self, table: CdmTable, read: list[Entry]) -> None:
-        alike = re.compile(rf"(.*[\W_])?{table.name}(?!_period)([\W_].*)?\.(csv|tsv|parquet)(\.\w+)?", re.IGNORECASE)
+        alike = re.compile(
+            rf"(.*[\W_])?{table.name}(?!_period|_definition)([\W_].*)?\.(csv|tsv|parquet)(\.\w+)?", re.IGNORECASE
+        )
         missed = [entry.name for entry in self._entries if alike.fullmatch(entry.name) and entry not in read]
         if missed and not table.is_vocabulary:
             log.warning(
@@ -81,7 +83,9 @@ class FolderSource:
         for file in files:
             if not _READABLE.fullmatch(file.name):
                 raise InputError(f"{_place(file)} is not CSV, gzipped CSV or Parquet. Convert it, or move it away.")
-            head = self._files.head(file) if file.size else b""
+            if not file.size:
+                continue
+            head = PARQUET_MAGIC if file.name.endswith(".parquet") else self._files.head(file)
             if head.startswith(PARQUET_MAGIC):
                 parquet[self._files.parquet_schema(file).remove_metadata()].append(file)
             elif decode(head).strip():

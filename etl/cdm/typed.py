@@ -73,7 +73,8 @@ def _code(column: str, stored: T.DataType) -> str:
     if isinstance(stored, T.NumericType):
         # Stored as a number, 008.45 and 845 are the same. Only five digits prove that no zero was lost.
         return f"IF({column} >= 10000, CAST({_integer(column, stored)} AS string), NULL)"
-    return _text(column, stored)
+    # The rest of the cleaning is done once for each distinct value, not for each row.
+    return f"trim(CAST({column} AS string))"
 
 
 def _date_text(column: str, stored: T.DataType) -> str:

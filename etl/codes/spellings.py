@@ -86,8 +86,9 @@ def _with_forms(spellings: DataFrame, settings: CdmSettings) -> DataFrame:
         (source_concept_id >= {_FIRST_LOCAL_CONCEPT} OR source.vocabulary_id = 'SNOMED')
         AND (prefix != '' OR (source_table = 'condition_occurrence' AND contains(text, '.'))))"""
     steps = {
-        "prefix": f"regexp_replace(regexp_extract(upper(value), r'{forms.PREFIX}'), '[-_ ]', '')",
-        "text": f"regexp_replace(regexp_replace(upper(value), r'{forms.PREFIX}', ''), r'{forms.DECORATION}', '')",
+        "clean": "upper(btrim(value, ' \\t\\r\\n\\u00a0'))",
+        "prefix": f"regexp_replace(regexp_extract(clean, r'{forms.PREFIX}'), '[-_ ]', '')",
+        "text": f"regexp_replace(regexp_replace(clean, r'{forms.PREFIX}', ''), r'{forms.DECORATION}', '')",
         "shapes": f"array_compact(array({shapes}))",
         "plausible": f"array_intersect(shapes, array({expected}))",
         "declared": f"CASE WHEN false THEN NULL {per_table} ELSE array_intersect(plausible, {_array(allowed)}) END",

@@ -15,6 +15,7 @@ TABLES = {
         1,8532,1950,3,9,8527,7.0,
         1,8532,1950,3,9,8527,7,
         2,8507,1950,3,,1234,,
+        2,8532,1990,,,,,
         3,8551,1950,NULL,NA,0,\\N,
         4,,1950,,,,,
         5,,1950,,,,,
@@ -236,7 +237,13 @@ def test_visits_take_their_kind_from_their_ancestors(cdm):
 
 def test_every_row_is_counted_under_its_reason(cdm):
     assert cdm.audit == {
-        "person": {"kept": 13, "duplicate": 1, "unreadable birth year": 1, "unreadable person_id": 1},
+        "person": {
+            "kept": 13,
+            "duplicate": 1,
+            "person_id shared with another person": 1,
+            "unreadable birth year": 1,
+            "unreadable person_id": 1,
+        },
         "condition_occurrence": {
             "kept": 19,
             "duplicate": 3,

@@ -81,6 +81,5 @@ def test_in_mimic_97_percent_of_icd_rows_resolve_and_to_the_right_revision(cdm, 
     )
     found = {(*row[:3], row[3].replace(".", "")) for row in rows(cdm("mimic4_demo").events)}
     resolved = sum(row in found for row in truth)
-    print(f"{resolved} of {len(icd)} ICD rows resolve")
     assert len(icd) == 3833
     assert resolved >= 0.97 * len(icd)

@@ -35,3 +35,9 @@ def test_what_would_stop_a_build_is_listed_with_its_remedy(spark, tmp_path):
     assert "30 of 100 rows have no usable code" in text
     assert "987654" not in text
     assert "bloggs" not in text.lower()
+
+
+def test_a_cdm_without_a_usable_event_is_still_described(spark, tmp_path):
+    result = checked(tmp_path, "1,soon,I10\n")
+    assert (result.ok, result.usable_share) == (False, 0)
+    assert "To fix: The CDM has no usable event" in str(result)
