@@ -17,8 +17,7 @@ from phevec.modeling.methods.three_stage.years import PersonYears, Sets
 from phevec.modeling.networks.year_transformer import YearObjective
 from phevec.modeling.vocabulary import UNKNOWN
 
-GUESSES = 10
-
+_MOST_GUESSES = 10
 _CELLS_PER_BATCH = 2_000_000
 
 Scores = Iterator[tuple[str, Tensor]]
@@ -48,6 +47,7 @@ def report_years(
         for name, values in found:
             scores[name].append(values)
     journal.figure(f"{STAGE}/test_people", years.people)
+    journal.figure(f"{STAGE}/guesses", guesses_for(size))
     for name, parts in scores.items():
         _report(name, torch.cat(parts).numpy(), journal)
 
@@ -57,6 +57,11 @@ def _report(name: str, values: np.ndarray, journal: Journal) -> None:
         journal.figure(f"{STAGE}/{name}", values.sum() if name.endswith("_years") else values.mean())
         if name in ("reconstruction_precision", "reconstruction_recall"):
             journal.figure(f"{STAGE}/{name}_median", np.median(values))
+
+
+def guesses_for(vocabulary_size: int) -> int:
+    """At most a quarter of a tiny vocabulary, or every ranking would find everything."""
+    return max(min(_MOST_GUESSES, vocabulary_size // 4), 1)
 
 
 def reconstruction_scores(logits: Tensor, codes: Sets) -> Scores:
@@ -98,11 +103,11 @@ def _ranking_scores(
     counted = truth.any(dim=1)
     truth, skipped = truth[counted], skipped[counted]
     skipped[:, UNKNOWN] = True
-    hits = {}
+    guesses, hits = guesses_for(truth.shape[1]), {}
     for suffix, ranking in rankings.items():
         candidates = (ranking[counted] if ranking.ndim == 2 else ranking).masked_fill(skipped, -torch.inf)
-        hits[suffix] = truth.gather(1, candidates.topk(min(GUESSES, truth.shape[1])).indices).sum(dim=1)
-    out_of = {"precision": (~skipped).sum(dim=1).clamp(max=GUESSES), "recall": truth.sum(dim=1)}
+        hits[suffix] = truth.gather(1, candidates.topk(guesses).indices).sum(dim=1)
+    out_of = {"precision": (~skipped).sum(dim=1).clamp(max=guesses), "recall": truth.sum(dim=1)}
     yield f"{task}_years", torch.ones(len(truth))
     for measure in measures:
         for suffix, found in hits.items():

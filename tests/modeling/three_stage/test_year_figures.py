@@ -56,3 +56,8 @@ def test_model_and_baselines_get_ten_guesses_and_skip_the_same_old_codes():
 
 def test_a_year_with_nothing_to_find_counts_in_no_figure():
     assert values(next_year_scores(RAREST_FIRST, FREQUENCY, one_set(1), one_set(1), one_set(0))) == {}
+
+
+def test_a_tiny_vocabulary_is_not_guessed_whole():
+    found = values(hidden_code_scores(RAREST_FIRST[:, :8], FREQUENCY[:8], one_set(1), one_set(7)))
+    assert (found["hidden_code_recall"], found["hidden_code_recall_most_frequent"]) == (1, 0)
