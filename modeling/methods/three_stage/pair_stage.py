@@ -81,7 +81,7 @@ def fit_projection(corpus: Corpus, encoder: YearEncoder, settings: ThreeStageSet
 def _centred(projection: Projection, vectors: torch.Tensor) -> Projection:
     """Distances leave the origin arbitrary, and with it every cosine. This puts it at the average year."""
     sums = torch.stack([projection(part).sum(dim=0) for part in vectors.split(_ROWS_PER_BATCH)])
-    projection.centre += sums.sum(dim=0) / len(vectors)
+    projection.centre.add_(sums.sum(dim=0) / len(vectors))
     return projection
 
 

@@ -96,8 +96,8 @@ class SiameseSettings(Settings):
 class YearTransformerSettings(MethodSettings):
     """Stages 1 and 2."""
 
-    vae: VaeSettings = Field(default_factory=VaeSettings)
-    transformer: TransformerSettings = Field(default_factory=TransformerSettings)
+    vae: VaeSettings = Field(default_factory=dict)  # type: ignore[assignment]
+    transformer: TransformerSettings = Field(default_factory=dict)  # type: ignore[assignment]
     validation_years: int = Field(8000, ge=1000)
     """Size of the seeded sample of validation people's years that decides when a stage ends."""
     test_years: int = Field(32_000, ge=1000)
@@ -107,4 +107,4 @@ class YearTransformerSettings(MethodSettings):
 class ThreeStageSettings(YearTransformerSettings):
     """All three stages."""
 
-    siamese: SiameseSettings = Field(default_factory=SiameseSettings)
+    siamese: SiameseSettings = Field(default_factory=dict)  # type: ignore[assignment]
