@@ -50,6 +50,12 @@ class Probes:
     strength: np.ndarray
     """Each target's penalty, as a multiple of the vectors' total variance."""
 
+    def __post_init__(self) -> None:
+        rows, columns = self.weights.shape
+        fits = rows > self.covariates.width and self.strength.shape == (columns,) == (len(self.targets),)
+        if not (fits and np.isfinite(self.weights).all()):
+            raise ValueError("the weights are not finite, or do not match the targets and covariates")
+
     @staticmethod
     def file_name(task: str) -> str:
         return f"probes/{task}.safetensors"
