@@ -72,7 +72,7 @@ def test_an_atlas_export_is_read_as_a_spreadsheet_saved_it_and_pushed_with_the_v
 
 
 @pytest.mark.slow
-def test_real_subtypes_and_risks_become_cohorts_and_reach_the_database(site, pushing, postgres):
+def test_real_subtypes_become_a_cohort_and_reach_the_database(site, pushing, postgres):
     phevec.subtypes(site, ["250.2"])
     ((members,),) = rows(site, "SELECT count(*) FROM subtype_assignment WHERE subtype = 1")
     assert (
@@ -82,9 +82,13 @@ def test_real_subtypes_and_risks_become_cohorts_and_reach_the_database(site, pus
     phevec.push(pushing, subtypes=True)
     assert postgres.run("SELECT count(*) FROM pushed.phevec_subtype_assignment WHERE subtype = 1") == str(members)
 
-    phevec.evaluate(site, "onset")
-    ((target,),) = rows(site, "SELECT min(target) FROM prediction WHERE model_id = 'svd/1'")
-    assert phevec.cohort(site, 6, template="high_risk", parameters={"target": target, "top": 7}).people == 7
+
+@pytest.mark.slow
+def test_real_risks_become_a_cohort(site):
+    phevec.evaluate(phevec.load_site(site, {"evaluate.min_test_cases": 10}), "phenotyping")
+    ((target,),) = rows(site, "SELECT min(target) FROM prediction WHERE model_id = 'svd/1' AND task = 'phenotyping'")
+    parameters = {"target": target, "top": 7, "task": "phenotyping"}
+    assert phevec.cohort(site, 6, template="high_risk", parameters=parameters).people == 7
 
 
 def test_a_faulty_cohort_in_the_cdm_publishes_nothing(site):
