@@ -1,7 +1,7 @@
 """Write the reference pages from the declarations: `python -m phevec.jobs.reference DOCS_FOLDER`."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +84,9 @@ def _settings_page() -> Iterator[str]:
         )
 
 
-def _setting_rows(group: type[Settings], prefix: str, columns: list[Mapping[str, Any]]) -> Iterator[tuple[str, ...]]:
+def _setting_rows(
+    group: type[Settings], prefix: str, columns: Sequence[Mapping[str, Any]]
+) -> Iterator[tuple[str, ...]]:
     for name, (default, meaning) in group.entries().items():
         values = (column.get(name, default) for column in columns)
         yield f"`{prefix}{name}`", *("" if value is None else f"`{toml_value(value)}`" for value in values), meaning
