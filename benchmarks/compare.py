@@ -2,7 +2,7 @@
 
     python benchmarks/compare.py DIR --cdm LOCATION --task onset --task outcomes
 
-Models already in DIR are reused, so an interrupted run goes on where it stopped.
+Models already in DIR with the same settings are reused, so an interrupted run goes on.
 """
 
 import argparse
@@ -24,8 +24,9 @@ from phevec.warehouse.store import Warehouse
 
 def model_of(site: Site, method: str, tokens: str) -> str:
     registry = Registry(site.mlflow)
-    for version in registry.versions(method):
-        if registry.load(version).vocabulary.kind == tokens:
+    for version in reversed(registry.versions(method)):
+        model = registry.load(version)
+        if (model.vocabulary.kind, model.settings) == (tokens, site.method_settings(method)):
             return version.model_id
     return phevec.train(load_site(site, {"tokens": tokens}), method).model.model_id
 

@@ -21,7 +21,7 @@ from phevec.analytics.report.page import report
 from phevec.analytics.report.summary import summary_text
 from phevec.analytics.tasks.catalogue import task_named
 from phevec.analytics.tasks.source import Prepared, Source
-from phevec.jobs.evaluate_models import Entrant, entrants, require_unseen_test_people, vectors
+from phevec.jobs.evaluate_models import Encodings, Entrant, entrants, require_unseen_test_people
 from phevec.jobs.model_table import stage_models
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.registry import Registry
@@ -67,7 +67,7 @@ def evaluate(
             require_unseen_test_people(entrant.version.model_id, entrant.model.build, warehouse.build)
         stage_models(job, registry, {entrant.version: entrant.model for entrant in entered})
         studies = chosen.prepare(source_of(job), index_date, site.evaluate)
-        comparisons = [found for prepared in studies for found in _compare(site, prepared, entered)]
+        comparisons = _compare(job, site, studies, entered)
         results = result_rows(comparisons)
         page = report(comparisons, job.job_id, warehouse.build, site.min_cell_size)
         _stage(job, site, comparisons, results)
@@ -92,11 +92,14 @@ def source_of(job: Publication) -> Source:
     return Source(cache(job.read), job.scratch, job.warehouse.build.as_of)
 
 
-def _compare(site: Site, prepared: Prepared, entered: Sequence[Entrant]) -> list[Comparison]:
-    models = {entrant.contender: entrant.model for entrant in entered}
-    return compare(
-        prepared.study, list(models), lambda one: vectors(models[one], prepared), site.evaluate, site.min_cell_size
-    )
+def _compare(job: Publication, site: Site, studies: Sequence[Prepared], entered: Sequence[Entrant]) -> list[Comparison]:
+    encodings = Encodings(entered, job.scratch if len(studies) > 1 else None)
+    contenders = [entrant.contender for entrant in entered]
+    comparisons = []
+    for prepared in studies:
+        vectors = partial(encodings.vectors, prepared)
+        comparisons += compare(prepared.study, contenders, vectors, site.evaluate, site.min_cell_size)
+    return comparisons
 
 
 def _stage(job: Publication, site: Site, comparisons: Sequence[Comparison], results: pa.Table) -> None:

@@ -1,6 +1,6 @@
 """Which models an evaluation compares, and their vectors for its people."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from phevec.analytics.comparison.compare import BASELINES, Contender
 from phevec.analytics.probes.design import Vectors
 from phevec.analytics.tasks.population import FEWER_PEOPLE
 from phevec.analytics.tasks.source import Prepared
+from phevec.analytics.tasks.study import Part
 from phevec.driver import collect
 from phevec.errors import InputError
 from phevec.histories import run_starts
@@ -19,7 +20,7 @@ from phevec.jobs.site import Site
 from phevec.jobs.train import train
 from phevec.modeling.model import Model
 from phevec.modeling.registry import CHAMPION, ModelVersion, Registry
-from phevec.modeling.scoring import Level, as_matrix, encode
+from phevec.modeling.scoring import as_matrix, encode
 from phevec.warehouse.manifest import Build
 
 _CHANGED_PER_PASS = 100_000
@@ -64,21 +65,37 @@ def require_unseen_test_people(model_id: str, trained_on: Build, build: Build) -
     )
 
 
-def vectors(model: Model, prepared: Prepared) -> Iterator[Vectors]:
-    """One matrix for each part of the study, with a row for each of its rows."""
-    study = prepared.study
-    size = len(study.rows)
-    _, whole = _encoded(model, prepared.histories, "years" if study.task == "state" else "people", size)
-    if prepared.hidden is None:
-        yield whole
-        return
-    counts = np.array([0 if part.changed is None else len(part.changed) for part in study.parts])
-    passes = np.split(np.arange(len(counts)), np.flatnonzero(run_starts(np.cumsum(counts) // _CHANGED_PER_PASS))[1:])
-    for parts in passes:
-        wanted = F.col("person_id").between(int(parts[0]) * size, int(parts[-1] + 1) * size - 1)
-        keys, changed = _encoded(model, prepared.hidden.where(wanted), "people", int(counts[parts].sum()))
-        for part in parts:
-            own = np.flatnonzero(keys // size == part)
+class Encodings:
+    """Each entrant's vectors for a task's studies, which share their people and their unchanged histories."""
+
+    def __init__(self, entered: Sequence[Entrant], keep: Callable[[DataFrame], DataFrame] | None) -> None:
+        """`keep` stores vectors between studies. A task with one study needs none."""
+        self._models = {entrant.contender: entrant.model for entrant in entered}
+        self._keep = keep
+        self._unchanged: dict[Contender, DataFrame] = {}
+
+    def vectors(self, prepared: Prepared, contender: Contender) -> Iterator[Vectors]:
+        """One matrix for each part of the study, with a row for each of its rows."""
+        model, study = self._models[contender], prepared.study
+        if contender not in self._unchanged:
+            encoded = encode(model, prepared.histories, "years" if study.task == "state" else "people")
+            self._unchanged[contender] = self._keep(encoded) if self._keep else encoded
+        _, whole = _collected(model, self._unchanged[contender], len(study.rows))
+        if prepared.hidden is None:
+            yield whole
+        else:
+            yield from _with_hidden(model, whole, prepared.hidden, study.parts)
+
+
+def _with_hidden(model: Model, whole: Vectors, hidden: DataFrame, parts: Sequence[Part]) -> Iterator[Vectors]:
+    size = whole.shape[0]
+    counts = np.array([0 if part.changed is None else len(part.changed) for part in parts])
+    passes = np.split(np.arange(len(parts)), np.flatnonzero(run_starts(np.cumsum(counts) // _CHANGED_PER_PASS))[1:])
+    for numbers in passes:
+        wanted = F.col("person_id").between(int(numbers[0]) * size, int(numbers[-1] + 1) * size - 1)
+        keys, changed = _collected(model, encode(model, hidden.where(wanted)), int(counts[numbers].sum()))
+        for number in numbers:
+            own = np.flatnonzero(keys // size == number)
             yield _with_rows(whole, keys[own] % size, changed[own])
 
 
@@ -95,10 +112,10 @@ def _baseline(site: Site, registry: Registry, build: Build, method: str) -> tupl
     return version, registry.load(version)
 
 
-def _encoded(model: Model, histories: DataFrame, level: Level, count: int) -> tuple[np.ndarray, Vectors]:
+def _collected(model: Model, encoded: DataFrame, count: int) -> tuple[np.ndarray, Vectors]:
     """Ids and vectors, in order of person_id and year."""
-    encoded = encode(model, histories, level).select("person_id", "year", "embedding", "tokens")
-    rows = collect(encoded, limit=count, what="vectors", remedy=FEWER_PEOPLE)
+    wanted = encoded.select("person_id", "year", "embedding", "tokens")
+    rows = collect(wanted, limit=count, what="vectors", remedy=FEWER_PEOPLE)
     rows = rows.sort_by([("person_id", "ascending"), ("year", "ascending")])
     matrix = as_matrix(model, rows)
     if rows.num_rows != count or not np.isfinite(matrix.sum()):
