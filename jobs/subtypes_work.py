@@ -51,16 +51,20 @@ class Work:
 
     def stage(self) -> dict[str, Finding]:
         """Encode once, then analyse the diseases in batches that the driver can hold."""
-        encoded = self.job.scratch(self._encode())
+        batches, vectors = list(self._batches()), self._encode()
+        # In this order a batch reads only its own part of the files.
+        in_order = vectors.repartition("phecode").sortWithinPartitions("phecode")
+        encoded = self.job.scratch(in_order if len(batches) > 1 else vectors)
         n_assigned = self.selection.n_cases
         if any(phecode.startswith(population.COHORT_PREFIX) for phecode in n_assigned):
             # Only a cohort's member can be without an event.
             n_assigned = {row["phecode"]: row["count"] for row in encoded.groupBy("phecode").count().collect()}
         results, assigned = [], []
-        for batch in self._batches():
+        for batch in batches:
             analyses = list(self._analyse(encoded, batch))
             rows = pa.concat_tables(self._record(found, n_assigned.get(found.disease.phecode, 0)) for found in analyses)
-            results.append(self.job.spark.createDataFrame(rows).coalesce(1))
+            result = self.job.spark.createDataFrame(rows).coalesce(1)
+            results.append(result if batch is batches[-1] else self.job.scratch(result))
             verdicts = self.job.spark.createDataFrame(
                 rows.select(["analysis_id", "model_id", "build_id", "phecode", "verdict", "flagged"])
             )

@@ -13,7 +13,7 @@ from phevec.analytics.subtypes.search import Evidence, find_subtypes
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.analytics.subtypes.survival import Survival, survival
 from phevec.analytics.subtypes.trajectories import Trajectories, commonest_phecodes, trajectories
-from phevec.analytics.subtypes.verdict import Verdict, associations, judge, mirrored
+from phevec.analytics.subtypes.verdict import Verdict, associations, judge, mirrored, with_caution
 
 _TOO_FEW = "There are too few cases."
 
@@ -55,11 +55,6 @@ def analyse(
     subtype = mixture.assign(cases.vectors)
     enough = len(cases) >= settings.min_cases
     associated = associations(cases.people, subtype) if enough else pd.DataFrame()
-    if frozen is None:
-        verdict = judge(len(cases), mixture.count, evidence, associated, settings)
-    else:
-        verdict = frozen.verdict if frozen.verdict.flagged else mirrored(associated, settings) or frozen.verdict
-
     tests = phecodes = pd.DataFrame()
     outlook, course = Survival(note=_TOO_FEW), Trajectories(note=_TOO_FEW)
     if enough:
@@ -72,7 +67,12 @@ def analyse(
         others = others.assign(family=others["phecode"].map(catalogue["family"]))
         others = others[others["family"] != disease.family]
         phecodes = _named(_around_onset(cases.people, others, subtype, settings.follow_up_years), catalogue)
-    names = labels(tests, mixture.count, min_cell_size) if frozen is None else frozen.labels
+    if frozen is None:
+        verdict = with_caution(judge(len(cases), mixture.count, evidence, associated, settings), tests)
+        names = labels(tests, mixture.count, min_cell_size)
+    else:
+        verdict = frozen.verdict if frozen.verdict.flagged else mirrored(associated, settings) or frozen.verdict
+        names = frozen.labels
     profiles = _profiles(cases.people, subtype, names, evidence, settings.follow_up_years)
     return Analysis(
         disease, cases, mixture, evidence, verdict, subtype, profiles, associated, tests, outlook, course, phecodes

@@ -33,9 +33,12 @@ class Disclosure(SmallCells):
         """The parts of a whole: exact, unless one is small."""
         return [self.about(count) if self.hides(*counts) else self.count(count) for count in counts]
 
+    def percent_step(self, total: float) -> int:
+        """Shares are rounded to a step that spans several people."""
+        return next((step for step in _PERCENT_STEPS if step * total >= 50 * self.unit), 100)
+
     def fraction(self, count: float, total: float) -> float:
-        """To a round percentage whose step spans several people."""
-        step = next((step for step in _PERCENT_STEPS if step * total >= 50 * self.unit), 100)
+        step = self.percent_step(total)
         return step * math.floor(100 * count / total / step + 0.5) / 100
 
     def share(self, count: float, total: float) -> str:
@@ -47,7 +50,7 @@ class Disclosure(SmallCells):
             return f">{math.floor(100 * (1 - self.minimum / total))}%"
         fraction = self.fraction(count, total)
         if fraction in (0, 1) and 0 < count < total:
-            return ">99%" if fraction else "<1%"
+            return f">{100 - self.percent_step(total)}%" if fraction else f"<{self.percent_step(total)}%"
         return f"{fraction:.0%}"
 
     def dots(self, points: np.ndarray, subtype: np.ndarray) -> pd.DataFrame:

@@ -29,6 +29,7 @@ ARTEFACTS: dict[str, Outcome] = {
     "onset_year": "mirrors-onset-year",
 }
 _BINS = 10
+_COINCIDES, _ALSO_MARKS = 0.9, 0.5
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,20 @@ def judge(cases: int, count: int, evidence: Evidence, associated: pd.DataFrame, 
         f"The {count} groups lie apart and come back when the cases are resampled (stability {weakest:.2f}). "
         "Site, record length and onset year do not account for them.",
     )
+
+
+def with_caution(verdict: Verdict, tests: pd.DataFrame) -> Verdict:
+    """Say so where a subtype is only the holders of one phecode, as happens with short records and counts of codes."""
+    if verdict.flagged or tests.empty:
+        return verdict
+    overlaps = tests.assign(overlap=tests["n_with"] / (tests["n_cases"] + tests["n_rest_with"]))
+    by_family = overlaps.sort_values("overlap", ascending=False, kind="stable").drop_duplicates(["subtype", "family"])
+    cautions = [
+        f" Subtype {number} is little more than the cases with {markers['comorbidity_name'].iloc[0]}."
+        for number, markers in by_family[by_family["overlap"] >= _ALSO_MARKS].groupby("subtype")
+        if len(markers) == 1 and markers["overlap"].iloc[0] >= _COINCIDES
+    ]
+    return Verdict(verdict.outcome, verdict.reason + "".join(cautions))
 
 
 def mirrored(associated: pd.DataFrame, settings: SubtypeSettings) -> Verdict | None:

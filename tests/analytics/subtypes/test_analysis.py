@@ -3,6 +3,7 @@ from dataclasses import replace
 from typing import get_args
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from phevec.analytics.subtypes.analysis import analyse
@@ -84,6 +85,14 @@ def test_clusters_that_mirror_the_recording_are_flagged_and_still_assigned(colum
     found = run(planted_cases(**{column: np.repeat(values, (200, 150, 100))})[0])
     assert found.verdict.outcome == outcome
     assert set(found.subtype) == {1, 2, 3}
+
+
+def test_a_subtype_that_is_just_one_phecode_is_said_to_be(planted):
+    cases, _ = planted_cases()
+    cardiac = pd.DataFrame({"case": range(200, 350), "phecode": "428", "years_after_onset": -1.0, "by_landmark": True})
+    found = run(replace(cases, phecodes=pd.concat([cases.phecodes.query("phecode != '428'"), cardiac])))
+    assert found.verdict.reason.endswith("Subtype 2 is little more than the cases with Heart failure.")
+    assert "little more" not in planted.verdict.reason
 
 
 def test_many_small_sites_do_not_explain_subtypes_by_chance():
