@@ -68,7 +68,8 @@ def _dispatch(arguments: dict[str, Any]) -> int:
 def _run_job(command: str, config: str, overrides: dict[str, Any], arguments: dict[str, Any]) -> int:
     from phevec.jobs.job_log import recording
 
-    site = phevec.load_site(config, overrides)
+    # check reads a sample, and its Spark ends with this process.
+    site = phevec.load_site(config, ({"spark.small_data": True} if command == "check" else {}) | overrides)
     with nullcontext() if command in _UNRECORDED else recording(site.job_log, command):
         result = getattr(phevec, command)(site, **arguments)
     print(result)

@@ -19,6 +19,7 @@ DISEASES = ("153", "695.42")
 SETTINGS = {
     "preset": "demo",
     "spark.memory": "2g",
+    "spark.small_data": True,
     # So few people gain any one phecode in a year that the usual minimums would leave nothing to score.
     "evaluate.min_train_cases": 20,
     "evaluate.min_test_cases": 5,

@@ -57,8 +57,10 @@ class Site(Settings):
 
     @field_validator("spark")
     @classmethod
-    def _reach_the_warehouse(cls, spark: SparkSettings, info: ValidationInfo) -> SparkSettings:
-        return spark.with_s3() if is_s3(info.data.get("warehouse", "")) else spark
+    def _reaches_s3(cls, spark: SparkSettings, info: ValidationInfo) -> SparkSettings:
+        cdm = info.data.get("cdm")
+        places = (info.data.get("warehouse"), *((cdm.location, cdm.vocabulary, cdm.deprivation) if cdm else ()))
+        return spark.with_s3() if any(is_s3(place or "") for place in places) else spark
 
     def method_settings(self, name: str, preset: str | None = None) -> MethodSettings:
         method = method_named(name)

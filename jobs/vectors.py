@@ -9,7 +9,7 @@ from functools import reduce
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from phevec.history_rows import history_rows
+from phevec.history_rows import history_rows, with_history_hash
 from phevec.jobs.model_table import stage_models
 from phevec.modeling.embedding_tables import code_vectors, person_vectors, year_vectors
 from phevec.modeling.model import Model
@@ -38,7 +38,7 @@ def stage_vectors(
 ) -> dict[str, StagedVectors]:
     """Stage everyone's vectors from the build that the job sees. `reuse` keeps those whose history is unchanged."""
     stage_models(job, registry, models)
-    histories = history_rows(job.read(CODE_EVENT), job.read(PERSON))
+    histories = with_history_hash(history_rows(job.read(CODE_EVENT), job.read(PERSON)))
     if reuse or len(models) > 1:
         histories = job.scratch(histories)
     parts: dict[Table, dict[str, DataFrame]] = defaultdict(dict)

@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 
 from phevec.errors import InputError, SettingsError
 from phevec.histories import Histories
-from phevec.history_rows import history_rows
+from phevec.history_rows import history_rows, with_history_hash
 from phevec.modeling.method import Split
 from phevec.modeling.stream import row_groups, stream
 from phevec.modeling.vocabulary import TokenKind, Vocabulary
@@ -44,7 +44,7 @@ class Snapshot:
         self.location.remove()
         people = self._warehouse.read(spark, PERSON)
         (
-            history_rows(self._warehouse.read(spark, CODE_EVENT), people)
+            with_history_hash(history_rows(self._warehouse.read(spark, CODE_EVENT), people))
             .repartition(people.count() // _PEOPLE_PER_FILE + 1, "person_id")
             # Hash order makes each row group a random sample, and the same one on every run.
             .sortWithinPartitions("split", F.xxhash64("person_id"), "person_id")

@@ -9,7 +9,6 @@ from phevec.histories import TRAITS
 def history_rows(events: DataFrame, people: DataFrame) -> DataFrame:
     """One row for each of `people` who has an event, with their split.
 
-    `history_hash` changes whenever anything that a model can see of the person does.
     To leave out a split, a site, the time after a date or a family of codes, filter the arguments.
     """
     event = F.struct(F.col("event_date"), F.concat_ws(":", "vocabulary_id", "code").alias("code"))
@@ -24,8 +23,11 @@ def history_rows(events: DataFrame, people: DataFrame) -> DataFrame:
             *TRAITS,
             F.col("events.event_date").alias("dates"),
             F.col("events.code").alias("codes"),
-            F.xxhash64(F.sort_array(F.transform("events", lambda one: F.xxhash64(one))), "birth_date", *TRAITS).alias(
-                "history_hash"
-            ),
         )
     )
+
+
+def with_history_hash(rows: DataFrame) -> DataFrame:
+    """Add to `history_rows` a digest that changes whenever anything that a model can see of the person does."""
+    events = F.sort_array(F.zip_with("dates", "codes", lambda day, code: F.xxhash64(day, code)))
+    return rows.withColumn("history_hash", F.xxhash64(events, "birth_date", *TRAITS))

@@ -93,6 +93,8 @@ class SparkSettings(Settings):
     """Spark master URL. The default runs embedded, on every core."""
     memory: str = Field("3g", pattern=r"^\d+[mg]$")
     """Heap of the Spark driver."""
+    small_data: bool = False
+    """Tune Java for short jobs. Faster up to about a million events, and much slower at ten million."""
     jars: Place | None = None
     """Folder holding Delta's jars and any JDBC driver, for a closed network. Without it they come from Maven."""
     packages: tuple[str, ...] = ()
@@ -108,5 +110,8 @@ class SparkSettings(Settings):
         """With Hadoop's S3 connector, which must match the Hadoop inside Spark 4.1."""
         connector = () if self.jars or any("hadoop-aws" in name for name in self.packages) else (_S3_CONNECTOR,)
         # A store other than Amazon's seldom has a host name per bucket.
-        conf = {"spark.hadoop.fs.s3a.path.style.access": True} if os.environ.get("AWS_ENDPOINT_URL") else {}
+        conf: dict[str, str | bool] = (
+            {"spark.hadoop.fs.s3a.path.style.access": True} if os.environ.get("AWS_ENDPOINT_URL") else {}
+        )
+        conf |= {"spark.hadoop.fs.s3.impl": "org.apache.hadoop.fs.s3a.S3AFileSystem"}
         return self.model_copy(update={"packages": (*self.packages, *connector), "conf": {**conf, **self.conf}})

@@ -20,6 +20,9 @@ from pyspark.sql import SparkSession
 from phevec.errors import PhevecError, SetupError
 from phevec.settings import SparkSettings
 
+SHORT_JOB_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
+"""Without the optimising compiler, which a short job pays for and never profits from."""
+
 _DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 
 # Results depend on these, so they hold during a job even in a session that somebody else started.
@@ -111,6 +114,7 @@ def _start(settings: SparkSettings) -> SparkSession:
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         _require_java()
         conf |= {"spark.master": settings.master, "spark.driver.memory": settings.memory, **_jar_conf(settings)}
+        conf |= {"spark.driver.extraJavaOptions": SHORT_JOB_JAVA} if settings.small_data else {}
         conf |= _embedded_conf() if settings.master.startswith("local") else {}
     conf |= {
         name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in settings.conf.items()

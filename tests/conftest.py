@@ -18,12 +18,8 @@ def spark():
     from phevec.settings import SparkSettings
     from phevec.spark import session
 
-    # The JVM flags save a quarter of the time on tiny data, and would double it on large data.
-    conf = {
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m",
-        "spark.sql.shuffle.partitions": 2,
-    }
-    with session(SparkSettings(master="local[2]", conf=conf, packages=(DRIVER,))) as started:
+    conf = {"spark.sql.shuffle.partitions": 2}
+    with session(SparkSettings(master="local[2]", small_data=True, conf=conf, packages=(DRIVER,))) as started:
         yield started
 
 

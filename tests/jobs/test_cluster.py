@@ -10,13 +10,12 @@ from urllib.request import urlopen
 
 import pyspark
 
-from phevec.spark import delta_package
+from phevec.spark import SHORT_JOB_JAVA, delta_package
 from tests import cdm_edits
 from tests.published import published
 from tests.servers import free_ports, server, wait_until
 
 BIN = Path(pyspark.__file__).parent / "bin"
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
 def test_spark_submit_refreshes_on_a_standalone_cluster(new_served_site, tmp_path):
@@ -31,7 +30,7 @@ def test_spark_submit_refreshes_on_a_standalone_cluster(new_served_site, tmp_pat
     environment = os.environ | {
         "SPARK_HOME": str(BIN.parent),
         "SPARK_LOCAL_IP": "127.0.0.1",
-        "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JVM} -Dspark.master.rest.enabled=false",
+        "SPARK_DAEMON_JAVA_OPTS": f"{SHORT_JOB_JAVA} -Dspark.master.rest.enabled=false",
         "PYSPARK_PYTHON": sys.executable,
     }
 
@@ -54,10 +53,14 @@ def test_spark_submit_refreshes_on_a_standalone_cluster(new_served_site, tmp_pat
         conf = {
             "spark.sql.shuffle.partitions": 2,
             "spark.databricks.delta.snapshotPartitions": 1,
-            "spark.executor.extraJavaOptions": QUICK_JVM,
+            "spark.executor.extraJavaOptions": SHORT_JOB_JAVA,
         }
         command = [BIN / "spark-submit", "--master", master, "--packages", delta_package()]
-        command += ["--driver-java-options", QUICK_JVM, *(f"--conf={name}={value}" for name, value in conf.items())]
+        command += [
+            "--driver-java-options",
+            SHORT_JOB_JAVA,
+            *(f"--conf={name}={value}" for name, value in conf.items()),
+        ]
         command += [files("phevec") / "conf" / "submit.py", "refresh", "-c", site]
         done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]

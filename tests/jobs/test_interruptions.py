@@ -17,7 +17,7 @@ from tests import cdm_edits, kill_at
 from tests.published import reader_state
 
 KILLS = 10
-QUICK_JVM = ["--set", "spark.conf.spark.driver.extraJavaOptions=-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"]
+QUICK_JVM = ["--set", "spark.small_data=true"]
 
 
 def change_the_cdm(site):

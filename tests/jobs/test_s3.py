@@ -17,7 +17,7 @@ KEY, SECRET = "testkey", "testsecret"
 
 
 @pytest.fixture
-def s3_environment(tmp_path):
+def s3(tmp_path):
     if shutil.which("weed") is None:
         pytest.skip("SeaweedFS (weed) is not on PATH")
     identity = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
@@ -48,7 +48,7 @@ def s3_environment(tmp_path):
 
     with server(command, ports["s3.port"], tmp_path / "weed.log", cwd=tmp_path):
         wait_until(takes_a_file, "the bucket")
-        yield {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
             "AWS_ACCESS_KEY_ID": KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET,
             "AWS_REGION": "us-east-1",
@@ -56,6 +56,7 @@ def s3_environment(tmp_path):
             "AWS_EC2_METADATA_DISABLED": "true",
             "XDG_CACHE_HOME": str(tmp_path / "cache"),
         }
+        yield store, environment
 
 
 @pytest.fixture(autouse=True)
@@ -64,14 +65,15 @@ def no_metadata_service(monkeypatch):
 
 
 @pytest.mark.slow
-def test_run_and_refresh_work_with_the_warehouse_on_s3(s3_environment, tmp_path):
+def test_run_and_refresh_work_with_the_cdm_and_the_warehouse_on_s3(s3, tmp_path):
+    store, environment = s3
     cdm = phevec.synth(tmp_path / "site" / "cdm", persons=1500)
     cdm_edits.plant(cdm)
 
     def command(*arguments):
         done = subprocess.run(
             [sys.executable, "-m", "phevec", *arguments],
-            env=s3_environment,
+            env=environment,
             cwd=cdm.parent,
             capture_output=True,
             text=True,
@@ -81,11 +83,15 @@ def test_run_and_refresh_work_with_the_warehouse_on_s3(s3_environment, tmp_path)
         assert SECRET not in done.stdout + done.stderr
         return done.stdout
 
-    settings = [f"--set={name}={value}" for name, value in {"method": "svd", **FEW_CASES}.items()]
-    command("init", ".", "--cdm", "cdm", "--set", "warehouse=s3://bucket/warehouse", *settings)
+    fs.copy_files(str(cdm), "bucket/cdm", destination_filesystem=store)
+    settings = [
+        f"--set={name}={value}" for name, value in {"method": "svd", "spark.small_data": True, **FEW_CASES}.items()
+    ]
+    command("init", ".", "--cdm", "s3a://bucket/cdm", "--set", "warehouse=s3://bucket/warehouse", *settings)
     assert "s3://bucket/warehouse/reports/" in command("run", "--preset", "demo")
     late = cdm_edits.condition(cdm_edits.PLANTED_ID, date(2024, 1, 1), "ICD10CM:I10")
     cdm_edits.append(cdm, "condition_occurrence", [late])
+    fs.copy_files(str(cdm), "bucket/cdm", destination_filesystem=store)
     assert "encoded 1 of" in command("refresh")
     query = f"SELECT data_through FROM person_embedding WHERE person_id = {cdm_edits.PLANTED_ID}"
     assert json.loads(command("sql", query, "--format", "json")) == [{"data_through": "2024-01-01"}]
