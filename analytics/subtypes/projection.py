@@ -1,13 +1,13 @@
 """Principal components of dense or sparse vectors."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 from sklearn.decomposition import PCA
 
-Vectors = np.ndarray | sparse.csr_array
+Vectors: TypeAlias = np.ndarray | sparse.csr_array
 
 _DENSE_COLUMNS = 100
 

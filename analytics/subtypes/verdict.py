@@ -1,7 +1,6 @@
 """Whether the clusters deserve to be called subtypes."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -11,17 +10,7 @@ from sklearn.metrics import mutual_info_score
 from phevec.analytics.subtypes.covariates import levels
 from phevec.analytics.subtypes.search import Evidence
 from phevec.analytics.subtypes.settings import SubtypeSettings
-
-Outcome = Literal[
-    "subtypes",
-    "too-few-cases",
-    "one-group",
-    "not-separated",
-    "unstable",
-    "mirrors-site",
-    "mirrors-record-length",
-    "mirrors-onset-year",
-]
+from phevec.warehouse.tables.subtypes import Outcome
 
 ARTEFACTS: dict[str, Outcome] = {
     "site": "mirrors-site",

@@ -1,5 +1,7 @@
 """Figures on the phecodes that go with each subtype."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -60,7 +62,13 @@ def _draw_subtype(axes: Axes, key: Axes, tests: pd.DataFrame, top: pd.DataFrame)
         height = 1 - (rank + 0.5) / len(_LETTERS)
         filled = row.p_bonferroni < ALPHA
         badge = {"boxstyle": "circle,pad=0.16", "facecolor": shade if filled else "white", "edgecolor": shade}
-        style = {"ha": "center", "va": "center", "size": 7, "weight": "bold", "color": "white" if filled else shade}
+        style: dict[str, Any] = {
+            "ha": "center",
+            "va": "center",
+            "size": 7,
+            "weight": "bold",
+            "color": "white" if filled else shade,
+        }
         axes.text(row.x, row.log_odds_ratio, letter, bbox=badge, zorder=20 - rank, in_layout=False, **style)
         key.text(0.02, height, letter, bbox=badge, transform=key.transAxes, in_layout=False, **style)
         name = clipped(row.comorbidity_name, 50)

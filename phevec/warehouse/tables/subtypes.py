@@ -3,9 +3,11 @@
 One disease's results are lists in one row, so that they are replaced together. Views show each list as a table.
 """
 
+from typing import Literal, get_args
+
 from phevec.warehouse.table import BUILD_ID, MODEL_ID, PERSON_ID, Column, Rule, Table
 
-VERDICTS = (
+Outcome = Literal[
     "subtypes",
     "too-few-cases",
     "one-group",
@@ -14,7 +16,7 @@ VERDICTS = (
     "mirrors-site",
     "mirrors-record-length",
     "mirrors-onset-year",
-)
+]
 
 _COMORBIDITY = {"comorbidity": "string", "comorbidity_name": "string", "category": "string"}
 LISTS: dict[str, dict[str, str]] = {
@@ -67,7 +69,7 @@ LISTS: dict[str, dict[str, str]] = {
 
 _ANALYSIS_ID = Column("analysis_id", "string", "One disease in one run of the job.")
 _PHECODE = Column("phecode", "string", "The disease: a phecode, or `cohort:ID`.")
-_VERDICT = Column("verdict", "string", "Whether the clusters count as subtypes, or why not.", values=VERDICTS)
+_VERDICT = Column("verdict", "string", "Whether the clusters count as subtypes, or why not.", values=get_args(Outcome))
 _FLAGGED = Column("flagged", "boolean", "True unless the verdict is `subtypes`.")
 
 

@@ -1,6 +1,5 @@
 import json
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -10,9 +9,7 @@ from phevec.analytics.subtypes.analysis import analyse
 from phevec.analytics.subtypes.frozen import FrozenSubtypes, file_name, phecode_of
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.analytics.subtypes.summary import finding_of, metrics_of
-from phevec.analytics.subtypes.verdict import Outcome
 from phevec.errors import InputError
-from phevec.warehouse.tables.subtypes import VERDICTS
 from tests.analytics.subtypes.planted import CATALOGUE, DISEASE, planted_cases
 
 
@@ -105,10 +102,6 @@ def test_clusters_forced_on_a_ball_are_unstable_and_on_a_continuum_not_separated
     assert run(cases, count=3).verdict.outcome == "unstable"
     gradient = cases.vectors + np.outer(np.linspace(0, 30, 600), np.eye(50)[0])
     assert run(replace(cases, vectors=gradient), count=2).verdict.outcome == "not-separated"
-
-
-def test_the_table_allows_every_verdict():
-    assert get_args(Outcome) == VERDICTS
 
 
 def test_stored_subtypes_give_other_cases_the_same_numbers_and_labels(planted):
