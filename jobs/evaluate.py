@@ -59,8 +59,9 @@ def evaluate(
     site = load_site(site)
     chosen = task_named(task)
     warehouse = Warehouse(site.warehouse)
+    build = warehouse.require_build()
     registry = Registry(site.mlflow)
-    entered = entrants(site, registry, warehouse.require_build(), models or [site.method])
+    entered = entrants(site, registry, build, models or [site.method])
     with session(site.spark) as spark, publication(spark, warehouse, "evaluate") as job:
         for entrant in entered:
             # Another job may have built with a new split before this one got the lock.

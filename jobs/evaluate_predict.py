@@ -55,10 +55,11 @@ def predict(
     """Score everyone at risk, on the executors. By default: every target that has a probe, at the end of the data."""
     site = load_site(site)
     warehouse = Warehouse(site.warehouse)
+    build = warehouse.require_build()
     registry = Registry(site.mlflow)
     version = registry.resolve(model or site.method)
     probes = kept_probes(registry, version, task, targets)
-    if probes.origin.phecode_map_hash != warehouse.require_build().phecode_map_hash:
+    if probes.origin.phecode_map_hash != build.phecode_map_hash:
         raise NotReady(f"The probes of {version.model_id} are for another phecode map. {_refit(version, task)}")
     with session(site.spark) as spark, publication(spark, warehouse, "predict") as job:
         source = source_of(job)

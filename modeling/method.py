@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Generic, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -14,7 +14,7 @@ from phevec.modeling.vocabulary import Vocabulary
 from phevec.settings import Settings
 
 Split = Literal["train", "validation", "test"]
-Vectors = np.ndarray | sparse.csr_array
+Vectors: TypeAlias = np.ndarray | sparse.csr_array
 """One float32 row per vector."""
 
 
@@ -28,7 +28,8 @@ class MethodSettings(Settings):
 class Corpus(Protocol):
     """People's histories, with the tokens of `vocabulary`. Everyone has at least one event."""
 
-    vocabulary: Vocabulary
+    @property
+    def vocabulary(self) -> Vocabulary: ...
 
     def people(self, split: Split) -> int:
         """How many there are. Validation and test may have none."""

@@ -37,7 +37,8 @@ class Reference:
                 total += vectors.sum(axis=0)
                 squares += float((vectors**2).sum())
         mean = total / sample
-        return cls(unknown / events, sample, mean.tolist(), float(np.sqrt(max(squares / sample - mean @ mean, 1e-12))))
+        variance = squares / sample - float(mean @ mean)
+        return cls(unknown / events, sample, mean.tolist(), max(variance, 1e-12) ** 0.5)
 
     def drift(self, mean: np.ndarray) -> float:
         """How far a mean vector lies from training's, in units of the spread between people."""

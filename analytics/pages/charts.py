@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib
 from markupsafe import Markup
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 INK, MUTED, RULE = "#1c2733", "#5b6875", "#dde3e9"
 PALETTE = (
@@ -25,7 +26,7 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "font.size": 9,
     "text.color": INK,
-    "axes.prop_cycle": matplotlib.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.edgecolor": RULE,
     "axes.labelcolor": MUTED,
     "axes.titlesize": 9.5,

@@ -85,8 +85,8 @@ def few_labels(findings: Findings) -> Markup | None:
         axes = drawn.figure.subplots()
         for shift, (one, curve) in zip(np.geomspace(0.96, 1.04, len(curves)), curves.items(), strict=True):
             errors = [curve["value"] - curve["lower"], curve["upper"] - curve["value"]]
-            style = {"color": findings.colour(one), "markersize": 4, "linewidth": 1.4, "elinewidth": 0.9}
-            axes.errorbar(sizes * shift, curve["value"], errors, marker="o", **style)
+            colour = findings.colour(one)
+            axes.errorbar(sizes * shift, curve["value"], errors, color=colour, marker="o", ms=4, lw=1.4, elinewidth=0.9)
         axes.set(xscale="log", xlabel="Labelled people", ylabel="Mean AUROC")
         axes.set_xticks(sizes, [*(f"{size:,}" for size in sizes[:-1]), "all"])
         axes.xaxis.set_minor_locator(NullLocator())
@@ -116,7 +116,7 @@ def _name_rows(axes: Axes, names: list[str]) -> None:
 
 def _log_square(axes: Axes) -> None:
     """Equal log axes in percent, with the diagonal."""
-    corners = axes.dataLim.extents
+    corners = np.array(axes.dataLim.extents)
     low, high = (corners.min() / 1.4, min(corners.max() * 1.4, 1.1)) if np.isfinite(corners).all() else (0.01, 1)
     axes.plot([low, high], [low, high], color=MUTED, linewidth=0.8, linestyle="--", zorder=1)
     axes.set(xscale="log", yscale="log", xlim=(low, high), ylim=(low, high))

@@ -76,7 +76,9 @@ def ruled_out(source: Source, people: DataFrame, index_date: date, settings: Out
     target_of |= {f"inside {cohort}": f"cohort-{cohort}" for cohort in settings.cohorts}
     flags = _flags(source, index_date, settings).where(F.col("flag").isin(list(target_of)))
     too_young = people.where("too_young_for_death").select("person_id", F.lit("death").alias("target"))
-    return too_young.union(flags.replace(target_of, subset=["flag"]) if target_of else flags)
+    return too_young.union(
+        flags.replace(list(target_of), list(target_of.values()), subset=["flag"]) if target_of else flags
+    )
 
 
 def _younger_than(age: int, index_date: date) -> Column:

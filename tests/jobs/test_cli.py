@@ -28,6 +28,7 @@ def site(tmp_path, monkeypatch):
         ("evaluate onset", 6, "Run `phevec build` first"),
         ("subtypes 153", 6, "Run `phevec build` first"),
         ("sql SELECT", 6, "Run `phevec build` first"),
+        ("predict onset", 6, "Run `phevec build` first"),
         ("refresh", 6, "Run `phevec build` first"),
         ("promote", 6, "Run `phevec build` first"),
         ("prune --keep-days -1", 2, "--keep-days must lie between"),
