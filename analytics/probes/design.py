@@ -1,12 +1,12 @@
 """The columns of a logistic regression, and its loss for many targets in one pass over the rows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-Vectors = np.ndarray | sparse.csr_array
+Vectors: TypeAlias = np.ndarray | sparse.csr_array
 """One row per person, or per person and year."""
 
 CASE, CONTROL, NEITHER = 1, -1, 0
