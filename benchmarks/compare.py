@@ -68,8 +68,8 @@ def main() -> None:
     )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting, in TOML")
     arguments = parser.parse_args()
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    logging.getLogger("phevec.jobs").setLevel(logging.INFO)
+    logging.getLogger("phevec").addHandler(logging.StreamHandler())
+    logging.getLogger("phevec").setLevel(logging.INFO)
 
     if not (arguments.directory / "site.toml").exists():
         phevec.init(arguments.directory, cdm=arguments.cdm, overrides={"preset": "demo"})
