@@ -91,7 +91,9 @@ def _run(name: str, flags: DataFrame, expectations: list[Any]) -> list[Any]:
 @cache
 def _library() -> Any:
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
-    logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
+    # Its modules set their own levels, so only cutting the route to the root logger keeps them quiet.
+    logging.getLogger("great_expectations").addHandler(logging.NullHandler())
+    logging.getLogger("great_expectations").propagate = False
     with warnings.catch_warnings(action="ignore"):
         import great_expectations
 
