@@ -49,6 +49,15 @@ JOBS = {
 }
 
 
+def spread_over(last):
+    """Points up to `last`, denser towards the end, where the commits are."""
+    chosen = {*np.linspace(3, last, KILLS - 3).round().astype(int).tolist()}
+    spare = [point for point in (*range(last - 1, 2, -2), *range(last, 2, -2)) if point not in chosen]
+    points = sorted([*chosen, *spare[: KILLS - len(chosen)]])
+    assert len(points) == KILLS
+    return points
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_a_job_killed_at_ten_points_loses_nothing(new_served_site, tmp_path, monkeypatch, job):
@@ -58,6 +67,7 @@ def test_a_job_killed_at_ten_points_loses_nothing(new_served_site, tmp_path, mon
         prepare(site)
     before = reader_state(site)
 
+    untouched = shutil.copytree(site.parent, tmp_path / "untouched")
     rehearsal = shutil.copytree(site.parent, tmp_path / "rehearsal") / "site.toml"
     points = itertools.count()
     with monkeypatch.context() as patch:
@@ -65,17 +75,22 @@ def test_a_job_killed_at_ten_points_loses_nothing(new_served_site, tmp_path, mon
         assert main([job, *arguments, "-c", str(rehearsal)]) == 0
     after = reader_state(rehearsal)
 
-    # Denser towards the end, where the commits are. Each run starts from the wreck of the one before.
-    last = next(points) - 4
-    chosen = sorted({*np.linspace(4, last, KILLS - 3).round().astype(int).tolist(), last - 1, last - 3, last - 5})
-    chosen = sorted({*chosen, *[point for point in range(last, 0, -1) if point not in chosen][: KILLS - len(chosen)]})
-    assert len(chosen) == KILLS
-    for point in chosen:
+    def run_until(point):
         command = [sys.executable, kill_at.__file__, str(point), job, *arguments, "-c", site, *QUICK_JVM]
-        done = subprocess.run(command, start_new_session=True, capture_output=True, text=True, check=False)
-        assert done.returncode == -signal.SIGKILL, f"point {point} of {last}: {done.stderr}"
-        assert reader_state(site) in (before, after), f"point {point} of {last}"
-        assert phevec.status(site).last_failure is not None
+        return subprocess.run(command, start_new_session=True, capture_output=True, text=True, check=False)
+
+    # Each run starts from the wreck of the one before. The last few writes only keep the job log.
+    for point in spread_over(next(points) - 4):
+        done = run_until(point)
+        if done.returncode == 0:
+            # Earlier runs left so little to do that this one finished. Start afresh to reach the point.
+            assert reader_state(site) == after
+            shutil.rmtree(site.parent)
+            shutil.copytree(untouched, site.parent)
+            done = run_until(point)
+        assert done.returncode == -signal.SIGKILL, f"point {point}: {done.stderr}"
+        assert reader_state(site) in (before, after), f"point {point}"
+        assert phevec.status(site).last_failure.outcome == "killed"
     assert main([job, *arguments, "-c", str(site)]) == 0
     assert reader_state(site) == after
 
