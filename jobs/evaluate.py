@@ -73,7 +73,7 @@ def evaluate(
         page = report(comparisons, job.job_id, warehouse.build, site.min_cell_size)
         _stage(job, site, comparisons, results)
         job.publish()
-        file = warehouse.location / "reports" / f"{task}-{job.job_id}.html"
+        file = warehouse.reports / f"{task}-{job.job_id}.html"
         file.write(page.encode())
         _keep_probes(registry, job, comparisons, entered)
         _log_run(registry, job, task, comparisons)

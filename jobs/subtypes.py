@@ -123,6 +123,6 @@ def _write_explorer(job: Publication, version: ModelVersion, min_cell_size: int,
     warehouse = job.warehouse
     results = warehouse.read(job.spark, SUBTYPE_RESULT).where(F.col("model_id") == version.model_id)
     rows = results.select(*INDEX_COLUMNS).toArrow().to_pylist()
-    file = warehouse.location / "reports" / f"subtypes-{version.method}-{version.version}.html"
+    file = warehouse.reports / f"subtypes-{version.method}-{version.version}.html"
     file.write(explorer(rows, first, version.model_id, warehouse.build, min_cell_size).encode())
     return str(file) if "://" in str(file) else Path(file.path)

@@ -53,11 +53,6 @@ class Table:
         return next((name for name in self.names if name in ("person_id", "subject_id")), None)
 
     @property
-    def schema(self) -> str:
-        """Spark DDL."""
-        return ", ".join(f"`{column.name}` {column.type}" for column in self.columns)
-
-    @property
     def empty_query(self) -> str:
         """SQL that gives the table's columns and no row."""
         columns = ", ".join(f"CAST(NULL AS {column.type}) AS `{column.name}`" for column in self.columns)
