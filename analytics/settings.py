@@ -1,6 +1,6 @@
 """Settings of evaluation."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -32,6 +32,8 @@ class OutcomeSettings(Settings):
 
 class EvaluateSettings(Settings):
     """How models are compared."""
+
+    everyone_is_tested: ClassVar[bool] = False
 
     protocol: Literal["held-out", "cross-validation"] = "held-out"
     """held-out tunes each probe on validation people. cross-validation is Beaney et al.'s: 4 folds, a penalty of 1."""

@@ -73,7 +73,42 @@ def parser() -> argparse.ArgumentParser:
 
     add_sql_commands(command, _pair)
     _add_upkeep(command)
+    _add_multisite(command)
     return top
+
+
+def _add_multisite(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
+    export = command("export", "write a model, its probes and its subtypes as a kit for other sites")
+    export.add_argument("kit", metavar="KIT", help="the zip file to write")
+    export.add_argument("--model", metavar="M", help=_MODEL)
+
+    validate = command("validate", "measure a kit on this site's people, and write what may be sent back")
+    validate.add_argument("kit", metavar="KIT")
+    validate.add_argument("--name", metavar="NAME", help="this site's name in the results; default: its folder's")
+    _add_validation(validate)
+
+    command("import", "register a kit's model here, and write its vectors").add_argument("kit", metavar="KIT")
+
+    pool = command("pool", "combine sites' results in one page")
+    pool.add_argument("directories", nargs="+", metavar="DIR")
+    pool.add_argument("--out", metavar="FILE", help="default: pooled.html")
+
+    leave_out = command("leave-out", "train without each care site in turn, and validate there")
+    leave_out.add_argument("care_sites", nargs="*", metavar="CARE_SITE_ID", help="default: each that is large enough")
+    leave_out.add_argument("--method", metavar="METHOD", help="default: the site's method")
+    leave_out.add_argument(
+        "--subtypes", dest="phecodes", action="append", metavar="PHECODE", help="also replicate its subtypes"
+    )
+    _add_preset(leave_out)
+    _add_validation(leave_out)
+
+
+def _add_validation(target: argparse.ArgumentParser) -> None:
+    target.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
+    target.add_argument(
+        "--task", dest="tasks", action="append", choices=("onset", "phenotyping", "outcomes"), help="default: all"
+    )
+    target.add_argument("--index-date", type=_date, metavar="DATE", help="the last day that predictions may see")
 
 
 def _add_upkeep(command: Callable[[str, str], argparse.ArgumentParser]) -> None:

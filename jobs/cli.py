@@ -17,6 +17,7 @@ from phevec.jobs.logs import logging_to_stderr
 log = logging.getLogger(__name__)
 
 _UNRECORDED = ("check", "status")
+_FUNCTIONS = {"import": "import_kit", "leave-out": "leave_out"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,6 +59,8 @@ def _dispatch(arguments: dict[str, Any]) -> int:
         print(f"Wrote {phevec.init(**arguments, overrides=overrides)}. Next: `phevec check`, then `phevec run`.")
     elif command == "demo":
         print(phevec.demo(**arguments, overrides=overrides))
+    elif command == "pool":
+        print(phevec.pool(**arguments))
     elif command == "sql":
         from phevec.jobs.shell import print_sql
 
@@ -73,6 +76,6 @@ def _run_job(command: str, config: str, overrides: dict[str, Any], arguments: di
     # check reads a sample, and its Spark ends with this process.
     site = phevec.load_site(config, ({"spark.small_data": True} if command == "check" else {}) | overrides)
     with nullcontext() if command in _UNRECORDED else recording(site.job_log, command):
-        result = getattr(phevec, command)(site, **arguments)
+        result = getattr(phevec, _FUNCTIONS.get(command, command))(site, **arguments)
     print(result)
     return 0 if getattr(result, "ok", True) else InputError.exit_code

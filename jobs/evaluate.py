@@ -65,7 +65,7 @@ def evaluate(
     with session(site.spark) as spark, publication(spark, warehouse, "evaluate") as job:
         for entrant in entered:
             # Another job may have built with a new split before this one got the lock.
-            require_unseen_test_people(entrant.version.model_id, entrant.model.build, warehouse.build)
+            require_unseen_test_people(entrant.version.model_id, entrant.model, warehouse.build)
         stage_models(job, registry, {entrant.version: entrant.model for entrant in entered})
         studies = chosen.prepare(source_of(job), index_date, site.evaluate)
         comparisons = _compare(job, site, studies, entered)
@@ -94,12 +94,12 @@ def source_of(job: Publication) -> Source:
 
 
 def _compare(job: Publication, site: Site, studies: Sequence[Prepared], entered: Sequence[Entrant]) -> list[Comparison]:
-    encodings = Encodings(entered, job.scratch if len(studies) > 1 else None)
-    contenders = [entrant.contender for entrant in entered]
+    keep = job.scratch if len(studies) > 1 else None
+    encodings = {entrant.contender: Encodings(entrant.model, keep) for entrant in entered}
     comparisons = []
     for prepared in studies:
-        vectors = partial(encodings.vectors, prepared)
-        comparisons += compare(prepared.study, contenders, vectors, site.evaluate, site.min_cell_size)
+        vectors = {contender: encoded.vectors(prepared) for contender, encoded in encodings.items()}
+        comparisons += compare(prepared.study, list(vectors), vectors.__getitem__, site.evaluate, site.min_cell_size)
     return comparisons
 
 

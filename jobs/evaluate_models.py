@@ -38,7 +38,7 @@ def entrants(site: Site, registry: Registry, build: Build, references: Sequence[
     versions = list(dict.fromkeys(registry.resolve(reference) for reference in references))
     models = {version: registry.load(version) for version in versions}
     for version, model in models.items():
-        require_unseen_test_people(version.model_id, model.build, build)
+        require_unseen_test_people(version.model_id, model, build)
     baselines = dict(_baseline(site, registry, build, method) for method in BASELINES)
     named = {version: model for version, model in models.items() if version not in baselines}
 
@@ -50,9 +50,11 @@ def entrants(site: Site, registry: Registry, build: Build, references: Sequence[
     return [entrant(version, model) for version, model in (named | baselines).items()]
 
 
-def require_unseen_test_people(model_id: str, trained_on: Build, build: Build) -> None:
+def require_unseen_test_people(model_id: str, model: Model, build: Build) -> None:
     """With one salt, a smaller test share lies inside a larger one. With two, the splits are unrelated."""
-    then, now = trained_on.split, build.split
+    then, now = model.build.split, build.split
+    if model.is_foreign:
+        return
     if then.salt != now.salt:
         cause = "with another split.salt"
     elif then.test < now.test:
@@ -66,21 +68,20 @@ def require_unseen_test_people(model_id: str, trained_on: Build, build: Build) -
 
 
 class Encodings:
-    """Each entrant's vectors for a task's studies, which share their people and their unchanged histories."""
+    """A model's vectors for a task's studies, which share their people and their unchanged histories."""
 
-    def __init__(self, entered: Sequence[Entrant], keep: Callable[[DataFrame], DataFrame] | None) -> None:
+    def __init__(self, model: Model, keep: Callable[[DataFrame], DataFrame] | None) -> None:
         """`keep` stores vectors between studies. A task with one study needs none."""
-        self._models = {entrant.contender: entrant.model for entrant in entered}
-        self._keep = keep
-        self._unchanged: dict[Contender, DataFrame] = {}
+        self._model, self._keep = model, keep
+        self._unchanged: DataFrame | None = None
 
-    def vectors(self, prepared: Prepared, contender: Contender) -> Iterator[Vectors]:
+    def vectors(self, prepared: Prepared) -> Iterator[Vectors]:
         """One matrix for each part of the study, with a row for each of its rows."""
-        model, study = self._models[contender], prepared.study
-        if contender not in self._unchanged:
+        model, study = self._model, prepared.study
+        if self._unchanged is None:
             encoded = encode(model, prepared.histories, "years" if study.task == "state" else "people")
-            self._unchanged[contender] = self._keep(encoded) if self._keep else encoded
-        _, whole = _collected(model, self._unchanged[contender], len(study.rows))
+            self._unchanged = self._keep(encoded) if self._keep else encoded
+        _, whole = _collected(model, self._unchanged, len(study.rows))
         if prepared.hidden is None:
             yield whole
         else:

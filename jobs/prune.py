@@ -42,7 +42,7 @@ def prune(site: SiteLike = "site.toml", *, keep_days: int = 7, models: bool = Fa
     warehouse.require_build()
     with session(site.spark) as spark, publication(spark, warehouse, "prune") as job:
         before = warehouse.location.size()
-        current = Snapshot(warehouse).location.name
+        current = Snapshot.of(warehouse).location.name
         for folder in (*warehouse.snapshots.children(), *warehouse.checkpoints.children()):
             last_written = max((file.modified() for file in folder.children()), default=0)
             if folder.name != current and last_written <= time.time() - keep_days * 86_400:

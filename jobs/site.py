@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from phevec.analytics.multisite.settings import MultisiteSettings
 from phevec.analytics.settings import EvaluateSettings
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.errors import SettingsError
@@ -47,6 +48,7 @@ class Site(Settings):
     split: SplitSettings = Field(default_factory=dict)  # type: ignore[assignment]
     evaluate: EvaluateSettings = Field(default_factory=dict)  # type: ignore[assignment]
     subtypes: SubtypeSettings = Field(default_factory=dict)  # type: ignore[assignment]
+    multisite: MultisiteSettings = Field(default_factory=dict)  # type: ignore[assignment]
     refresh: RefreshSettings = Field(default_factory=dict)  # type: ignore[assignment]
     promote: PromoteSettings = Field(default_factory=dict)  # type: ignore[assignment]
     results: ResultsSettings = Field(default_factory=dict)  # type: ignore[assignment]

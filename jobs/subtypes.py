@@ -73,7 +73,7 @@ def subtypes(
     available = _stored_phecodes(registry, version) if assign else None
     with session(site.spark) as spark, publication(spark, warehouse, "subtypes") as job:
         warehouse.require_unedited([PERSON, CODE_EVENT, PERSON_PHECODE])
-        selection = select(spark, warehouse, request, site.subtypes.min_cases, available)
+        selection = select(job.read, request, site.subtypes.min_cases, available)
         frozen = {code: _load(registry, version, loaded, code, warehouse) for code in selection.n_cases if assign}
         stage_models(job, registry, {version: loaded})
         params = {"model_id": version.model_id, "build_id": warehouse.build.build_id, "job_id": job.job_id}

@@ -1,17 +1,17 @@
 """Which diseases `phevec subtypes` analyses, and who their cases are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.analytics.subtypes.cases import Disease
 from phevec.analytics.subtypes.diseases import resolve
 from phevec.analytics.subtypes.population import COHORT_PREFIX, cohort_onsets, phecode_onsets
 from phevec.errors import InputError, SettingsError, Unsupported
-from phevec.warehouse.store import Warehouse
+from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import PERSON, PERSON_PHECODE, PHECODE
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
 
@@ -38,22 +38,22 @@ class Selection:
 
 
 def select(
-    spark: SparkSession, warehouse: Warehouse, request: Request, min_cases: int, stored: Sequence[str] | None
+    read: Callable[[Table], DataFrame], request: Request, min_cases: int, stored: Sequence[str] | None = None
 ) -> Selection:
     """`stored`, if given, is what `--all` means, in place of every phecode with enough cases."""
-    phecodes = warehouse.read(spark, PHECODE)
+    phecodes = read(PHECODE)
     catalogue = phecodes.select("phecode", "name", "category", "family").toArrow().to_pandas().set_index("phecode")
     asked = resolve(request.phecodes, catalogue)
     if request.cohort is not None:
         asked.append(f"{COHORT_PREFIX}{request.cohort}")
     if request.every and stored is not None:
         asked += stored
-    people = warehouse.read(spark, PERSON)
-    onsets = phecode_onsets(warehouse.read(spark, PERSON_PHECODE), phecodes, people)
+    people = read(PERSON)
+    onsets = phecode_onsets(read(PERSON_PHECODE), phecodes, people)
     cohort_names: dict[str, str] = {}
-    if any(phecode.startswith(COHORT_PREFIX) for phecode in asked) and warehouse.has(COHORT):
-        onsets = onsets.unionByName(cohort_onsets(warehouse.read(spark, COHORT)))
-        definitions = warehouse.read(spark, COHORT_DEFINITION).collect()
+    if any(phecode.startswith(COHORT_PREFIX) for phecode in asked):
+        onsets = onsets.unionByName(cohort_onsets(read(COHORT)))
+        definitions = read(COHORT_DEFINITION).collect()
         cohort_names = {f"{COHORT_PREFIX}{row.cohort_definition_id}": row.cohort_definition_name for row in definitions}
     counted = onsets if request.every else onsets.where(F.col("phecode").isin(asked))
     n_cases = {row["phecode"]: row["count"] for row in counted.groupBy("phecode").count().collect()}

@@ -4,15 +4,18 @@ import hashlib
 import logging
 from dataclasses import dataclass
 from importlib.metadata import version
+from typing import Any
 
 from phevec.jobs.site import SiteLike, load_site
 from phevec.modeling.journal import TrainingJournal
+from phevec.modeling.method import Corpus, Journal, Method, MethodSettings
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
 from phevec.modeling.reference import Reference
 from phevec.modeling.registry import ModelVersion, Registry
 from phevec.modeling.snapshot import Snapshot
 from phevec.spark import session
+from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
@@ -49,12 +52,12 @@ def train(site: SiteLike = "site.toml", method: str | None = None, *, preset: st
     warehouse.require_build()
     warehouse.require_unedited([PERSON, CODE_EVENT])
     registry = Registry(site.mlflow)
-    if not Snapshot(warehouse).exists():
+    if not Snapshot.of(warehouse).exists():
         log.info("Writing the training snapshot")
-        with session(site.spark) as spark, publication(spark, warehouse, "train"):
-            if not Snapshot(warehouse).exists():
-                Snapshot(warehouse).write(spark)
-    snapshot = Snapshot(warehouse)
+        with session(site.spark) as spark, publication(spark, warehouse, "train") as job:
+            if not Snapshot.of(warehouse).exists():
+                Snapshot.of(warehouse).write(job.read)
+    snapshot = Snapshot.of(warehouse)
     corpus = snapshot.corpus(site.tokens, site.min_cell_size)
     people = {split: corpus.people(split) for split in corpus.files}
     log.info(
@@ -72,12 +75,18 @@ def train(site: SiteLike = "site.toml", method: str | None = None, *, preset: st
     inputs = f"{snapshot.digest} {site.tokens} {site.min_cell_size} {settings.model_dump_json()} {version('phevec')}"
     checkpoints = warehouse.checkpoints / f"{chosen.name}-{hashlib.sha256(inputs.encode()).hexdigest()[:16]}"
     with registry.run(f"train {chosen.name}", params | settings.model_dump(mode="json")) as run:
-        encoder = chosen.fit(corpus, settings, TrainingJournal(run, checkpoints, site.checkpoint_seconds))
-        reference = Reference.of(encoder, corpus.vocabulary, snapshot.histories("train"))
-        model = Model(chosen.name, settings, corpus.vocabulary, encoder, warehouse.build, reference)
-        registered = registry.register(model, run)
+        journal = TrainingJournal(run, checkpoints, site.checkpoint_seconds)
+        registered = registry.register(fit_model(chosen, settings, snapshot, corpus, warehouse.build, journal), run)
     checkpoints.remove()
     return Trained(registered, run.figures, run.notes, warehouse.build.synthetic)
+
+
+def fit_model(
+    method: Method[Any], settings: MethodSettings, snapshot: Snapshot, corpus: Corpus, build: Build, journal: Journal
+) -> Model:
+    encoder = method.fit(corpus, settings, journal)
+    reference = Reference.of(encoder, corpus.vocabulary, snapshot.histories("train"))
+    return Model(method.name, settings, corpus.vocabulary, encoder, build, reference)
 
 
 def _number(value: float) -> str:

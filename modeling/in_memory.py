@@ -1,4 +1,4 @@
-"""A corpus and a journal that need no warehouse and no MLflow, for experiments and benchmarks."""
+"""A corpus and a journal that need no warehouse and no MLflow."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +11,10 @@ from phevec.modeling.vocabulary import Vocabulary
 
 
 class MemoryCorpus:
-    def __init__(self, batches: Mapping[Split, Sequence[Histories]], min_people: int = 11) -> None:
-        self.vocabulary = Vocabulary.fit(batches["train"], min_people)
+    def __init__(
+        self, batches: Mapping[Split, Sequence[Histories]], min_people: int = 11, vocabulary: Vocabulary | None = None
+    ) -> None:
+        self.vocabulary = vocabulary or Vocabulary.fit(batches["train"], min_people)
         self._batches = {split: list(map(self.vocabulary.tokenize, found)) for split, found in batches.items()}
 
     def people(self, split: Split) -> int:

@@ -97,6 +97,9 @@ class Encoder(ABC):
         """One row per token of the vocabulary, if the method has them."""
         return None
 
+    def report(self, corpus: Corpus, journal: Journal) -> None:  # noqa: B027
+        """Figures of how well it does what it was trained for, on the corpus's test people, if it can tell."""
+
     @abstractmethod
     def arrays(self) -> dict[str, np.ndarray]:
         """All that was learned, as numeric arrays."""

@@ -30,6 +30,8 @@ class Model:
     build: Build
     """What it was trained on: Delta versions, split and phecode map."""
     reference: Reference | None = None
+    is_foreign: bool = False
+    """It came in a kit from another site, and has seen none of this one's people."""
 
     def encode(self, histories: Histories) -> Vectors:
         """One vector per person, from histories of source codes."""
@@ -42,6 +44,7 @@ class Model:
             "settings": self.settings.model_dump(mode="json"),
             "build": self.build.model_dump(mode="json"),
             "reference": self.reference and asdict(self.reference),
+            "is_foreign": self.is_foreign,
         }
         vocabulary = {field.name: getattr(self.vocabulary, field.name) for field in fields(self.vocabulary)}
         weights = {name: np.asarray(array, order="C") for name, array in self.encoder.arrays().items()}
@@ -61,7 +64,8 @@ class Model:
         vocabulary = Vocabulary(**json.loads(files["vocabulary.json"]))
         encoder = method.restore(vocabulary, settings, safetensors.numpy.load(files["weights.safetensors"]))
         reference = Reference(**description["reference"]) if description.get("reference") else None
-        return cls(method.name, settings, vocabulary, encoder, Build.model_validate(description["build"]), reference)
+        build = Build.model_validate(description["build"])
+        return cls(method.name, settings, vocabulary, encoder, build, reference, description.get("is_foreign", False))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -187,6 +187,10 @@ class Registry:
                 place = self._client.get_run(model.run_id).info.artifact_uri
                 raise SetupError(f"The files of {model.model_id} are not at {place}. Put them back.") from None
 
+    def params(self, model: ModelVersion) -> dict[str, str]:
+        """Those of the run that registered it."""
+        return self._client.get_run(model.run_id).data.params
+
     def attach(self, model: ModelVersion, name: str, content: bytes) -> None:
         """Keep a file that was fitted on this model's vectors, such as `probes/onset.safetensors`, with it."""
         path = Path("attached", name)

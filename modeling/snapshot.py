@@ -5,12 +5,12 @@ A Delta folder also holds the files of older versions, deleted people included, 
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import get_args
+from typing import Self, get_args
 
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.errors import InputError, SettingsError
@@ -21,6 +21,7 @@ from phevec.modeling.stream import row_groups, stream
 from phevec.modeling.vocabulary import TokenKind, Vocabulary
 from phevec.warehouse.location import Location
 from phevec.warehouse.store import Warehouse
+from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import CATEGORY_MAP, CODE_EVENT, PERSON, PHECODE_MAP
 
 FORMAT_VERSION = 1
@@ -31,20 +32,24 @@ _PEOPLE_PER_ROW_GROUP = 2048
 class Snapshot:
     """Serves every method, since it holds code strings and no token ids."""
 
-    def __init__(self, warehouse: Warehouse) -> None:
-        self._warehouse = warehouse
-        self.location = warehouse.snapshots / f"{warehouse.build.build_id}.v{FORMAT_VERSION}"
-        self._description = self.location / "snapshot.json"
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._description = location / "snapshot.json"
+
+    @classmethod
+    def of(cls, warehouse: Warehouse) -> Self:
+        """That of the published build."""
+        return cls(warehouse.snapshots / f"{warehouse.build.build_id}.v{FORMAT_VERSION}")
 
     def exists(self) -> bool:
         return self._description.exists()
 
-    def write(self, spark: SparkSession) -> None:
-        """Copy the published versions of the tables. The caller holds the warehouse's lock."""
+    def write(self, read: Callable[[Table], DataFrame]) -> None:
+        """Copy the tables as `read` gives them. The caller holds the warehouse's lock."""
         self.location.remove()
-        people = self._warehouse.read(spark, PERSON)
+        people = read(PERSON)
         (
-            with_history_hash(history_rows(self._warehouse.read(spark, CODE_EVENT), people))
+            with_history_hash(history_rows(read(CODE_EVENT), people))
             .repartition(people.count() // _PEOPLE_PER_FILE + 1, "person_id")
             # Hash order makes each row group a random sample, and the same one on every run.
             .sortWithinPartitions("split", F.xxhash64("person_id"), "person_id")
@@ -53,8 +58,8 @@ class Snapshot:
             .parquet((self.location / "histories").url)
         )
         groups = {
-            "phecodes": _groups(self._warehouse.read(spark, PHECODE_MAP).where("direct"), "phecode"),
-            "categories": _groups(self._warehouse.read(spark, CATEGORY_MAP), "category"),
+            "phecodes": _groups(read(PHECODE_MAP).where("direct"), "phecode"),
+            "categories": _groups(read(CATEGORY_MAP), "category"),
         }
         content = json.dumps(groups).encode()
         (self.location / "groups.json").write(content)

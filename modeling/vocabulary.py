@@ -32,6 +32,8 @@ class Vocabulary:
     kind: TokenKind = "codes"
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The tokens that each code stands for, unless tokens are codes."""
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """At a site that codes differently, the known code that is read in place of an unknown one."""
 
     @classmethod
     def fit(
@@ -68,6 +70,11 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.names)
 
+    @cached_property
+    def tokens_of(self) -> Mapping[str, Sequence[str]]:
+        """The codes that are known without a stand-in, each with its tokens."""
+        return {name: (name,) for name in self.names[1:]} if self.kind == "codes" else self.groups
+
     def tokenize(self, histories: Histories) -> Histories:
         """The same histories in this vocabulary's tokens. Every event gives at least one, so nobody is lost."""
         _, offsets, tokens = self._lookup
@@ -102,7 +109,7 @@ class Vocabulary:
     def _lookup(self) -> tuple[pa.StringArray, np.ndarray, np.ndarray]:
         """Known codes, and the tokens of each; one more entry at the end serves all other codes."""
         ids = {name: number for number, name in enumerate(self.names)}
-        groups = {name: (name,) for name in self.names} if self.kind == "codes" else self.groups
+        groups = {**self.tokens_of, **{code: self.tokens_of[known] for code, known in self.stand_ins.items()}}
         tokens = [*([ids[name] for name in names] for names in groups.values()), [UNKNOWN]]
         offsets = offsets_of(np.array([len(entry) for entry in tokens]))
         return pa.array(list(groups), pa.string()), offsets, np.array([token for entry in tokens for token in entry])

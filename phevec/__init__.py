@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from phevec.jobs.evaluate_predict import predict
     from phevec.jobs.forget import forget
     from phevec.jobs.init import init
+    from phevec.jobs.multisite.export import export
+    from phevec.jobs.multisite.import_kit import import_kit
+    from phevec.jobs.multisite.leave_out import leave_out
+    from phevec.jobs.multisite.pool import pool
+    from phevec.jobs.multisite.validate import validate
     from phevec.jobs.promote import promote, rollback
     from phevec.jobs.prune import prune
     from phevec.jobs.push import push
@@ -37,9 +42,13 @@ __all__ = [
     "embed",
     "errors",
     "evaluate",
+    "export",
     "forget",
+    "import_kit",
     "init",
+    "leave_out",
     "load_site",
+    "pool",
     "predict",
     "promote",
     "prune",
@@ -53,6 +62,7 @@ __all__ = [
     "subtypes",
     "synth",
     "train",
+    "validate",
 ]
 
 _MODULES = {
@@ -61,6 +71,7 @@ _MODULES = {
     "load_site": "site",
     "rollback": "promote",
     "predict": "evaluate_predict",
+    **{name: f"multisite.{name}" for name in ("export", "import_kit", "leave_out", "pool", "validate")},
 }
 
 

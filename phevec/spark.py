@@ -4,13 +4,16 @@ import logging
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
+from types import FrameType
 from typing import IO
 
 from py4j.protocol import Py4JError
@@ -50,7 +53,8 @@ def session(settings: SparkSettings) -> Iterator[SparkSession]:
     # These two print a failed query's message, which may quote a row.
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True
-    with properties(spark, _JOB_CONF | {"spark.phevec.catalogDatabase": settings.catalog_database or ""}):
+    conf = _JOB_CONF | {"spark.phevec.catalogDatabase": settings.catalog_database or ""}
+    with _reporting_interrupts(), properties(spark, conf):
         try:
             yield spark
         except (PySparkException, Py4JError) as error:
@@ -60,6 +64,30 @@ def session(settings: SparkSettings) -> Iterator[SparkSession]:
                 f"Spark failed: {condition_of(error)}. Its full message is withheld because it may quote patient "
                 "data; set PHEVEC_DEBUG=1 to see it."
             ) from None
+
+
+@contextmanager
+def _reporting_interrupts() -> Iterator[None]:
+    """Ctrl-C in the middle of a call to the JVM comes out as an error of that call."""
+    handler, pressed = signal.getsignal(signal.SIGINT), False
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def note(number: int, frame: FrameType | None) -> None:
+        nonlocal pressed
+        pressed = True
+        handler(number, frame)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield
+    except Exception:
+        if pressed:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 @contextmanager

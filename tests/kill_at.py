@@ -7,6 +7,7 @@ import sys
 
 from pyspark.sql import DataFrameWriter, SparkSession
 
+from phevec.etl import results
 from phevec.jobs.cli import main
 from phevec.modeling.registry import Registry
 from phevec.warehouse.location import Location
@@ -16,6 +17,7 @@ WRITES = {
     SparkSession: ("sql",),
     Location: ("write", "remove"),
     Registry: ("register", "set_alias", "remove_alias", "attach"),
+    results: ("_update",),
 }
 
 

@@ -31,7 +31,7 @@ def reader_state(site):
         table = TABLES[name]
         rows = published(site, name, served if table.every_model else None)
         plain = [c.name for c in table.columns if c.type in ("bigint", "int", "date", "string", "boolean")]
-        rows = rows[plain].drop(columns=["build_id", "analysis_id"], errors="ignore")
+        rows = rows[plain].drop(columns=["build_id", "analysis_id", "fitted_by"], errors="ignore")
         if {"build_id", "analysis_id"} & set(table.key):
             # A table of runs gains the same rows again when a job that died just after publishing is repeated.
             rows = rows.drop_duplicates()

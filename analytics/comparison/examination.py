@@ -1,6 +1,6 @@
 """The test people of a study, and how well one target's scores do on them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,14 +41,14 @@ class Measured:
 
 
 class Examination:
-    def __init__(self, rows: pd.DataFrame, settings: EvaluateSettings) -> None:
-        """`rows` are the test rows alone."""
+    def __init__(self, rows: pd.DataFrame, settings: EvaluateSettings, factors: Sequence[str] = FACTORS) -> None:
+        """`rows` are the test rows alone. `factors` make the subgroups."""
         self.person = person_numbers(rows)
         self._weights = resample(int(self.person[-1]) + 1, settings.resamples, settings.seed)
         self._minimum = settings.min_test_cases
         bands = pd.cut(rows["age"], [*AGE_BANDS.values(), np.inf], right=False, labels=list(AGE_BANDS))
-        factors = {factor: pd.Categorical(bands if factor == "age" else rows[factor]) for factor in FACTORS}
-        self._factors = {factor: values for factor, values in factors.items() if len(values.unique()) > 1}
+        levels = {factor: pd.Categorical(bands if factor == "age" else rows[factor]) for factor in factors}
+        self._factors = {factor: values for factor, values in levels.items() if len(values.unique()) > 1}
 
     def measure(self, logits: np.ndarray, labels: np.ndarray) -> Measured:
         rows = np.flatnonzero(labels != NEITHER)

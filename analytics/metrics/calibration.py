@@ -21,10 +21,7 @@ class Calibration(NamedTuple):
 def calibration(logits: np.ndarray, is_case: np.ndarray, person: np.ndarray, weights: np.ndarray) -> Calibration:
     """In a bootstrap sample, slope and intercept are one Newton step from their values on everyone."""
     ones = np.ones_like(logits)
-    separated = logits[is_case].min() >= logits[~is_case].max() or logits[is_case].max() <= logits[~is_case].min()
-    slope, slope_influence = np.nan, 0 * ones
-    if not separated:
-        slope, slope_influence = _regress(np.stack([logits - logits.mean(), ones]), 0 * ones, is_case)
+    slope, slope_influence = _slope(logits, is_case)
     intercept, intercept_influence = _regress(ones[None], logits, is_case)
     by_row = (slope_influence, intercept_influence, (expit(logits) - is_case) ** 2, ones)
     by_person = np.array([np.bincount(person, values, len(weights)) for values in by_row], np.float32)
@@ -40,6 +37,19 @@ def risk_bins(logits: np.ndarray, is_case: np.ndarray) -> np.ndarray:
     risk = expit(logits)
     bins = np.searchsorted(RISK_EDGES[1:-1], risk, side="right")
     return np.array([np.bincount(bins, values, len(RISK_EDGES) - 1) for values in (None, is_case, risk)])
+
+
+def recalibration(logits: np.ndarray, is_case: np.ndarray) -> tuple[float, float]:
+    """The intercept and slope that make these logits fit these people. Where no slope exists, it stays 1."""
+    slope = float(np.nan_to_num(_slope(logits, is_case)[0], nan=1))
+    return float(np.nan_to_num(_regress(np.ones((1, len(logits))), slope * logits, is_case)[0])), slope
+
+
+def _slope(logits: np.ndarray, is_case: np.ndarray) -> tuple[float, np.ndarray]:
+    zeros = np.zeros_like(logits)
+    if logits[is_case].min() >= logits[~is_case].max() or logits[is_case].max() <= logits[~is_case].min():
+        return np.nan, zeros
+    return _regress(np.stack([logits - logits.mean(), zeros + 1]), zeros, is_case)
 
 
 def _regress(columns: np.ndarray, offset: np.ndarray, is_case: np.ndarray) -> tuple[float, np.ndarray]:

@@ -38,6 +38,18 @@ class Analysis:
     phecodes: pd.DataFrame
     """The commonest phecodes up to onset, and gained after it."""
 
+    def frozen(self, analysis_id: str, phecode_map_hash: str, landmark_years: int) -> FrozenSubtypes:
+        return FrozenSubtypes.of(
+            self.mixture,
+            phecode=self.disease.phecode,
+            analysis_id=analysis_id,
+            phecode_map_hash=phecode_map_hash,
+            landmark_years=landmark_years,
+            verdict=self.verdict,
+            labels=self.profiles["label"].tolist(),
+            evidence=self.evidence,
+        )
+
 
 def analyse(
     disease: Disease,

@@ -165,6 +165,10 @@ class _Census:
         for name, members in (("cases", cases), ("controls", controls)):
             if not members.any():
                 return f"no {name}"
+            if settings.everyone_is_tested:
+                if self.people(members) < settings.min_test_cases:
+                    return f"fewer than {settings.min_test_cases} {name}"
+                continue
             test = self.people(members & self._test)
             in_folds = settings.protocol == "cross-validation"
             train = test * (FOLDS - 1) // FOLDS if in_folds else self.people(members & self._train)

@@ -7,12 +7,12 @@ over documents and epochs are ours and only the updates are gensim's.
 import copy
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from gensim.models.doc2vec import Doc2Vec
 from gensim.models.doc2vec_inner import train_document_dbow, train_document_dm
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 from phevec.errors import SettingsError
 from phevec.histories import Histories
@@ -35,7 +35,7 @@ class Doc2VecSettings(MethodSettings):
     """Length of a vector."""
     window: int = Field(5, ge=1, le=_LONGEST_DOCUMENT)
     """Codes on each side that `dm` reads."""
-    negatives: int = Field(5, ge=1)
+    negatives: int = Field(5, ge=1, le=100)
     """Random codes contrasted with each real one."""
     learning_rate: float = Field(0.05, gt=0, le=1)
     """The first rate, in training and in inference. It falls linearly."""
@@ -43,7 +43,7 @@ class Doc2VecSettings(MethodSettings):
     """Passes over the training people."""
     max_people: int = Field(500_000, ge=1)
     """Training holds a vector for each person, so it takes a seeded sample of at most this many."""
-    inference_epochs: tuple[PositiveInt, ...] = Field((10, 20, 40, 80, 160), min_length=1)
+    inference_epochs: tuple[Annotated[int, Field(ge=1, le=1000)], ...] = Field((10, 20, 40, 80, 160), min_length=1)
     """Passes over one history to try. The fewest that reach `agreement` are kept, or else the most."""
     agreement: float = Field(0.95, gt=0, le=1)
     """Mean cosine wanted between two independent inferences of the same history."""
@@ -194,7 +194,9 @@ def _restore(vocabulary: Vocabulary, settings: Doc2VecSettings, arrays: Mapping[
     model.syn1neg[:] = arrays["outputs"]
     if not model.dbow:
         model.wv.vectors[:] = arrays["inputs"]
-    return Doc2VecEncoder(model, int(arrays["inference_epochs"][0]))
+    if (epochs := int(arrays["inference_epochs"][0])) > max(settings.inference_epochs):
+        raise ValueError("the weights do not match the settings")
+    return Doc2VecEncoder(model, epochs)
 
 
 DOC2VEC = Method("doc2vec", Doc2VecSettings, _fit, _restore)

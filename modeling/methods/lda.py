@@ -30,7 +30,7 @@ class LdaSettings(HeldOutSettings):
     """Topic counts to try. The fewest within 1% of the lowest perplexity on validation people are kept."""
     concentration: float = Field(4.0, ge=1)
     """Weight of the even prior on a person's mixture, in events."""
-    iterations: int = Field(50, ge=1)
+    iterations: int = Field(50, ge=1, le=1000)
     """Updates of one person's mixture."""
     batch_size: int = Field(512, ge=1)
     """Most people in one update of the topics."""

@@ -44,7 +44,7 @@ class SiameseObjective(nn.Module):
 
     def next_year(self, pairs: Tensor) -> Tensor:
         """Logits that the second year is the one after the first, in the same person."""
-        return self.next_year_head(self.projection(pairs).flatten(start_dim=1)).squeeze(dim=1).float()
+        return self.next_year_head(self.projection.layers(pairs).flatten(start_dim=1)).squeeze(dim=1).float()
 
     def forward(self, batch: PairBatch) -> Tensor:
         """The loss. A batch may have no pairs for the next-year head."""

@@ -28,7 +28,16 @@ def to_arrays(network: nn.Module) -> dict[str, np.ndarray]:
 
 def from_arrays(build: Callable[[], M], arrays: Mapping[str, np.ndarray]) -> M:
     """The network that `build` makes, holding these weights, in evaluation mode."""
-    with seeded(0):
+    # Settings may come from a stranger's kit. A weight is counted before it is filled, so before it takes memory.
+    room = 2 * sum(array.size for array in arrays.values())
+
+    def count(module: nn.Module, name: str, weight: nn.Parameter) -> None:
+        nonlocal room
+        room -= weight.numel()
+        if room < 0:
+            raise ValueError("the settings describe a larger network than the weights fill")
+
+    with seeded(0), nn.modules.module.register_module_parameter_registration_hook(count):
         network = build()
     network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
     return network.eval()

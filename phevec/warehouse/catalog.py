@@ -1,6 +1,7 @@
 """Register the views and functions in a database of Spark's catalog, pinned to the published versions."""
 
 import hashlib
+import secrets
 import textwrap
 
 from py4j.protocol import Py4JError
@@ -15,7 +16,11 @@ from phevec.warehouse.table import Column, literal
 
 _OWNER = "phevec.warehouse"
 _DIGEST = "phevec.digest"
+_PIN, _NEXT_PIN, _POSITION = "phevec.pin", "phevec.next_pin", "phevec.position"
+_SWITCH = "phevec_switch"
 _LONGEST_COMMENT = 255  # in Hive's metastore
+
+Properties = dict[str, str]
 
 
 def catalog_database(spark: SparkSession) -> str | None:
@@ -48,21 +53,43 @@ def _register(spark: SparkSession, warehouse: Warehouse, database: str) -> None:
         raise _taken(database, taken)
     # Functions carry no property, so the views' digests cover them: a new release rewrites everything.
     release = "".join(file.code for file in [*library.functions().values(), *library.derived_views().values()])
-    views = [name for name in library.every_name() if name not in library.functions()]
-    queries = {name: _query(name, warehouse, database) for name in views}
+    pins = {name: _pin(name, warehouse) for name in library.every_name() if name not in library.functions()}
+    queries = {name: _query(name, pin, warehouse, database) for name, pin in pins.items()}
     digests = {name: hashlib.sha256(f"{release}{query}".encode()).hexdigest()[:16] for name, query in queries.items()}
-    stale = {name for name in views if registered.get(name) != digests[name]}
-    # A change of model comes last, once its vectors can be seen. Until then the next run takes up a killed one's work.
+    stale = {name for name in pins if registered.get(name, {}).get(_DIGEST) != digests[name]}
+    moving = {
+        name: registered[name] for name in pins if name in stale & registered.keys() - library.derived_views().keys()
+    }
+    if len(moving) > 1:
+        _switch_together(spark, warehouse, database, moving)
+    # This view comes last, so that while it is stale the next run takes up a killed one's work on the functions.
     last = library.SERVED_MODEL
     for name in sorted(library.every_name(), key=lambda name: name == last and last in registered):
         if name in stale:
-            _create_view(spark, warehouse, database, name, queries[name], digests[name])
+            _create_view(spark, warehouse, database, name, queries[name], {_DIGEST: digests[name], _PIN: pins[name]})
         elif name in library.functions() and (last in stale or name not in stored_functions):
             spark.sql(library.function_statement(name, database))
 
 
-def _own_views(spark: SparkSession, warehouse: Warehouse, database: str) -> dict[str, str]:
-    """The digest of each view registered from this warehouse. Anything else under one of our names is refused."""
+def _switch_together(spark: SparkSession, warehouse: Warehouse, database: str, views: dict[str, Properties]) -> None:
+    """A catalog replaces one view at a time. So each first learns to follow a switch, and one statement throws it."""
+    switch, position = f"`{database}`.{_SWITCH}", secrets.token_hex(8)
+    spark.sql(f"CREATE VIEW IF NOT EXISTS {switch} AS SELECT '' AS position")
+    current = spark.table(switch).collect()[0][0]
+    is_thrown = f"(SELECT position FROM {switch}) = '{position}'"
+    for name, found in views.items():
+        shown = found.get(_NEXT_PIN if found.get(_POSITION) == current else _PIN, "")
+        new = _pin(name, warehouse)
+        before, after = (_query(name, pin, warehouse, database) for pin in (shown, new))
+        # A table that an upgrade gave other columns has no state in common with its last.
+        before = before if spark.sql(before).columns == spark.sql(after).columns else after
+        query = f"SELECT * FROM ({before}) WHERE NOT {is_thrown} UNION ALL SELECT * FROM ({after}) WHERE {is_thrown}"
+        _create_view(spark, warehouse, database, name, query, {_PIN: shown, _NEXT_PIN: new, _POSITION: position})
+    spark.sql(f"CREATE OR REPLACE VIEW {switch} AS SELECT '{position}' AS position")
+
+
+def _own_views(spark: SparkSession, warehouse: Warehouse, database: str) -> dict[str, Properties]:
+    """Each view registered from this warehouse. Anything else under one of our names is refused."""
     listed = {row.tableName for row in spark.sql(f"SHOW TABLES IN `{database}`").collect() if not row.isTemporary}
     properties = {
         name: {row.key: row.value for row in spark.sql(f"SHOW TBLPROPERTIES `{database}`.{name}").collect()}
@@ -70,7 +97,7 @@ def _own_views(spark: SparkSession, warehouse: Warehouse, database: str) -> dict
     }
     if taken := {name for name, found in properties.items() if found.get(_OWNER) != _mark(warehouse)}:
         raise _taken(database, taken)
-    return {name: found[_DIGEST] for name, found in properties.items()}
+    return properties
 
 
 def _stored_functions(spark: SparkSession, database: str) -> set[str]:
@@ -91,23 +118,33 @@ def _mark(warehouse: Warehouse) -> str:
     return hashlib.sha256(warehouse.location.url.encode()).hexdigest()[:16]
 
 
-def _query(name: str, warehouse: Warehouse, database: str) -> str:
+def _pin(name: str, warehouse: Warehouse) -> str:
+    """What a view's rows depend on: its table's version, or the served model. Empty if there is none."""
+    if name == library.SERVED_MODEL:
+        return warehouse.manifest.served_model or ""
+    table = library.WHOLE_TABLES.get(name)
+    return str(warehouse.manifest.versions[table.name]) if table and warehouse.has(table) else ""
+
+
+def _query(name: str, pin: str, warehouse: Warehouse, database: str) -> str:
     table = library.WHOLE_TABLES.get(name)
     if table is None:
-        return library.view_query(name, warehouse.manifest.served_model, database)
-    if not warehouse.has(table):
+        return library.view_query(name, pin or None, database)
+    if not pin:
         return table.empty_query
-    version = warehouse.manifest.versions[table.name]
-    return f"SELECT * FROM delta.`{warehouse.folder(table.name).url}` VERSION AS OF {version}"
+    return f"SELECT * FROM delta.`{warehouse.folder(table.name).url}` VERSION AS OF {int(pin)}"
 
 
-def _create_view(spark: SparkSession, warehouse: Warehouse, database: str, name: str, query: str, digest: str) -> None:
+def _create_view(
+    spark: SparkSession, warehouse: Warehouse, database: str, name: str, query: str, properties: Properties
+) -> None:
+    listed = ", ".join(f"'{key}' = {literal(value)}" for key, value in {_OWNER: _mark(warehouse), **properties}.items())
     # A derived view's column means what it does in the nearest table.
     declared = {column.name: column for table in reversed(library.tables_behind(name)) for column in table.columns}
     columns = ", ".join(f"`{column}`{_comment(declared.get(column))}" for column in spark.sql(query).columns)
     spark.sql(
         f"CREATE OR REPLACE VIEW `{database}`.{name} ({columns}) COMMENT {literal(library.describe(name))} "
-        f"TBLPROPERTIES ('{_OWNER}' = '{_mark(warehouse)}', '{_DIGEST}' = '{digest}') AS {query}"
+        f"TBLPROPERTIES ({listed}) AS {query}"
     )
 
 

@@ -1,5 +1,6 @@
 """Writing to a warehouse: lock, recover, stage, validate, commit, and last of all the manifest."""
 
+import itertools
 import logging
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from phevec.errors import InputError, ValidationFailed
 from phevec.spark import properties
 from phevec.warehouse.catalog import keep_registered
 from phevec.warehouse.expectations import Outcome, validate
+from phevec.warehouse.location import Location
 from phevec.warehouse.lock import writer_lock
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.store import COMMIT_MARK, Warehouse, changes_rows
@@ -56,12 +58,15 @@ class Publication:
         self._confirm_lock = confirm_lock
         self._staging = warehouse.location / "staging"
         self._staged: dict[str, _Staged] = {}
-        self._scratch_count = 0
+        self._scratch_numbers = itertools.count()
+
+    def scratch_folder(self) -> Location:
+        """A new place inside the warehouse, which goes when the job ends."""
+        return self._staging / str(next(self._scratch_numbers))
 
     def scratch(self, frame: DataFrame) -> DataFrame:
-        """Compute `frame` once, into files inside the warehouse that go when the job ends."""
-        self._scratch_count += 1
-        url = (self._staging / str(self._scratch_count)).url
+        """Compute `frame` once, into a scratch folder."""
+        url = self.scratch_folder().url
         frame.write.parquet(url)
         return self.spark.read.schema(frame.schema).parquet(url)
 

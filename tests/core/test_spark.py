@@ -1,8 +1,10 @@
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
+from py4j.protocol import Py4JError
 
 from phevec.driver import collect
 from phevec.errors import InputError, PhevecError
@@ -69,3 +71,14 @@ def test_the_driver_takes_rows_only_up_to_the_limit(spark):
     assert collect(spark.range(3), limit=3, what="people", remedy="").num_rows == 3
     with pytest.raises(InputError, match="more than 3 people"):
         collect(spark.range(4), limit=3, what="people", remedy="")
+
+
+def test_ctrl_c_that_breaks_a_call_to_the_jvm_is_still_an_interruption(spark):
+    def call_that_breaks():
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise Py4JError("An error occurred while calling o1.count") from None
+
+    with pytest.raises(KeyboardInterrupt), session(SparkSettings()):
+        call_that_breaks()

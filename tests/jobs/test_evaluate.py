@@ -1,4 +1,5 @@
 from datetime import date
+from types import SimpleNamespace
 
 import mlflow
 import numpy as np
@@ -131,9 +132,9 @@ def test_a_model_from_another_split_is_refused_before_any_work(new_site, site):
 
 def test_a_test_share_may_shrink_but_not_grow():
     small, large = (Build(build_id="", split={"test": n}, phecodes="", phecode_map_hash="") for n in (0.1, 0.3))
-    require_unseen_test_people("svd/1", trained_on=large, build=small)
+    require_unseen_test_people("svd/1", SimpleNamespace(build=large, is_foreign=False), build=small)
     with pytest.raises(InputError, match=r"split\.test was 0\.1, and it is now 0\.3"):
-        require_unseen_test_people("svd/1", trained_on=small, build=large)
+        require_unseen_test_people("svd/1", SimpleNamespace(build=small, is_foreign=False), build=large)
 
 
 def test_mistakes_are_named(site, onset):

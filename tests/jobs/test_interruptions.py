@@ -12,8 +12,10 @@ import pytest
 
 import phevec
 from phevec.jobs.cli import main
+from phevec.modeling.registry import Registry
 from phevec.warehouse.publish import Publication
 from tests import cdm_edits, kill_at
+from tests.postgres import DRIVER
 from tests.published import reader_state
 
 KILLS = 10
@@ -46,7 +48,21 @@ JOBS = {
     "cohort": (None, ["1", "SELECT person_id, birth_date AS cohort_start_date FROM person"]),
     "evaluate": (None, ["onset"]),
     "subtypes": (None, ["401.1"]),
+    "predict": (phevec.evaluate, ["onset"]),
 }
+
+
+def run_until(point, *arguments):
+    command = [sys.executable, kill_at.__file__, str(point), *arguments, *QUICK_JVM]
+    return subprocess.run(command, start_new_session=True, capture_output=True, text=True, check=False)
+
+
+def count_points(monkeypatch, *arguments):
+    points = itertools.count()
+    with monkeypatch.context() as patch:
+        kill_at.watch(patch.setattr, lambda: next(points))
+        assert main(list(map(str, arguments))) == 0
+    return next(points)
 
 
 def spread_over(last):
@@ -69,30 +85,67 @@ def test_a_job_killed_at_ten_points_loses_nothing(new_served_site, tmp_path, mon
 
     untouched = shutil.copytree(site.parent, tmp_path / "untouched")
     rehearsal = shutil.copytree(site.parent, tmp_path / "rehearsal") / "site.toml"
-    points = itertools.count()
-    with monkeypatch.context() as patch:
-        kill_at.watch(patch.setattr, lambda: next(points))
-        assert main([job, *arguments, "-c", str(rehearsal)]) == 0
+    points = count_points(monkeypatch, job, *arguments, "-c", rehearsal)
     after = reader_state(rehearsal)
 
-    def run_until(point):
-        command = [sys.executable, kill_at.__file__, str(point), job, *arguments, "-c", site, *QUICK_JVM]
-        return subprocess.run(command, start_new_session=True, capture_output=True, text=True, check=False)
-
     # Each run starts from the wreck of the one before. The last few writes only keep the job log.
-    for point in spread_over(next(points) - 4):
-        done = run_until(point)
+    for point in spread_over(points - 4):
+        done = run_until(point, job, *arguments, "-c", site)
         if done.returncode == 0:
             # Earlier runs left so little to do that this one finished. Start afresh to reach the point.
             assert reader_state(site) == after
-            shutil.rmtree(site.parent)
-            shutil.copytree(untouched, site.parent)
-            done = run_until(point)
+            site = shutil.copytree(untouched, tmp_path / f"point-{point}") / "site.toml"
+            done = run_until(point, job, *arguments, "-c", site)
         assert done.returncode == -signal.SIGKILL, f"point {point}: {done.stderr}"
         assert reader_state(site) in (before, after), f"point {point}"
         assert phevec.status(site).last_failure.outcome == "killed"
     assert main([job, *arguments, "-c", str(site)]) == 0
     assert reader_state(site) == after
+
+
+@pytest.mark.slow
+def test_a_push_killed_at_ten_points_leaves_the_database_whole(new_served_site, postgres, monkeypatch):
+    postgres.run("CREATE SCHEMA killed")
+    monkeypatch.setenv("PHEVEC_RESULTS_PASSWORD", postgres.password)
+    site = new_served_site()
+    settings = (f"results.jdbc_url={postgres.url}", "results.jdbc_schema=killed", f'spark.packages=["{DRIVER}"]')
+    settings += (f"results.jdbc_user={postgres.user}",)
+    push = ["push", "--cohort", "1", "--embeddings", "-c", str(site), *(f"--set={setting}" for setting in settings)]
+
+    def store(last_id):
+        phevec.cohort(
+            site, 1, f"SELECT person_id, birth_date AS cohort_start_date FROM person WHERE person_id <= {last_id}"
+        )
+
+    def rows():
+        return postgres.run("SELECT (SELECT count(*) FROM killed.cohort), count(*) FROM killed.phevec_person_embedding")
+
+    store(50)
+    assert main(push) == 0
+    points, before = count_points(monkeypatch, *push), rows()
+    store(80)
+    after = before.replace("50|", "80|")
+    assert after != before
+    for point in spread_over(points - 4):
+        done = run_until(point, *push)
+        assert done.returncode == -signal.SIGKILL, f"point {point}: {done.stderr}"
+        assert rows() in (before, after), f"point {point}"
+    assert main(push) == 0
+    assert rows() == after
+
+
+@pytest.mark.slow
+def test_killed_training_resumes_and_ends_with_the_same_weights(new_served_site, monkeypatch):
+    site = new_served_site()
+    train = ["train", "med-bert", "-c", str(site), "--set=checkpoint_seconds=0", "--set=methods.med-bert.steps=12"]
+    points = count_points(monkeypatch, *train)
+    assert run_until(points // 2, *train).returncode == -signal.SIGKILL
+    resumed = run_until(0, *train)
+    assert "resuming an interrupted run after step" in resumed.stderr
+    registry = Registry(phevec.load_site(site).mlflow)
+    whole, halves = (registry.load(version).encoder.arrays() for version in registry.versions("med-bert"))
+    for name, weights in whole.items():
+        np.testing.assert_allclose(halves[name], weights, atol=1e-5)
 
 
 @pytest.fixture

@@ -110,7 +110,7 @@ def test_deleted_rows_never_reach_training(story):
     assert story.removed <= set(pd.concat(map(pd.read_parquet, files))["person_id"]), "old files still hold them"
     people = published(story.site, "person").merge(published(story.site, "code_event")[["person_id"]].drop_duplicates())
     for split in get_args(Split):
-        streamed = np.concatenate([batch.person_id for batch in Snapshot(Warehouse(folder)).histories(split)])
+        streamed = np.concatenate([batch.person_id for batch in Snapshot.of(Warehouse(folder)).histories(split)])
         assert sorted(streamed) == people.loc[people["split"] == split, "person_id"].tolist()
         assert not story.removed & set(streamed.tolist())
 

@@ -44,6 +44,17 @@ def test_a_worse_candidate_changes_nothing(new_served_site, monkeypatch):
     assert manifest(site).served_model == "svd/1"
 
 
+@pytest.mark.slow
+def test_a_model_of_one_component_does_not_replace_one_of_fifty(new_served_site):
+    settings = {"promote.task": "phenotyping", "evaluate.max_phecodes": 20, "evaluate.min_train_cases": 50}
+    site = phevec.load_site(new_served_site(), settings)
+    phevec.train(phevec.load_site(site, {"methods.svd.components": 1}))
+    promotion = phevec.promote(site)
+    assert not promotion.moved
+    assert "svd/1: -0." in promotion.reason
+    assert shown(site) == [("svd/1",)]
+
+
 def test_the_alias_waits_for_the_vectors(new_served_site, monkeypatch):
     def fail(*_, **__):
         raise OSError("No space left on device")

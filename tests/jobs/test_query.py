@@ -1,6 +1,7 @@
 """The routes to the published state: the command line, a notebook, the script, a catalog, and DuckDB."""
 
 import io
+import itertools
 import os
 import re
 import subprocess
@@ -16,7 +17,7 @@ import phevec
 from phevec.errors import SettingsError
 from phevec.jobs.cli import main
 from phevec.spark import delta_package, session
-from phevec.warehouse import library, statements
+from phevec.warehouse import catalog, library, statements
 from phevec.warehouse.catalog import keep_registered
 from phevec.warehouse.store import Warehouse
 
@@ -134,7 +135,7 @@ def database(spark, tmp_path):
     spark.sql("DROP DATABASE shared CASCADE")
 
 
-def test_a_catalog_follows_each_publish(spark, new_served_site, database, nearest):
+def test_a_catalog_follows_each_publish(spark, new_served_site, database, nearest, monkeypatch):
     site = phevec.load_site(new_served_site(), {"spark.catalog_database": database})
     phevec.cohort(site, 1, "SELECT 42 AS subject_id, '2020-01-01' AS cohort_start_date")
     analyst = spark.newSession()
@@ -145,6 +146,30 @@ def test_a_catalog_follows_each_publish(spark, new_served_site, database, neares
     comments = {row.col_name: row.comment for row in analyst.sql("DESCRIBE shared.person_embedding").collect()}
     assert comments["data_through"] == "Date of the last event that the vector saw."
     assert "/tables/cohort', versionAsOf 0" in (Path(site.warehouse) / "attach.sql").read_text()
+
+    def cohorts():
+        counts = "SELECT (SELECT count(*) FROM cohort), (SELECT count(*) FROM cohort_definition)"
+        return tuple(analyst.sql(counts).collect()[0])
+
+    def die_after(views):
+        def create_view(*arguments):
+            original(*arguments)
+            if next(created) == views:
+                raise MemoryError
+
+        created = itertools.count(1)
+        monkeypatch.setattr(catalog, "_create_view", create_view)
+
+    original = catalog._create_view
+    die_after(1)
+    with pytest.raises(MemoryError):
+        phevec.cohort(site, 2, "SELECT 43 AS subject_id, '2020-01-01' AS cohort_start_date")
+    assert cohorts() == (1, 1)
+    # Three tables changed, so the fourth view is the first after the switch.
+    die_after(4)
+    with pytest.raises(MemoryError):
+        phevec.register(site)
+    assert cohorts() == (2, 2)
 
 
 def test_somebody_elses_view_is_never_replaced(spark, site, database):

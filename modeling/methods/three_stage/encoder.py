@@ -8,44 +8,46 @@ import torch
 from torch import nn
 
 from phevec.histories import Histories, offsets_of
-from phevec.modeling.method import Encoder, Vectors
+from phevec.modeling.method import Corpus, Encoder, Journal, Vectors
+from phevec.modeling.methods.three_stage.pair_stage import new_pair_objective, report_pairs
 from phevec.modeling.methods.three_stage.settings import DIMENSION, ThreeStageSettings, YearTransformerSettings
-from phevec.modeling.methods.three_stage.year_stage import new_year_encoder
-from phevec.modeling.methods.three_stage.years import PersonYears
-from phevec.modeling.networks.siamese import Projection
+from phevec.modeling.methods.three_stage.year_figures import report_years
+from phevec.modeling.methods.three_stage.year_stage import YearHeads
+from phevec.modeling.methods.three_stage.years import PersonYears, sample_years
+from phevec.modeling.networks.siamese import SiameseObjective
 from phevec.modeling.networks.weights import from_arrays, to_arrays
-from phevec.modeling.networks.year_transformer import YearEncoder
 from phevec.modeling.vocabulary import Vocabulary
 
 _YEARS_PER_BATCH = 2048
 
 
 class Stages(nn.Module):
-    """Without a projection, the vectors are the transformer's."""
+    """Without `pairs`, the vectors are the transformer's. The heads are kept to measure the model at other sites."""
 
-    def __init__(self, years: YearEncoder, projection: Projection | None = None) -> None:
+    def __init__(self, years: YearHeads, pairs: SiameseObjective | None = None) -> None:
         super().__init__()
         self.years = years
-        self.projection = projection or nn.Identity()
+        self.pairs = pairs
 
 
 class YearlyEncoder(Encoder):
     years_accumulate = False
 
-    def __init__(self, stages: Stages) -> None:
-        self._stages = stages.eval()
+    def __init__(self, stages: Stages, settings: YearTransformerSettings) -> None:
+        self._stages, self._settings = stages.eval(), settings
+        self._years = stages.years.objective.encoder
 
     @classmethod
     def restore(
         cls, vocabulary: Vocabulary, settings: YearTransformerSettings, arrays: Mapping[str, np.ndarray]
     ) -> Self:
         def build() -> Stages:
-            projection = None
-            if isinstance(settings, ThreeStageSettings) and "projection.centre" in arrays:
-                projection = Projection(DIMENSION, settings.siamese.hidden)
-            return Stages(new_year_encoder(len(vocabulary), settings.transformer), projection)
+            years = YearHeads(settings.transformer, np.array(vocabulary.people))
+            if isinstance(settings, ThreeStageSettings) and "pairs.bias" in arrays:
+                return Stages(years, new_pair_objective(settings.siamese))
+            return Stages(years)
 
-        return cls(from_arrays(build, arrays))
+        return cls(from_arrays(build, arrays), settings)
 
     @property
     def dimension(self) -> int:
@@ -56,8 +58,10 @@ class YearlyEncoder(Encoder):
 
     @torch.no_grad()
     def encode_years(self, histories: Histories) -> Vectors:
-        vectors = self._stages.years.vectors(*PersonYears.of(histories).sets)
-        return torch.cat([self._stages.projection(part) for part in vectors.split(_YEARS_PER_BATCH)]).numpy()
+        vectors, pairs = self._years.vectors(*PersonYears.of(histories).sets), self._stages.pairs
+        if pairs is not None:
+            vectors = torch.cat([pairs.projection(part) for part in vectors.split(_YEARS_PER_BATCH)])
+        return vectors.numpy()
 
     def pool_years(self, histories: Histories, yearly: Vectors) -> Vectors:
         years = np.bincount(histories.years.person)
@@ -65,7 +69,15 @@ class YearlyEncoder(Encoder):
         return (sums / years[:, None]).astype(np.float32)
 
     def token_vectors(self) -> np.ndarray:
-        return self._stages.years.embedding.weight.detach().numpy().copy()
+        return self._years.embedding.weight.detach().numpy().copy()
+
+    def report(self, corpus: Corpus, journal: Journal) -> None:
+        stages, settings, seed = self._stages, self._settings, self._settings.seed
+        years = sample_years(corpus, "test", settings.test_years, seed)
+        report_years(stages.years, years, settings.transformer.hidden_share, seed, journal)
+        if stages.pairs is not None:
+            several = sample_years(corpus, "test", settings.test_years, seed, min_years=2)
+            report_pairs(stages.pairs, stages.years, several, seed, journal)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return to_arrays(self._stages)

@@ -4,17 +4,14 @@ from phevec.modeling.method import Corpus, Journal
 from phevec.modeling.methods.three_stage.census import Census
 from phevec.modeling.methods.three_stage.code_stage import fit_code_vectors, report_code_vectors
 from phevec.modeling.methods.three_stage.encoder import Stages, YearlyEncoder
-from phevec.modeling.methods.three_stage.pair_stage import fit_projection
+from phevec.modeling.methods.three_stage.pair_stage import fit_pairs
 from phevec.modeling.methods.three_stage.settings import ThreeStageSettings, YearTransformerSettings
-from phevec.modeling.methods.three_stage.year_figures import report_years
-from phevec.modeling.methods.three_stage.year_stage import fit_year_objective
-from phevec.modeling.methods.three_stage.years import sample_years
-from phevec.modeling.networks.year_transformer import YearEncoder
+from phevec.modeling.methods.three_stage.year_stage import YearHeads, fit_year_heads
 
 
 def fit_year_transformer(corpus: Corpus, settings: YearTransformerSettings, journal: Journal) -> YearlyEncoder:
     census = Census.of(corpus, settings.vae.weeks_per_bin)
-    return YearlyEncoder(Stages(_fit_first_stages(corpus, census, settings, journal)))
+    return _reported(Stages(_fit_first_stages(corpus, census, settings, journal)), corpus, settings, journal)
 
 
 def fit_three_stage(corpus: Corpus, settings: ThreeStageSettings, journal: Journal) -> YearlyEncoder:
@@ -25,21 +22,24 @@ def fit_three_stage(corpus: Corpus, settings: ThreeStageSettings, journal: Journ
             f"The Siamese stage was left out: fewer than {settings.siamese.min_people:,} training people have codes "
             "in two or more years. The vectors are the year transformer's."
         )
-        return YearlyEncoder(Stages(years))
-    return YearlyEncoder(Stages(years, fit_projection(corpus, years, settings, journal)))
+        return _reported(Stages(years), corpus, settings, journal)
+    pairs = fit_pairs(corpus, years.objective.encoder, settings, journal)
+    return _reported(Stages(years, pairs), corpus, settings, journal)
 
 
-def _fit_first_stages(
-    corpus: Corpus, census: Census, settings: YearTransformerSettings, journal: Journal
-) -> YearEncoder:
+def _reported(stages: Stages, corpus: Corpus, settings: YearTransformerSettings, journal: Journal) -> YearlyEncoder:
+    encoder = YearlyEncoder(stages, settings)
+    if corpus.people("test"):
+        encoder.report(corpus, journal)
+    return encoder
+
+
+def _fit_first_stages(corpus: Corpus, census: Census, settings: YearTransformerSettings, journal: Journal) -> YearHeads:
     _note_what_is_missing(corpus, census, journal)
     code_vectors = fit_code_vectors(census.code_matrix, settings.vae, settings.seed, journal)
-    objective = fit_year_objective(corpus, census, code_vectors, settings, journal)
     if corpus.people("test"):
         report_code_vectors(code_vectors, corpus, settings.vae, settings.seed, journal)
-        test = sample_years(corpus, "test", settings.test_years, settings.seed)
-        report_years(objective, test, census, settings.transformer.hidden_share, settings.seed, journal)
-    return objective.encoder
+    return fit_year_heads(corpus, census, code_vectors, settings, journal)
 
 
 def _note_what_is_missing(corpus: Corpus, census: Census, journal: Journal) -> None:

@@ -8,8 +8,8 @@ import torch
 
 from phevec.modeling.method import Corpus, Journal, Split
 from phevec.modeling.methods.three_stage.pairs import Pairs, PairSampler
-from phevec.modeling.methods.three_stage.settings import DIMENSION, ThreeStageSettings
-from phevec.modeling.methods.three_stage.year_stage import frozen_vectors
+from phevec.modeling.methods.three_stage.settings import DIMENSION, SiameseSettings, ThreeStageSettings
+from phevec.modeling.methods.three_stage.year_stage import YearHeads, frozen_vectors
 from phevec.modeling.methods.three_stage.years import PersonYears, sample_years
 from phevec.modeling.networks.siamese import PairBatch, Projection, SiameseObjective
 from phevec.modeling.networks.weights import seeded
@@ -42,7 +42,11 @@ class _Sample:
             )
 
 
-def fit_projection(corpus: Corpus, encoder: YearEncoder, settings: ThreeStageSettings, journal: Journal) -> Projection:
+def new_pair_objective(settings: SiameseSettings) -> SiameseObjective:
+    return SiameseObjective(DIMENSION, settings.hidden, settings.next_year_hidden)
+
+
+def fit_pairs(corpus: Corpus, encoder: YearEncoder, settings: ThreeStageSettings, journal: Journal) -> SiameseObjective:
     stage, seed = settings.siamese, settings.seed
 
     def sample(split: Split, limit: int) -> _Sample:
@@ -53,7 +57,7 @@ def fit_projection(corpus: Corpus, encoder: YearEncoder, settings: ThreeStageSet
     if corpus.people("validation") and not validation:
         journal.note("Fewer than two validation people have two years, so the Siamese stage ran all its steps.")
     with seeded(seed):
-        objective = SiameseObjective(DIMENSION, stage.hidden, stage.next_year_hidden)
+        objective = new_pair_objective(stage)
     steps_per_epoch = math.ceil(2 * len(training.years) / stage.batch_size)
     plan = Plan(
         learning_rate=stage.learning_rate,
@@ -72,21 +76,23 @@ def fit_projection(corpus: Corpus, encoder: YearEncoder, settings: ThreeStageSet
         journal=journal,
     )
     journal.figure(f"{STAGE}/training_years", len(training.years))
-    if corpus.people("test"):
-        _report(objective, sample("test", settings.test_years), bool(training.years.has_next.any()), seed, journal)
-    return _centred(objective.projection, training.vectors)
+    _centre(objective.projection, training.vectors)
+    return objective
 
 
 @torch.no_grad()
-def _centred(projection: Projection, vectors: torch.Tensor) -> Projection:
+def _centre(projection: Projection, vectors: torch.Tensor) -> None:
     """Distances leave the origin arbitrary, and with it every cosine. This puts it at the average year."""
     sums = torch.stack([projection(part).sum(dim=0) for part in vectors.split(_ROWS_PER_BATCH)])
     projection.centre.add_(sums.sum(dim=0) / len(vectors))
-    return projection
 
 
 @torch.no_grad()
-def _report(objective: SiameseObjective, test: _Sample, learned_next: bool, seed: int, journal: Journal) -> None:
+def report_pairs(
+    objective: SiameseObjective, heads: YearHeads, years: PersonYears, seed: int, journal: Journal
+) -> None:
+    """`years` are those of test people who have two or more."""
+    test = _Sample(years, heads.objective.encoder)
     if test.years.people < 2:
         journal.note("Fewer than two test people have two years, so the Siamese stage has no figures.")
         return
@@ -100,7 +106,7 @@ def _report(objective: SiameseObjective, test: _Sample, learned_next: bool, seed
 
     same = test.sampler.same_person(count, rng)
     _report_task("same_person", same.labels, logits(objective.same_person, same), journal)
-    if learned_next and test.years.has_next.any():
+    if heads.learned_next and test.years.has_next.any():
         following = test.sampler.next_year(count, rng)
         scores = logits(objective.next_year, following)
         _report_task("next_year", following.labels, scores, journal)

@@ -11,10 +11,8 @@ import torch
 from torch import Tensor
 
 from phevec.modeling.method import Journal
-from phevec.modeling.methods.three_stage.census import Census
-from phevec.modeling.methods.three_stage.year_stage import STAGE, frozen_vectors
+from phevec.modeling.methods.three_stage.year_stage import STAGE, YearHeads, frozen_vectors
 from phevec.modeling.methods.three_stage.years import PersonYears, Sets
-from phevec.modeling.networks.year_transformer import YearObjective
 from phevec.modeling.vocabulary import UNKNOWN
 
 _MOST_GUESSES = 10
@@ -25,11 +23,9 @@ Scores = Iterator[tuple[str, Tensor]]
 
 
 @torch.no_grad()
-def report_years(
-    objective: YearObjective, years: PersonYears, census: Census, hidden_share: float, seed: int, journal: Journal
-) -> None:
+def report_years(heads: YearHeads, years: PersonYears, hidden_share: float, seed: int, journal: Journal) -> None:
     """Each figure is a mean over person-years."""
-    frequency = torch.from_numpy(census.years_with_token / census.years).float()
+    objective, frequency = heads.objective, heads.frequency
     size = len(frequency)
     rng = np.random.default_rng(seed)
     scores: dict[str, list[Tensor]] = defaultdict(list)
@@ -38,10 +34,10 @@ def report_years(
         shown, hidden = codes.hide(hidden_share, rng)
         vectors = frozen_vectors(objective.encoder, codes)
         found = [*reconstruction_scores(objective.this_year(vectors), codes)]
-        if census.years_with_several_codes:
+        if heads.learned_hidden:
             logits = objective.this_year(frozen_vectors(objective.encoder, shown))
             found += hidden_code_scores(logits, frequency, shown, hidden)
-        if census.years_with_next:
+        if heads.learned_next:
             logits = objective.next_year(vectors, torch.from_numpy(codes.cells(size)))
             found += next_year_scores(logits, frequency, codes, years.codes_so_far(rows), years.next_codes(rows))
         for name, values in found:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import nn
 
 from phevec.modeling.method import Corpus, Journal
 from phevec.modeling.methods.three_stage.census import Census
@@ -21,20 +22,32 @@ STAGE = "year_transformer"
 _VALIDATION_BATCH = 256
 
 
-def new_year_encoder(vocabulary_size: int, settings: TransformerSettings) -> YearEncoder:
-    return YearEncoder(
-        vocabulary_size, DIMENSION, settings.layers, settings.heads, settings.feed_forward, settings.dropout
-    )
+class YearHeads(nn.Module):
+    """The encoder with its heads, what they had a chance to learn, and the ranking that they are compared with."""
+
+    def __init__(self, settings: TransformerSettings, years_with_token: np.ndarray) -> None:
+        super().__init__()
+        size = len(years_with_token)
+        encoder = YearEncoder(size, DIMENSION, settings.layers, settings.heads, settings.feed_forward, settings.dropout)
+        self.objective = YearObjective(encoder, torch.from_numpy(years_with_token))
+        # Ranks, since a model may leave the site and counts may not.
+        self.frequency = nn.Buffer(
+            torch.from_numpy(np.argsort(np.argsort(years_with_token, kind="stable")) / size).float()
+        )
+        self.learned_hidden = nn.Buffer(torch.tensor(False))
+        self.learned_next = nn.Buffer(torch.tensor(False))
 
 
-def fit_year_objective(
+def fit_year_heads(
     corpus: Corpus, census: Census, code_vectors: torch.Tensor, settings: YearTransformerSettings, journal: Journal
-) -> YearObjective:
-    """The trained encoder with its heads. Its embeddings start from `code_vectors`."""
+) -> YearHeads:
+    """The embeddings start from `code_vectors`."""
     stage, seed, size = settings.transformer, settings.seed, len(corpus.vocabulary)
     with seeded(seed):
-        objective = YearObjective(new_year_encoder(size, stage), torch.from_numpy(census.years_with_token))
-    objective.encoder.start_from(code_vectors)
+        heads = YearHeads(stage, census.years_with_token)
+    heads.learned_hidden.fill_(census.years_with_several_codes > 0)
+    heads.learned_next.fill_(census.years_with_next > 0)
+    heads.objective.encoder.start_from(code_vectors)
 
     def training(epoch: int) -> Iterator[YearBatch]:
         rng = np.random.default_rng((seed, epoch))
@@ -59,14 +72,14 @@ def fit_year_objective(
     )
     train(
         STAGE,
-        objective,
+        heads.objective,
         plan,
         batches=training,
         steps_per_epoch=steps_per_epoch,
         validation=lambda: validation,
         journal=journal,
     )
-    return objective
+    return heads
 
 
 def year_batches(

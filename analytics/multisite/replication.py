@@ -1,0 +1,166 @@
+"""Whether a kit's subtypes come back at another site, in rows that may leave it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+
+from phevec.analytics.multisite.release import Release, significant
+from phevec.analytics.multisite.result import Row
+from phevec.analytics.multisite.tables import SUBTYPE_ENRICHMENT, SUBTYPE_SURVIVAL, SUBTYPES, phecode_text, subtype_text
+from phevec.analytics.subtypes.analysis import Analysis
+from phevec.analytics.subtypes.enrichment import ALPHA, Z_95
+from phevec.warehouse.table import Table
+
+MIN_SIMILARITY, MIN_OVERLAP, MIN_MARKERS_KEPT = 0.5, 0.5, 0.75
+TOO_FEW = "too few cases"
+
+
+def subtype_rows(
+    assigned: Analysis, refitted: Analysis | None, reference: pd.DataFrame | None, release: Release, horizon: int
+) -> dict[Table, list[Row]]:
+    """`reference` is the kit's `subtype_enrichment`. It and `refitted` are None at the site that made the kit."""
+    disease = phecode_text(assigned.disease.phecode)
+    markers = None if reference is None else reference[reference["disease"] == disease]
+    partitions = {"assigned": assigned} | ({"refitted": refitted} if refitted else {})
+    comorbidities = _one_per_family(assigned.enrichment, markers)
+    facts = _matches(assigned, refitted, markers, release) if refitted and markers is not None else {}
+    rows: dict[Table, list[Row]] = {SUBTYPES: [], SUBTYPE_ENRICHMENT: [], SUBTYPE_SURVIVAL: []}
+    for partition, analysis in partitions.items():
+        place = {"disease": disease, "partition": partition}
+        rows[SUBTYPES] += [
+            place | row | facts.get((partition, number), {}) for number, row in _profiles(analysis, release)
+        ]
+        rows[SUBTYPE_ENRICHMENT] += [place | row for row in _enrichment(analysis, comorbidities, release)]
+        rows[SUBTYPE_SURVIVAL] += [place | row for row in _curves(analysis, release, horizon)]
+    return rows
+
+
+def match(one: Analysis, other: Analysis) -> list[tuple[int, int, float]]:
+    """Pairs of subtypes with the correlation of their comorbidities, one to one and with the greatest sum."""
+    first, second = (_excess(analysis.enrichment) for analysis in (one, other))
+    first, second = first.align(second, join="inner", axis=0)
+    if len(first) < 3:
+        return []
+    with np.errstate(invalid="ignore", divide="ignore"):
+        similarity = np.nan_to_num(np.corrcoef(first.T, second.T)[: first.shape[1], first.shape[1] :])
+    pairs = zip(*linear_sum_assignment(similarity, maximize=True), strict=True)
+    return [(first.columns[row], second.columns[column], float(similarity[row, column])) for row, column in pairs]
+
+
+def _excess(tests: pd.DataFrame) -> pd.DataFrame:
+    """Comorbidities by subtypes. Odds ratios would let the noise of rare ones drown the rest."""
+    if tests.empty:
+        return pd.DataFrame()
+    excess = tests["n_with"] / tests["n_cases"] - tests["n_rest_with"] / tests["n_rest"]
+    return tests.assign(excess=excess).pivot(index="comorbidity", columns="subtype", values="excess")
+
+
+def _matches(
+    assigned: Analysis, refitted: Analysis, markers: pd.DataFrame, release: Release
+) -> dict[tuple[str, int], Row]:
+    facts: dict[tuple[str, int], Row] = {}
+    for own, other, similarity in match(assigned, refitted):
+        here, there = assigned.subtype == own, refitted.subtype == other
+        if min(here.sum(), there.sum()) >= release.minimum:
+            overlap = release.overlap(int((here & there).sum()), int((here ^ there).sum()))
+            shared = {"profile_similarity": round(similarity, 2), "overlap": overlap}
+            facts["assigned", own] = shared | {"match": subtype_text(other)}
+            facts["refitted", other] = shared | {"match": subtype_text(own)}
+    for number in range(1, assigned.mixture.count + 1):
+        found = facts.setdefault(("assigned", number), {})
+        if refitted.verdict.outcome == "too-few-cases" or (assigned.subtype == number).sum() < release.minimum:
+            found["replicates"] = TOO_FEW
+            continue
+        found["markers_kept"] = _markers_kept(assigned.enrichment, markers, number)
+        found["replicates"] = "yes" if _replicates(assigned, refitted, found) else "no"
+    return facts
+
+
+def _replicates(assigned: Analysis, refitted: Analysis, found: Row) -> bool:
+    """A frozen mixture divides any cases somehow, so only the site's own fit can confirm a subtype."""
+    if assigned.mixture.count == 1:
+        return refitted.verdict.flagged
+    is_matched = found.get("profile_similarity", 0) >= MIN_SIMILARITY and found.get("overlap", 0) >= MIN_OVERLAP
+    return is_matched and not refitted.verdict.flagged and not found["markers_kept"] < MIN_MARKERS_KEPT
+
+
+def _markers_kept(tests: pd.DataFrame, markers: pd.DataFrame, number: int) -> float:
+    """By direction alone, so that a small site is not failed for its lack of power."""
+    if tests.empty:
+        return np.nan
+    enriched = markers[(markers["subtype"] == subtype_text(number)) & (markers["direction"] == "enriched")]
+    own = tests[(tests["subtype"] == number) & tests["comorbidity"].map(phecode_text).isin(enriched["comorbidity"])]
+    return round((own["log_odds_ratio"] > 0).mean(), 2)
+
+
+def _one_per_family(tests: pd.DataFrame, markers: pd.DataFrame | None) -> set[str]:
+    """The kit's choice where it made one, and otherwise the phecode that best tells the subtypes apart."""
+    if tests.empty:
+        return set()
+    chosen_before = tests["comorbidity"].map(phecode_text).isin(() if markers is None else markers["comorbidity"])
+    ranked = tests.assign(later=~chosen_before).sort_values(["later", "p_value", "comorbidity"])
+    return set(ranked.drop_duplicates("family")["comorbidity"])
+
+
+def _profiles(analysis: Analysis, release: Release) -> Iterator[tuple[int, Row]]:
+    profiles = analysis.profiles.set_index("subtype")
+    tests = list(analysis.survival.tests.itertuples())
+    dead, alive = profiles["n_deaths"], profiles["n_at_risk"] - profiles["n_deaths"]
+    shared: Row = {"disease_name": analysis.disease.name, "verdict": analysis.verdict.outcome}
+    overall = next((test for test in tests if test.test == "log-rank"), None)
+    if overall and not release.hides(*dead, *alive):
+        shared["log_rank_p"] = significant(overall.p_value, 1)
+    hazards = {int(test.subtype): test for test in tests if test.test == "cox-pair"}
+    for (number, label), size in zip(profiles["label"].items(), release.sizes(list(profiles["n_cases"])), strict=True):
+        row = shared | {"subtype": subtype_text(number), "label": label, "n_cases": size}
+        if test := hazards.get(number):
+            pair = [number, int(test.versus)]
+            row |= _hazard(test, release, dead[pair].min()) if not release.hides(*dead[pair], *alive[pair]) else {}
+        yield number, row
+
+
+def _hazard(test: Any, release: Release, fewest_deaths: int) -> Row:
+    value, error = release.log_ratio(
+        np.log(test.hazard_ratio), np.log(test.upper / test.hazard_ratio) / Z_95, fewest_deaths
+    )
+    return {"versus": subtype_text(int(test.versus)), "log_hazard_ratio": value, "log_hazard_ratio_se": error}
+
+
+def _enrichment(analysis: Analysis, comorbidities: set[str], release: Release) -> Iterator[Row]:
+    if analysis.enrichment.empty:
+        return
+    chosen = analysis.enrichment[analysis.enrichment["comorbidity"].isin(comorbidities)]
+    for comorbidity, tests in chosen.groupby("comorbidity"):
+        first = tests.iloc[0]
+        # One more group, for the subtypes that have no regression.
+        having = np.append(tests["n_with"], first["n_with"] + first["n_rest_with"] - tests["n_with"].sum())
+        sizes = np.append(tests["n_cases"], first["n_cases"] + first["n_rest"] - tests["n_cases"].sum())
+        for test, is_allowed in zip(tests.itertuples(), release.may_compare(having, sizes), strict=False):
+            row: Row = {"direction": _direction(test, release.minimum)}
+            if is_allowed:
+                cells = (test.n_with, test.n_cases - test.n_with, test.n_rest_with, test.n_rest - test.n_rest_with)
+                row["log_odds_ratio"], row["log_odds_ratio_se"] = release.log_ratio(
+                    test.log_odds_ratio, test.standard_error, min(cells)
+                )
+            if is_allowed or row["direction"] != "neither":
+                names = {"comorbidity": phecode_text(comorbidity), "comorbidity_name": test.comorbidity_name}
+                yield {"subtype": subtype_text(test.subtype)} | names | row
+
+
+def _direction(test: Any, minimum: int) -> str:
+    if test.q_value < ALPHA and min(test.n_cases, test.n_rest) >= minimum:
+        if test.log_odds_ratio > 0 and test.n_with >= minimum:
+            return "enriched"
+        if test.log_odds_ratio < 0 and test.n_rest_with >= minimum:
+            return "depleted"
+    return "neither"
+
+
+def _curves(analysis: Analysis, release: Release, horizon: int) -> Iterator[Row]:
+    curves = analysis.survival.curves
+    for number, steps in curves.groupby("subtype") if len(curves) else ():
+        for point in release.survival(steps, horizon).to_dict("records"):
+            yield {"subtype": subtype_text(number)} | point

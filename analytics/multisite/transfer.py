@@ -1,0 +1,165 @@
+"""A kit's probes at one site: frozen, recalibrated and refitted, beside the site's own baselines."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from phevec.analytics.comparison.examination import Examination, Measured
+from phevec.analytics.metrics.bootstrap import mean_of, standard_error
+from phevec.analytics.metrics.calibration import recalibration
+from phevec.analytics.multisite.release import Release, significant
+from phevec.analytics.multisite.result import Row
+from phevec.analytics.multisite.tables import BASELINES, PREDICTION, PREDICTION_MEANS, PROBES, phecode_text
+from phevec.analytics.probes.batches import in_batches
+from phevec.analytics.probes.covariates import Covariates
+from phevec.analytics.probes.design import CASE, CONTROL, NEITHER, Vectors
+from phevec.analytics.probes.fitting import Columns, Tuner
+from phevec.analytics.probes.frozen import Origin, Probes
+from phevec.analytics.settings import EvaluateSettings
+from phevec.analytics.tasks.study import Part, Study
+from phevec.warehouse.table import Table
+
+_WITH_ERRORS = ("auroc", "calibration_slope", "calibration_intercept")
+
+
+class ExternalSettings(EvaluateSettings):
+    """For a study of frozen probes, to which everyone is new."""
+
+    everyone_is_tested: ClassVar[bool] = True
+
+
+class Transfer:
+    """Frozen probes are scored on everyone. The comparison with local ones is on test people, who fitted neither.
+
+    At the site that trained the model only test people are scored, and there is nothing to recalibrate.
+    """
+
+    def __init__(
+        self, study: Study, frozen: Probes | None, settings: EvaluateSettings, release: Release, is_internal: bool
+    ) -> None:
+        self._study, self._frozen, self._release, self._is_internal = study, frozen, release, is_internal
+        self._train, self._validation, self._test = (study.split(name) for name in ("train", "validation", "test"))
+        targets = [target.id for target in study.labels.targets]
+        self._wanted = np.isin(targets, frozen.targets) if frozen else np.ones(len(targets), bool)
+        self._refittable = self._wanted & self._has(self._train, settings.min_train_cases)
+        self._refittable &= self._has(self._test, settings.min_test_cases)
+        self._covariates = Covariates.fit(study.rows.iloc[self._train], release.minimum)
+        self._rows = {"test": self._test} if self._refittable.any() else {}
+        if frozen and not is_internal:
+            self._rows["everyone"] = np.arange(len(study.rows))
+        self._examinations = {
+            people: Examination(study.rows.iloc[rows], settings, factors=()) for people, rows in self._rows.items()
+        }
+        self._measured: dict[tuple[str, str], dict[int, Measured]] = defaultdict(dict)
+        self._refits: dict[int, tuple[np.ndarray, float]] = {}
+
+    @property
+    def can_refit(self) -> bool:
+        return bool(self._refittable.any())
+
+    def run(self, vectors: Iterable[Vectors], counts: Iterable[Vectors]) -> None:
+        """Each gives one matrix for each part of the study."""
+        for part, features in zip(self._study.parts, vectors, strict=True):
+            self._score_frozen(part, features)
+            if not (self._is_internal and self._frozen):
+                self._fit("frozen" if self._is_internal else "refitted", part, features)
+            self._fit("demographics", part, None)
+        for part, features in zip(self._study.parts, counts, strict=True) if self.can_refit else ():
+            self._fit("counts", part, features)
+
+    def refitted(self, origin: Origin) -> Probes:
+        numbers = sorted(self._refits)
+        weights, strengths = zip(*(self._refits[number] for number in numbers), strict=True)
+        targets = tuple(self._study.labels.targets[number].id for number in numbers)
+        return Probes(origin, targets, self._covariates, np.column_stack(weights), np.array(strengths))
+
+    def rows(self) -> dict[Table, list[Row]]:
+        by_target, means = [], []
+        for people, probe in sorted(self._measured, key=lambda key: (key[0], PROBES.index(key[1]))):
+            place = {"task": self._study.task, "people": people, "probe": probe}
+            results = dict(sorted(self._measured[people, probe].items()))
+            draws = [dict(self._draws(people, probe, number)) for number in results]
+            by_target += [
+                place | self._describe(number, measured) | _figures(own)
+                for (number, measured), own in zip(results.items(), draws, strict=True)
+            ]
+            means.append(place | _figures({name: _mean([own[name] for own in draws]) for name in draws[0]}))
+        return {PREDICTION: by_target, PREDICTION_MEANS: means}
+
+    def _has(self, rows: np.ndarray, fewest: int) -> np.ndarray:
+        labels = self._study.labels.values[rows]
+        return np.minimum((labels == CASE).sum(axis=0), (labels == CONTROL).sum(axis=0)) >= fewest
+
+    def _score_frozen(self, part: Part, features: Vectors) -> None:
+        frozen, study = self._frozen, self._study
+        wanted = part.columns[self._wanted[part.columns]]
+        if frozen is None or not len(wanted):
+            return
+        columns = Columns(frozen.covariates.matrix(study.rows_of(part)), features)
+        local = np.concatenate([self._train, self._validation])
+
+        def score(batch: np.ndarray) -> None:
+            weights = frozen.only(tuple(study.labels.targets[number].id for number in batch)).weights
+            for number, logits in zip(batch, columns.logits(weights).T.copy(), strict=True):
+                if not self._is_internal:
+                    self._measure("everyone", "frozen", number, logits)
+                if self._refittable[number]:
+                    self._measure("test", "frozen", number, logits[self._test])
+                if self._refittable[number] and not self._is_internal:
+                    labelled = local[study.labels.values[local, number] != NEITHER]
+                    intercept, slope = recalibration(logits[labelled], study.labels.values[labelled, number] == CASE)
+                    self._measure("test", "recalibrated", number, intercept + slope * logits[self._test])
+
+        in_batches(score, wanted)
+
+    def _fit(self, probe: str, part: Part, features: Vectors | None) -> None:
+        wanted = part.columns[self._refittable[part.columns]]
+        if not len(wanted):
+            return
+        columns = Columns(self._covariates.matrix(self._study.rows_of(part)), features)
+        tuner, tested = Tuner(columns, self._train, self._validation), columns.take(self._test)
+
+        def fit(batch: np.ndarray) -> None:
+            fitted = tuner.fit(self._study.labels.values.take(batch, axis=1))
+            for column, (number, logits) in enumerate(zip(batch, tested.logits(fitted.weights).T.copy(), strict=True)):
+                self._measure("test", probe, number, logits)
+                if probe not in BASELINES:
+                    self._refits[number] = fitted.weights[:, column], fitted.strength[column]
+
+        in_batches(fit, wanted)
+
+    def _measure(self, people: str, probe: str, number: int, logits: np.ndarray) -> None:
+        labels = self._study.labels.values[self._rows[people], number]
+        self._measured[people, probe][number] = self._examinations[people].measure(logits, labels)
+
+    def _draws(self, people: str, probe: str, number: int) -> Iterator[tuple[str, np.ndarray]]:
+        own = self._measured[people, probe][number].draws
+        yield from own.items()
+        for baseline in BASELINES if people == "test" else ():
+            if PROBES.index(probe) < PROBES.index(baseline):
+                yield f"gain_over_{baseline}", own["auroc"] - self._measured[people, baseline][number].draws["auroc"]
+
+    def _describe(self, number: int, measured: Measured) -> Row:
+        target = self._study.labels.targets[number]
+        return {
+            "target": target.id if self._study.task == "outcomes" else phecode_text(target.id),
+            "target_name": target.name,
+            **{name: self._release.people(count) for name, count in measured.counts._asdict().items()},
+        }
+
+
+def _mean(draws: list[np.ndarray]) -> np.ndarray:
+    stacked = np.array(draws)
+    return mean_of(stacked[np.isfinite(stacked[:, 0])])
+
+
+def _figures(draws: Mapping[str, np.ndarray]) -> Row:
+    """The prevalence is left out, and the two figures that follow it closely are cut short."""
+    row = {name: significant(draws[name][0], 2) for name in ("average_precision", "brier")}
+    for name, values in draws.items():
+        if name in _WITH_ERRORS or name.startswith("gain"):
+            digits = 2 if name.startswith("calibration") else 3
+            row |= {name: round(float(values[0]), digits), f"{name}_se": significant(standard_error(values), 2)}
+    return row

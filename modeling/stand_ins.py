@@ -1,0 +1,55 @@
+"""Read the codes that a model does not know as the nearest ones that it does, at a site that codes differently."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from phevec.modeling.vocabulary import Vocabulary
+
+
+class StandIn(NamedTuple):
+    code: str
+    through: Literal["parent", "phecode"]
+
+
+def parents(code: str) -> Iterator[str]:
+    """Nearest first: ICD9CM:250.0, then ICD9CM:250. Only ICD spells its hierarchy out."""
+    vocabulary, _, text = code.partition(":")
+    if not vocabulary.startswith("ICD"):
+        return
+    category = len(text.partition(".")[0]) if "." in text else 3 if vocabulary == "ICD10PCS" else len(text)
+    for length in range(len(text) - 1, category - 1, -1):
+        if text[length - 1] != ".":
+            yield f"{vocabulary}:{text[:length]}"
+
+
+def find_stand_ins(
+    vocabulary: Vocabulary, codes: Iterable[str], phecodes: Mapping[str, Sequence[str]]
+) -> dict[str, StandIn]:
+    """For each unknown one of `codes`, its nearest known parent, or else the commonest known code of its phecode.
+
+    `phecodes` gives each code of the map its own phecodes, the most specific first.
+    """
+    known = vocabulary.tokens_of
+    # A group of codes has no commonest member, and a model of phecodes has already tried the map.
+    typical = _commonest_codes(vocabulary, phecodes) if vocabulary.kind == "codes" else {}
+    found = {}
+    for code in codes:
+        if code in known:
+            continue
+        above = list(parents(code))
+        shared = (typical[phecode] for one in (code, *above) for phecode in phecodes.get(one, ()) if phecode in typical)
+        if parent := next((one for one in above if one in known), None):
+            found[code] = StandIn(parent, "parent")
+        elif relative := next(shared, None):
+            found[code] = StandIn(relative, "phecode")
+    return found
+
+
+def _commonest_codes(vocabulary: Vocabulary, phecodes: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """A code that means just this phecode comes before a commoner one that only rolls up to it."""
+    candidates = sorted(
+        (place > 0, -people, code, phecode)
+        for code, people in zip(vocabulary.names, vocabulary.people, strict=True)
+        for place, phecode in enumerate(phecodes.get(code, ()))
+    )
+    return {phecode: code for *_, code, phecode in reversed(candidates)}
