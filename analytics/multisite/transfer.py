@@ -22,6 +22,7 @@ from phevec.analytics.tasks.study import Part, Study
 from phevec.warehouse.table import Table
 
 _WITH_ERRORS = ("auroc", "calibration_slope", "calibration_intercept")
+_LARGEST = 1000
 
 
 class ExternalSettings(EvaluateSettings):
@@ -159,7 +160,9 @@ def _figures(draws: Mapping[str, np.ndarray]) -> Row:
     """The prevalence is left out, and the two figures that follow it closely are cut short."""
     row = {name: significant(draws[name][0], 2) for name in ("average_precision", "brier")}
     for name, values in draws.items():
-        if name in _WITH_ERRORS or name.startswith("gain"):
+        # Where the scores all but separate the classes, the slope is as good as infinite.
+        is_known = max(abs(values[0]), standard_error(values)) < _LARGEST
+        if is_known and (name in _WITH_ERRORS or name.startswith("gain")):
             digits = 2 if name.startswith("calibration") else 3
             row |= {name: round(float(values[0]), digits), f"{name}_se": significant(standard_error(values), 2)}
     return row

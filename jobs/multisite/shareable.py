@@ -73,9 +73,7 @@ def shareable(kit: Kit, reference: Result, release: Release) -> Kit:
     for task, found in kit.probes.items():
         own = scored.get(task, ())
         if targets := tuple(target for target in found.targets if target in own or phecode_text(target) in own):
-            # The list of phecodes that were asked for may name rare ones.
-            settings = found.origin.settings.model_copy(update={"phecodes": ()})
-            probes[task] = replace(found.only(targets), origin=found.origin.model_copy(update={"settings": settings}))
+            probes[task] = found.only(targets)
     small = reference[SUBTYPES].query("n_cases.str.startswith('<')")["disease"].tolist()
     subtypes = {phecode: found for phecode, found in kit.subtypes.items() if phecode_text(phecode) not in small}
     return replace(kit, model=_coarsened(kit.model, release), probes=probes, subtypes=subtypes, reference=reference)

@@ -18,16 +18,7 @@ def run(cases, frozen=None, **settings):
 
 
 def freeze(analysis):
-    return FrozenSubtypes.of(
-        analysis.mixture,
-        phecode="153",
-        analysis_id="first",
-        phecode_map_hash="map",
-        landmark_years=0,
-        verdict=analysis.verdict,
-        labels=analysis.profiles["label"].tolist(),
-        evidence=analysis.evidence,
-    )
+    return analysis.frozen("first", "map", 0)
 
 
 @pytest.fixture(scope="module")
