@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint docs pins
+.PHONY: install demo test test-slow bench lint docs pins
 
 install: .venv/installed
 
@@ -14,6 +14,10 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+bench: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable ".[bench]"
+	$(BIN)/python -m benchmarks
 
 lint: install
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ from tabulate import tabulate
 import phevec
 from phevec.analytics.comparison.compare import BASELINES
 from phevec.jobs.site import Site, load_site
-from phevec.modeling.methods import METHODS
+from phevec.modeling.methods import METHODS, method_named
 from phevec.modeling.registry import Registry
 from phevec.spark import session
 from phevec.warehouse.store import Warehouse
@@ -26,7 +26,10 @@ def model_of(site: Site, method: str, tokens: str) -> str:
     registry = Registry(site.mlflow)
     for version in reversed(registry.versions(method)):
         model = registry.load(version)
-        if (model.vocabulary.kind, model.settings) == (tokens, site.method_settings(method)):
+        if (model.vocabulary.kind, model.settings) == (
+            method_named(method).reads(tokens),
+            site.method_settings(method),
+        ):
             return version.model_id
     return phevec.train(load_site(site, {"tokens": tokens}), method).model.model_id
 
@@ -40,7 +43,7 @@ def table(figures: pd.DataFrame) -> str:
         verdicts = own.query("name == 'auroc' and against == 'counts'")["verdict"]
         rows.append(
             {
-                "Method": f"`{method}`" + ("" if tokens == "codes" else f" on {tokens}"),
+                "Method": f"`{method}`" + ("" if tokens in ("codes", "lineage") else f" on {tokens}"),
                 "Mean AUROC": _with_interval(by_name.loc["mean_auroc", ""], ".3f"),
                 "Less `counts`": _with_interval(by_name.loc["mean_auroc", "counts"], "+z.3f") if len(verdicts) else "",
                 "Better, worse": f"{(verdicts == 'better').sum()}, {(verdicts == 'worse').sum()}"

@@ -8,20 +8,17 @@ from typing import Self
 
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 from tabulate import tabulate
 
-from phevec.driver import collect
 from phevec.etl import outcomes
 from phevec.etl.cdm import tables
-from phevec.etl.codes.forms import PROCEDURE_VOCABULARIES
+from phevec.etl.codes.forms import DRUGS, LABS, PROCEDURE_VOCABULARIES
 from phevec.etl.codes.spellings import CONCEPT_IDS
 from phevec.etl.extract import Extract
 from phevec.etl.settings import CdmSettings
 from phevec.etl.tolerances import Audit
 
-_MAX_CODES = 5_000_000
+_WITHOUT_PHECODES = (*PROCEDURE_VOCABULARIES, DRUGS, LABS)
 _UNMAPPED_SHOWN = 10
 
 
@@ -43,15 +40,14 @@ class Findings:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(
-        cls, extract: Extract, links: DataFrame, categories: pa.Table, settings: CdmSettings, min_cell_size: int
-    ) -> Self:
-        codes = _codes(extract.events.rows, links)
+    def of(cls, extract: Extract, categories: pa.Table, settings: CdmSettings, min_cell_size: int) -> Self:
+        codes = extract.digest.codes
         coverage = tuple(
             Coverage(name, len(group), int(group["n_events"].sum()), int(group["n_events"][group["mapped"]].sum()))
             for name, group in codes.groupby("vocabulary_id")
         )
-        unmapped = codes[codes["n_people"] >= min_cell_size]
+        unmapped = codes[~codes["mapped"] & ~codes["vocabulary_id"].isin(_WITHOUT_PHECODES)]
+        unmapped = unmapped[unmapped["n_people"] >= min_cell_size]
         commonest = unmapped.sort_values(["n_people", "code"], ascending=[False, True]).head(_UNMAPPED_SHOWN)
         return cls(
             extract.audit,
@@ -90,36 +86,16 @@ def listing(title: str, items: dict[str, str]) -> str:
     return f"{title}:\n{lines}" if items else ""
 
 
-def events_per_year(events: DataFrame) -> dict[int, int]:
-    return dict(sorted((year, n) for year, n in events.groupBy(F.year("event_date")).count().collect()))
-
-
 def _mapped_cells(found: Coverage, min_cell_size: int) -> tuple[str, str]:
     if found.n_events < min_cell_size:
         return "", ""
-    unmappable = found.vocabulary_id in PROCEDURE_VOCABULARIES and not found.n_mapped
+    unmappable = found.vocabulary_id in _WITHOUT_PHECODES and not found.n_mapped
     return f"{found.n_codes:,}", "" if unmappable else f"{found.n_mapped / found.n_events:.1%}"
 
 
 def _table(rows: Sequence[tuple[str, ...]], headers: tuple[str, ...], n_text: int) -> str:
     alignment = ["left"] * n_text + ["right"] * (len(headers) - n_text)
     return tabulate(rows, headers, colalign=alignment, disable_numparse=True) if rows else ""
-
-
-def _codes(events: DataFrame, links: DataFrame) -> pd.DataFrame:
-    """Each code, whether it is `mapped`, its n_events and, for an unmapped diagnosis, its n_people."""
-    code = ["vocabulary_id", "code"]
-    mapped = F.broadcast(links.select(*code, F.lit(True).alias("mapped")).distinct())
-    # Counting people is the costly part, so it is done only where the count may be shown.
-    shown = ~F.col("mapped") & ~F.col("vocabulary_id").isin(*PROCEDURE_VOCABULARIES)
-    rows = (
-        events.join(mapped, code, "left")
-        .fillna({"mapped": False})
-        .groupBy(*code, "mapped")
-        .agg(F.count("*").alias("n_events"), F.count_distinct(F.when(shown, F.col("person_id"))).alias("n_people"))
-    )
-    remedy = "Name the code systems of the source values in cdm.table_vocabularies, or skip a table."
-    return collect(rows, limit=_MAX_CODES, what="distinct codes", remedy=remedy).to_pandas()
 
 
 def _notes(

@@ -36,6 +36,10 @@ class CdmSettings(Settings):
     """The same for one table. Only this makes a bare number in observation or measurement a code."""
     standard_concepts: bool = True
     """Use the standard concept of a condition or procedure that has no ICD, CPT-4 or HCPCS code."""
+    drugs: bool = False
+    """Also make events of drugs: DRUG and the concept id of each ingredient, or of the drug where there is none."""
+    measurements: bool = False
+    """Also make events of measurements: LAB and the concept id, with LOW, NORMAL or HIGH."""
     skip_tables: tuple[EventTable, ...] = ()
     """Event tables not to read."""
     date_order: DateOrder | None = None

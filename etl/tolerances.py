@@ -66,7 +66,7 @@ class Baseline:
 
 def reading_of(settings: CdmSettings) -> str:
     """A fingerprint of the settings that decide which rows are usable, as opposed to where they are."""
-    rules = {"vocabularies", "table_vocabularies", "standard_concepts", "skip_tables"}
+    rules = {"vocabularies", "table_vocabularies", "standard_concepts", "skip_tables", "drugs", "measurements"}
     return hashlib.sha256(settings.model_dump_json(include=rules).encode()).hexdigest()[:12]
 
 

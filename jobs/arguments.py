@@ -10,6 +10,7 @@ from typing import Any
 from phevec.jobs.sql_arguments import add_sql_commands
 
 _MODEL = "a method's name (its champion), name@alias or name/version"
+_SCORED_TASKS = ("onset", "outcomes", "phenotyping", "phenotyping-hidden")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -33,6 +34,7 @@ def parser() -> argparse.ArgumentParser:
     synth.add_argument("directory", metavar="DIR")
     synth.add_argument("--persons", type=int, required=True, metavar="N")
     synth.add_argument("--seed", type=int, metavar="S")
+    synth.add_argument("--drugs-and-labs", action="store_true", help="also write drug_exposure and measurement")
 
     init = command("init", "write a commented DIR/site.toml")
     init.add_argument("directory", metavar="DIR")
@@ -48,6 +50,7 @@ def parser() -> argparse.ArgumentParser:
     train = command("train", "train and register a model")
     train.add_argument("method", nargs="?", metavar="METHOD", help="default: the site's method")
     _add_preset(train)
+    train.add_argument("--processes", type=int, metavar="N", help="train data-parallel, on Spark; one per GPU")
 
     embed = command("embed", "write a model's embedding tables")
     embed.add_argument("--model", metavar="M", help=_MODEL)
@@ -58,7 +61,7 @@ def parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--index-date", type=_date, metavar="DATE", help="the last day that predictions may see")
 
     predict = command("predict", "write everyone's risks from the probes that an evaluation kept")
-    predict.add_argument("task", choices=("onset", "outcomes", "phenotyping", "phenotyping-hidden"))
+    predict.add_argument("task", choices=_SCORED_TASKS)
     predict.add_argument("--model", metavar="M", help=_MODEL)
     predict.add_argument("--target", dest="targets", action="append", metavar="T", help="default: every target")
     predict.add_argument("--index-date", type=_date, metavar="DATE", help="the last day that predictions may see")
@@ -70,6 +73,15 @@ def parser() -> argparse.ArgumentParser:
     subtypes.add_argument("--all", dest="every", action="store_true", help="every phecode with enough cases")
     subtypes.add_argument("--assign", action="store_true", help="use the stored subtypes instead of fitting new ones")
     subtypes.add_argument("--figures", metavar="DIR", help="also save each figure there as SVG and PNG")
+
+    explain = command("explain", "list the codes that most move a person's or a subtype's similarity or risk")
+    explain.add_argument("person_id", nargs="?", metavar="PERSON_ID")
+    explain.add_argument("--subtype", metavar="PHECODE:N", help="explain a subtype instead of a person")
+    explain.add_argument("--like", metavar="PERSON_ID", help="the similarity to this person")
+    explain.add_argument("--risk", metavar="TARGET", help="the risk of this phecode or outcome")
+    explain.add_argument("--task", choices=_SCORED_TASKS, help="whose probe gives the risk; default: onset")
+    explain.add_argument("--model", metavar="M", help=_MODEL)
+    explain.add_argument("--top", type=int, metavar="N", help="default: 15")
 
     add_sql_commands(command, _pair)
     _add_upkeep(command)

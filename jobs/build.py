@@ -5,20 +5,17 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.errors import ValidationFailed
 from phevec.etl import outcomes
 from phevec.etl.cdm.reader import Cdm, open_cdm
 from phevec.etl.extract import extract
-from phevec.etl.findings import Findings, events_per_year, hidden, listing
-from phevec.etl.phecodes.mapping import all_links, person_phecodes
+from phevec.etl.findings import Findings, hidden, listing
+from phevec.etl.measurements import Norms
 from phevec.etl.phecodes.maps import PhecodeMap, load_categories, load_map
-from phevec.etl.sequences import code_weeks, year_sequences, years_and_weeks
 from phevec.etl.synth import SOURCE_NAME
 from phevec.etl.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
-from phevec.history_rows import history_rows
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.spark import session
 from phevec.warehouse.manifest import Build
@@ -83,20 +80,31 @@ def _stage(
     job: Publication, site: Site, cdm: Cdm, phecodes: PhecodeMap, categories: pa.Table, as_of: date | None
 ) -> Built:
     log.info("Reading %s", ", ".join(cdm.frames))
-    found = extract(cdm, site.cdm, job.scratch, as_of=as_of, forgotten=job.warehouse.forgotten)
+    found = extract(
+        cdm,
+        site.cdm,
+        phecodes,
+        job.scratch,
+        as_of=as_of,
+        forgotten=job.warehouse.forgotten,
+        norms=_norms(job, site, as_of),
+    )
     require_usable_rows(found.audit)
     _stage_audit(job, site, found.audit, as_of)
 
-    log.info("Mapping phecodes, and writing the code matrix and sequences")
-    people = job.stage(tables.PERSON, found.people.withColumn("split", site.split.assign(F.col("person_id"))))
-    events = job.stage(tables.CODE_EVENT, found.events.rows)
+    log.info("Writing the tables")
+    job.stage(tables.PERSON, found.people.withColumn("split", site.split.assign(F.col("person_id"))))
+    job.stage(tables.CODE_EVENT, found.digest.events)
     job.stage(tables.VISIT, found.visits)
     job.stage(tables.OBSERVATION_PERIOD, found.periods)
     job.stage(tables.PHECODE, phecodes.phecodes)
     job.stage(tables.CATEGORY_MAP, categories)
-    links = job.stage(tables.PHECODE_MAP, all_links(phecodes, cdm, found.events))
-    job.stage(tables.PERSON_PHECODE, person_phecodes(events, links))
-    _stage_sequences(job, events, people)
+    job.stage(tables.PHECODE_MAP, found.links)
+    job.stage(tables.PERSON_PHECODE, found.digest.person_phecodes)
+    job.stage(tables.PERSON_YEAR_SEQUENCE, found.digest.year_sequences)
+    job.stage(tables.CODE_WEEK, found.digest.code_weeks)
+    if found.ranges is not None or job.warehouse.has(tables.MEASUREMENT_RANGE):
+        job.stage(tables.MEASUREMENT_RANGE, pa.table({}) if found.ranges is None else found.ranges)
 
     record = Build(
         build_id=job.job_id,
@@ -106,14 +114,16 @@ def _stage(
         phecode_map_hash=phecodes.hash,
         synthetic=cdm.identity()[0] == SOURCE_NAME,
     )
-    findings = Findings.of(found, links, categories, site.cdm, site.min_cell_size)
-    return Built(record, findings, events_per_year(events), site.min_cell_size)
+    findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
+    return Built(record, findings, found.digest.tally("year"), site.min_cell_size)
 
 
-def _stage_sequences(job: Publication, events: DataFrame, people: DataFrame) -> None:
-    summary = job.scratch(years_and_weeks(history_rows(events, people)))
-    job.stage(tables.PERSON_YEAR_SEQUENCE, year_sequences(summary))
-    job.stage(tables.CODE_WEEK, code_weeks(summary))
+def _norms(job: Publication, site: Site, as_of: date | None) -> Norms:
+    """Earlier ranges are kept, unless they saw people who no longer train, or days after `as_of`."""
+    is_training, before = site.split.assign(F.col("person_id")) == "train", job.warehouse.manifest.build
+    holds = before and before.split == site.split and (before.as_of or date.max) <= (as_of or date.max)
+    has_ranges = holds and site.cdm.measurements and job.warehouse.has(tables.MEASUREMENT_RANGE)
+    return Norms(is_training, job.read(tables.MEASUREMENT_RANGE) if has_ranges else None)
 
 
 def _stage_audit(job: Publication, site: Site, audit: Audit, as_of: date | None) -> None:

@@ -2,8 +2,10 @@
 
 import textwrap
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from phevec.driver import collect
 from phevec.errors import InputError
@@ -12,7 +14,7 @@ from phevec.etl.cdm import tables
 from phevec.etl.cdm.reader import Cdm, open_cdm
 from phevec.etl.extract import extract
 from phevec.etl.findings import Findings
-from phevec.etl.phecodes.mapping import all_links
+from phevec.etl.measurements import Norms
 from phevec.etl.phecodes.maps import load_categories, load_map
 from phevec.etl.tolerances import Audit, plausibility, require_usable_rows
 from phevec.jobs.site import Site, SiteLike, load_site
@@ -64,9 +66,9 @@ def check(site: SiteLike = "site.toml") -> Checked:
     phecodes, categories = load_map(site.phecodes, site.cdm.icd10), load_categories(site.phecodes, site.cdm.icd10)
     with session(site.spark) as spark, open_cdm(spark, site.cdm) as cdm:
         sample = _first_rows(cdm)
-        found = extract(sample, site.cdm, lambda frame: frame.localCheckpoint(), as_of=None, forgotten=Forgotten())
-        links = all_links(phecodes, cdm, found.events)
-        findings = Findings.of(found, links, categories, site.cdm, site.min_cell_size)
+        options: dict[str, Any] = {"as_of": None, "forgotten": Forgotten(), "norms": Norms(F.lit(True))}
+        found = extract(sample, site.cdm, phecodes, lambda frame: frame.localCheckpoint(), **options)
+        findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
         return Checked(cdm.identity()[1], tuple(cdm.frames), findings, _problems(found.audit, site), site.min_cell_size)
 
 

@@ -16,7 +16,7 @@ from phevec.jobs.logs import logging_to_stderr
 
 log = logging.getLogger(__name__)
 
-_UNRECORDED = ("check", "status")
+_UNRECORDED = ("check", "explain", "status")
 _FUNCTIONS = {"import": "import_kit", "leave-out": "leave_out"}
 
 
@@ -75,7 +75,12 @@ def _run_job(command: str, config: str, overrides: dict[str, Any], arguments: di
 
     # check reads a sample, and its Spark ends with this process.
     site = phevec.load_site(config, ({"spark.small_data": True} if command == "check" else {}) | overrides)
-    with nullcontext() if command in _UNRECORDED else recording(site.job_log, command):
+    # Under torchrun, the first process speaks for all.
+    is_follower = command == "train" and int(os.environ.get("RANK", 0)) > 0
+    if is_follower:
+        logging.getLogger("phevec").setLevel(logging.WARNING)
+    with nullcontext() if command in _UNRECORDED or is_follower else recording(site.job_log, command):
         result = getattr(phevec, _FUNCTIONS.get(command, command))(site, **arguments)
-    print(result)
+    if not is_follower:
+        print(result)
     return 0 if getattr(result, "ok", True) else InputError.exit_code

@@ -22,6 +22,7 @@ from phevec.jobs.evaluate import source_of
 from phevec.jobs.site import SiteLike, load_site
 from phevec.modeling.model import Model
 from phevec.modeling.registry import ModelVersion, Registry
+from phevec.modeling.scoring import on_executor
 from phevec.spark import session
 from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
@@ -113,7 +114,7 @@ def _score(model: Model, probes: Probes, histories: DataFrame) -> DataFrame:
 def _score_partition(
     model_files: dict[str, bytes], probes_file: bytes, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    model, probes = Model.from_files(model_files), Probes.from_bytes(probes_file)
+    model, probes = on_executor(model_files), Probes.from_bytes(probes_file)
     targets = pa.array(probes.targets)
     for batch in batches:
         for start in range(0, batch.num_rows, _PEOPLE_PER_BATCH):

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pyspark.sql import functions as F
+
 from phevec.errors import InputError
-from phevec.etl.sequences import code_weeks, years_and_weeks
-from phevec.history_rows import history_rows
+from phevec.etl.digest import Digest
 from phevec.jobs.site import SiteLike, load_site
 from phevec.spark import session
 from phevec.warehouse.forgotten import Forgotten
@@ -67,7 +68,8 @@ def _stage_without_them(job: Publication) -> list[str]:
             job.stage(table, forgotten.mark(rows, table.person_column).where("NOT forgotten"))
             rewritten.append(table.name)
     # A rare code in one week of age can be one person's.
-    job.stage(CODE_WEEK, code_weeks(years_and_weeks(history_rows(job.read(CODE_EVENT), job.read(PERSON)))))
+    events = job.read(CODE_EVENT).withColumn("source", F.lit(0))
+    job.stage(CODE_WEEK, Digest.of(events, job.read(CODE_WEEK), job.read(PERSON), None, job.scratch).code_weeks)
     return rewritten
 
 

@@ -15,6 +15,7 @@ from phevec.histories import Histories, offsets_of, spans
 from phevec.history_rows import history_rows
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
+from phevec.modeling.scoring import on_executor
 
 _PEOPLE_PER_BATCH = 256
 _CASE = "phecode string, person_id bigint, onset_date date, landmark date"
@@ -43,7 +44,7 @@ def case_vectors(model: Model, cases: DataFrame, events: DataFrame, people: Data
 def _encode_partition(
     files: dict[str, bytes], later_years: int, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    model = Model.from_files(files)
+    model = on_executor(files)
     for batch in batches:
         for start in range(0, batch.num_rows, _PEOPLE_PER_BATCH):
             yield from encode_cases(model, batch.slice(start, _PEOPLE_PER_BATCH), later_years)

@@ -5,11 +5,11 @@ from pathlib import Path
 from phevec.etl.synth import write_cdm
 
 
-def synth(directory: str | Path, *, persons: int, seed: int = 0) -> Path:
+def synth(directory: str | Path, *, persons: int, seed: int = 0, drugs_and_labs: bool = False) -> Path:
     """Write a synthetic OMOP CDM 5.4, with its planted truth in `truth/`, and return the folder.
 
     The folder must be new, empty, or hold nothing but an earlier synthetic CDM, which is replaced.
     """
     folder = Path(directory).expanduser()
-    write_cdm(folder, persons=persons, seed=seed)
+    write_cdm(folder, persons=persons, seed=seed, drugs_and_labs=drugs_and_labs)
     return folder

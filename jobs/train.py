@@ -2,11 +2,15 @@
 
 import hashlib
 import logging
+import math
+import os
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
-from phevec.jobs.site import SiteLike, load_site
+from phevec.errors import SettingsError
+from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.modeling.in_memory import MemoryJournal
 from phevec.modeling.journal import TrainingJournal
 from phevec.modeling.method import Corpus, Journal, Method, MethodSettings
 from phevec.modeling.methods import method_named
@@ -21,6 +25,8 @@ from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
 
 log = logging.getLogger(__name__)
+
+_MAX_PROCESSES = 256
 
 
 @dataclass(frozen=True)
@@ -40,45 +46,79 @@ class Trained:
         return "\n".join(lines)
 
 
-def train(site: SiteLike = "site.toml", method: str | None = None, *, preset: str | None = None) -> Trained:
+def train(
+    site: SiteLike = "site.toml", method: str | None = None, *, preset: str | None = None, processes: int = 1
+) -> Trained:
     """Train and register a model, going on from where an interrupted run on the same data and settings stopped.
 
-    Spark starts only if the build has no training snapshot yet.
+    Spark starts only if the build has no training snapshot yet, or to start several `processes`. Under torchrun,
+    the processes that it started train together.
     """
-    site = load_site(site)
-    chosen = method_named(method or site.method)
-    settings = site.method_settings(chosen.name, preset)
+    site = load_site(site, {"preset": preset} if preset else None)
+    name = method_named(method or site.method).name
+    site.method_settings(name)
+    if not 1 <= processes <= _MAX_PROCESSES:
+        raise SettingsError(f"Training takes from 1 to {_MAX_PROCESSES} processes.")
+    if processes > 1 or int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        # Imported here, since it loads PyTorch, which the baselines do without.
+        from phevec.jobs.train_team import distribute, train_as_member
+
+        return distribute(site, name, processes) if processes > 1 else train_as_member(site, name)
+    return Training(site, name, snapshotted(site)).lead()
+
+
+def snapshotted(site: Site) -> Warehouse:
+    """The warehouse, once its build has a training snapshot."""
     warehouse = Warehouse(site.warehouse)
     warehouse.require_build()
     warehouse.require_unedited([PERSON, CODE_EVENT])
-    registry = Registry(site.mlflow)
     if not Snapshot.of(warehouse).exists():
         log.info("Writing the training snapshot")
         with session(site.spark) as spark, publication(spark, warehouse, "train") as job:
             if not Snapshot.of(warehouse).exists():
                 Snapshot.of(warehouse).write(job.read)
-    snapshot = Snapshot.of(warehouse)
-    corpus = snapshot.corpus(site.tokens, site.min_cell_size)
-    people = {split: corpus.people(split) for split in corpus.files}
-    log.info(
-        "Training %s on %s people and %s tokens", chosen.name, f"{people['train']:,}", f"{len(corpus.vocabulary):,}"
-    )
-    params = {
-        "method": chosen.name,
-        "preset": preset or site.preset,
-        "tokens": site.tokens,
-        "min_cell_size": site.min_cell_size,
-        "vocabulary_size": len(corpus.vocabulary),
-        "people": people,
-        "data": warehouse.build.model_dump(mode="json") | {"digest": snapshot.digest},
-    }
-    inputs = f"{snapshot.digest} {site.tokens} {site.min_cell_size} {settings.model_dump_json()} {version('phevec')}"
-    checkpoints = warehouse.checkpoints / f"{chosen.name}-{hashlib.sha256(inputs.encode()).hexdigest()[:16]}"
-    with registry.run(f"train {chosen.name}", params | settings.model_dump(mode="json")) as run:
-        journal = TrainingJournal(run, checkpoints, site.checkpoint_seconds)
-        registered = registry.register(fit_model(chosen, settings, snapshot, corpus, warehouse.build, journal), run)
-    checkpoints.remove()
-    return Trained(registered, run.figures, run.notes, warehouse.build.synthetic)
+    return warehouse
+
+
+class Training:
+    """One method on one snapshot."""
+
+    def __init__(self, site: Site, name: str, warehouse: Warehouse, processes: int = 1) -> None:
+        self._site, self._build, self._processes = site, warehouse.build, processes
+        self._method, self._settings = method_named(name), site.method_settings(name)
+        self.snapshot = Snapshot.of(warehouse)
+        self._corpus = self.snapshot.corpus(self._method.reads(site.tokens), site.min_cell_size)
+        inputs = (self.snapshot.digest, site.tokens, site.min_cell_size, self._settings, processes, version("phevec"))
+        self._checkpoints = warehouse.checkpoints / f"{name}-{hashlib.sha256(str(inputs).encode()).hexdigest()[:16]}"
+
+    def lead(self) -> Trained:
+        """Fit, log to MLflow and register."""
+        site, corpus, name = self._site, self._corpus, self._method.name
+        people = {split: corpus.people(split) for split in corpus.files}
+        log.info("Training %s on %s people and %s tokens", name, f"{people['train']:,}", f"{len(corpus.vocabulary):,}")
+        params = {
+            "method": name,
+            "preset": site.preset,
+            "tokens": site.tokens,
+            "min_cell_size": site.min_cell_size,
+            "vocabulary_size": len(corpus.vocabulary),
+            "people": people,
+            "processes": self._processes,
+            "data": self._build.model_dump(mode="json") | {"digest": self.snapshot.digest},
+        }
+        registry = Registry(site.mlflow)
+        with registry.run(f"train {name}", params | self._settings.model_dump(mode="json")) as run:
+            journal = TrainingJournal(run, self._checkpoints, site.checkpoint_seconds)
+            model = fit_model(self._method, self._settings, self.snapshot, corpus, self._build, journal)
+            registered = registry.register(model, run)
+        self._checkpoints.remove()
+        return Trained(registered, run.figures, run.notes, self._build.synthetic)
+
+    def follow(self) -> MemoryJournal:
+        """Fit beside the process that leads, and keep nothing."""
+        kept = MemoryJournal()
+        self._method.fit(self._corpus, self._settings, TrainingJournal(kept, self._checkpoints, math.inf))
+        return kept
 
 
 def fit_model(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from phevec.histories import Histories
-from phevec.modeling.method import Split
+from phevec.modeling.method import WHOLE, Shard, Split
 from phevec.modeling.vocabulary import Vocabulary
 
 
@@ -20,10 +20,10 @@ class MemoryCorpus:
     def people(self, split: Split) -> int:
         return sum(map(len, self._batches.get(split, ())))
 
-    def stream(self, split: Split, shuffle: tuple[int, ...] | None = None) -> Iterator[Histories]:
+    def stream(self, split: Split, shuffle: tuple[int, ...] | None = None, shard: Shard = WHOLE) -> Iterator[Histories]:
         batches = self._batches.get(split, [])
         order = range(len(batches)) if shuffle is None else np.random.default_rng(shuffle).permutation(len(batches))
-        return (batches[number] for number in order)
+        return (batches[number] for number in order[shard[0] :: shard[1]])
 
 
 @dataclass

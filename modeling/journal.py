@@ -2,12 +2,13 @@
 
 from urllib.parse import quote
 
+from phevec.modeling.in_memory import MemoryJournal
 from phevec.modeling.registry import Run
 from phevec.warehouse.location import Location
 
 
 class TrainingJournal:
-    def __init__(self, run: Run, checkpoints: Location, checkpoint_seconds: float) -> None:
+    def __init__(self, run: Run | MemoryJournal, checkpoints: Location, checkpoint_seconds: float) -> None:
         """`checkpoints` must be particular to the data and the settings."""
         self._run = run
         self._checkpoints = checkpoints

@@ -10,10 +10,13 @@ from pydantic import Field
 from scipy import sparse
 
 from phevec.histories import Histories
-from phevec.modeling.vocabulary import Vocabulary
+from phevec.modeling.vocabulary import TokenKind, Vocabulary, VocabularyKind
 from phevec.settings import Settings
 
 Split = Literal["train", "validation", "test"]
+Shard = tuple[int, int]
+"""A process's rank, and the number of processes."""
+WHOLE = (0, 1)
 Vectors: TypeAlias = np.ndarray | sparse.csr_array
 """One float32 row per vector."""
 
@@ -34,10 +37,10 @@ class Corpus(Protocol):
     def people(self, split: Split) -> int:
         """How many there are. Validation and test may have none."""
 
-    def stream(self, split: Split, shuffle: tuple[int, ...] | None = None) -> Iterator[Histories]:
+    def stream(self, split: Split, shuffle: tuple[int, ...] | None = None, shard: Shard = WHOLE) -> Iterator[Histories]:
         """Everyone once, in batches of up to about 2,000 people that each are a random sample.
 
-        `shuffle`, such as `(seed, epoch)`, seeds the order of the batches.
+        `shuffle`, such as `(seed, epoch)`, seeds the order of the batches, of which `shard` then takes its turns.
         """
 
 
@@ -97,6 +100,9 @@ class Encoder(ABC):
         """One row per token of the vocabulary, if the method has them."""
         return None
 
+    def use_gpu(self, number: int) -> None:  # noqa: B027
+        """Encode on this GPU of the host, if there is one and the method gains by it. Only for encoding."""
+
     def report(self, corpus: Corpus, journal: Journal) -> None:  # noqa: B027
         """Figures of how well it does what it was trained for, on the corpus's test people, if it can tell."""
 
@@ -116,3 +122,9 @@ class Method(Generic[S]):
     """Learns from training people, stops or chooses on validation people, and only reports on test people."""
     restore: Callable[[Vocabulary, S, Mapping[str, np.ndarray]], Encoder]
     """Rebuilds the encoder from its `arrays`."""
+    reads_lineage: bool = False
+    """Whether it reads each code together with its parents and phecodes."""
+
+    def reads(self, tokens: TokenKind) -> VocabularyKind:
+        """The kind of vocabulary that it needs, under the setting `tokens`."""
+        return "lineage" if self.reads_lineage and tokens == "codes" else tokens

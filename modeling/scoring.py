@@ -1,5 +1,6 @@
 """Apply a model on Spark's executors."""
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyspark import TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 from scipy import sparse
@@ -53,10 +55,19 @@ def as_matrix(model: Model, rows: pa.Table) -> Vectors:
     return sparse.csr_array((values, pc.list_flatten(rows["tokens"]).to_numpy(), offsets), shape=shape)
 
 
+def on_executor(files: dict[str, bytes]) -> Model:
+    """The model, on the GPU that Spark gave the task. Where Spark gives none, tasks share those present."""
+    model = Model.from_files(files)
+    if task := TaskContext.get():
+        given = task.resources().get("gpu")
+        model.encoder.use_gpu(int(given.addresses[0]) if given else os.getpid())
+    return model
+
+
 def _encode_partition(
     files: dict[str, bytes], level: Level, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    model = Model.from_files(files)
+    model = on_executor(files)
     for batch in batches:
         for start in range(0, batch.num_rows, _PEOPLE_PER_BATCH):
             yield from _encode_batch(model, level, batch.slice(start, _PEOPLE_PER_BATCH))

@@ -16,15 +16,15 @@ from pyspark.sql import functions as F
 from phevec.errors import InputError, SettingsError
 from phevec.histories import Histories
 from phevec.history_rows import history_rows, with_history_hash
-from phevec.modeling.method import Split
+from phevec.modeling.method import WHOLE, Shard, Split
 from phevec.modeling.stream import row_groups, stream
-from phevec.modeling.vocabulary import TokenKind, Vocabulary
+from phevec.modeling.vocabulary import Vocabulary, VocabularyKind
 from phevec.warehouse.location import Location
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Table
-from phevec.warehouse.tables.build import CATEGORY_MAP, CODE_EVENT, PERSON, PHECODE_MAP
+from phevec.warehouse.tables.build import CATEGORY_MAP, CODE_EVENT, OBSERVATION_PERIOD, PERSON, PHECODE_MAP
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PEOPLE_PER_FILE = 100_000
 _PEOPLE_PER_ROW_GROUP = 2048
 
@@ -50,6 +50,8 @@ class Snapshot:
         people = read(PERSON)
         (
             with_history_hash(history_rows(read(CODE_EVENT), people))
+            .join(_follow_up(people, read(OBSERVATION_PERIOD)), "person_id")
+            .withColumn("history_hash", F.xxhash64("history_hash", "death_date", "periods"))
             .repartition(people.count() // _PEOPLE_PER_FILE + 1, "person_id")
             # Hash order makes each row group a random sample, and the same one on every run.
             .sortWithinPartitions("split", F.xxhash64("person_id"), "person_id")
@@ -59,6 +61,7 @@ class Snapshot:
         )
         groups = {
             "phecodes": _groups(read(PHECODE_MAP).where("direct"), "phecode"),
+            "lineage": _groups(read(PHECODE_MAP), "phecode"),
             "categories": _groups(read(CATEGORY_MAP), "category"),
         }
         content = json.dumps(groups).encode()
@@ -83,7 +86,7 @@ class Snapshot:
         """In source codes."""
         return stream(row_groups(self._files(split)), Histories.from_arrow)
 
-    def corpus(self, kind: TokenKind, min_people: int) -> "SnapshotCorpus":
+    def corpus(self, kind: VocabularyKind, min_people: int) -> "SnapshotCorpus":
         """Fit a vocabulary on the training people."""
         groups = {} if kind == "codes" else json.loads((self.location / "groups.json").read())[kind]
         if kind == "categories" and not groups:
@@ -93,7 +96,7 @@ class Snapshot:
         if len(vocabulary) < 3:
             raise InputError(
                 f"Too little data to train on: among {corpus.people('train'):,} training people, fewer than two "
-                f"{kind} occur in at least {min_people} people (setting min_cell_size). Use a larger CDM."
+                f"tokens occur in at least {min_people} people (setting min_cell_size). Use a larger CDM."
             )
         return corpus
 
@@ -116,9 +119,14 @@ class SnapshotCorpus:
     def people(self, split: Split) -> int:
         return sum(pq.read_metadata(file.path, filesystem=file.filesystem).num_rows for file in self.files[split])
 
-    def stream(self, split: Split, shuffle: tuple[int, ...] | None = None) -> Iterator[Histories]:
+    def stream(self, split: Split, shuffle: tuple[int, ...] | None = None, shard: Shard = WHOLE) -> Iterator[Histories]:
         groups = row_groups(self.files[split])
-        return stream(groups, lambda rows: self.vocabulary.tokenize(Histories.from_arrow(rows)), shuffle)
+        return stream(groups, lambda rows: self.vocabulary.tokenize(Histories.from_arrow(rows)), shuffle, shard)
+
+
+def _follow_up(people: DataFrame, periods: DataFrame) -> DataFrame:
+    listed = F.sort_array(F.collect_list(F.struct("start_date", "end_date"))).alias("periods")
+    return people.select("person_id", "death_date").join(periods.groupBy("person_id").agg(listed), "person_id", "left")
 
 
 def _groups(mapping: DataFrame, column: str) -> dict[str, list[str]]:

@@ -1,25 +1,15 @@
 """Read the codes that a model does not know as the nearest ones that it does, at a site that codes differently."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from phevec.modeling.lineage import parents
 from phevec.modeling.vocabulary import Vocabulary
 
 
 class StandIn(NamedTuple):
     code: str
     through: Literal["parent", "phecode"]
-
-
-def parents(code: str) -> Iterator[str]:
-    """Nearest first: ICD9CM:250.0, then ICD9CM:250. Only ICD spells its hierarchy out."""
-    vocabulary, _, text = code.partition(":")
-    if not vocabulary.startswith("ICD"):
-        return
-    category = len(text.partition(".")[0]) if "." in text else 3 if vocabulary == "ICD10PCS" else len(text)
-    for length in range(len(text) - 1, category - 1, -1):
-        if text[length - 1] != ".":
-            yield f"{vocabulary}:{text[:length]}"
 
 
 def find_stand_ins(

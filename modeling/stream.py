@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from phevec.errors import PhevecError
+from phevec.modeling.method import WHOLE, Shard
 from phevec.warehouse.location import Location
 
 T = TypeVar("T")
@@ -34,14 +35,18 @@ def row_groups(files: Sequence[Location]) -> list[RowGroup]:
 
 
 def stream(
-    groups: Sequence[RowGroup], prepare: Callable[[pa.Table], T], shuffle: tuple[int, ...] | None = None
+    groups: Sequence[RowGroup],
+    prepare: Callable[[pa.Table], T],
+    shuffle: tuple[int, ...] | None = None,
+    shard: Shard = WHOLE,
 ) -> Iterator[T]:
     """`prepare` of each row group, computed ahead on worker threads. `shuffle` seeds the order."""
-    if not groups:
+    order = range(len(groups)) if shuffle is None else np.random.default_rng(shuffle).permutation(len(groups))
+    own = order[shard[0] :: shard[1]]
+    items = [{"position": position, "group": groups[number]} for position, number in enumerate(own)]
+    if not items:
         return
     petastorm = _petastorm()
-    order = range(len(groups)) if shuffle is None else np.random.default_rng(shuffle).permutation(len(groups))
-    items = [{"position": position, "group": groups[number]} for position, number in enumerate(order)]
     pool = petastorm.ThreadPool(_WORKERS, results_queue_size=_READ_AHEAD)
     ventilator = petastorm.Ventilator(pool.ventilate, items, max_ventilation_queue_size=_WORKERS + _READ_AHEAD)
     pool.start(petastorm.Worker, prepare, ventilator)

@@ -1,10 +1,12 @@
 """The one training loop. It imports neither Spark nor MLflow, so it runs on a bare GPU host."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Protocol
 
 import torch
@@ -12,10 +14,11 @@ from torch import nn
 
 from phevec.errors import InputError
 from phevec.modeling.networks import checkpoint
-from phevec.modeling.networks.devices import best_device
+from phevec.modeling.networks.devices import best_device, prefetched
 from phevec.modeling.networks.optimiser import Optimiser
 from phevec.modeling.networks.plan import Plan
 from phevec.modeling.networks.progress import Progress, diverged
+from phevec.modeling.networks.team import Team
 from phevec.modeling.networks.weights import seeded
 
 __all__ = ["Outcome", "Plan", "train"]
@@ -50,6 +53,7 @@ def train(
     plan: Plan,
     *,
     batches: Callable[[int], Iterable[Any]],
+    sharded: bool = False,
     steps_per_epoch: int,
     validation: Callable[[], Iterable[Any]] = tuple,
     journal: StageJournal,
@@ -61,16 +65,25 @@ def train(
     `steps_per_epoch` may be an estimate of its length. `validation()` gives the same batches every time, or none.
     A batch is anything that `to_device` can move. The curves are `NAME/train_loss` and `NAME/validation_loss`.
     If the journal holds a checkpoint called `name`, training goes on from it and ends as it would have.
+
+    In a team, each step takes one batch from every process. They take turns at `batches`, unless those are `sharded`.
     """
-    device = device or best_device()
-    expected_steps = plan.expected_steps(steps_per_epoch)
+    device, team = device or best_device(), Team.current()
+    plan = plan.enlarged(team.size)
+    expected_steps = plan.expected_steps(math.ceil(steps_per_epoch / team.size))
+
+    def rounds(epoch: int) -> Iterator[tuple[Any, int]]:
+        own = batches(epoch) if sharded else islice(batches(epoch), team.rank, None, team.size)
+        # On a CPU, a thread that prepares batches would only take a core from the network.
+        return team.rounds(prefetched(own, device) if device.type == "cuda" else own)
+
     try:
-        with seeded(plan.seed, device), closing(Progress(name, expected_steps, journal.curve)) as progress:
+        with seeded(plan.seed + team.rank, device), closing(Progress(name, expected_steps, journal.curve)) as progress:
             run = _Run(name, objective.to(device).train(), plan, expected_steps, progress, journal, device)
             if saved := journal.load_checkpoint(name):
                 run.resume(checkpoint.from_bytes(saved))
             if not run.position.is_finished:
-                run.train(batches, validation)
+                run.train(rounds, validation)
                 run.finish()
     finally:
         objective.zero_grad()
@@ -118,10 +131,11 @@ class _Run:
 
     def train(self, batches: Callable[[int], Iterable[Any]], validation: Callable[[], Iterable[Any]]) -> None:
         with closing(self._steps(batches)) as steps:
-            for step, batch, is_validated in steps:
+            for step, (batch, active), is_validated in steps:
                 if step <= self._progress.step:
                     continue
-                self._progress.advance(self._optimiser.step(batch, self._plan.rate(step, self._expected_steps)))
+                rate = self._plan.rate(step, self._expected_steps)
+                self._progress.advance(self._optimiser.step(batch, rate, active))
                 if is_validated:
                     self._validate(validation())
                 if self.best.failures == self._plan.patience:
@@ -147,10 +161,14 @@ class _Run:
             return
         log.info("%s: resuming an interrupted run after step %s", self._name, f"{self._progress.step:,}")
         self._optimiser.resume(state["optimiser"])
-        for kind in self._generators.keys() & state["generators"].keys():
+        # The checkpoint is the first process's, and the others must not draw its dropout.
+        for kind in () if Team.current().rank else self._generators.keys() & state["generators"].keys():
             self._generators[kind].set_state(state["generators"][kind])
 
     def _save(self) -> None:
+        self._saved_at = time.monotonic()
+        if Team.current().rank:
+            return
         state = {
             "position": vars(self.position),
             "best": vars(self.best),
@@ -161,7 +179,6 @@ class _Run:
             state["optimiser"] = self._optimiser.state()
             state["generators"] = {kind: generator.get_state() for kind, generator in self._generators.items()}
         self._journal.save_checkpoint(self._name, checkpoint.to_bytes(state))
-        self._saved_at = time.monotonic()
 
     def _validate(self, batches: Iterable[Any]) -> None:
         self._progress.report()

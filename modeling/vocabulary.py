@@ -10,13 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phevec.histories import TRAITS, Histories, offsets_of, spans
+from phevec.histories import TRAITS, Histories, offsets_of, run_starts, spans
+from phevec.modeling.lineage import PHECODE, lineage
 
 UNKNOWN = 0
 """The token of every code, and the level of every trait, that too few training people have."""
 UNKNOWN_NAME = "UNKNOWN:UNKNOWN"
 
 TokenKind = Literal["codes", "phecodes", "categories"]
+VocabularyKind = TokenKind | Literal["lineage"]
+"""A vocabulary of lineages has codes, their parents and their phecodes. Histories keep their own codes under it."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,9 @@ class Vocabulary:
     """Training people who have each token; 0 for the unknown token."""
     levels: Mapping[str, Sequence[str]]
     """The known values of each trait."""
-    kind: TokenKind = "codes"
+    kind: VocabularyKind = "codes"
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The tokens that each code stands for, unless tokens are codes."""
+    """The phecodes or categories that each code stands for."""
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     """At a site that codes differently, the known code that is read in place of an unknown one."""
 
@@ -40,7 +43,7 @@ class Vocabulary:
         cls,
         training: Iterable[Histories],
         min_people: int,
-        kind: TokenKind = "codes",
+        kind: VocabularyKind = "codes",
         groups: Mapping[str, Sequence[str]] | None = None,
     ) -> Self:
         """Keep the tokens and trait values of at least `min_people`, since a model may leave the site."""
@@ -51,9 +54,13 @@ class Vocabulary:
         traits: dict[str, Counter[str]] = {name: Counter() for name in TRAITS}
         for histories in training:
             batch = histories if kind == "codes" else grouping.tokenize(histories)
-            width = len(batch.names)
-            tokens, counts = np.unique(np.unique(batch.person * width + batch.token) % width, return_counts=True)
-            holders.update(dict(zip(batch.names.take(tokens).to_pylist(), counts.tolist(), strict=True)))
+            person, token, found = *_held(batch.person, batch.token), batch.names
+            if kind == "lineage":
+                lines = pa.array([lineage(code, groups) for code in found.to_pylist()]).take(token)
+                coded = lines.flatten().dictionary_encode()
+                person, token = _held(np.repeat(person, lines.value_lengths()), coded.indices.to_numpy())
+                found = coded.dictionary
+            holders.update(dict(zip(found.to_pylist(), np.bincount(token, minlength=len(found)).tolist(), strict=True)))
             for name, counter in traits.items():
                 counter.update(batch.traits[name])
         del holders[UNKNOWN_NAME]
@@ -70,13 +77,27 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def reads_map(self) -> bool:
+        """Whether `groups` come from the phecode map."""
+        return self.kind in ("phecodes", "lineage")
+
+    def reading(self, code: str) -> Literal["itself", "parent", "phecode", "unknown"]:
+        """What the model sees of a code, without a stand-in."""
+        if self.kind == "lineage" and (tokens := self.lineage_of(code)):
+            nearest = self.names[tokens[0]]
+            return "itself" if nearest == code else "phecode" if nearest.startswith(PHECODE) else "parent"
+        return "unknown" if code not in self.tokens_of else "phecode" if self.kind == "phecodes" else "itself"
+
     @cached_property
     def tokens_of(self) -> Mapping[str, Sequence[str]]:
         """The codes that are known without a stand-in, each with its tokens."""
-        return {name: (name,) for name in self.names[1:]} if self.kind == "codes" else self.groups
+        return {name: (name,) for name in self.names[1:]} if self.kind in ("codes", "lineage") else self.groups
 
     def tokenize(self, histories: Histories) -> Histories:
         """The same histories in this vocabulary's tokens. Every event gives at least one, so nobody is lost."""
+        if self.kind == "lineage":
+            return histories
         _, offsets, tokens = self._lookup
         entry = self._entries(histories)
         counts = np.diff(offsets)[entry]
@@ -89,8 +110,17 @@ class Vocabulary:
 
     def unknown_events(self, histories: Histories) -> np.ndarray:
         """For each person, the events whose code has no token of its own."""
-        is_unknown = self._entries(histories) == len(self._lookup[0])
+        if self.kind == "lineage":
+            is_unknown = np.array([not self.lineage_of(code) for code in histories.names.to_pylist()])[histories.token]
+        else:
+            is_unknown = self._entries(histories) == len(self._lookup[0])
         return np.bincount(histories.person[is_unknown], minlength=len(histories))
+
+    def lineage_of(self, code: str) -> list[int]:
+        """The tokens among a code, its parents and its phecodes. There may be none."""
+        if code not in self._lineages:
+            self._lineages[code] = [self._ids[name] for name in lineage(code, self.groups) if self._ids.get(name)]
+        return self._lineages[code]
 
     def trait_ids(self, histories: Histories, trait: str) -> np.ndarray:
         """Each person's level of a trait, from 1 to `len(levels[trait])`, or `UNKNOWN`."""
@@ -102,17 +132,31 @@ class Vocabulary:
         return pc.index_in(histories.names, codes).fill_null(len(codes)).to_numpy()[histories.token]
 
     @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.names)}
+
+    @cached_property
+    def _lineages(self) -> dict[str, list[int]]:
+        return {}
+
+    @cached_property
     def _names(self) -> pa.StringArray:
         return pa.array(self.names, pa.string())
 
     @cached_property
     def _lookup(self) -> tuple[pa.StringArray, np.ndarray, np.ndarray]:
         """Known codes, and the tokens of each; one more entry at the end serves all other codes."""
-        ids = {name: number for number, name in enumerate(self.names)}
         groups = {**self.tokens_of, **{code: self.tokens_of[known] for code, known in self.stand_ins.items()}}
-        tokens = [*([ids[name] for name in names] for names in groups.values()), [UNKNOWN]]
+        tokens = [*([self._ids[name] for name in names] for names in groups.values()), [UNKNOWN]]
         offsets = offsets_of(np.array([len(entry) for entry in tokens]))
         return pa.array(list(groups), pa.string()), offsets, np.array([token for entry in tokens for token in entry])
+
+
+def _held(person: np.ndarray, token: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct pairs."""
+    width = int(token.max(initial=0)) + 1
+    pairs = np.sort(person * width + token)
+    return np.divmod(pairs[run_starts(pairs)], width)
 
 
 def _common(counts: Counter[str], minimum: int) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from phevec.jobs.embed import embed
     from phevec.jobs.evaluate import evaluate
     from phevec.jobs.evaluate_predict import predict
+    from phevec.jobs.explain import explain
     from phevec.jobs.forget import forget
     from phevec.jobs.init import init
     from phevec.jobs.multisite.export import export
@@ -42,6 +43,7 @@ __all__ = [
     "embed",
     "errors",
     "evaluate",
+    "explain",
     "export",
     "forget",
     "import_kit",

@@ -6,7 +6,7 @@ The published tables, training and encoding all go through this module, so they 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +36,16 @@ def run_starts(*keys: np.ndarray) -> np.ndarray:
     for key in keys:
         starts[1:] |= key[1:] != key[:-1]
     return starts
+
+
+def event_order(person: np.ndarray, day: np.ndarray, token: np.ndarray) -> np.ndarray:
+    """The order by person, then day, then token."""
+    within = (day.astype(np.int64) - day.min(initial=0)) * (int(token.max(initial=0)) + 1) + token
+    span = int(within.max(initial=0)) + 1
+    if span * (int(person.max(initial=0)) + 1) >= 2**63:
+        return np.lexsort((within, person))
+    # One key sorts several times faster than two, and fastest when events come nearly in order, as most do.
+    return np.argsort(person * span + within, kind="stable")
 
 
 def year_of(days: np.ndarray) -> np.ndarray:
@@ -69,6 +79,30 @@ class YearSets:
     n_cut: np.ndarray
 
 
+class FollowUp(NamedTuple):
+    """When people were observed, and died. Only training sees it, to tell no event from no record."""
+
+    death_day: np.ndarray
+    """Infinite where there is no death."""
+    start: np.ndarray
+    """People by observation periods, filled up with periods that hold no day."""
+    end: np.ndarray
+
+    @classmethod
+    def from_arrow(cls, rows: pa.Table) -> Self:
+        counts = pc.list_value_length(rows["periods"]).fill_null(0).to_numpy()
+        is_real, periods = np.arange(max(counts.max(initial=0), 1)) < counts[:, None], pc.list_flatten(rows["periods"])
+        start, end = np.ones(is_real.shape, np.int32), np.zeros(is_real.shape, np.int32)
+        for days, name in ((start, "start_date"), (end, "end_date")):
+            days[is_real] = pc.struct_field(periods, name).cast(pa.int32()).to_numpy()
+        return cls(rows["death_date"].cast(pa.int32()).cast(pa.float64()).fill_null(np.inf).to_numpy(), start, end)
+
+    def observed_until(self, day: np.ndarray) -> np.ndarray:
+        """The end of the period that holds each person's `day`, or else that day."""
+        holds = (self.start <= day[:, None]) & (day[:, None] <= self.end)
+        return np.where(holds, self.end, day[:, None]).max(axis=1)
+
+
 @dataclass(frozen=True)
 class Histories:
     """A batch of people. Person `i` has events `offsets[i]:offsets[i + 1]`, distinct and sorted by day and token.
@@ -84,6 +118,7 @@ class Histories:
     day: np.ndarray
     token: np.ndarray
     names: pa.StringArray
+    follow_up: FollowUp | None = None
 
     @classmethod
     def from_arrow(cls, rows: pa.Table | pa.RecordBatch) -> Self:
@@ -99,6 +134,7 @@ class Histories:
             day=pc.list_flatten(rows["dates"]).cast(pa.int32()).to_numpy(),
             token=np.argsort(alphabetical)[coded.indices.to_numpy()],
             names=coded.dictionary.take(alphabetical),
+            follow_up=FollowUp.from_arrow(rows) if "periods" in rows.column_names else None,
         )
         return unordered.with_events(unordered.person, unordered.day, unordered.token, unordered.names)
 
@@ -132,9 +168,8 @@ class Histories:
 
     def with_events(self, person: np.ndarray, day: np.ndarray, token: np.ndarray, names: pa.StringArray) -> Self:
         """The same people with these events instead, given in any order."""
-        within_person = (day.astype(np.int64) - day.min(initial=0)) * len(names) + token
-        order = np.lexsort((within_person, person))
-        order = order[run_starts(person[order], within_person[order])]
+        order = event_order(person, day, token)
+        order = order[run_starts(person[order], day[order], token[order])]
         return replace(
             self,
             offsets=offsets_of(np.bincount(person[order], minlength=len(self))),
@@ -156,7 +191,13 @@ class Histories:
             offsets=offsets_of(stop - start),
             day=self.day[events],
             token=self.token[events],
+            follow_up=self.follow_up and FollowUp(*(values[people] for values in self.follow_up)),
         )
+
+    def only(self, kept: np.ndarray) -> Self:
+        """The same people, with the events at which `kept` is true."""
+        offsets = offsets_of(np.bincount(self.person[kept], minlength=len(self)))
+        return replace(self, offsets=offsets, day=self.day[kept], token=self.token[kept])
 
     @cached_property
     def years(self) -> Years:

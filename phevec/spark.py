@@ -166,6 +166,7 @@ def _embedded_conf() -> dict[str, str]:
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.maxResultSize": "2g",
         "spark.sql.shuffle.partitions": str(4 * cores),
+        "spark.sql.autoBroadcastJoinThreshold": "32m",
         "spark.databricks.delta.snapshotPartitions": "1",
         "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(cores),
         "spark.sql.codegen.cache.maxEntries": "2000",

@@ -6,7 +6,7 @@ from typing import Literal
 
 from phevec.errors import InputError
 
-Kind = Literal["integer", "date", "text", "code"]
+Kind = Literal["integer", "date", "text", "code", "number"]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _each(*names: str) -> tuple[tuple[str, ...], ...]:
     return tuple((name,) for name in names)
 
 
-def _events(name: str, stem: str, date_stem: str) -> CdmTable:
+def _events(name: str, stem: str, date_stem: str, *more: Field) -> CdmTable:
     return CdmTable(
         name,
         (
@@ -60,6 +60,7 @@ def _events(name: str, stem: str, date_stem: str) -> CdmTable:
             Field("value", "code", (f"{stem}_source_value",)),
             Field("source_concept_id", "integer", (f"{stem}_source_concept_id",)),
             Field("concept_id", "integer", (f"{stem}_concept_id",)),
+            *more,
         ),
         (*_each("person_id", "date"), ("value", "source_concept_id", "concept_id")),
     )
@@ -73,7 +74,7 @@ def _span(name: str, stem: str, *more: Field, required: tuple[str, ...]) -> CdmT
 def _concepts(name: str) -> CdmTable:
     fields = (
         *_same("integer", "concept_id"),
-        *_same("text", "vocabulary_id", "concept_code", "domain_id", "concept_name"),
+        *_same("text", "vocabulary_id", "concept_code", "domain_id", "concept_name", "concept_class_id"),
     )
     return CdmTable(name, fields, _each("concept_id", "vocabulary_id", "concept_code"), is_vocabulary=True)
 
@@ -109,13 +110,23 @@ COHORT = CdmTable(
 """Read by `phevec cohort`, and not by a build."""
 
 CONDITION = _events("condition_occurrence", "condition", "condition_start")
+MEASUREMENT = _events(
+    "measurement",
+    "measurement",
+    "measurement",
+    Field("number", "number", ("value_as_number",)),
+    *_same("number", "range_low", "range_high"),
+    *_same("integer", "unit_concept_id"),
+    *_same("text", "unit_source_value"),
+)
+DRUG = _events("drug_exposure", "drug", "drug_exposure_start")
 EVENT_TABLES = (
     CONDITION,
     _events("procedure_occurrence", "procedure", "procedure"),
     _events("observation", "observation", "observation"),
-    _events("measurement", "measurement", "measurement"),
+    MEASUREMENT,
     _events("device_exposure", "device", "device_exposure_start"),
-    _events("drug_exposure", "drug", "drug_exposure_start"),
+    DRUG,
 )
 
 CONCEPT = _concepts("concept")

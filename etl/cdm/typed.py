@@ -12,7 +12,7 @@ from phevec.etl.cdm.source import MALFORMED, Part
 from phevec.etl.cdm.tables import CdmTable, Kind
 from phevec.etl.settings import DateOrder
 
-_SQL_TYPES = {"integer": "bigint", "date": "date", "text": "string", "code": "string"}
+_SQL_TYPES = {"integer": "bigint", "date": "date", "text": "string", "code": "string", "number": "double"}
 _NULLS = r"'', 'NULL', 'NA', 'N/A', 'NAN', 'NONE', r'\N', '#N/A', '#DIV/0!', '#VALUE!', '#REF!', '#NUM!'"
 _CALENDAR_TYPES = (T.DateType, T.TimestampType, T.TimestampNTZType)
 _HEAD_ROWS = 1000
@@ -31,7 +31,7 @@ def typed(part: Part, table: CdmTable, declared_order: DateOrder | None) -> Data
 
     def read(column: str, kind: Kind) -> str:
         if kind != "date":
-            return {"integer": _integer, "text": _text, "code": _code}[kind](column, stored[column])
+            return {"integer": _integer, "text": _text, "code": _code, "number": _number}[kind](column, stored[column])
         if isinstance(stored[column], _CALENDAR_TYPES):
             return f"CAST({column} AS date)"
         text = _date_text(column, stored[column])
@@ -63,6 +63,13 @@ def _integer(column: str, stored: T.DataType) -> str:
         return f"IF(abs({column}) < {exact} AND {column} % 1 = 0, try_cast({column} AS bigint), NULL)"
     text = _trimmed(column)
     return rf"coalesce(try_cast({text} AS bigint), try_cast(regexp_replace({text}, r'\.0*$', '') AS bigint))"
+
+
+def _number(column: str, stored: T.DataType) -> str:
+    # 5,4 has a decimal comma. 1,200 could be either, and is left unread.
+    text = rf"regexp_replace({_trimmed(column)}, r'^(-?\d+),(\d{{1,2}}|\d{{4,}})$|^(-?0),(\d+)$', '$1$3.$2$4')"
+    number = f"try_cast({column if isinstance(stored, T.NumericType) else text} AS double)"
+    return f"IF(abs({number}) < 1e300, {number}, NULL)"
 
 
 def _text(column: str, stored: T.DataType) -> str:

@@ -5,6 +5,8 @@ import re
 ICD10_VOCABULARIES = ("ICD10CM", "ICD10")
 DIAGNOSIS_VOCABULARIES = ("ICD9CM", *ICD10_VOCABULARIES)
 PROCEDURE_VOCABULARIES = ("ICD9Proc", "ICD10PCS", "CPT4", "HCPCS")
+DRUGS, LABS = "DRUG", "LAB"
+"""Our own vocabularies, whose codes are standard concept ids, and so the same at sites with and without CONCEPT."""
 VOCABULARIES = (*DIAGNOSIS_VOCABULARIES, *PROCEDURE_VOCABULARIES)
 
 _ICD9_NUMERIC = r"(?!000)\d{3}(\.?\d\d?)?"

@@ -13,7 +13,7 @@ BY_STANDARD_CONCEPT = "standard concept"
 CONCEPT_IDS = "OMOP"
 """The vocabulary of a standard concept that CONCEPT does not describe. Its code is the concept_id."""
 
-_FIRST_LOCAL_CONCEPT = 2_000_000_000
+FIRST_LOCAL_CONCEPT = 2_000_000_000
 # Family history (three concepts), history of a finding, history of an event, past history of a procedure.
 _HISTORY_CONCEPTS = "4167217, 4210989, 4051104, 4214956, 1340204, 4215685"
 # With fewer concepts than this, CONCEPT holds an extract of the vocabulary, and a code's absence shows nothing.
@@ -83,7 +83,7 @@ def _with_forms(spellings: DataFrame, settings: CdmSettings) -> DataFrame:
     # A source concept of some other vocabulary says what the value is, unless the site made the concept up or put a
     # standard one there, and the value is plainly a code.
     open_to_reading = f"""source IS NULL OR (
-        (source_concept_id >= {_FIRST_LOCAL_CONCEPT} OR source.vocabulary_id = 'SNOMED')
+        (source_concept_id >= {FIRST_LOCAL_CONCEPT} OR source.vocabulary_id = 'SNOMED')
         AND (prefix != '' OR (source_table = 'condition_occurrence' AND contains(text, '.'))))"""
     steps = {
         "clean": "upper(btrim(value, ' \\t\\r\\n\\u00a0'))",
@@ -150,7 +150,7 @@ def _decide(spellings: DataFrame, settings: CdmSettings) -> DataFrame:
             OR {concept}.domain IN ('condition', 'procedure'))"""
 
     by_id = f"array(struct('{CONCEPT_IDS}' AS vocabulary_id, string(concept_id) AS code))"
-    is_standard = f"concept_id BETWEEN 1 AND {_FIRST_LOCAL_CONCEPT - 1} AND {clinical('standard')}"
+    is_standard = f"concept_id BETWEEN 1 AND {FIRST_LOCAL_CONCEPT - 1} AND {clinical('standard')}"
     order_of_evidence = [
         (billed("source"), of("source"), "source concept"),
         ("size(candidates) > 0", "candidates", "source value"),

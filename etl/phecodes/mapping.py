@@ -1,4 +1,4 @@
-"""Apply a phecode map in Spark."""
+"""A phecode map as the rows of its table, with those that the site's vocabulary adds."""
 
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
@@ -8,23 +8,13 @@ from phevec.etl.cdm.tables import CONCEPT_RELATIONSHIP
 from phevec.etl.codes.concepts import described_concepts
 from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, VOCABULARIES
 from phevec.etl.codes.spellings import BY_STANDARD_CONCEPT
-from phevec.etl.events import Events
+from phevec.etl.events import Coded
 from phevec.etl.phecodes.maps import PhecodeMap
 
 _CODE = ["vocabulary_id", "code"]
 
 
-def person_phecodes(events: DataFrame, phecode_map: DataFrame) -> DataFrame:
-    """One row per person and phecode. Two codes on one day count once."""
-    return (
-        events.join(F.broadcast(phecode_map.select(*_CODE, "phecode")), _CODE)
-        .groupBy("person_id", "phecode")
-        .agg(F.collect_set("event_date").alias("dates"))
-        .select("person_id", "phecode", F.array_min("dates").alias("first_date"), F.size("dates").alias("n_dates"))
-    )
-
-
-def all_links(phecodes: PhecodeMap, cdm: Cdm, events: Events) -> DataFrame:
+def all_links(phecodes: PhecodeMap, cdm: Cdm, events: Coded) -> DataFrame:
     """The rows of phecode_map: the map's own and, where some event is a standard concept, those inferred for these."""
     links = cdm.spark.createDataFrame(phecodes.links).coalesce(1).withColumn("inferred", F.lit(False))
     standard = events.spellings.where(F.isnull("outcome") & (F.col("evidence") == BY_STANDARD_CONCEPT))

@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 
 from phevec.errors import InputError, SettingsError
 from phevec.etl.synth.chunks import count_chunks, simulate_chunk
-from phevec.etl.synth.schemas import MARK, SCHEMAS
+from phevec.etl.synth.drugs_and_labs import drug_and_lab_vocabulary
+from phevec.etl.synth.schemas import MARK, ON_REQUEST, SCHEMAS
 from phevec.etl.synth.tables import EVENT_TABLES, SOURCE_NAME, reference_tables
 from phevec.etl.synth.timeline import ICD10_FROM
 from phevec.etl.synth.truth import FORMAT_VERSION, SUBTYPES, describe_diseases
@@ -34,7 +35,13 @@ FOLDERS = [*(table for table in SCHEMAS if table != "person"), "person", "truth"
 
 
 def write_cdm(
-    directory: Path, *, persons: int, seed: int = 0, workers: int | None = None, icd10_from: date = ICD10_FROM
+    directory: Path,
+    *,
+    persons: int,
+    seed: int = 0,
+    workers: int | None = None,
+    icd10_from: date = ICD10_FROM,
+    drugs_and_labs: bool = False,
 ) -> None:
     """Write the CDM and its truth, replacing an earlier synthetic CDM. The files do not depend on `workers`."""
     _require_whole_number("persons", persons, 1, MAX_PERSONS)
@@ -46,7 +53,7 @@ def write_cdm(
         for abandoned in directory.glob(f"{STAGING_PREFIX}*"):
             shutil.rmtree(abandoned)
         with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=directory) as staging:
-            events = _write_tables(Path(staging), int(persons), int(seed), workers, icd10_from)
+            events = _write_tables(Path(staging), int(persons), int(seed), workers, icd10_from, drugs_and_labs)
             # A long run leaves time for someone to put a file there.
             _require_replaceable(directory)
             _publish(Path(staging), directory)
@@ -58,22 +65,27 @@ def write_cdm(
     log.info("Wrote %s synthetic people with %s coded events to %s", f"{persons:,}", f"{events:,}", directory)
 
 
-def _write_tables(staging: Path, persons: int, seed: int, workers: int, icd10_from: date) -> int:
+def _write_tables(staging: Path, persons: int, seed: int, workers: int, icd10_from: date, drugs_and_labs: bool) -> int:
     """Returns the number of coded events."""
     world = load_world()
     for folder in FOLDERS:
-        (staging / folder).mkdir()
+        if drugs_and_labs or folder not in ON_REQUEST:
+            (staging / folder).mkdir()
 
     def write_shards(tables: dict[str, pa.Table], number: int) -> None:
         for name, table in tables.items():
             pq.write_table(table, staging / name / f"part-{number:05}.parquet", compression="zstd")
 
     def write_chunk(number: int) -> tuple[int, pa.Table]:
-        tables, cases = simulate_chunk(world, number, persons=persons, seed=seed, icd10_from=icd10_from)
+        tables, cases = simulate_chunk(
+            world, number, persons=persons, seed=seed, icd10_from=icd10_from, drugs_and_labs=drugs_and_labs
+        )
         write_shards(tables, number)
         return sum(len(tables[name]) for name, _ in EVENT_TABLES.values()), cases
 
     write_shards(reference_tables(world), 0)
+    if drugs_and_labs:
+        write_shards(drug_and_lab_vocabulary(), 1)
     events = 0
     pool = ThreadPoolExecutor(workers)
     try:
@@ -102,7 +114,8 @@ def _publish(staging: Path, directory: Path) -> None:
         if (directory / folder).exists():
             (directory / folder).rename(staging / f"replaced-{folder}")
     for folder in FOLDERS:
-        (staging / folder).rename(directory / folder)
+        if (staging / folder).exists():
+            (staging / folder).rename(directory / folder)
 
 
 def _require_whole_number(name: str, value: object, least: int, most: int) -> None:

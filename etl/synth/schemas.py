@@ -41,14 +41,30 @@ COLUMNS = {
         source_documentation_reference cdm_etl_reference source_release_date cdm_release_date cdm_version
         cdm_version_concept_id vocabulary_version""",
     "deprivation": "person_id deprivation",
+    "drug_exposure": """drug_exposure_id person_id drug_concept_id drug_exposure_start_date
+        drug_exposure_start_datetime drug_exposure_end_date drug_exposure_end_datetime verbatim_end_date
+        drug_type_concept_id stop_reason refills quantity days_supply sig route_concept_id lot_number provider_id
+        visit_occurrence_id visit_detail_id drug_source_value drug_source_concept_id route_source_value
+        dose_unit_source_value""",
+    "measurement": """measurement_id person_id measurement_concept_id measurement_date measurement_datetime
+        measurement_time measurement_type_concept_id operator_concept_id value_as_number value_as_concept_id
+        unit_concept_id range_low range_high provider_id visit_occurrence_id visit_detail_id measurement_source_value
+        measurement_source_concept_id unit_source_value unit_source_concept_id value_source_value measurement_event_id
+        meas_event_field_concept_id""",
+    "concept_ancestor": "ancestor_concept_id descendant_concept_id min_levels_of_separation max_levels_of_separation",
 }
+ON_REQUEST = ("drug_exposure", "measurement", "concept_ancestor")
 
 
 def column_type(name: str) -> pa.DataType:
     """The CDM's names give the types away."""
     if name in ("domain_id", "vocabulary_id", "concept_class_id"):
         return pa.string()
-    if name.endswith(("concept_id", "_of_birth")) or name == "quantity":
+    if (
+        name.endswith(("concept_id", "_of_birth"))
+        or name.endswith("_separation")
+        or name in ("quantity", "refills", "days_supply")
+    ):
         return pa.int32()
     if name.endswith("_id") or name == "deprivation":
         return pa.int64()
@@ -56,7 +72,7 @@ def column_type(name: str) -> pa.DataType:
         return pa.date32()
     if name.endswith("_datetime"):
         return pa.timestamp("us", "UTC")
-    return pa.float64() if name == "value_as_number" else pa.string()
+    return pa.float64() if name in ("value_as_number", "range_low", "range_high") else pa.string()
 
 
 SCHEMAS = {

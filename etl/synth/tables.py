@@ -143,7 +143,7 @@ def reference_tables(world: World) -> dict[str, pa.Table]:
         "care_site": make_table(
             SCHEMAS["care_site"], len(sites), care_site_id=np.arange(len(sites)) + 1, care_site_name=sites
         ),
-        "concept": pa.concat_tables([_concept_table(rows), _source_concepts(world)]),
+        "concept": pa.concat_tables([concept_table(rows), _source_concepts(world)]),
         "cdm_source": source,
     }
 
@@ -161,10 +161,10 @@ def _source_concepts(world: World) -> pa.Table:
             domain = "Condition"
         name = world.vocabulary.names[number]
         rows.append((FIRST_CONCEPT_ID + number, name, domain, vocabulary_id, f"{vocabulary_id} code", "", code))
-    return _concept_table(rows)
+    return concept_table(rows)
 
 
-def _concept_table(rows: list[tuple[int, str, str, str, str, str, str]]) -> pa.Table:
+def concept_table(rows: list[tuple[int, str, str, str, str, str, str]]) -> pa.Table:
     columns = dict(zip(SCHEMAS["concept"].names, zip(*rows, strict=True), strict=False))
     columns["standard_concept"] = tuple(flag or None for flag in columns["standard_concept"])
     return make_table(SCHEMAS["concept"], len(rows), **columns, valid_start_date=0, valid_end_date=END_OF_TIME)

@@ -11,6 +11,7 @@ from phevec.analytics.multisite.coverage import share_read
 from phevec.analytics.multisite.tables import READINGS
 from phevec.analytics.tasks.source import Source
 from phevec.driver import collect
+from phevec.modeling.lineage import PHECODE
 from phevec.modeling.model import Model
 from phevec.modeling.stand_ins import find_stand_ins
 from phevec.modeling.vocabulary import Vocabulary
@@ -32,12 +33,11 @@ class Coding:
     @classmethod
     def of(cls, source: Source, model: Model) -> Self:
         codes, links, vocabulary = _codes(source), _links(source), model.vocabulary
-        if vocabulary.kind == "phecodes":
+        if vocabulary.reads_map:
             vocabulary = _with_phecode_groups(vocabulary, links)
-        own = "phecode" if vocabulary.kind == "phecodes" else "itself"
-        codes["read_as"] = [own if code in vocabulary.tokens_of else "unknown" for code in codes["code"]]
+        codes["read_as"] = codes["code"].map(vocabulary.reading)
         usual = model.reference.unknown_share if model.reference else 0
-        if share_read(codes, "unknown") > usual + _USUAL_EXCESS:
+        if vocabulary.kind != "lineage" and share_read(codes, "unknown") > usual + _USUAL_EXCESS:
             phecodes = _lists(links)
             # The map's codes too, since an imported model will meet codes that the site has not used yet.
             found = find_stand_ins(vocabulary, sorted({*codes["code"], *phecodes}), phecodes)
@@ -91,5 +91,5 @@ def _lists(links: pd.DataFrame) -> dict[str, list[str]]:
 
 def _with_phecode_groups(vocabulary: Vocabulary, links: pd.DataFrame) -> Vocabulary:
     """A kit carries no map, and the site's own also covers its standard concepts."""
-    tokens = links[links["direct"]].assign(phecode="PHECODE:" + links["phecode"])
+    tokens = links.assign(phecode=PHECODE + links["phecode"])[links["direct"] | (vocabulary.kind == "lineage")]
     return replace(vocabulary, groups=_lists(tokens[tokens["phecode"].isin(vocabulary.names)]))

@@ -80,10 +80,9 @@ def _fold(
     left_out = Host(site, f"care site {name}", _only(job, is_left_out), build)
     snapshot = Snapshot(job.scratch_folder())
     snapshot.write(others.source.read)
-    corpus = snapshot.corpus(site.tokens, site.min_cell_size)
-    model = fit_model(
-        method_named(site.method), site.method_settings(site.method), snapshot, corpus, build, MemoryJournal()
-    )
+    method = method_named(site.method)
+    corpus = snapshot.corpus(method.reads(site.tokens), site.min_cell_size)
+    model = fit_model(method, site.method_settings(site.method), snapshot, corpus, build, MemoryJournal())
     bare = Kit(others.describe(site.method), model, {}, {}, id=f"leave-out-{job.job_id}")
     kit = completed(bare, others, tasks, phecodes, index_date)
     return SiteExamination(kit, left_out, is_internal=False).run(tasks, phecodes, index_date)

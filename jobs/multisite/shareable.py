@@ -35,7 +35,7 @@ def require_shareable(
             f"{name} was trained with a min_cell_size of {used}, so it may name codes that fewer than "
             f"{min_cell_size} people have. Train it again."
         )
-    if model.vocabulary.kind == "phecodes" and model.build.phecode_map_hash != build.phecode_map_hash:
+    if model.vocabulary.reads_map and model.build.phecode_map_hash != build.phecode_map_hash:
         raise NotReady(f"{name} reads the phecodes of another map than this build's. Train it again.")
 
 
@@ -85,7 +85,7 @@ def _coarsened(model: Model, release: Release) -> Model:
         vocabulary,
         people=[release.rounded_up(count) for count in vocabulary.people],
         # A site's map also lists the standard concepts of its patients, however few.
-        groups={} if vocabulary.kind == "phecodes" else vocabulary.groups,
+        groups={} if vocabulary.reads_map else vocabulary.groups,
     )
     if reference is not None:
         # The mean of a sparse column is a count of the people who have one code.

@@ -11,6 +11,7 @@ DEFAULT_METHOD = "three-stage"
 METHODS = {
     "three-stage": "three_stage:THREE_STAGE",
     "year-transformer": "three_stage:YEAR_TRANSFORMER",
+    "timeline": "timeline.method:TIMELINE",
     "behrt": "bert.method:BEHRT",
     "med-bert": "bert.method:MED_BERT",
     "ehr-bert": "bert.method:EHR_BERT",

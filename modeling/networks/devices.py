@@ -1,14 +1,42 @@
 """Where a network runs, and how batches get there."""
 
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
 
+_BATCHES_AHEAD = 4
 
-def best_device() -> torch.device:
-    """The current CUDA device if there is one. An empty CUDA_VISIBLE_DEVICES keeps work on the CPU."""
-    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+def best_device(number: int | None = None) -> torch.device:
+    """A CUDA device if there is one: the current, or by `number`, counting round. Else, the CPU."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device() if number is None else number % torch.cuda.device_count())
+
+
+def tokens_at_once(device: torch.device) -> int:
+    """When encoding. A CPU is fastest while a layer's states fit its cache, and a GPU when it has much to do."""
+    return 65_536 if device.type == "cuda" else 2048
+
+
+def prefetched(batches: Iterable[Any], device: torch.device) -> Generator[Any, None, None]:
+    """The same batches, built and uploaded by another thread while the device works on earlier ones."""
+    source = iter(batches)
+    with ThreadPoolExecutor(1) as thread:
+        ahead = deque(thread.submit(_upload_next, source, device) for _ in range(_BATCHES_AHEAD))
+        while (batch := ahead.popleft().result()) is not None:
+            ahead.append(thread.submit(_upload_next, source, device))
+            yield batch
+
+
+def _upload_next(source: Iterator[Any], device: torch.device) -> Any:
+    # A new thread starts on the first GPU, and pinning memory there would open a context on it.
+    with torch.cuda.device(device if device.type == "cuda" else -1):
+        return to_device(next(source, None), device)
 
 
 def to_device(batch: Any, device: torch.device) -> Any:

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import torch
 
 Schedule = Literal["constant", "linear", "inverse-sqrt"]
 
 _LOWEST_LINEAR_RATE = 0.02
+_LARGEST_FACTOR, _FEWEST_STEPS, _FEWEST_STEPS_PER_EPOCH = 32, 5000, 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,25 @@ class Plan:
     patience: int | None = 5
     """Validations in a row without a new best, after the warm-up, that end training."""
     seed: int = 0
+
+    def enlarged(self, factor: int) -> Self:
+        """For batches `factor` times as large: the same data in fewer steps, with Adam's rate scaled by the root."""
+
+        def fewer(steps: int | None) -> int | None:
+            return steps and math.ceil(steps / factor)
+
+        return replace(
+            self,
+            learning_rate=self.learning_rate * math.sqrt(factor),
+            steps=fewer(self.steps),
+            warmup_steps=fewer(self.warmup_steps) or 0,
+            validate_every=fewer(self.validate_every),
+        )
+
+    def batch_factor(self, steps_per_epoch: int, device: torch.device) -> int:
+        """A GPU idles on batches that suit a CPU. They grow as far as leaves enough steps to learn in."""
+        room = min(self.expected_steps(steps_per_epoch) // _FEWEST_STEPS, steps_per_epoch // _FEWEST_STEPS_PER_EPOCH)
+        return max(min(room, _LARGEST_FACTOR), 1) if device.type == "cuda" else 1
 
     def expected_steps(self, steps_per_epoch: int) -> int:
         by_epochs = None if self.epochs is None else self.epochs * max(steps_per_epoch, 1)

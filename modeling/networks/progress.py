@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from tqdm import tqdm
 
 from phevec.errors import SettingsError
 
@@ -28,8 +27,12 @@ def diverged(name: str, step: int) -> SettingsError:
 class Progress:
     def __init__(self, name: str, expected_steps: int, curve: Callable[[str, int, float], None]) -> None:
         self._name, self._expected_steps, self._curve = name, expected_steps, curve
-        is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-        self._bar = tqdm(desc=name, total=expected_steps, unit="step", disable=not is_watched, leave=False)
+        self._bar = None
+        if (sys.stderr.isatty() or "ipykernel" in sys.modules) and log.isEnabledFor(logging.INFO):
+            # Imported here, since a bare GPU host has no tqdm, and no log to show either.
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc=name, total=expected_steps, unit="step", leave=False)
         self._steps_per_report = max(_STEPS_PER_REPORT, expected_steps // _POINTS_PER_CURVE)
         self.step = 0
         self._unreported: list[torch.Tensor] = []
@@ -40,7 +43,8 @@ class Progress:
     def advance(self, loss: torch.Tensor) -> None:
         self.step += 1
         self._unreported.append(loss)
-        self._bar.update()
+        if self._bar is not None:
+            self._bar.update(self.step - self._bar.n)
         if len(self._unreported) == self._steps_per_report:
             self.report()
 
@@ -59,12 +63,12 @@ class Progress:
     def resume(self, state: dict[str, Any]) -> None:
         """The journal of a resumed run is a new one, so it gets the earlier points too."""
         self.step = state["step"]
-        self._bar.update(self.step)
         for point in state["points"]:
             self._record(*point)
 
     def close(self) -> None:
-        self._bar.close()
+        if self._bar is not None:
+            self._bar.close()
 
     def _record(self, curve: str, step: int, loss: float) -> None:
         if not math.isfinite(loss):
@@ -73,7 +77,8 @@ class Progress:
         self._points.append((curve, step, loss))
         self._latest[curve] = loss
         summary = ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in self._latest.items())
-        self._bar.set_postfix_str(summary, refresh=False)
-        if self._bar.disable and time.monotonic() - self._logged_at >= _SECONDS_PER_LOG_LINE:
+        if self._bar is not None:
+            self._bar.set_postfix_str(summary, refresh=False)
+        elif time.monotonic() - self._logged_at >= _SECONDS_PER_LOG_LINE:
             log.info("%s: step %s of about %s, %s", self._name, f"{step:,}", f"{self._expected_steps:,}", summary)
             self._logged_at = time.monotonic()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from phevec.modeling.networks.dropout import Dropout
 from phevec.modeling.networks.packing import Packing
 
 
@@ -13,7 +14,7 @@ class PackedAttention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
-        self.dropout = dropout
+        self.dropout = Dropout(dropout)
         self.inputs = nn.Linear(width, 3 * width)
         self.output = nn.Linear(width, width)
 
@@ -25,10 +26,20 @@ class PackedAttention(nn.Module):
 
     def _attend(self, group: Tensor, mask: Tensor) -> Tensor:
         query, key, value = group.view(*mask.shape, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
-        attended = F.scaled_dot_product_attention(
-            query, key, value, attn_mask=mask[:, None, None, :], dropout_p=self.dropout if self.training else 0.0
-        )
-        return attended.transpose(1, 2).reshape(mask.numel(), -1)
+        # A CPU has no fused kernel with dropout, and the stand-in for it spends a third of its time on checks.
+        attend = self.stepwise if self.training and group.is_cpu else self.fused
+        return attend(query, key, value, mask[:, None, None, :]).transpose(1, 2).reshape(mask.numel(), -1)
+
+    def stepwise(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+        scores = (query * query.shape[-1] ** -0.5) @ key.transpose(-1, -2)
+        return self.dropout(scores.add_(mask.log()).softmax(dim=-1)) @ value
+
+    def fused(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+        """A GPU's kernel takes heads in multiples of eight. Zeros fill a narrower one, and change no product."""
+        width, dropout = query.shape[-1], self.dropout.p if self.training else 0.0
+        if padding := -width % 8:
+            query, key, value = (F.pad(part, (0, padding)) for part in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value, mask, dropout, scale=width**-0.5)[..., :width]
 
 
 class PackedLayer(nn.Module):
@@ -44,7 +55,7 @@ class PackedLayer(nn.Module):
         self.activation = activation
         self.contract = nn.Linear(feed_forward, width)
         self.output_norm = nn.LayerNorm(width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, states: Tensor, packing: Packing) -> Tensor:
         states = self.attention_norm(states + self.dropout(self.attention(states, packing)))

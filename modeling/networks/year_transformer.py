@@ -7,11 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from phevec.modeling.networks.devices import to_device
+from phevec.modeling.networks.devices import to_device, tokens_at_once
 from phevec.modeling.networks.packing import Packing, token_batches
 from phevec.modeling.networks.transformer import PackedTransformer
 
-_TOKENS_PER_BATCH = 2048
 _FIRST_PERSISTENCE = 3.0
 # Finite, so that a year which shows every token of a tiny vocabulary still has a softmax.
 _RULED_OUT = -1e4
@@ -42,11 +41,12 @@ class YearEncoder(nn.Module):
     @torch.no_grad()
     def vectors(self, lengths: np.ndarray, tokens: np.ndarray) -> Tensor:
         """Any number of years, laid end to end, in bounded batches on this network's device. Returns to the CPU."""
+        device = self.embedding.weight.device
         offsets = np.concatenate(([0], np.cumsum(lengths)))
         vectors = torch.empty(len(lengths), self.embedding.embedding_dim)
-        for years in token_batches(lengths, _TOKENS_PER_BATCH):
+        for years in token_batches(lengths, tokens_at_once(device)):
             batch = tokens[offsets[years.start] : offsets[years.stop]], Packing.of(lengths[years])
-            vectors[years] = self(*to_device(batch, self.embedding.weight.device)).cpu()
+            vectors[years] = self(*to_device(batch, device)).cpu()
         return vectors
 
 

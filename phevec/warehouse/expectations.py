@@ -3,17 +3,23 @@
 import logging
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from phevec.histories import run_starts
 from phevec.warehouse.table import Rule, Table
 
 _UNIQUE = "_key_count"
+_BUCKET_BITS = 10
+_BATCHES_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -40,11 +46,13 @@ def rules_of(table: Table) -> list[Rule]:
     return [*rules, Rule(f"({', '.join(table.key)}) is unique", f"{_UNIQUE} = 1"), *table.rules]
 
 
-def validate(table: Table, frame: DataFrame, extra: Sequence[Rule] = ()) -> list[Outcome]:
+def validate(table: Table, frame: DataFrame, extra: Sequence[Rule] = (), *, is_large: bool = False) -> list[Outcome]:
     """Great Expectations sees only one flag per row and rule, so no row's value can reach its results."""
     gx = _library()
     rules = [*rules_of(table), *extra]
-    flags = frame.withColumn(_UNIQUE, F.count("*").over(Window.partitionBy(*table.key))).selectExpr(
+    is_unique = is_large and _hashes_differ(frame, table.key)
+    copies = F.lit(1) if is_unique else F.count("*").over(Window.partitionBy(*table.key))
+    flags = frame.withColumn(_UNIQUE, copies).selectExpr(
         *(f"IF(NOT ({rule.condition}), 1, 0) AS rule_{number}" for number, rule in enumerate(rules))
     )
     # A sum is an aggregate, and Great Expectations computes all of a suite's aggregates in one pass.
@@ -71,6 +79,28 @@ def validate(table: Table, frame: DataFrame, extra: Sequence[Rule] = ()) -> list
     ]
     size = "the rows can be counted" if table.may_be_empty else "there is at least one row"
     return [*outcomes, Outcome(table.name, size, counted.expectation_config.type, bool(counted.success), n_rows, 0)]
+
+
+def _hashes_differ(frame: DataFrame, key: Sequence[str]) -> bool:
+    """Proves the keys distinct by shuffling eight bytes a row. A repeated hash leaves it to the keys themselves."""
+
+    def repeats(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        hashes = np.sort(np.concatenate([np.empty(0, np.int64), *(batch[0].flatten().to_numpy() for batch in batches)]))
+        yield pa.record_batch({"n": [int((hashes[1:] == hashes[:-1]).sum())]})
+
+    def by_bucket(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        source = (batch[0].to_numpy() for batch in batches)
+        while parts := list(islice(source, _BATCHES_AT_ONCE)):
+            hashes = np.sort(np.concatenate(parts))
+            bucket = hashes >> (64 - _BUCKET_BITS)
+            starts = np.flatnonzero(run_starts(bucket))
+            lists = pa.ListArray.from_arrays(np.append(starts, len(hashes)).astype(np.int32), hashes)
+            yield pa.record_batch({"bucket": bucket[starts], "hashes": lists})
+
+    # Spark pays for each row that it shuffles, so the hashes travel in lists.
+    lists = frame.select(F.xxhash64(*key)).mapInArrow(by_bucket, "bucket bigint, hashes array<bigint>")
+    counted = lists.repartition("bucket").select("hashes").mapInArrow(repeats, "n bigint")
+    return not any(row.n for row in counted.collect())
 
 
 def _run(name: str, flags: DataFrame, expectations: list[Any]) -> list[Any]:

@@ -86,8 +86,17 @@ class Location:
 
     def size(self) -> int:
         """Bytes in the folder and below."""
+        return sum(file.size for file in self.files())
+
+    def files(self) -> list[fs.FileInfo]:
+        """In the folder and below."""
         entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
-        return sum(entry.size for entry in entries if entry.is_file)
+        return [entry for entry in entries if entry.is_file]
+
+    def move(self, target: Self) -> None:
+        if self.is_local:
+            Path(target.path).parent.mkdir(parents=True, exist_ok=True)
+        self.filesystem.move(self.path, target.path)
 
     def remove(self) -> None:
         """Delete the file, or the folder and all in it, if it exists."""

@@ -15,26 +15,24 @@ from pyspark.sql import DataFrame, SparkSession
 from phevec.errors import InputError, ValidationFailed
 from phevec.spark import properties
 from phevec.warehouse.catalog import keep_registered
+from phevec.warehouse.commit import TABLE_PROPERTIES, Replace, append, commit
 from phevec.warehouse.expectations import Outcome, validate
 from phevec.warehouse.location import Location
 from phevec.warehouse.lock import writer_lock
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.store import COMMIT_MARK, Warehouse, changes_rows
-from phevec.warehouse.table import Rule, Table, literal
+from phevec.warehouse.table import Rule, Table
 from phevec.warehouse.tables import TABLES
 from phevec.warehouse.tables.jobs import VALIDATION_RESULT
 
 log = logging.getLogger(__name__)
 
-Replace = Mapping[str, Sequence[str]]
-"""Picks the rows whose every named column holds one of the given values."""
-
 _OWN_FOLDERS = ("tables", "staging", "snapshots", "checkpoints", "reports")
 _COMMITS_AT_ONCE = 4
+_LARGE_BYTES = 2**21
 _DELTA_CONF = {
     "spark.databricks.delta.commitInfo.userMetadata": COMMIT_MARK,
-    # File statistics would copy person ids and dates into the Delta log, where a vacuum never removes them.
-    "spark.databricks.delta.properties.defaults.dataSkippingNumIndexedCols": "0",
+    **{f"spark.databricks.delta.properties.defaults.{name}": value for name, value in TABLE_PROPERTIES.items()},
 }
 
 
@@ -42,6 +40,7 @@ _DELTA_CONF = {
 class _Staged:
     table: Table
     frame: DataFrame
+    folder: Location
     replace: Replace | None
     rules: Sequence[Rule]
 
@@ -66,9 +65,7 @@ class Publication:
 
     def scratch(self, frame: DataFrame) -> DataFrame:
         """Compute `frame` once, into a scratch folder."""
-        url = self.scratch_folder().url
-        frame.write.parquet(url)
-        return self.spark.read.schema(frame.schema).parquet(url)
+        return self._written(frame, self.scratch_folder())
 
     def stage(
         self, table: Table, rows: DataFrame | pa.Table, *, replace: Replace | None = None, rules: Sequence[Rule] = ()
@@ -82,8 +79,10 @@ class Publication:
             raise ValueError(f"{table.name} is staged twice in one job")
         if missing := [column.name for column in table.columns if column.name not in frame.columns]:
             raise ValueError(f"{table.name} is staged without {', '.join(missing)}")
-        staged = self.scratch(frame.selectExpr(*(f"CAST(`{c.name}` AS {c.type}) AS `{c.name}`" for c in table.columns)))
-        self._staged[table.name] = _Staged(table, staged, replace, rules)
+        typed = frame.selectExpr(*(f"CAST(`{c.name}` AS {c.type}) AS `{c.name}`" for c in table.columns))
+        folder = self.scratch_folder()
+        staged = self._written(typed, folder, table.partition)
+        self._staged[table.name] = _Staged(table, staged, folder, replace, rules)
         return staged
 
     def read(self, table: Table) -> DataFrame:
@@ -99,7 +98,11 @@ class Publication:
         The arguments that are given replace the manifest's.
         """
         log.info("Validating %d tables", len(self._staged))
-        outcomes = [found for item in self._staged.values() for found in validate(item.table, item.frame, item.rules)]
+        outcomes = [
+            found
+            for item in self._staged.values()
+            for found in validate(item.table, item.frame, item.rules, is_large=item.folder.size() > _LARGE_BYTES)
+        ]
         failures = [outcome for outcome in outcomes if not outcome.success]
         if failures:
             self._staged.clear()
@@ -117,6 +120,11 @@ class Publication:
         if failures:
             raise ValidationFailed(_explain(self.job, failures))
 
+    def _written(self, frame: DataFrame, folder: Location, partition: Sequence[str] = ()) -> DataFrame:
+        frame.write.partitionBy(*partition).parquet(folder.url)
+        written = self.spark.read.schema(frame.schema).parquet(folder.url)
+        return written.select(*frame.columns) if partition else written
+
     def _from_driver(self, table: Table, rows: pa.Table) -> DataFrame:
         if rows.num_rows == 0:
             return self.spark.sql(table.empty_query)
@@ -130,16 +138,13 @@ class Publication:
             raise ValidationFailed(_explain(self.job, failures))
 
     def _commit(self, item: _Staged) -> int:
-        table = item.table
-        writer = item.frame.write.format("delta").mode("overwrite").partitionBy(*table.partition)
-        if item.replace is None or not self.warehouse.has(table):
-            writer = writer.option("overwriteSchema", "true")
-        elif list(item.replace.values()) == [[self.job_id]]:
+        table, target = item.table, self.warehouse.folder(item.table.name)
+        replace = item.replace if self.warehouse.has(table) else None
+        if replace and list(replace.values()) == [[self.job_id]]:
             # No earlier row can carry this job's id, so there is no need to search for one.
-            writer = writer.mode("append")
+            append(table, item.frame, target)
         else:
-            writer = writer.option("replaceWhere", _predicate(item.replace))
-        writer.save(self.warehouse.folder(table.name).url)
+            commit(table, item.frame, item.folder, target, replace)
         return _latest_version(self.warehouse, table.name)
 
 
@@ -187,13 +192,6 @@ def _undo_unpublished(spark: SparkSession, warehouse: Warehouse) -> None:
 def _latest_version(warehouse: Warehouse, name: str) -> int:
     # Delta skips a commit that would change nothing.
     return max(warehouse.unpublished_commits(name), default=warehouse.manifest.versions.get(name, 0))
-
-
-def _predicate(replace: Replace) -> str:
-    return " AND ".join(
-        f"`{column}` IN ({', '.join(map(literal, values))})" if values else "false"
-        for column, values in replace.items()
-    )
 
 
 def _explain(job: str, failures: list[Outcome]) -> str:

@@ -72,6 +72,13 @@ def test_every_kind_of_fault_is_counted(spark):
     assert [outcome.success for outcome in validate(table, rows.limit(0))] == [False]
 
 
+def test_a_large_table_is_checked_by_hashes_and_one_repeated_key_is_still_found(spark):
+    table = Table("big", "", "build", (Column("id", "bigint", ""),), ("id",))
+    for rows, repeated in ((spark.range(50_000), 0), (spark.range(50_000).union(spark.range(7, 8)), 2)):
+        (unique,) = (found for found in validate(table, rows, is_large=True) if "unique" in found.expectation)
+        assert (unique.success, unique.n_unexpected) == (not repeated, repeated)
+
+
 def test_a_failed_job_publishes_only_its_results_and_no_row_value(spark, folder):
     with publication(spark, Warehouse(folder), "build") as job:
         job.stage(PERSON_PHECODE, phecodes(1))

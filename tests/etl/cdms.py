@@ -1,11 +1,14 @@
 """Small CDMs written as text, and the build's steps run on them without a warehouse."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from textwrap import dedent
+
+from pyspark.sql import functions as F
 
 from phevec.etl.cdm.reader import open_cdm
 from phevec.etl.extract import Extract, extract
-from phevec.etl.phecodes.mapping import all_links, person_phecodes
+from phevec.etl.measurements import Norms
 from phevec.etl.phecodes.maps import load_map
 from phevec.etl.settings import CdmSettings, PhecodeSettings
 from phevec.warehouse.forgotten import Forgotten
@@ -33,7 +36,6 @@ def rows(frame, *columns):
 @dataclass
 class Extracted:
     found: Extract
-    links: object
 
     @property
     def audit(self):
@@ -41,20 +43,27 @@ class Extracted:
 
     @property
     def events(self):
-        return self.found.events.rows
+        return self.found.digest.events
 
     @property
     def person_phecodes(self):
-        return person_phecodes(self.events, self.links)
+        return self.found.digest.person_phecodes.select("person_id", "phecode", "first_date", "n_dates")
 
 
-def extracted(spark, location, *, as_of=None, forgotten=(), phecodes=False, **settings):
+@cache
+def phecode_map(is_whole):
+    whole = load_map(PhecodeSettings())
+    return whole if is_whole else replace(whole, links=whole.links[:1])
+
+
+def extracted(spark, location, *, as_of=None, forgotten=(), phecodes=False, norms=None, **settings):
     settings = CdmSettings.parse({"location": str(location), **settings})
     with open_cdm(spark, settings) as cdm:
         erased = Forgotten().including(forgotten)
-        found = extract(cdm, settings, lambda frame: frame.localCheckpoint(), as_of=as_of, forgotten=erased)
-        links = all_links(load_map(PhecodeSettings()), cdm, found.events).localCheckpoint() if phecodes else None
-        return Extracted(found, links)
+        options = {"as_of": as_of, "forgotten": erased, "norms": norms or Norms(F.lit(True))}
+        return Extracted(
+            extract(cdm, settings, phecode_map(phecodes), lambda frame: frame.localCheckpoint(), **options)
+        )
 
 
 def read(spark, location, table, *columns, **settings):

@@ -1,6 +1,3 @@
-import copy
-from unittest.mock import Mock
-
 import numpy as np
 import pytest
 import torch
@@ -8,12 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from phevec.modeling.networks.devices import best_device, to_device
+from benchmarks.workloads import YEAR_CODES, random_people, year_work
+from phevec.modeling.networks.devices import prefetched, to_device
+from phevec.modeling.networks.dropout import Dropout
 from phevec.modeling.networks.packing import Packing, token_batches
-from phevec.modeling.networks.transformer import PackedTransformer
+from phevec.modeling.networks.transformer import PackedAttention, PackedTransformer
 from phevec.modeling.networks.weights import from_arrays, seeded, to_arrays
 from phevec.modeling.networks.year_transformer import YearBatch, YearEncoder, YearObjective
-from phevec.modeling.trainer import Plan, train
+from phevec.modeling.trainer import Plan
 
 LENGTHS = st.lists(st.integers(1, 70), min_size=1, max_size=12)
 TORCH_NAMES = {
@@ -118,18 +117,55 @@ def test_a_batch_with_nothing_hidden_and_no_next_year_has_finite_gradients():
     assert all(weight.grad.isfinite().all() for weight in objective.parameters())
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_gpu_trains_in_mixed_precision_and_its_vectors_agree_with_the_cpus():
-    objective, batch = small_objective(), two_years(hidden=[2], following=[3])
-    before, seen = objective(batch).item(), set()
-    hook = objective.this_year_head.query.register_forward_hook(lambda *call: seen.add(call[-1].dtype))
-    journal = Mock(checkpoint_seconds=0, load_checkpoint=lambda name: None)
-    plan = Plan(learning_rate=1e-3, steps=60)
-    train("gpu", objective, plan, batches=lambda _: [batch] * 10, steps_per_epoch=10, journal=journal)
-    hook.remove()
-    assert seen in ({torch.bfloat16}, {torch.float16})
-    assert objective(batch).item() < before - 0.5
-    years = np.array([1, 4]), batch.tokens.numpy()
-    on_gpu = copy.deepcopy(objective.encoder).to(best_device()).vectors(*years)
-    torch.testing.assert_close(on_gpu, objective.encoder.vectors(*years), atol=1e-3, rtol=0)
+@pytest.mark.parametrize("width", [5, 8])
+def test_the_cpus_attention_and_the_gpus_compute_the_same(width):
+    query, key, value = torch.randn(3, 2, 4, 6, width, generator=torch.Generator().manual_seed(0))
+    mask, attention = (torch.arange(6) < torch.tensor([[6], [2]]))[:, None, None, :], PackedAttention(4 * width, 4, 0.0)
+    torch.testing.assert_close(attention.stepwise(query, key, value, mask), attention.fused(query, key, value, mask))
+
+
+def test_dropout_drops_its_share_independently_keeps_the_mean_and_follows_torchs_seed():
+    dropout, ones = Dropout(0.1), torch.ones(1001, 201)
+    with seeded(0):
+        first, second = dropout(ones), dropout(ones)
+    with seeded(0):
+        assert torch.equal(dropout(ones), first)
+    assert ((first == 0).float().mean(), first.mean()) == pytest.approx((0.1, 1), abs=0.003)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.01, abs=0.001)
+    assert torch.equal(dropout.eval()(ones), ones)
+
+
+def test_mixed_precision_gives_the_gradients_of_float32():
+    work = year_work()
+    objective, batch = work.objective.eval(), next(work.batches(random_people(8, YEAR_CODES, years=2)))
+
+    def gradient(is_mixed):
+        objective.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
+            objective(batch).backward()
+        return torch.cat([weight.grad.flatten() for weight in objective.parameters()])
+
+    plain = gradient(False)
+    assert (gradient(True) - plain).norm() < 0.02 * plain.norm()
+
+
+def test_prefetching_keeps_the_order_and_passes_an_error_on():
+    def batches():
+        yield from (np.array([number]) for number in range(9))
+        raise OSError("lost")
+
+    ahead = prefetched(batches(), torch.device("cpu"))
+    assert [next(ahead).item() for _ in range(9)] == list(range(9))
+    with pytest.raises(OSError, match="lost"):
+        next(ahead)
+
+
+def test_only_a_gpu_with_much_data_gets_larger_batches_and_their_rate_follows():
+    plan, gpu = Plan(learning_rate=0.01, epochs=30, steps=200_000, warmup_steps=4000), torch.device("cuda")
+    assert [plan.batch_factor(*case) for case in ((31_250, gpu), (300, gpu), (31_250, torch.device("cpu")))] == [
+        32,
+        1,
+        1,
+    ]
+    enlarged = plan.enlarged(16)
+    assert (enlarged.learning_rate, enlarged.steps, enlarged.warmup_steps, enlarged.epochs) == (0.04, 12_500, 250, 30)

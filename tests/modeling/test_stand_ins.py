@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from phevec.modeling.lineage import parents
 from phevec.modeling.self_check import self_check
-from phevec.modeling.stand_ins import find_stand_ins, parents
+from phevec.modeling.stand_ins import find_stand_ins
 from phevec.modeling.vocabulary import UNKNOWN_NAME, Vocabulary
 from tests.modeling.methods.corpora import grouped_people
 from tests.modeling.methods.test_contract import trained

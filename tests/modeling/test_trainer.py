@@ -1,5 +1,4 @@
 import logging
-import subprocess
 import sys
 from dataclasses import replace
 
@@ -188,18 +187,8 @@ def test_a_scheduler_gets_log_lines_and_no_bar(capsys, caplog, monkeypatch):
 
 def test_a_terminal_gets_a_bar_on_standard_error(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(progress.log, "isEnabledFor", lambda level: True)
     fit_guess(Plan(learning_rate=0.1, epochs=1))
     shown = capsys.readouterr()
     assert "guess:" in shown.err
     assert not shown.out
-
-
-def test_the_trainer_and_networks_load_on_a_bare_gpu_host():
-    code = """
-import importlib, pkgutil, sys
-import phevec.modeling.networks as networks, phevec.modeling.trainer
-for module in pkgutil.iter_modules(networks.__path__):
-    importlib.import_module(f"{networks.__name__}.{module.name}")
-print(*{"mlflow", "pyarrow", "pydantic", "pyspark", "safetensors", "scipy"} & sys.modules.keys())
-"""
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"

@@ -8,9 +8,10 @@ import numpy as np
 from phevec.histories import Histories
 from phevec.modeling.method import Corpus, Split
 from phevec.modeling.methods.batches import divide, sample
-from phevec.modeling.methods.bert.network import Masked
-from phevec.modeling.methods.bert.sequences import Sequencer
 from phevec.modeling.methods.bert.settings import BertSettings
+from phevec.modeling.networks.bert import Masked
+from phevec.modeling.networks.bert_sequences import Sequencer
+from phevec.modeling.networks.team import Team
 
 _FEWEST_CODES = 2
 
@@ -30,18 +31,18 @@ def steps_per_epoch(corpus: Corpus, settings: BertSettings) -> int:
     return math.ceil(steps * corpus.people("train") / len(first))
 
 
-def training_batches(corpus: Corpus, sequencer: Sequencer, epoch: int) -> Iterator[Masked]:
-    settings = sequencer.settings
-    random = np.random.default_rng((settings.seed, epoch))
-    for everyone in corpus.stream("train", (settings.seed, epoch)):
+def training_batches(corpus: Corpus, sequencer: Sequencer, settings: BertSettings, epoch: int) -> Iterator[Masked]:
+    """This process's shard."""
+    team = Team.current()
+    random = np.random.default_rng((settings.seed, epoch, team.rank))
+    for everyone in corpus.stream("train", (settings.seed, epoch), team):
         for histories in _batches(everyone, random.permutation(len(everyone)), settings):
-            yield sequencer.masked(histories, random)
+            yield sequencer.masked(histories, settings.masked_share, random)
 
 
-def held_out_batches(corpus: Corpus, sequencer: Sequencer, split: Split) -> Iterator[Masked]:
+def held_out_batches(corpus: Corpus, sequencer: Sequencer, settings: BertSettings, split: Split) -> Iterator[Masked]:
     """The same masks every time, and no code left in sight for the network to copy."""
-    settings = sequencer.settings
     random = np.random.default_rng(settings.seed)
     for everyone in sample(corpus, split, settings.held_out_people, settings.seed):
         for histories in _batches(everyone, np.arange(len(everyone)), settings):
-            yield sequencer.masked(histories, random, always_hide=True)
+            yield sequencer.masked(histories, settings.masked_share, random, always_hide=True)

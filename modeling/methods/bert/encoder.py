@@ -6,42 +6,29 @@ from typing import Self
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 
 from phevec.histories import Histories
 from phevec.modeling.method import Corpus, Encoder, Journal
 from phevec.modeling.methods.bert.batches import held_out_batches
-from phevec.modeling.methods.bert.network import Bert
-from phevec.modeling.methods.bert.sequences import Sequencer
 from phevec.modeling.methods.bert.settings import BertSettings
+from phevec.modeling.networks.bert import Bert
+from phevec.modeling.networks.bert_sequences import Sequencer
+from phevec.modeling.networks.devices import best_device, to_device, tokens_at_once
 from phevec.modeling.networks.packing import token_batches
-from phevec.modeling.networks.transformer import PackedTransformer
 from phevec.modeling.networks.weights import from_arrays, to_arrays
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
-_CODES_PER_BATCH = 4096
 _KNOWN = "known."
 
 
-def build_network(sequencer: Sequencer) -> Bert:
-    settings, people = sequencer.settings, sequencer.vocabulary.people
-    return Bert(
-        PackedTransformer(
-            settings.layers, settings.width, settings.heads, settings.feed_forward, settings.dropout, F.gelu
-        ),
-        settings.width,
-        settings.dropout,
-        # The vocabulary does not count the unknown token's people.
-        token_frequencies=[max(sum(people) / len(people), 1.0), *people[1:]],
-        context_rows=sequencer.context_rows,
-        sinusoidal_visits=len(sequencer.known["visit"]) if settings.layout.sinusoidal_visits else 0,
-    )
+def build_network(sequencer: Sequencer, settings: BertSettings) -> Bert:
+    return sequencer.network(settings.layers, settings.width, settings.heads, settings.feed_forward, settings.dropout)
 
 
 class BertEncoder(Encoder):
-    def __init__(self, sequencer: Sequencer, network: Bert) -> None:
-        self.sequencer, self.network = sequencer, network
-        self.reads_age = "age" in sequencer.settings.layout.ordinals
+    def __init__(self, sequencer: Sequencer, network: Bert, settings: BertSettings) -> None:
+        self.sequencer, self.network, self.settings = sequencer, network, settings
+        self.reads_age = "age" in settings.layout.ordinals
 
     @classmethod
     def restore(cls, vocabulary: Vocabulary, settings: BertSettings, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -49,22 +36,26 @@ class BertEncoder(Encoder):
         weights = {name: array for name, array in arrays.items() if not name.startswith(_KNOWN)}
         if len(known["visit"]) > settings.max_codes:
             raise ValueError("the weights do not match the settings")
-        sequencer = Sequencer(vocabulary, settings, known)
-        return cls(sequencer, from_arrays(lambda: build_network(sequencer), weights))
+        sequencer = Sequencer(vocabulary, settings.layout, settings.max_codes, known)
+        return cls(sequencer, from_arrays(lambda: build_network(sequencer, settings), weights), settings)
 
     @property
     def dimension(self) -> int:
-        return self.sequencer.settings.width
+        return self.settings.width
 
     @torch.inference_mode()
     def encode(self, histories: Histories) -> np.ndarray:
-        settings = self.sequencer.settings
+        settings, device = self.settings, self.network.output_bias.device
         depth = settings.layers + 1 + settings.vector_layer
         people = np.arange(len(histories))
         vectors = np.empty((len(histories), self.dimension), dtype=np.float32)
-        for rows in token_batches(np.minimum(histories.lengths, settings.max_codes), _CODES_PER_BATCH):
-            vectors[rows] = self.network.vectors(self.sequencer.sequences(histories.take(people[rows])), depth).numpy()
+        for rows in token_batches(np.minimum(histories.lengths, settings.max_codes), tokens_at_once(device)):
+            sequences = to_device(self.sequencer.sequences(histories.take(people[rows])), device)
+            vectors[rows] = self.network.vectors(sequences, depth).cpu().numpy()
         return vectors
+
+    def use_gpu(self, number: int) -> None:
+        self.network.to(best_device(number))
 
     def token_vectors(self) -> np.ndarray:
         return self.network.code_embeddings().detach().numpy()
@@ -74,7 +65,7 @@ class BertEncoder(Encoder):
         """How often a hidden code is the first guess or in the first ten, beside guessing the commonest codes."""
         rank_by_frequency = np.argsort(np.argsort(-np.array(corpus.vocabulary.people), kind="stable"))
         ranks, targets = [np.empty(0, dtype=np.int64)], [np.empty(0, dtype=np.int64)]
-        for masked in held_out_batches(corpus, self.sequencer, "test"):
+        for masked in held_out_batches(corpus, self.sequencer, self.settings, "test"):
             logits = self.network.logits(masked)
             logits[:, UNKNOWN] = -math.inf
             ranks.append((logits > logits.gather(1, masked.target[:, None])).sum(dim=1).numpy())

@@ -3,8 +3,9 @@
 from phevec.modeling.method import Corpus, Encoder, Journal, Method
 from phevec.modeling.methods.bert.batches import held_out_batches, steps_per_epoch, training_batches
 from phevec.modeling.methods.bert.encoder import BertEncoder, build_network
-from phevec.modeling.methods.bert.sequences import Sequencer
 from phevec.modeling.methods.bert.settings import BehrtSettings, BertSettings, EhrBertSettings, MedBertSettings
+from phevec.modeling.networks.bert_sequences import Sequencer
+from phevec.modeling.networks.devices import best_device
 from phevec.modeling.networks.weights import seeded
 from phevec.modeling.trainer import Plan, train
 
@@ -13,9 +14,9 @@ _WEIGHT_DECAY = 0.01
 
 
 def _fit(corpus: Corpus, settings: BertSettings, journal: Journal) -> Encoder:
-    sequencer = Sequencer.fit(corpus.vocabulary, settings, corpus.stream("train"))
+    sequencer = Sequencer.fit(corpus.vocabulary, settings.layout, settings.max_codes, corpus.stream("train"))
     with seeded(settings.seed):
-        network = build_network(sequencer)
+        network = build_network(sequencer, settings)
     plan = Plan(
         learning_rate=settings.learning_rate,
         epochs=settings.epochs,
@@ -26,16 +27,19 @@ def _fit(corpus: Corpus, settings: BertSettings, journal: Journal) -> Encoder:
         patience=settings.patience,
         seed=settings.seed,
     )
+    factor = settings.batch_factor or plan.batch_factor(steps_per_epoch(corpus, settings), best_device())
+    enlarged = settings.model_copy(update={"batch_codes": factor * settings.batch_codes})
     train(
         "masked_codes",
         network,
-        plan,
-        batches=lambda epoch: training_batches(corpus, sequencer, epoch),
-        steps_per_epoch=steps_per_epoch(corpus, settings),
-        validation=lambda: held_out_batches(corpus, sequencer, "validation"),
+        plan.enlarged(factor),
+        batches=lambda epoch: training_batches(corpus, sequencer, enlarged, epoch),
+        sharded=True,
+        steps_per_epoch=steps_per_epoch(corpus, enlarged),
+        validation=lambda: held_out_batches(corpus, sequencer, enlarged, "validation"),
         journal=journal,
     )
-    encoder = BertEncoder(sequencer, network)
+    encoder = BertEncoder(sequencer, network, settings)
     encoder.report(corpus, journal)
     return encoder
 

@@ -1,24 +1,11 @@
 """What tells the three BERTs apart: their inputs, which are fixed, and their sizes, which are settings."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from phevec.histories import TRAITS
 from phevec.modeling.methods.batches import HeldOutSettings
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The markers around a history's codes, and what is added to each code's embedding."""
-
-    separators: Literal["none", "end", "visits"]
-    """Where SEP goes: nowhere, after the last code, or after each visit. With SEP comes CLS at the start."""
-    ordinals: tuple[str, ...]
-    """Numbers with a learned embedding: any of age, year, visit, position and segment."""
-    sinusoidal_visits: bool = False
-    traits: tuple[str, ...] = ()
+from phevec.modeling.networks.bert_sequences import BEHRT, EHR_BERT, MED_BERT, Layout
 
 
 class BertSettings(HeldOutSettings):
@@ -46,6 +33,8 @@ class BertSettings(HeldOutSettings):
     """AdamW's peak rate. It is reached by a warm-up and then falls linearly."""
     batch_codes: int = Field(4096, ge=1)
     """About how many codes one step reads, so that its time and memory are the same for short and long histories."""
+    batch_factor: int | None = Field(None, ge=1, le=256)
+    """Multiplies the batch, and the rate by its root. By default 1, and on a GPU up to 32 if the data is large."""
     epochs: int = Field(100, ge=1)
     """Most passes over the training people."""
     steps: int | None = Field(None, ge=1)
@@ -65,19 +54,19 @@ class BertSettings(HeldOutSettings):
 class BehrtSettings(BertSettings):
     """BEHRT: adds age, an alternating segment and a sinusoidal visit number."""
 
-    layout = Layout("visits", ("age", "segment"), sinusoidal_visits=True)
+    layout = BEHRT
 
 
 class EhrBertSettings(BertSettings):
     """EHR-BERT: adds age, visit number, calendar year, sex, race, ethnicity and deprivation."""
 
-    layout = Layout("end", ("age", "visit", "year"), traits=TRAITS)
+    layout = EHR_BERT
 
 
 class MedBertSettings(BertSettings):
     """Med-BERT: adds visit number and position."""
 
-    layout = Layout("none", ("visit", "position"))
+    layout = MED_BERT
 
     width: int = Field(192, ge=2, le=2048)
     """Size of a state, and the length of a vector."""

@@ -12,10 +12,11 @@ from phevec.modeling.method import Corpus, Encoder, Journal, Vectors
 from phevec.modeling.methods.three_stage.pair_stage import new_pair_objective, report_pairs
 from phevec.modeling.methods.three_stage.settings import DIMENSION, ThreeStageSettings, YearTransformerSettings
 from phevec.modeling.methods.three_stage.year_figures import report_years
-from phevec.modeling.methods.three_stage.year_stage import YearHeads
-from phevec.modeling.methods.three_stage.years import PersonYears, sample_years
+from phevec.modeling.methods.three_stage.year_stage import YearHeads, sample_years
+from phevec.modeling.networks.devices import best_device
 from phevec.modeling.networks.siamese import SiameseObjective
 from phevec.modeling.networks.weights import from_arrays, to_arrays
+from phevec.modeling.networks.years import PersonYears
 from phevec.modeling.vocabulary import Vocabulary
 
 _YEARS_PER_BATCH = 2048
@@ -67,6 +68,9 @@ class YearlyEncoder(Encoder):
         years = np.bincount(histories.years.person)
         sums = np.add.reduceat(yearly, offsets_of(years)[:-1], dtype=np.float64)
         return (sums / years[:, None]).astype(np.float32)
+
+    def use_gpu(self, number: int) -> None:
+        self._years.to(best_device(number))
 
     def token_vectors(self) -> np.ndarray:
         return self._years.embedding.weight.detach().numpy().copy()

@@ -53,6 +53,8 @@ class TransformerSettings(Settings):
     """Steps to the peak rate, or a tenth of the planned steps if that is fewer."""
     batch_size: PositiveInt = 32
     """Person-years in a step."""
+    batch_factor: int | None = Field(None, ge=1, le=256)
+    """Multiplies the batch, and the rate by its root. By default 1, and on a GPU up to 32 if the data is large."""
     epochs: PositiveInt = 30
     """Most passes over the training people."""
     steps: PositiveInt = 200_000

@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from phevec.modeling.method import Corpus, Journal
+from phevec.histories import offsets_of
+from phevec.modeling.method import Corpus, Journal, Split
 from phevec.modeling.methods.three_stage.census import Census
 from phevec.modeling.methods.three_stage.settings import DIMENSION, TransformerSettings, YearTransformerSettings
-from phevec.modeling.methods.three_stage.years import PersonYears, Sets, sample_years
 from phevec.modeling.networks.devices import best_device
-from phevec.modeling.networks.packing import Packing
+from phevec.modeling.networks.team import Team
 from phevec.modeling.networks.weights import seeded
 from phevec.modeling.networks.year_transformer import YearBatch, YearEncoder, YearObjective
+from phevec.modeling.networks.years import PersonYears, Sets, year_batches
 from phevec.modeling.trainer import Plan, train
 
 STAGE = "year_transformer"
@@ -50,9 +51,9 @@ def fit_year_heads(
     heads.objective.encoder.start_from(code_vectors)
 
     def training(epoch: int) -> Iterator[YearBatch]:
-        rng = np.random.default_rng((seed, epoch))
-        for histories in corpus.stream("train", (seed, epoch)):
-            yield from year_batches(PersonYears.of(histories), size, stage.batch_size, stage.hidden_share, rng)
+        rng = np.random.default_rng((seed, epoch, team.rank))
+        for histories in corpus.stream("train", (seed, epoch), team):
+            yield from year_batches(PersonYears.of(histories), size, factor * stage.batch_size, stage.hidden_share, rng)
 
     held_out = sample_years(corpus, "validation", settings.validation_years, seed)
     validation = list(year_batches(held_out, size, _VALIDATION_BATCH, stage.hidden_share, np.random.default_rng(seed)))
@@ -70,28 +71,18 @@ def fit_year_heads(
         patience=stage.patience,
         seed=seed,
     )
+    team, factor = Team.current(), stage.batch_factor or plan.batch_factor(steps_per_epoch, best_device())
     train(
         STAGE,
         heads.objective,
-        plan,
+        plan.enlarged(factor),
         batches=training,
-        steps_per_epoch=steps_per_epoch,
+        sharded=True,
+        steps_per_epoch=math.ceil(steps_per_epoch / factor),
         validation=lambda: validation,
         journal=journal,
     )
     return heads
-
-
-def year_batches(
-    years: PersonYears, vocabulary_size: int, batch_size: int, hidden_share: float, rng: np.random.Generator
-) -> Iterator[YearBatch]:
-    """Every year once, in random order. Batches are of even size, so that no step rests on a small remainder."""
-    if not len(years):
-        return
-    for rows in np.array_split(rng.permutation(len(years)), math.ceil(len(years) / batch_size)):
-        shown, hidden = years.codes(rows).hide(hidden_share, rng)
-        cells = (torch.from_numpy(sets.cells(vocabulary_size)) for sets in (shown, hidden, years.next_codes(rows)))
-        yield YearBatch(torch.from_numpy(shown.token), Packing.of(shown.lengths), *cells)
 
 
 def frozen_vectors(encoder: YearEncoder, sets: Sets) -> torch.Tensor:
@@ -100,3 +91,17 @@ def frozen_vectors(encoder: YearEncoder, sets: Sets) -> torch.Tensor:
         return encoder.to(best_device()).vectors(*sets)
     finally:
         encoder.cpu()
+
+
+def sample_years(corpus: Corpus, split: Split, limit: int, seed: int, min_years: int = 1) -> PersonYears:
+    """Random people who have `min_years` or more, with all their years, until `limit` years are reached."""
+    rng = np.random.default_rng(seed)
+    parts: list[PersonYears] = []
+    for histories in corpus.stream(split, (seed,)):
+        years = np.bincount(histories.years.person)
+        people = rng.permutation(np.flatnonzero(years >= min_years))
+        parts.append(PersonYears.of(histories.take(people[offsets_of(years[people])[:-1] < limit])))
+        limit -= len(parts[-1])
+        if limit <= 0:
+            break
+    return PersonYears.joined(parts)

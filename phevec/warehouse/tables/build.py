@@ -148,6 +148,20 @@ PERSON_YEAR_SEQUENCE = Table(
     may_be_empty=False,
 )
 
+MEASUREMENT_RANGE = Table(
+    "measurement_range",
+    "What counts as normal for one measurement in one unit, where a row has no range. Later builds keep it.",
+    job="build",
+    columns=(
+        Column("concept_id", "bigint", "The measurement's standard concept."),
+        Column("unit", "string", "The unit's concept id, or else its source value in lower case."),
+        Column("low", "double", "The 10th percentile of training people's values."),
+        Column("high", "double", "The 90th."),
+    ),
+    key=("concept_id", "unit"),
+    rules=(Rule("the range does not end before it starts", "low <= high"),),
+)
+
 SOURCE_AUDIT = Table(
     "source_audit",
     "What became of some of a CDM table's rows. A table's counts sum to its number of rows.",
@@ -174,5 +188,6 @@ TABLES = (
     PERSON_PHECODE,
     CODE_WEEK,
     PERSON_YEAR_SEQUENCE,
+    MEASUREMENT_RANGE,
     SOURCE_AUDIT,
 )

@@ -20,7 +20,12 @@ MODEL = Table(
         Column("version", "int", "Its version in the MLflow registry."),
         Column("alias", "string", "`champion`, another alias or null, as of the last job.", nullable=True),
         Column("dimension", "int", "Length of its vectors."),
-        Column("tokens", "string", "What it reads.", values=("codes", "phecodes", "categories")),
+        Column(
+            "tokens",
+            "string",
+            "What it reads. A lineage is a code with its parents and phecodes.",
+            values=("codes", "phecodes", "categories", "lineage"),
+        ),
         Column("run_id", "string", "The MLflow run that trained it."),
         Column("trained_build_id", "string", "The build that it was trained on."),
     ),

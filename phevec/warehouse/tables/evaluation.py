@@ -27,7 +27,7 @@ EVALUATION_RESULT = Table(
         _INDEX_DATE,
         MODEL_ID,
         Column("method", "string", "The model's method."),
-        Column("tokens", "string", "What the model reads: codes, phecodes or categories."),
+        Column("tokens", "string", "What the model reads: codes, phecodes, categories or lineage."),
         Column("is_baseline", "boolean", "Whether the model served as `counts` or `demographics`."),
         Column(
             "kind",

@@ -9,6 +9,7 @@ import pytest
 from phevec.errors import InputError, SettingsError
 from phevec.etl.synth import MAX_PERSONS, chunks, write_cdm
 from phevec.etl.synth.folder import FOLDERS, STAGING_PREFIX
+from phevec.etl.synth.schemas import ON_REQUEST
 from phevec.jobs.synth import synth
 
 
@@ -43,7 +44,7 @@ def test_the_files_depend_on_the_seed_and_not_on_the_workers(tmp_path, monkeypat
 def test_one_person_is_enough(tmp_path, seed):
     folder = synth(str(tmp_path / "new" / "cdm"), persons=1, seed=seed)
     assert pq.read_table(folder / "person").num_rows == 1
-    assert sorted(entry.name for entry in folder.iterdir()) == sorted(FOLDERS)
+    assert sorted(entry.name for entry in folder.iterdir()) == sorted(set(FOLDERS) - set(ON_REQUEST))
 
 
 def test_a_site_can_have_icd10_alone(tmp_path):
@@ -68,7 +69,7 @@ def test_an_earlier_synthetic_cdm_is_replaced_whole(earlier, original):
     (earlier / f"{STAGING_PREFIX}killed").mkdir()
     synth(earlier, persons=20)
     assert contents(earlier) == contents(original)
-    assert sorted(entry.name for entry in earlier.iterdir()) == sorted(FOLDERS)
+    assert sorted(entry.name for entry in earlier.iterdir()) == sorted(set(FOLDERS) - set(ON_REQUEST))
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "person/notes.txt", "person/part-00000.parquet", "truth/truth.json"])

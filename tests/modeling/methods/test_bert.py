@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -8,8 +6,8 @@ from phevec.errors import InputError, SettingsError
 from phevec.modeling.in_memory import MemoryCorpus
 from phevec.modeling.methods import method_named
 from phevec.modeling.methods.bert.encoder import BertEncoder
-from phevec.modeling.methods.bert.network import MASK
-from phevec.modeling.methods.bert.sequences import Sequencer, nearest
+from phevec.modeling.networks.bert import MASK
+from phevec.modeling.networks.bert_sequences import Sequencer, nearest
 from tests.modeling.methods.corpora import code, day, fit, grouped_corpus
 from tests.people import histories_of
 
@@ -23,7 +21,7 @@ def corpus():
 
 
 def sequencer_of(name, corpus):
-    return Sequencer.fit(corpus.vocabulary, method_named(name).settings(), corpus.stream("train"))
+    return Sequencer.fit(corpus.vocabulary, method_named(name).settings.layout, 128, corpus.stream("train"))
 
 
 def vector(encoder, events, **person):
@@ -59,7 +57,7 @@ def test_masking_takes_15_percent_of_the_codes_split_80_10_10_and_drops_none(cor
     history = [(day(2010, n), code(0, n % 8)) for n in range(100)]
     people = corpus.vocabulary.tokenize(histories_of({0: history[:2]} | dict.fromkeys(range(1, 200), history)))
     sequencer = sequencer_of("behrt", corpus)
-    plain, masked = sequencer.sequences(people), sequencer.masked(people, np.random.default_rng(0))
+    plain, masked = sequencer.sequences(people), sequencer.masked(people, 0.15, np.random.default_rng(0))
     assert np.bincount(plain.packing.sequence[masked.slot]).tolist() == [1] + [15] * 199
     assert plain.is_code[masked.slot].all()
     assert torch.equal(masked.sequences.token.index_put((masked.slot,), masked.target), plain.token)
@@ -71,7 +69,7 @@ def test_masking_takes_15_percent_of_the_codes_split_80_10_10_and_drops_none(cor
 def test_alphabetical_order_within_a_visit_does_not_give_a_hidden_code_away(corpus):
     visit = [(day(2010), code(0, n)) for n in range(4)]
     people = corpus.vocabulary.tokenize(histories_of(dict.fromkeys(range(400), visit)))
-    masked = sequencer_of("med-bert", corpus).masked(people, np.random.default_rng(0))
+    masked = sequencer_of("med-bert", corpus).masked(people, 0.15, np.random.default_rng(0))
     guess_from_position = people.token[masked.slot.numpy()]
     assert np.mean(guess_from_position == masked.target.numpy()) == pytest.approx(1 / 4, abs=0.07)
 
@@ -101,8 +99,8 @@ def test_a_vector_is_the_mean_of_the_second_to_last_layer_over_codes(corpus):
     sequences = encoder.sequencer.sequences(person)
     encoder.network.states(sequences)
     np.testing.assert_allclose(encoder.encode(person)[0], outputs[1][sequences.is_code].mean(dim=0), atol=1e-5)
-    settings = encoder.sequencer.settings.model_copy(update={"vector_layer": -1})
-    last = BertEncoder(replace(encoder.sequencer, settings=settings), encoder.network)
+    settings = encoder.settings.model_copy(update={"vector_layer": -1})
+    last = BertEncoder(encoder.sequencer, encoder.network, settings)
     np.testing.assert_allclose(last.encode(person)[0], outputs[2][sequences.is_code].mean(dim=0), atol=1e-5)
 
 

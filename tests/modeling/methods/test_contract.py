@@ -31,6 +31,7 @@ _YEARS = {
 TINY = {
     "three-stage": _YEARS | {"siamese": {"hidden": 16, "next_year_hidden": [8], "steps": 4}},
     "year-transformer": _YEARS,
+    "timeline": {"width": 8, "dimension": 6, "layers": 1, "steps": 6, "learning_rate": 0.05},
     "behrt": _BERT,
     "med-bert": _BERT,
     "ehr-bert": _BERT,

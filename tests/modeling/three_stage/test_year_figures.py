@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from phevec.modeling.methods.three_stage.year_figures import hidden_code_scores, next_year_scores, reconstruction_scores
-from phevec.modeling.methods.three_stage.years import Sets
+from phevec.modeling.networks.years import Sets
 
 FREQUENCY = torch.linspace(1, 0.01, 40)
 RAREST_FIRST = torch.arange(40.0)[None]

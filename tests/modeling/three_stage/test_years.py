@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from phevec.modeling.in_memory import MemoryCorpus
 from phevec.modeling.methods.three_stage.pairs import PairSampler
-from phevec.modeling.methods.three_stage.years import PersonYears, Sets, sample_years
+from phevec.modeling.methods.three_stage.year_stage import sample_years
+from phevec.modeling.networks.years import PersonYears, Sets
 from tests.people import histories_of
 
 

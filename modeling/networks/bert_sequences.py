@@ -3,20 +3,38 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
-from phevec.histories import UNKNOWN_TRAIT, Histories, offsets_of, run_starts, spans, year_of
-from phevec.modeling.methods.bert.network import CLS, MASK, SEP, Masked, Sequences
-from phevec.modeling.methods.bert.settings import BertSettings
+from phevec.histories import TRAITS, UNKNOWN_TRAIT, Histories, offsets_of, run_starts, spans, year_of
+from phevec.modeling.networks.bert import CLS, MASK, SEP, Bert, Masked, Sequences
 from phevec.modeling.networks.packing import Packing
+from phevec.modeling.networks.transformer import PackedTransformer
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
 _FEWEST_PEOPLE = 11
 """Behind an age, year, visit number or position that gets an embedding of its own."""
 _MASK_SHARE, _RANDOM_SHARE = 0.8, 0.1
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The markers around a history's codes, and what is added to each code's embedding."""
+
+    separators: Literal["none", "end", "visits"]
+    """Where SEP goes: nowhere, after the last code, or after each visit. With SEP comes CLS at the start."""
+    ordinals: tuple[str, ...]
+    """Numbers with a learned embedding: any of age, year, visit, position and segment."""
+    sinusoidal_visits: bool = False
+    traits: tuple[str, ...] = ()
+
+
+BEHRT = Layout("visits", ("age", "segment"), sinusoidal_visits=True)
+EHR_BERT = Layout("end", ("age", "visit", "year"), traits=TRAITS)
+MED_BERT = Layout("none", ("visit", "position"))
 
 
 def latest(histories: Histories, codes: int) -> Histories:
@@ -46,35 +64,49 @@ def nearest(known: np.ndarray, values: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Sequencer:
     vocabulary: Vocabulary
-    settings: BertSettings
+    layout: Layout
+    max_codes: int
     known: Mapping[str, np.ndarray]
     """The values of each ordinal that training saw enough of. Any other is read as the nearest of them, so that
     next year's events, or an age or a visit beyond the training data, never meet an untrained embedding."""
 
     @classmethod
-    def fit(cls, vocabulary: Vocabulary, settings: BertSettings, training: Iterable[Histories]) -> Self:
-        holders: dict[str, Counter[int]] = {name: Counter() for name in (*settings.layout.ordinals, "visit")}
+    def fit(cls, vocabulary: Vocabulary, layout: Layout, max_codes: int, training: Iterable[Histories]) -> Self:
+        holders: dict[str, Counter[int]] = {name: Counter() for name in (*layout.ordinals, "visit")}
         for whole in training:
-            histories = latest(whole, settings.max_codes)
+            histories = latest(whole, max_codes)
             values = ordinals(histories)
             for name, counter in holders.items():
                 held = np.unique(values[name].astype(np.int64) * len(histories) + histories.person) // len(histories)
                 counter.update(held.tolist())
-        return cls(vocabulary, settings, {name: _common(counter) for name, counter in holders.items()})
+        return cls(vocabulary, layout, max_codes, {name: _common(counter) for name, counter in holders.items()})
 
     @property
     def context_rows(self) -> list[int]:
-        layout = self.settings.layout
+        layout = self.layout
         levels = [*(self.known[name] for name in layout.ordinals), *(self.vocabulary.levels[t] for t in layout.traits)]
         return [len(values) + 1 for values in levels]
 
+    def network(self, layers: int, width: int, heads: int, feed_forward: int, dropout: float) -> Bert:
+        """A new one, with a table for each kind of context."""
+        people = self.vocabulary.people
+        return Bert(
+            PackedTransformer(layers, width, heads, feed_forward, dropout, F.gelu),
+            width,
+            dropout,
+            # The vocabulary does not count the unknown token's people.
+            token_frequencies=[max(sum(people) / len(people), 1.0), *people[1:]],
+            context_rows=self.context_rows,
+            sinusoidal_visits=len(self.known["visit"]) if self.layout.sinusoidal_visits else 0,
+        )
+
     def sequences(self, whole: Histories) -> Sequences:
-        histories = latest(whole, self.settings.max_codes)
+        histories = latest(whole, self.max_codes)
         event, token = self._slots(histories)
         values = ordinals(histories)
         rows = {name: nearest(known, values[name]) for name, known in self.known.items()}
-        context = [rows[name] + 1 for name in self.settings.layout.ordinals]
-        context += [self._trait_rows(histories, trait)[histories.person] for trait in self.settings.layout.traits]
+        context = [rows[name] + 1 for name in self.layout.ordinals]
+        context += [self._trait_rows(histories, trait)[histories.person] for trait in self.layout.traits]
         return Sequences(
             torch.from_numpy(token),
             torch.from_numpy(np.column_stack(context)[event]),
@@ -83,15 +115,17 @@ class Sequencer:
             Packing.of(np.bincount(histories.person[event])),
         )
 
-    def masked(self, histories: Histories, random: np.random.Generator, always_hide: bool = False) -> Masked:
-        """Choose codes to recover. Of those, 80% become MASK, 10% a random code and 10% stay, unless `always_hide`."""
+    def masked(
+        self, histories: Histories, share: float, random: np.random.Generator, always_hide: bool = False
+    ) -> Masked:
+        """Choose `share` of the codes. 80% become MASK, 10% a random code and 10% stay, unless `always_hide`."""
         # A day's codes are stored alphabetically, and in that order their positions would give a hidden code away.
         shuffled = np.lexsort((random.random(len(histories.token)), histories.day, histories.person))
         sequences = self.sequences(replace(histories, token=histories.token[shuffled]))
         codes = np.flatnonzero(sequences.is_code.numpy())
         person = sequences.packing.sequence.numpy()[codes]
         lengths = np.bincount(person)
-        wanted = np.maximum(np.rint(lengths * self.settings.masked_share), 1).astype(np.int64)
+        wanted = np.maximum(np.rint(lengths * share), 1).astype(np.int64)
         slot = codes[np.lexsort((random.random(len(codes)), person))][spans(offsets_of(lengths)[:-1], wanted)]
         token = sequences.token.numpy().copy()
         target = token[slot]
@@ -106,7 +140,7 @@ class Sequencer:
 
     def _slots(self, histories: Histories) -> tuple[np.ndarray, np.ndarray]:
         """For each slot, the event whose context it has, and its token. A marker borrows its neighbour's context."""
-        separators = self.settings.layout.separators
+        separators = self.layout.separators
         opens = run_starts(histories.person) & (separators != "none")
         closes = np.roll(run_starts(histories.person, histories.day) if separators == "visits" else opens, -1)
         event, kind = np.nonzero(np.column_stack([opens, np.ones_like(opens), closes]))

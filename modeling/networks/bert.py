@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from phevec.modeling.networks.dropout import Dropout
 from phevec.modeling.networks.packing import Packing
 from phevec.modeling.networks.transformer import PackedTransformer
 
@@ -68,7 +69,7 @@ class Bert(nn.Module):
         self.visits: Tensor
         visits = F.normalize(sinusoids(sinusoidal_visits, width)) * _TOKEN_NORM
         self.register_buffer("visits", visits, persistent=False)
-        self.entry = nn.Sequential(nn.LayerNorm(width), nn.Dropout(dropout))
+        self.entry = nn.Sequential(nn.LayerNorm(width), Dropout(dropout))
         self.transformer = transformer
         self.head = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.LayerNorm(width))
         # Starting from the frequencies spares the first steps from learning them.

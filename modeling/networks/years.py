@@ -1,14 +1,17 @@
-"""Person-years as sets of tokens, and bounded samples of them."""
+"""Person-years as sets of tokens, and batches of them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+import torch
 
 from phevec.histories import Histories, offsets_of, run_starts, spans
-from phevec.modeling.method import Corpus, Split
+from phevec.modeling.networks.packing import Packing
+from phevec.modeling.networks.year_transformer import YearBatch
 
 
 class Sets(NamedTuple):
@@ -106,15 +109,13 @@ class PersonYears:
         return Sets(lengths, self.sets.token[spans(self._offsets[start], lengths)])
 
 
-def sample_years(corpus: Corpus, split: Split, limit: int, seed: int, min_years: int = 1) -> PersonYears:
-    """Random people who have `min_years` or more, with all their years, until `limit` years are reached."""
-    rng = np.random.default_rng(seed)
-    parts: list[PersonYears] = []
-    for histories in corpus.stream(split, (seed,)):
-        years = np.bincount(histories.years.person)
-        people = rng.permutation(np.flatnonzero(years >= min_years))
-        parts.append(PersonYears.of(histories.take(people[offsets_of(years[people])[:-1] < limit])))
-        limit -= len(parts[-1])
-        if limit <= 0:
-            break
-    return PersonYears.joined(parts)
+def year_batches(
+    years: PersonYears, vocabulary_size: int, batch_size: int, hidden_share: float, rng: np.random.Generator
+) -> Iterator[YearBatch]:
+    """Every year once, in random order. Batches are of even size, so that no step rests on a small remainder."""
+    if not len(years):
+        return
+    for rows in np.array_split(rng.permutation(len(years)), math.ceil(len(years) / batch_size)):
+        shown, hidden = years.codes(rows).hide(hidden_share, rng)
+        cells = (torch.from_numpy(sets.cells(vocabulary_size)) for sets in (shown, hidden, years.next_codes(rows)))
+        yield YearBatch(torch.from_numpy(shown.token), Packing.of(shown.lengths), *cells)

@@ -1,0 +1,1 @@
+"""Measurements of phevec, each beside its baseline in the same run."""

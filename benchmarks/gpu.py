@@ -1,0 +1,67 @@
+"""An epoch on a GPU, and its vectors against the CPU's. It needs only PyTorch, NumPy and pyarrow."""
+
+import copy
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from benchmarks.workloads import (
+    BERT_CODES,
+    YEAR_CODES,
+    Cells,
+    Work,
+    bert_work,
+    random_people,
+    seconds_to_train,
+    sequencer_of,
+    year_work,
+)
+from phevec.histories import Histories
+from phevec.modeling.networks.bert_sequences import EHR_BERT
+from phevec.modeling.networks.devices import best_device, to_device
+from phevec.modeling.networks.years import PersonYears
+
+_PEOPLE_PER_ROW_GROUP = 2048
+
+
+def gpu(_: Path) -> Iterator[Cells]:
+    if not torch.cuda.is_available():
+        yield "GPU", "skipped: there is none", "", "", ""
+        return
+    yield from epochs(torch.cuda.get_device_name(), 1_000_000, 6_300_000)
+
+
+def epochs(name: str, person_years: int, histories: int, people: int = _PEOPLE_PER_ROW_GROUP) -> Iterator[Cells]:
+    """With the batches that a GPU gets on data of this size. One row group is read again and again."""
+    device = best_device()
+    group, work = random_people(people, YEAR_CODES, years=4), year_work(32 * 32)
+    seconds = _epoch(work, group, person_years / 4)
+    yield f"Year transformer, {person_years:,} person-years on {name}", f"{seconds:.0f} s", "", "", "under 30 s"
+    sets, encoder = PersonYears.of(group).sets, work.objective.get_submodule("encoder")
+    yield _agreement("Year vectors", copy.deepcopy(encoder).to(device).vectors(*sets), encoder.vectors(*sets))
+
+    group = random_people(people, BERT_CODES)
+    sequencer = sequencer_of(group, EHR_BERT)
+    work = bert_work(sequencer, people)
+    yield (
+        f"EHR-BERT, {histories:,} histories on {name}",
+        f"{_epoch(work, group, histories):.0f} s",
+        "",
+        "",
+        "under 300 s",
+    )
+    sequences = sequencer.sequences(group)
+    with torch.no_grad():
+        on_device = copy.deepcopy(work.objective).to(device).vectors(to_device(sequences, device), -1).cpu()
+        yield _agreement("EHR-BERT vectors", on_device, work.objective.vectors(sequences, -1))
+
+
+def _epoch(work: Work, group: Histories, people: float) -> float:
+    seconds_to_train(work.objective, work.batches(group))
+    repeats = -int(-people // len(group))
+    return seconds_to_train(work.objective, (batch for _ in range(repeats) for batch in work.batches(group)))
+
+
+def _agreement(name: str, on_device: torch.Tensor, on_cpu: torch.Tensor) -> Cells:
+    return f"{name}, largest difference from the CPU's", f"{(on_device - on_cpu).abs().max():.0e}", "", "", "under 1e-3"

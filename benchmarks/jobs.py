@@ -1,0 +1,99 @@
+"""The jobs on 100,000 synthetic people with ten million events, timed as whole processes, Spark's start included."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import phevec
+from benchmarks.processes import command, python
+from benchmarks.workloads import Cells, seconds_to_train
+from phevec.jobs.train import snapshotted
+from phevec.modeling.method import Corpus
+from phevec.modeling.methods.three_stage.year_stage import YearHeads
+from phevec.modeling.model import Model
+from phevec.modeling.networks.years import PersonYears, year_batches
+from phevec.modeling.registry import Registry
+from phevec.modeling.snapshot import Snapshot
+from phevec.warehouse.store import Warehouse
+
+_BARELY = [f"--set=methods.three-stage.{stage}.steps=2" for stage in ("vae", "transformer", "siamese")] + [
+    f"--set=methods.three-stage.{name}_years=1000" for name in ("validation", "test", "siamese.training")
+]
+
+
+def build(folder: Path) -> Iterator[Cells]:
+    site = _site(folder)
+    for old in ("warehouse", "mlflow", "bare"):
+        shutil.rmtree(site / old, ignore_errors=True)
+    bare = python("-m", "benchmarks.bare_job", site / "cdm", site / "bare").seconds
+    ours = command(site, "build").seconds
+    yield "`build`, 10M events, against a bare job", f"{ours:.0f} s", f"{bare:.0f} s", f"{ours / bare:.1f}", "5 or less"
+
+
+def stream(folder: Path) -> Iterator[Cells]:
+    site = phevec.load_site(_trained(folder))
+    corpus = Snapshot.of(snapshotted(site)).corpus("codes", site.min_cell_size)
+    for preset, steps in (("paper", 800), ("demo", 1200)):
+        settings = site.method_settings("three-stage", preset).transformer
+        objective = YearHeads(settings, np.array(corpus.vocabulary.people)).objective
+        ready = list(islice(_year_batches(corpus, settings.batch_size), steps))
+        seconds_to_train(objective, ready[:50])
+        theirs = steps / seconds_to_train(objective, ready)
+        ours = steps / seconds_to_train(objective, islice(_year_batches(corpus, settings.batch_size), steps))
+        work = f"Steps a second through Petastorm, `{preset}` size, against batches in memory"
+        yield work, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.0%}", "90% or more"
+
+
+def embed(folder: Path) -> Iterator[Cells]:
+    site, cores = _trained(folder), os.cpu_count() or 1
+    with ProcessPoolExecutor(cores, get_context("spawn")) as pool:
+        alone = sum(pool.map(_seconds_to_encode, [site] * cores, range(cores), [cores] * cores)) / cores
+    ours = command(site, "embed").seconds
+    work = "`embed`, `paper` size, against the encoder alone on every core"
+    yield work, f"{ours:.0f} s", f"{alone:.0f} s", f"{alone / ours:.0%}", "70% or more"
+
+
+def _year_batches(corpus: Corpus, size: int) -> Iterator[Any]:
+    random = np.random.default_rng(0)
+    for histories in corpus.stream("train", (0,)):
+        yield from year_batches(PersonYears.of(histories), len(corpus.vocabulary), size, 0.2, random)
+
+
+def _seconds_to_encode(folder: Path, core: int, cores: int) -> float:
+    """This core's share of the people, who are first read into memory as tokens."""
+    torch.set_num_threads(1)
+    site = phevec.load_site(folder)
+    registry, snapshot = Registry(site.mlflow), Snapshot.of(Warehouse(site.warehouse))
+    model: Model = registry.load(registry.resolve(site.method))
+    everyone = (batch for split in ("train", "validation", "test") for batch in snapshot.histories(split))
+    batches = [model.vocabulary.tokenize(batch) for batch in islice(everyone, core, None, cores)]
+    started = time.perf_counter()
+    for batch in batches:
+        model.encoder.pool_years(batch, model.encoder.encode_years(batch))
+    return time.perf_counter() - started
+
+
+def _site(folder: Path) -> Path:
+    site = folder / "jobs"
+    if not (site / "site.toml").exists():
+        phevec.init(site, cdm=phevec.synth(site / "cdm", persons=100_000))
+    return site
+
+
+def _trained(folder: Path) -> Path:
+    """With a model of the published size. Its speed does not depend on what it has learned."""
+    site = _site(folder)
+    if not (site / "warehouse").exists():
+        command(site, "build")
+    if not (site / "mlflow").exists():
+        command(site, "train", *_BARELY)
+    return site

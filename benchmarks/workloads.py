@@ -1,0 +1,82 @@
+"""Random people, and the published networks training on them. It needs only PyTorch, NumPy and pyarrow."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import nn
+
+from phevec.histories import TRAITS, Histories, offsets_of
+from phevec.modeling.networks.bert_sequences import BEHRT, Layout, Sequencer
+from phevec.modeling.networks.year_transformer import YearEncoder, YearObjective
+from phevec.modeling.networks.years import PersonYears, year_batches
+from phevec.modeling.trainer import Plan, train
+from phevec.modeling.vocabulary import Vocabulary
+
+YEAR_CODES, BERT_CODES, MEAN_LENGTH = 34_851, 9_462, 24
+Cells = tuple[str, str, str, str, str]
+
+
+def random_people(count: int, codes: int, years: int = 1) -> Histories:
+    """Each year has a log-normal number of codes, 24 on average, about three to a visit."""
+    random = np.random.default_rng(0)
+    lengths = np.clip(random.lognormal(np.log(MEAN_LENGTH) - 0.32, 0.8, count * years).round(), 2, 250).astype(int)
+    row = np.repeat(np.arange(count * years), lengths)
+    day = 14_610 + 365 * (row % years) + 4 * random.integers(np.ceil(lengths / 3)[row])
+    names = pa.array([f"CODE:{number:05}" for number in range(codes)])
+    traits = {name: np.full(count, "unknown", object) for name in TRAITS}
+    nobody = Histories(
+        np.arange(count), random.integers(-9000, 9000, count), traits, offsets_of(lengths), day, day, names
+    )
+    return nobody.with_events(row // years, day, random.integers(1, codes, len(row)), names)
+
+
+@dataclass
+class Work:
+    """A network with its batches, which are built from histories as training goes."""
+
+    objective: nn.Module
+    batches: Callable[[Histories], Iterable[Any]]
+
+
+def year_work(batch_size: int = 32) -> Work:
+    objective = YearObjective(YearEncoder(YEAR_CODES, 50, 6, 10, 2048, 0.1), torch.ones(YEAR_CODES))
+    random = np.random.default_rng(0)
+    return Work(objective, lambda people: year_batches(PersonYears.of(people), YEAR_CODES, batch_size, 0.2, random))
+
+
+def sequencer_of(people: Histories, layout: Layout = BEHRT) -> Sequencer:
+    names = people.names.to_pylist()
+    return Sequencer.fit(Vocabulary(names, [11] * len(names), dict.fromkeys(TRAITS, ())), layout, 128, [people])
+
+
+def bert_work(sequencer: Sequencer, batch_size: int) -> Work:
+    def batches(people: Histories) -> Iterator[Any]:
+        random = np.random.default_rng(0)
+        for rows in np.array_split(np.arange(len(people)), max(len(people) // batch_size, 1)):
+            yield sequencer.masked(people.take(rows), 0.15, random)
+
+    return Work(sequencer.network(6, 288, 12, 512, 0.1), batches)
+
+
+class Silent:
+    """A journal that keeps nothing."""
+
+    checkpoint_seconds = float("inf")
+
+    def curve(self, name: str, step: int, value: float) -> None: ...
+
+    def save_checkpoint(self, name: str, state: bytes) -> None: ...
+
+    def load_checkpoint(self, name: str) -> None: ...
+
+
+def seconds_to_train(objective: nn.Module, batches: Iterable[Any], rate: float = 1e-4) -> float:
+    """One pass through the real trainer."""
+    started, plan = time.perf_counter(), Plan(learning_rate=rate, epochs=1)
+    train("benchmark", objective, plan, batches=lambda _: batches, steps_per_epoch=100, journal=Silent())
+    return time.perf_counter() - started

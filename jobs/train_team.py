@@ -1,0 +1,64 @@
+"""Training on several processes: as one of those that torchrun started, or by starting them through Spark."""
+
+import logging
+import os
+import sys
+from contextlib import redirect_stdout
+
+from pyspark.ml.torch.distributor import TorchDistributor
+
+from phevec.errors import NotReady, PhevecError
+from phevec.jobs.failures import explain
+from phevec.jobs.site import Site
+from phevec.jobs.train import Trained, Training, snapshotted
+from phevec.modeling.networks.team import joined
+from phevec.modeling.registry import Registry
+from phevec.spark import session
+from phevec.warehouse.store import Warehouse
+
+
+def train_as_member(site: Site, name: str) -> Trained:
+    """Every process returns the same. The first writes the snapshot, the checkpoints and all that goes to MLflow."""
+    with joined() as team:
+        if team.rank == 0:
+            snapshotted(site)
+        team.total(0)
+        warehouse = Warehouse(site.warehouse)
+        training = Training(site, name, warehouse, team.size)
+        data = int(training.snapshot.digest[:12], 16)
+        if team.total(team.leaders(data) != data):
+            raise NotReady("The processes do not see the same build. Give all of them one warehouse, and train again.")
+        if team.rank == 0:
+            trained = training.lead()
+            team.total(trained.model.version)
+            return trained
+        journal = training.follow()
+        registered = f"{name}/{team.total(0)}"
+    return Trained(Registry(site.mlflow).resolve(registered), journal.figures, journal.notes, warehouse.build.synthetic)
+
+
+def distribute(site: Site, name: str, processes: int) -> Trained:
+    """On the driver's host under a local master, and otherwise on as many executors' task slots."""
+    snapshotted(site)
+    # Creates the embedded store, so that it is the driver's.
+    Registry(site.mlflow)
+    with session(site.spark) as spark:
+        is_local = spark.sparkContext.master.startswith("local")
+        gpus = "spark.driver.resource.gpu.amount" if is_local else "spark.task.resource.gpu.amount"
+        distributor = TorchDistributor(processes, local_mode=is_local, use_gpu=bool(spark.conf.get(gpus, None)))
+        # It prints its processes' logs, and standard output is for results.
+        with redirect_stdout(sys.stderr):
+            outcome = distributor.run(_member, site.model_dump(), name)
+    if isinstance(outcome, PhevecError):
+        raise outcome
+    return outcome
+
+
+def _member(settings: dict[str, object], name: str) -> Trained | PhevecError:
+    """An error is returned, since raising it would print a traceback that may quote a row."""
+    logging.getLogger("phevec").addHandler(logging.StreamHandler())
+    logging.getLogger("phevec").setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+    try:
+        return train_as_member(Site.parse(settings), name)
+    except Exception as error:
+        return error if isinstance(error, PhevecError) else PhevecError(explain(error)[1])

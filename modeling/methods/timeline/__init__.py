@@ -1,0 +1,1 @@
+"""`timeline`: a whole history in one vector, trained on hidden diagnoses and on the time to new ones."""

@@ -1,0 +1,38 @@
+"""Settings of `timeline`."""
+
+from pydantic import Field, PositiveInt
+
+from phevec.modeling.methods.batches import HeldOutSettings
+
+
+class TimelineSettings(HeldOutSettings):
+    """A whole history in one vector."""
+
+    dimension: int = Field(128, ge=2, le=256)
+    """Length of a vector, unless the width is less."""
+    width: int = Field(256, ge=2, le=2048)
+    """Size of a token's embedding and of the network's state."""
+    layers: int = Field(2, ge=0, le=24)
+    """Residual blocks after the sum of the codes."""
+    dropout: float = Field(0.2, ge=0, lt=1)
+    """Share of states dropped in training."""
+    hidden_weight: float = Field(2, ge=0)
+    """Weight of the loss on hidden codes."""
+    onset_weight: float = Field(1, ge=0)
+    """Weight of the loss on the time to new diagnoses and to death."""
+    phecodes_only_share: float = Field(0.2, ge=0, le=1)
+    """Share of training histories shown as phecodes alone, which is how an unseen code system looks."""
+    max_targets: int = Field(2048, ge=1, le=20_000)
+    """The commonest phecodes, and categories of codes without one, that are predicted."""
+    learning_rate: float = Field(2e-3, gt=0)
+    """AdamW's peak rate. It is reached by a warm-up and then falls linearly."""
+    weight_decay: float = Field(0.1, ge=0)
+    """AdamW's decay."""
+    batch_size: PositiveInt = 256
+    """People in a step."""
+    batch_factor: int | None = Field(None, ge=1, le=256)
+    """Multiplies the batch, and the rate by its root. By default 1, and on a GPU up to 32 if the data is large."""
+    epochs: PositiveInt = 15
+    """Most passes over the training people."""
+    steps: PositiveInt = 20_000
+    """Most steps."""

@@ -1,0 +1,69 @@
+"""`timeline` with drugs and measurements, through every command."""
+
+import pytest
+
+import phevec
+from phevec.analytics.multisite import tables
+from phevec.errors import InputError, NotReady
+from phevec.etl.synth.drugs_and_labs import INGREDIENT, TEST
+from phevec.jobs.cli import main
+from tests import cdm_edits
+from tests.published import published
+
+SETTINGS = {
+    "method": "timeline",
+    "preset": "demo",
+    "cdm.drugs": True,
+    "cdm.measurements": True,
+    "methods.timeline.steps": 150,
+    "evaluate.min_train_cases": 20,
+    "evaluate.min_test_cases": 11,
+    "evaluate.few_labels": [],
+    "subtypes.resamples": 5,
+}
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def site(spark, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("timeline")
+    file = phevec.init(folder, cdm=phevec.synth(folder / "cdm", persons=2500, drugs_and_labs=True), overrides=SETTINGS)
+    for job in (phevec.build, phevec.train, phevec.embed):
+        job(file)
+    phevec.evaluate(file, "outcomes")
+    phevec.subtypes(file, ["153"])
+    return file
+
+
+def test_a_drug_and_a_result_are_among_what_raises_a_risk_of_diabetes(site):
+    events = published(site, "code_event")
+    person = events[events["code"] == "E11.9"]["person_id"].mode()[0]
+    codes = phevec.explain(site, person, risk="any-diabetes", task="outcomes", top=6).codes
+    assert {f"DRUG:{INGREDIENT}", f"LAB:{TEST}.HIGH"} & set(codes["code"][codes["effect"] > 0])
+
+
+def test_a_subtype_and_a_likeness_are_explained_and_no_error_names_the_person(site, capsys):
+    assert main(["explain", "--subtype", "153:1", "-c", str(site)]) == 0
+    assert main(["explain", "1", "--like", "2", "--top", "3", "-c", str(site)]) == 0
+    assert "similarity to the other person" in capsys.readouterr().out
+    with pytest.raises(NotReady, match="no subtype 9"):
+        phevec.explain(site, subtype="153:9")
+    with pytest.raises(InputError, match="no coded event") as refusal:
+        phevec.explain(site, 987654321)
+    assert "987654321" not in str(refusal.value)
+
+
+def test_its_kit_needs_no_map_to_read_parents_and_phecodes(site, tmp_path):
+    kit = phevec.export(site, tmp_path / "kit.zip").kit
+    result = phevec.validate(site, kit, out=tmp_path / "out", tasks=["outcomes"]).result
+    assert result[tables.PREDICTION].equals(result.reference[tables.PREDICTION])
+    assert set(result[tables.COVERAGE]["read_as"]) >= {"itself", "phecode"}
+
+
+def test_a_refresh_keeps_the_ranges_and_so_encodes_nobody_else(site):
+    before = published(site, "measurement_range")
+    cdm = site.parent / "cdm"
+    cdm_edits.remove_people(cdm, range(1, 30))
+    assert phevec.refresh(phevec.load_site(site, {"checks.max_broken": 0.1})).models[0].n_encoded == 0
+    assert published(site, "measurement_range").equals(before)
+    assert len(before) == 12

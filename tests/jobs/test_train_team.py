@@ -1,0 +1,31 @@
+"""`phevec train` on two processes."""
+
+import numpy as np
+import pytest
+
+import phevec
+from phevec.modeling.registry import Registry
+from tests.modeling.test_team import torchrun
+
+STEPS = {"methods.timeline.steps": 60, "methods.timeline.batch_size": 64}
+
+
+@pytest.mark.slow
+def test_torchrun_and_spark_train_the_same_model_and_about_as_good_a_one_as_one_process(new_site, monkeypatch):
+    file = new_site()
+    site = phevec.load_site(file, STEPS)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    by_spark = phevec.train(site, "timeline", processes=2)
+    printed = torchrun("-m", "phevec", "train", "timeline", "-c", file, *(f"--set={k}={v}" for k, v in STEPS.items()))
+    assert printed.count("Registered timeline/2") == 1
+    alone = phevec.train(site, "timeline")
+    registry = Registry(site.mlflow)
+    versions = registry.versions("timeline")
+    assert [registry.params(version)["processes"] for version in versions] == ["2", "2", "1"]
+    first, second = (registry.load(version).encoder.arrays() for version in versions[:2])
+    for name, weights in first.items():
+        np.testing.assert_allclose(second[name], weights, atol=1e-4)
+    figure = "test_hidden_code_recall"
+    assert by_spark.figures[figure] == pytest.approx(alone.figures[figure], abs=0.04)
+    assert by_spark.figures[figure] > by_spark.figures[f"{figure}_most_frequent"]
