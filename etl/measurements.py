@@ -41,7 +41,9 @@ def ranges(rows: DataFrame, norms: Norms) -> DataFrame:
     counted = values.join(common, _KIND).groupBy(
         *_KIND, F.format_string("%.3e", "number").cast("double").alias("number")
     )
-    limits = (F.percentile("number", share, "count").alias(name) for name, share in (("low", _LOW), ("high", _HIGH)))
+    limits = (
+        F.percentile("number", share, F.col("count")).alias(name) for name, share in (("low", _LOW), ("high", _HIGH))
+    )
     found = counted.count().groupBy(*_KIND).agg(*limits)
     return found if norms.earlier is None else found.unionByName(norms.earlier)
 

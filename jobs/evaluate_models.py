@@ -97,7 +97,7 @@ def _with_hidden(model: Model, whole: Vectors, hidden: DataFrame, parts: Sequenc
         keys, changed = _collected(model, encode(model, hidden.where(wanted)), int(counts[numbers].sum()))
         for number in numbers:
             own = np.flatnonzero(keys // size == number)
-            yield _with_rows(whole, keys[own] % size, changed[own])
+            yield with_rows(whole, keys[own] % size, changed[own])
 
 
 def _baseline(site: Site, registry: Registry, build: Build, method: str) -> tuple[ModelVersion, Model]:
@@ -124,7 +124,7 @@ def _collected(model: Model, encoded: DataFrame, count: int) -> tuple[np.ndarray
     return rows["person_id"].to_numpy(), matrix
 
 
-def _with_rows(whole: Vectors, rows: np.ndarray, changed: Vectors) -> Vectors:
+def with_rows(whole: Vectors, rows: np.ndarray, changed: Vectors) -> Vectors:
     if isinstance(whole, np.ndarray):
         copy = whole.copy()
         copy[rows] = changed

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from contextlib import redirect_stdout
+from typing import Any
 
 from pyspark.ml.torch.distributor import TorchDistributor
 
@@ -43,12 +44,12 @@ def distribute(site: Site, name: str, processes: int) -> Trained:
     # Creates the embedded store, so that it is the driver's.
     Registry(site.mlflow)
     with session(site.spark) as spark:
-        is_local = spark.sparkContext.master.startswith("local")
+        is_local = str(spark.sparkContext.master).startswith("local")
         gpus = "spark.driver.resource.gpu.amount" if is_local else "spark.task.resource.gpu.amount"
         distributor = TorchDistributor(processes, local_mode=is_local, use_gpu=bool(spark.conf.get(gpus, None)))
         # It prints its processes' logs, and standard output is for results.
         with redirect_stdout(sys.stderr):
-            outcome = distributor.run(_member, site.model_dump(), name)
+            outcome: Any = distributor.run(_member, site.model_dump(), name)
     if isinstance(outcome, PhevecError):
         raise outcome
     return outcome

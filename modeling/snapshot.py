@@ -88,7 +88,7 @@ class Snapshot:
 
     def corpus(self, kind: VocabularyKind, min_people: int) -> "SnapshotCorpus":
         """Fit a vocabulary on the training people."""
-        groups = {} if kind == "codes" else json.loads((self.location / "groups.json").read())[kind]
+        groups = json.loads((self.location / "groups.json").read())["lineage" if kind == "codes" else kind]
         if kind == "categories" and not groups:
             raise SettingsError("tokens is categories, but the build has no list. Set phecodes.categories, and build.")
         vocabulary = Vocabulary.fit(self.histories("train"), min_people, kind, groups)

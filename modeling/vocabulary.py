@@ -34,7 +34,7 @@ class Vocabulary:
     """The known values of each trait."""
     kind: VocabularyKind = "codes"
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The phecodes or categories that each code stands for."""
+    """The phecodes or categories of each code. Where tokens are codes, only of those that are known."""
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     """At a site that codes differently, the known code that is read in place of an unknown one."""
 
@@ -66,12 +66,16 @@ class Vocabulary:
         del holders[UNKNOWN_NAME]
         names = _common(holders, min_people)
         known = set(names)
+        if kind == "codes":
+            groups = {code: groups[code] for code in names if code in groups}
+        else:
+            groups = {code: kept for code, found in groups.items() if (kept := sorted(known.intersection(found)))}
         return replace(
             grouping,
             names=(UNKNOWN_NAME, *names),
             people=(0, *(holders[name] for name in names)),
             levels={name: _common(counter, min_people) for name, counter in traits.items()},
-            groups={code: kept for code, found in groups.items() if (kept := sorted(known.intersection(found)))},
+            groups=groups,
         )
 
     def __len__(self) -> int:

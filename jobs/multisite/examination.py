@@ -162,7 +162,7 @@ class SiteExamination:
         """Of the site's own codes, so that the baseline loses nothing to the kit's vocabulary."""
         common = self._coding.codes[self._coding.codes["n_training"] >= self._host.release.minimum]
         vocabulary = Vocabulary((UNKNOWN_NAME, *common["code"]), (0, *common["n_training"]), {})
-        settings = CountSettings()
+        settings = CountSettings.parse({})
         return Model("counts", settings, vocabulary, CountEncoder(vocabulary, settings.weighting), self._host.build)
 
     def _replicate(self, phecodes: Sequence[str]) -> None:

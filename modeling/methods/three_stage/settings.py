@@ -43,6 +43,8 @@ class TransformerSettings(Settings):
     """Width inside each layer."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """Share of attention weights and of layer outputs dropped in training."""
+    kinship: bool = True
+    """Codes with a parent or a phecode in common share part of their embeddings in training."""
     hidden_share: float = Field(0.2, gt=0, lt=1)
     """Chance that a code is hidden in training. One code of each year always stays."""
     learning_rate: float = Field(5e-3, gt=0)

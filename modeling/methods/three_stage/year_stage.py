@@ -8,15 +8,18 @@ import torch
 from torch import nn
 
 from phevec.histories import offsets_of
+from phevec.modeling.lineage import lineage
 from phevec.modeling.method import Corpus, Journal, Split
 from phevec.modeling.methods.three_stage.census import Census
 from phevec.modeling.methods.three_stage.settings import DIMENSION, TransformerSettings, YearTransformerSettings
 from phevec.modeling.networks.devices import best_device
+from phevec.modeling.networks.kinship import sharing
 from phevec.modeling.networks.team import Team
 from phevec.modeling.networks.weights import seeded
 from phevec.modeling.networks.year_transformer import YearBatch, YearEncoder, YearObjective
 from phevec.modeling.networks.years import PersonYears, Sets, year_batches
 from phevec.modeling.trainer import Plan, train
+from phevec.modeling.vocabulary import Vocabulary
 
 STAGE = "year_transformer"
 
@@ -72,17 +75,25 @@ def fit_year_heads(
         seed=seed,
     )
     team, factor = Team.current(), stage.batch_factor or plan.batch_factor(steps_per_epoch, best_device())
-    train(
-        STAGE,
-        heads.objective,
-        plan.enlarged(factor),
-        batches=training,
-        sharded=True,
-        steps_per_epoch=math.ceil(steps_per_epoch / factor),
-        validation=lambda: validation,
-        journal=journal,
-    )
+    with seeded(seed), sharing(heads.objective.encoder.embedding, _ancestors(corpus.vocabulary, stage)):
+        train(
+            STAGE,
+            heads.objective,
+            plan.enlarged(factor),
+            batches=training,
+            sharded=True,
+            steps_per_epoch=math.ceil(steps_per_epoch / factor),
+            validation=lambda: validation,
+            journal=journal,
+        )
     return heads
+
+
+def _ancestors(vocabulary: Vocabulary, settings: TransformerSettings) -> list[list[int]]:
+    """Each token's parents and phecodes, numbered."""
+    numbers: dict[str, int] = {}
+    lines = (lineage(name, vocabulary.groups)[1:] if settings.kinship else () for name in vocabulary.names)
+    return [[numbers.setdefault(name, len(numbers)) for name in line] for line in lines]
 
 
 def frozen_vectors(encoder: YearEncoder, sets: Sets) -> torch.Tensor:

@@ -1,0 +1,109 @@
+"""A site's studies held in memory, so that many models can be scored on them without Spark."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from phevec.analytics.comparison.examination import Examination
+from phevec.analytics.metrics.bootstrap import mean_of
+from phevec.analytics.multisite.transfer import ExternalSettings
+from phevec.analytics.probes.covariates import Covariates
+from phevec.analytics.probes.fitting import Columns, Tuner
+from phevec.analytics.settings import EvaluateSettings
+from phevec.analytics.tasks.catalogue import task_named
+from phevec.analytics.tasks.study import Study
+from phevec.histories import Histories
+from phevec.jobs.evaluate import source_of
+from phevec.jobs.evaluate_models import with_rows
+from phevec.jobs.site import Site, load_site
+from phevec.jobs.train import fit_model, snapshotted
+from phevec.modeling.in_memory import MemoryJournal
+from phevec.modeling.methods import method_named
+from phevec.modeling.model import Model
+from phevec.modeling.snapshot import Snapshot
+from phevec.spark import session
+from phevec.warehouse.publish import publication
+from phevec.warehouse.store import Warehouse
+
+Draws = dict[str, np.ndarray]
+"""Of each target's AUROC."""
+
+
+@dataclass(frozen=True)
+class Collected:
+    study: Study
+    histories: Histories
+    hidden: Histories | None
+    settings: EvaluateSettings
+
+    @cached_property
+    def covariates(self) -> Covariates:
+        return Covariates.fit(self.study.rows.iloc[self.study.split("train")], 11)
+
+    def columns(self, model: Model, covariates: Covariates | None = None) -> Iterator[tuple[np.ndarray, Columns]]:
+        """For each part of the study, the numbers of its targets and what their probes read."""
+        whole, size = model.encode(self.histories), len(self.study.rows)
+        for number, part in enumerate(self.study.parts):
+            vectors = whole
+            if self.hidden is not None and len(part.columns):
+                changed = self.hidden.take(np.flatnonzero(self.hidden.person_id // size == number))
+                vectors = with_rows(whole, changed.person_id % size, model.encode(changed))
+            if len(part.columns):
+                yield part.columns, Columns((covariates or self.covariates).matrix(self.study.rows_of(part)), vectors)
+
+    def frozen_probes(self, home: "Collected", model: Model, *, everyone: bool = False) -> Draws:
+        """Fitted at `home`, and scored here."""
+        ((_, fitting),), ((_, scored),) = home.columns(model), self.columns(model, home.covariates)
+        theirs = [home.study.labels.targets.index(target) for target in self.study.labels.targets]
+        tuner = Tuner(fitting, home.study.split("train"), home.study.split("validation"))
+        rows = np.arange(len(self.study.rows)) if everyone else self.study.split("test")
+        logits = scored.take(rows).logits(tuner.fit(home.study.labels.values[:, theirs]).weights)
+        return self.measured(Examination(self.study.rows.iloc[rows], self.settings), logits, rows, range(len(theirs)))
+
+    def measured(self, examination: Examination, logits: np.ndarray, rows: np.ndarray, targets: Sequence[int]) -> Draws:
+        labels = self.study.labels
+        return {
+            labels.targets[number].id: examination.auroc(own, labels.values[rows, number])
+            for number, own in zip(targets, logits.T, strict=True)
+        }
+
+
+def collected(site: Site, task: str, like: Collected | None = None) -> Collected:
+    """The task's last study, which for phenotyping is the hidden form. `like` limits it to another site's targets."""
+    settings = site.evaluate
+    if like is not None:
+        phecodes = [target.id for target in like.study.labels.targets]
+        settings = ExternalSettings.parse(settings.model_dump() | {"phecodes": phecodes})
+    with session(site.spark) as spark, publication(spark, Warehouse(site.warehouse), "benchmark") as job:
+        study, *frames = task_named(task).prepare(source_of(job), None, settings)[-1]
+        whole, hidden = (frame and Histories.from_arrow(frame.toArrow().sort_by("person_id")) for frame in frames)
+    return Collected(study, whole, hidden, settings)
+
+
+def own_probes(found: Collected, model: Model, samples: Sequence[Any] = (None,)) -> list[Draws]:
+    """On test people. A sample is the rows to fit on and those to tune on, or None for the usual ones."""
+    study, results = found.study, [{} for _ in samples]
+    test = study.split("test")
+    examination = Examination(study.rows.iloc[test], found.settings)
+    for targets, columns in found.columns(model):
+        for result, sample in zip(results, samples, strict=True):
+            tuner = Tuner(columns, *(sample or (study.split("train"), study.split("validation"))))
+            logits = columns.take(test).logits(tuner.fit(study.labels.values[:, targets]).weights)
+            result |= found.measured(examination, logits, test, targets)
+    return results
+
+
+def mean_auroc(draws: Draws) -> np.ndarray:
+    return mean_of(np.array(list(draws.values())))
+
+
+def trained(site: Site, name: str, kind: Any = None, **settings: Any) -> Model:
+    """As `phevec train` fits it, but not registered. `kind` overrides the vocabulary's."""
+    site, method = load_site(site, {f"methods.{name}": settings}), method_named(name)
+    warehouse = snapshotted(site)
+    snapshot = Snapshot.of(warehouse)
+    corpus = snapshot.corpus(kind or method.reads(site.tokens), site.min_cell_size)
+    return fit_model(method, site.method_settings(name), snapshot, corpus, warehouse.build, MemoryJournal())
