@@ -57,9 +57,13 @@ def distribute(site: Site, name: str, processes: int) -> Trained:
 
 def _member(settings: dict[str, object], name: str) -> Trained | PhevecError:
     """An error is returned, since raising it would print a traceback that may quote a row."""
-    logging.getLogger("phevec").addHandler(logging.StreamHandler())
-    logging.getLogger("phevec").setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+    rank, log = int(os.environ["RANK"]), logging.getLogger("phevec")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.WARNING if rank else logging.INFO)
     try:
         return train_as_member(Site.parse(settings), name)
     except Exception as error:
+        # Spark hands back only what the first process returns.
+        if rank:
+            log.error("Process %d failed: %s", rank, explain(error)[1])
         return error if isinstance(error, PhevecError) else PhevecError(explain(error)[1])

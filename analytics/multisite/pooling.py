@@ -94,7 +94,7 @@ class Network:
             *_each(tables.SUBTYPE_ENRICHMENT, enrichment, ["disease", "subtype", "comorbidity"], ["log_odds_ratio"]),
         ]
         keys = ["table", "name", *tables.PREDICTION.key, "disease", "subtype", "versus", "comorbidity", "figure"]
-        return pd.DataFrame(found, columns=[*keys, *Pooled._fields])
+        return pd.DataFrame(found, columns=[*keys, *Pooled._fields]).astype(dict.fromkeys(keys, object))
 
     def estimate(self, table: Table, figure: str, **key: str) -> Pooled | None:
         return self._index.get((table.name, figure, frozenset(key.items())))

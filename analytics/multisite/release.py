@@ -39,7 +39,7 @@ class Release(Disclosure):
         if both < self.minimum:
             return math.nan
         shared, apart = self.rounded_up(both), self.rounded_up(max(only_one, self.minimum - 1))
-        return round(shared / (shared + apart), 2)
+        return min(round(shared / (shared + apart), 2), 0.99)
 
     def may_compare(self, having: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Which groups of a partition may have a figure that compares their share of holders with the rest's.

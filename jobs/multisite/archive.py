@@ -6,6 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from phevec.errors import InputError
@@ -57,6 +58,12 @@ def unpack(path: Path) -> tuple[str, dict[str, bytes]]:
         if hashlib.sha256(files[name]).hexdigest() != expected[name]:
             raise damaged(path, f"{name} does not match its checksum")
     return _id_of(listed), files
+
+
+def is_kit(path: Path) -> bool:
+    with suppress(InputError):
+        return "kit.json" in unpack(path)[1]
+    return False
 
 
 def damaged(path: Path, cause: str) -> InputError:

@@ -1,7 +1,7 @@
 """Write outside the warehouse, whole or not at all, and never over somebody else's files."""
 
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from pyarrow import fs
@@ -10,17 +10,16 @@ from phevec.errors import SettingsError
 from phevec.warehouse.location import Location
 
 
-def require_replaceable_folder(folder: Path, own_names: Collection[str]) -> None:
+def require_replaceable_folder(folder: Path, is_ours: Callable[[Path], bool]) -> None:
     """Called before the work too, so that a wrong path does not cost a long run."""
     if folder.exists() and not folder.is_dir():
         raise SettingsError(f"{folder} is a file. Name a new or empty folder.")
-    if foreign := sorted(entry.name for entry in folder.rglob("*") if entry.name not in own_names):
-        raise SettingsError(f"{folder} holds {foreign[0]}, which is no part of an earlier result. Name a new folder.")
+    if folder.exists() and any(folder.iterdir()) and not is_ours(folder):
+        raise SettingsError(f"{folder} holds other files than an earlier result. Name a new or empty folder.")
     _make_parent(folder)
 
 
-def replace_folder(folder: Path, files: Mapping[str, bytes], own_names: Collection[str]) -> None:
-    require_replaceable_folder(folder, own_names)
+def replace_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     with tempfile.TemporaryDirectory(prefix=".phevec-", dir=folder.parent) as scratch:
         for name, content in files.items():
             file = Path(scratch, "new", name)
@@ -31,14 +30,11 @@ def replace_folder(folder: Path, files: Mapping[str, bytes], own_names: Collecti
         Path(scratch, "new").rename(folder)
 
 
-def require_replaceable_file(file: Path, mark: bytes, kind: str) -> None:
-    """`mark` lies near the start of every file of this `kind`."""
+def require_replaceable_file(file: Path, is_ours: Callable[[Path], bool], kind: str) -> None:
     if file.is_dir():
         raise SettingsError(f"{file} is a folder. Name a file for the {kind}.")
-    if file.exists() and file.stat().st_size:
-        with file.open("rb") as stream:
-            if mark not in stream.read(2**14):
-                raise SettingsError(f"{file} exists, and is not an earlier {kind}. Name another file.")
+    if file.exists() and file.stat().st_size and not is_ours(file):
+        raise SettingsError(f"{file} exists, and is not an earlier {kind}. Name another file.")
     _make_parent(file)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from phevec.jobs.evaluate import source_of
 from phevec.jobs.evaluate_models import require_unseen_test_people
-from phevec.jobs.multisite.archive import pack
+from phevec.jobs.multisite.archive import is_kit, pack
 from phevec.jobs.multisite.destination import replace_file, require_replaceable_file
 from phevec.jobs.multisite.examination import TASKS, SiteExamination
 from phevec.jobs.multisite.host import Host, name_of
@@ -51,7 +51,7 @@ def export(site: SiteLike = "site.toml", kit: str | Path = "kit.zip", *, model: 
     version = registry.resolve(model or site.method)
     loaded = registry.load(version)
     require_shareable(registry, version, loaded, warehouse.build, site.min_cell_size)
-    require_replaceable_file(file, _CARD.encode(), "kit")
+    require_replaceable_file(file, is_kit, "kit")
     with session(site.spark) as spark, publication(spark, warehouse, "export") as job:
         build = warehouse.build
         require_unseen_test_people(version.model_id, loaded, build)

@@ -20,7 +20,7 @@ from phevec.jobs.multisite.destination import require_replaceable_file, require_
 from phevec.jobs.multisite.examination import SiteExamination, completed, tasks_named
 from phevec.jobs.multisite.host import Host
 from phevec.jobs.multisite.kit import Kit
-from phevec.jobs.multisite.pool import PAGE_MARK, Pooling, pool
+from phevec.jobs.multisite.pool import Pooling, is_pooled_page, pool
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.jobs.subtypes_selection import Request, select
 from phevec.jobs.train import fit_model
@@ -59,12 +59,12 @@ def leave_out(
         raise SettingsError("Every site's demographics are fitted beside the method. Name another method.")
     warehouse = Warehouse(site.warehouse)
     warehouse.require_build()
-    require_replaceable_file(folder / "pooled.html", PAGE_MARK, "report")
+    require_replaceable_file(folder / "pooled.html", is_pooled_page, "pooled page")
     with session(site.spark) as spark, publication(spark, warehouse, "leave-out") as job:
         source = source_of(job)
         places = {name: folder / f"care-site-{name}" for name in _chosen(source, site, list(map(str, care_sites)))}
         for place in places.values():
-            require_replaceable_folder(place, result_files.OWN_NAMES)
+            require_replaceable_folder(place, result_files.is_result)
         phecodes = list(select(source.read, Request(phecodes, None, False), 0).n_cases) if phecodes else []
         for name, place in places.items():
             result_files.write(_fold(job, site, name, tasks, phecodes, index_date), place)

@@ -14,7 +14,6 @@ from phevec.jobs.multisite import result_files
 from phevec.jobs.multisite.destination import replace_file, require_replaceable_file
 
 MAX_SITES = 200
-PAGE_MARK = b'<p class="brand">phevec</p>'
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,11 @@ def pool(directories: Sequence[str | Path] | str | Path, *, out: str | Path = "p
         raise InputError(f"That is more than {MAX_SITES} sites, the most that one page can hold.")
     file = Path(out).expanduser().resolve()
     network = Network([result_files.read(Path(folder).expanduser()) for folder in folders])
-    require_replaceable_file(file, PAGE_MARK, "report")
+    require_replaceable_file(file, is_pooled_page, "pooled page")
     replace_file(file, pooled_report(network).encode())
     return Pooling(file, network_summary(network), network.estimates)
+
+
+def is_pooled_page(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return b"<!-- phevec pool -->" in stream.read(2**14)

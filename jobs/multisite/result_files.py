@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,14 +15,13 @@ from phevec.analytics.multisite.result import FORMAT_VERSION, About, Result, Row
 from phevec.analytics.multisite.tables import TABLES
 from phevec.errors import InputError
 from phevec.etl.layout import decode, find_layout
-from phevec.jobs.multisite.destination import replace_folder
+from phevec.jobs.multisite.destination import replace_folder, require_replaceable_folder
 from phevec.warehouse.table import Column, Table
 
 ABOUT, LISTING, REFERENCE = "result.json", "index.html", "reference"
 MAX_BYTES = 64 * 2**20
 
 _FILES = (ABOUT, *(f"{table.name}.csv" for table in TABLES))
-OWN_NAMES = (*_FILES, LISTING, REFERENCE)
 _SHARES = ("auroc", "share", "survival", "overlap", "average_precision", "brier")
 _LARGEST = 1e6
 # A spreadsheet computes a cell that starts with a sign, and reformats one that starts with a digit. In some
@@ -38,7 +38,16 @@ def to_files(result: Result) -> dict[str, bytes]:
 def write(result: Result, folder: Path) -> None:
     reference = to_files(result.reference) if result.reference else {}
     files = to_files(result) | {f"{REFERENCE}/{name}": content for name, content in reference.items()}
-    replace_folder(folder, files | {LISTING: listing(result).encode()}, OWN_NAMES)
+    require_replaceable_folder(folder, is_result)
+    replace_folder(folder, files | {LISTING: listing(result).encode()})
+
+
+def is_result(folder: Path) -> bool:
+    """Whether it holds one site's results and nothing else."""
+    with suppress(InputError):
+        read(folder)
+        return {entry.name for entry in folder.rglob("*")} <= {*_FILES, LISTING, REFERENCE}
+    return False
 
 
 def read(folder: Path) -> Result:

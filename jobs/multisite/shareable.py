@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from phevec.analytics.multisite.release import Release
+from phevec.analytics.multisite.release import Release, significant
 from phevec.analytics.multisite.result import Result
 from phevec.analytics.multisite.tables import PREDICTION, SUBTYPES, phecode_text
 from phevec.analytics.probes.frozen import Probes
@@ -62,7 +62,8 @@ def stored_subtypes(registry: Registry, version: ModelVersion, model: Model, bui
         if subtypes.phecode_map_hash != build.phecode_map_hash:
             log.warning("The subtypes of %s are of another phecode map, and are left out", phecode)
         elif subtypes.verdict.outcome != "too-few-cases" and not phecode.startswith(COHORT_PREFIX):
-            found[phecode] = subtypes
+            # An exact weight is a fraction, which gives back the numbers of cases above and below its line.
+            found[phecode] = subtypes.model_copy(update={"weights": [significant(one, 2) for one in subtypes.weights]})
     return found
 
 

@@ -47,7 +47,7 @@ def validate(
     site = load_site(site, None if name is None else {"multisite.site_name": name})
     tasks, folder = tasks_named(tasks), Path(out).expanduser().resolve()
     opened = Kit.open(kit)
-    require_replaceable_folder(folder, result_files.OWN_NAMES)
+    require_replaceable_folder(folder, result_files.is_result)
     warehouse = built_for(opened, site)
     with session(site.spark) as spark, publication(spark, warehouse, "validate") as job:
         host = Host(site, name_of(site), source_of(job), warehouse.build)

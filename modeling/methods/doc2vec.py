@@ -80,6 +80,7 @@ class Doc2VecEncoder(Encoder):
 
     def arrays(self) -> dict[str, np.ndarray]:
         inputs = {} if self._model.dbow else {"inputs": self._model.wv.vectors}
+        inputs["frequencies"] = self._model.wv.expandos["count"]
         return inputs | {"outputs": self._model.syn1neg, "inference_epochs": np.array([self._epochs])}
 
 
@@ -102,7 +103,7 @@ def _update(
     )
 
 
-def _untrained(vocabulary: Vocabulary, settings: Doc2VecSettings) -> Doc2Vec:
+def _untrained(frequencies: np.ndarray, settings: Doc2VecSettings) -> Doc2Vec:
     model = Doc2Vec(
         dm=settings.algorithm == "dm",
         vector_size=settings.dimension,
@@ -117,14 +118,19 @@ def _untrained(vocabulary: Vocabulary, settings: Doc2VecSettings) -> Doc2Vec:
         sorted_vocab=False,
         workers=1,
     )
-    # The vocabulary does not count the unknown token's people; it is drawn as often as the average token.
-    people = [max(sum(vocabulary.people) // len(vocabulary), 1), *vocabulary.people[1:]]
-    model.build_vocab_from_freq(dict(enumerate(people)))
+    model.build_vocab_from_freq(dict(enumerate(frequencies.tolist())))
     return model
 
 
+def _frequencies(vocabulary: Vocabulary) -> np.ndarray:
+    """How often each token is drawn as a negative. They are stored, and so too rough to count people by."""
+    # The vocabulary does not count the unknown token's people; it is drawn as often as the average token.
+    people = [max(sum(vocabulary.people) // len(vocabulary), 1), *vocabulary.people[1:]]
+    return np.rint(2 ** (np.ceil(2 * np.log2(people)) / 2)).astype(np.int64)
+
+
 def _learn(corpus: Corpus, settings: Doc2VecSettings, journal: Journal) -> Doc2Vec:
-    model = _untrained(corpus.vocabulary, settings)
+    model = _untrained(_frequencies(corpus.vocabulary), settings)
     people = min(corpus.people("train"), settings.max_people)
     if people < corpus.people("train"):
         journal.note(f"doc2vec learns from a seeded sample of {people:,} training people (setting max_people).")
@@ -189,7 +195,9 @@ def _fit(corpus: Corpus, settings: Doc2VecSettings, journal: Journal) -> Encoder
 
 
 def _restore(vocabulary: Vocabulary, settings: Doc2VecSettings, arrays: Mapping[str, np.ndarray]) -> Encoder:
-    model = _untrained(vocabulary, settings)
+    if arrays["frequencies"].shape != (len(vocabulary),) or arrays["frequencies"].min() < 1:
+        raise ValueError("the weights do not match the vocabulary")
+    model = _untrained(arrays["frequencies"], settings)
     # Copied into gensim's own arrays, whose memory it reads without checking shape or type.
     model.syn1neg[:] = arrays["outputs"]
     if not model.dbow:

@@ -22,6 +22,11 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
         yield
 
 
+def rough_log(shares: torch.Tensor) -> torch.Tensor:
+    """For a weight to start from. One that training never moves must not give back the count behind it."""
+    return (2 * shares.float().log()).round() / 2
+
+
 def to_arrays(network: nn.Module) -> dict[str, np.ndarray]:
     return {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
 

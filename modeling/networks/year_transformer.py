@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from phevec.modeling.networks.devices import to_device, tokens_at_once
 from phevec.modeling.networks.packing import Packing, token_batches
 from phevec.modeling.networks.transformer import PackedTransformer
+from phevec.modeling.networks.weights import rough_log
 
 _FIRST_PERSISTENCE = 3.0
 # Finite, so that a year which shows every token of a tiny vocabulary still has a softmax.
@@ -79,7 +80,7 @@ class YearObjective(nn.Module):
     def __init__(self, encoder: YearEncoder, token_counts: Tensor) -> None:
         super().__init__()
         self.encoder = encoder
-        log_shares = F.normalize(token_counts.float() + 1, p=1, dim=0).log()
+        log_shares = rough_log(F.normalize(token_counts.float() + 1, p=1, dim=0))
         self.this_year_head = SetHead(encoder.embedding.embedding_dim, log_shares)
         self.next_year_head = SetHead(encoder.embedding.embedding_dim, log_shares)
         self.persistence = nn.Parameter(torch.full_like(log_shares, _FIRST_PERSISTENCE))

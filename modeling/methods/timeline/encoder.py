@@ -17,7 +17,7 @@ from phevec.modeling.methods.timeline.tasks import Questions
 from phevec.modeling.networks.devices import best_device, to_device, tokens_at_once
 from phevec.modeling.networks.packing import token_batches
 from phevec.modeling.networks.timeline import TimelineEncoder, TimelineObjective
-from phevec.modeling.networks.weights import from_arrays, to_arrays
+from phevec.modeling.networks.weights import from_arrays, rough_log, to_arrays
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
 _GUESSES = 10
@@ -31,7 +31,7 @@ class Timeline(nn.Module):
             len(questions.vocabulary), TIMINGS, CONTEXTS, width, settings.layers, settings.dropout
         )
         weights = settings.hidden_weight, settings.onset_weight
-        self.objective = TimelineObjective(encoder, questions.log_shares(people), settings.dropout, weights)
+        self.objective = TimelineObjective(encoder, rough_log(questions.shares(people)), settings.dropout, weights)
         self.targets = nn.Buffer(torch.from_numpy(questions.tokens))
         self.centre = nn.Buffer(torch.zeros(width))
         self.axes = nn.Buffer(torch.eye(width, min(settings.dimension, width)))
@@ -79,7 +79,7 @@ class HistoryEncoder(Encoder):
         """The share of hidden, and of new, targets among ten guesses, beside guessing the commonest."""
         objective, settings = self._network.objective, self._settings
         questions = Questions.about(self._vocabulary, self._network.targets.numpy())
-        commonest, random = questions.log_shares(1), np.random.default_rng(settings.seed)
+        commonest, random = questions.shares(1), np.random.default_rng(settings.seed)
         hits: dict[str, list[torch.Tensor]] = {}
         for everyone in sample(corpus, "test", settings.held_out_people, settings.seed):
             for inputs, targets in questions.batches(everyone, settings.batch_size, 0, random):

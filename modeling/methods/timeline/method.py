@@ -70,13 +70,13 @@ def _fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encode
     drawn = sample(corpus, "train", settings.held_out_people, seed)
     states = torch.cat([part for histories in drawn for part in encoder.states(histories)])
     network.centre.copy_(states.mean(dim=0))
-    network.axes.copy_(_axes(network, (states - network.centre).double(), questions.log_shares(people)))
+    network.axes.copy_(_axes(network, (states - network.centre).double(), questions.shares(people)))
     encoder.report(corpus, journal)
     return encoder
 
 
 @torch.no_grad()
-def _axes(network: Timeline, states: torch.Tensor, log_shares: torch.Tensor) -> torch.Tensor:
+def _axes(network: Timeline, states: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
     """The principal components of all the logits that the heads give, with commoner targets counting more.
 
     A ridge probe on such vectors expects a new target to resemble the known ones, and so needs few labels.
@@ -84,7 +84,7 @@ def _axes(network: Timeline, states: torch.Tensor, log_shares: torch.Tensor) -> 
     covariance = states.T @ states / len(states)
     metric = 1e-9 * torch.eye(len(covariance), dtype=torch.float64)
     for head in (network.objective.hidden_head, network.objective.onset_head):
-        weighted = head.weight.double() * (log_shares[:, None] / 4).exp()
+        weighted = head.weight.double() * shares[:, None] ** 0.25
         own = weighted.T @ weighted
         # A head that had nothing to learn from is still zero.
         metric += own / (own * covariance).sum().clamp(min=1e-30)

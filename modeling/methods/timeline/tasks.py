@@ -49,9 +49,8 @@ class Questions:
     def __len__(self) -> int:
         return len(self.tokens) + 1
 
-    def log_shares(self, people: int) -> torch.Tensor:
-        shares = np.append(np.array(self.vocabulary.people)[self.tokens] / people, 0.01)
-        return torch.from_numpy(np.log(shares)).float()
+    def shares(self, people: int) -> torch.Tensor:
+        return torch.from_numpy(np.append(np.array(self.vocabulary.people)[self.tokens] / people, 0.01)).float()
 
     def batches(
         self, everyone: Histories, size: int, coarse: float, random: np.random.Generator

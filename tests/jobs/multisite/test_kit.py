@@ -12,13 +12,17 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
+from phevec.analytics.multisite.release import Release
 from phevec.errors import InputError
 from phevec.jobs.multisite import archive
 from phevec.jobs.multisite.kit import Description, Kit
+from phevec.jobs.multisite.shareable import shareable
+from phevec.modeling.in_memory import MemoryCorpus
 from phevec.modeling.methods import METHODS
 from phevec.modeling.reference import Reference
-from tests.modeling.methods.corpora import grouped_people
-from tests.modeling.methods.test_contract import assert_close, trained
+from tests.modeling.methods.corpora import code, day, grouped_people
+from tests.modeling.methods.test_contract import assert_close, train, trained
+from tests.people import histories_of
 from tests.site_results import result_of
 
 FACTS = dict.fromkeys(("site", "model_id", "phecodes", "phecode_map_hash", "population"), "home")
@@ -56,6 +60,23 @@ def edited(method, name, change):
 def test_every_method_comes_out_of_a_kit_as_it_went_in(tmp_path, method):
     people = grouped_people(5, 1)
     assert_close(Kit.open(written(tmp_path, files_of(method))).model.encode(people), trained(method).encode(people))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_rounding_a_models_counts_changes_no_vector(tmp_path, method):
+    kit, people = Kit.open(written(tmp_path, files_of(method))), grouped_people(5, 1)
+    shared = Kit.open(written(tmp_path, shareable(kit, kit.reference, Release(11)).to_files()))
+    assert all(count % 10 == 0 for count in shared.model.vocabulary.people)
+    assert_close(shared.model.encode(people), kit.model.encode(people))
+
+
+@pytest.mark.parametrize("method", ["three-stage", "timeline"])
+def test_a_head_with_nothing_to_learn_from_does_not_keep_the_counts_that_it_started_with(method):
+    holders = (43, 45, 47, 49)
+    people = {n: [(day(2010), code(0, k)) for k, count in enumerate(holders) if n < count] for n in range(49)}
+    arrays = train(method, MemoryCorpus({"train": [histories_of(people)]})).encoder.arrays()
+    (bias,) = (array for name, array in arrays.items() if name.endswith(("next_year_head.bias", "onset_head.bias")))
+    assert len(set(bias[1:4])) < 3
 
 
 def test_a_kit_that_was_unpacked_for_review_and_zipped_again_is_the_same_kit(tmp_path):

@@ -79,6 +79,17 @@ def test_rows_and_cells_may_be_withheld(folder, tmp_path):
     assert "prediction_means" in set(estimates["table"])
 
 
+def test_a_whole_table_may_be_withheld(folder, tmp_path):
+    resave(folder, lambda text: text.splitlines()[0])
+    assert "mean AUROC 0.756" in str(phevec.pool(folder, out=tmp_path / "page.html"))
+
+
+def test_somebodys_own_files_of_the_same_names_are_not_replaced(tmp_path):
+    (tmp_path / "index.html").write_text("my site")
+    with pytest.raises(SettingsError, match="holds other files"):
+        result_files.write(result_of("a", AUROCS), tmp_path)
+
+
 def test_a_later_format_is_refused(folder):
     file = folder / "result.json"
     file.write_bytes(file.read_bytes().replace(b'"format_version": 1', b'"format_version": 2'))
@@ -90,8 +101,9 @@ def test_only_earlier_results_and_reports_are_replaced(folder, tmp_path):
     result_files.write(result_of("again", AUROCS), folder)
     assert not (folder / "reference").exists()
     (folder / "approval.txt").write_text("signed")
-    with pytest.raises(SettingsError, match=r"holds approval\.txt"):
+    with pytest.raises(SettingsError, match="holds other files"):
         result_files.write(result_of("third", AUROCS), folder)
     assert main(["pool", str(folder), "--out", str(folder / "approval.txt")]) == 2
+    assert main(["pool", str(folder), "--out", str(folder / "index.html")]) == 2
     assert (folder / "approval.txt").read_text() == "signed"
     assert [main(["pool", str(folder), "--out", str(tmp_path / "page.html")]) for _ in range(2)] == [0, 0]

@@ -64,8 +64,8 @@ def test_a_vocabulary_of_lineages_counts_each_person_once_under_each_ancestor():
 def test_a_code_that_training_never_saw_lies_with_its_own_disease(unseen):
     codes = (unseen, "ICD9CM:250.00", "ICD9CM:493.90")
     vectors = model()[0].encode(histories_of({n: [(day(2010, 99), code)] for n, code in enumerate(codes)}))
-    to_diabetes, to_asthma = cosine_to(vectors[0])(vectors[1:])
-    assert to_diabetes > max(0.8, to_asthma + 0.2)
+    to_diabetes, to_asthma = np.linalg.norm(vectors[1:] - vectors[0], axis=1)
+    assert to_diabetes < 0.8 * to_asthma
 
 
 def test_it_finds_hidden_and_coming_diagnoses_better_than_their_frequency_does():
