@@ -38,8 +38,9 @@ def site(spark, tmp_path_factory):
 def test_a_drug_and_a_result_are_among_what_raises_a_risk_of_diabetes(site):
     events = published(site, "code_event")
     person = events[events["code"] == "E11.9"]["person_id"].mode()[0]
-    codes = phevec.explain(site, person, risk="any-diabetes", task="outcomes", top=6).codes
-    assert {f"DRUG:{INGREDIENT}", f"LAB:{TEST}.HIGH"} & set(codes["code"][codes["effect"] > 0])
+    codes = phevec.explain(site, person, risk="any-diabetes", task="outcomes", top=500).codes
+    assert {f"DRUG:{INGREDIENT}", f"LAB:{TEST}.HIGH"} <= set(codes["code"][codes["effect"] > 0])
+    assert "diabet" in codes["means"][0].lower()
 
 
 def test_a_subtype_and_a_likeness_are_explained_and_no_error_names_the_person(site, capsys):
