@@ -15,7 +15,7 @@ from phevec.warehouse.location import Location
 WRITES = {
     DataFrameWriter: ("parquet", "save"),
     SparkSession: ("sql",),
-    Location: ("write", "remove"),
+    Location: ("write", "remove", "move"),
     Registry: ("register", "set_alias", "remove_alias", "attach"),
     results: ("_update",),
 }

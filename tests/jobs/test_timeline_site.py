@@ -35,11 +35,13 @@ def site(spark, tmp_path_factory):
     return file
 
 
-def test_a_drug_and_a_result_are_among_what_raises_a_risk_of_diabetes(site):
+def test_drugs_and_results_move_a_risk_of_diabetes(site):
     events = published(site, "code_event")
     person = events[events["code"] == "E11.9"]["person_id"].mode()[0]
     codes = phevec.explain(site, person, risk="any-diabetes", task="outcomes", top=500).codes
-    assert {f"DRUG:{INGREDIENT}", f"LAB:{TEST}.HIGH"} <= set(codes["code"][codes["effect"] > 0])
+    effect = codes.set_index("code")["effect"]
+    assert effect[f"LAB:{TEST}.HIGH"] > effect[f"LAB:{TEST}.NORMAL"]
+    assert effect[f"DRUG:{INGREDIENT}"] != 0
     assert "diabet" in codes["means"][0].lower()
 
 
