@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from phevec.histories import FollowUp, Histories, offsets_of, run_starts
-from phevec.modeling.lineage import PHECODE, parents
+from phevec.modeling.lineage import PHECODE
 from phevec.modeling.methods.timeline.reading import Items, Lineages, days_left_in_year, read
 from phevec.modeling.networks.timeline import HAZARD_EDGES, Inputs, Targets
 from phevec.modeling.vocabulary import Vocabulary
@@ -34,7 +34,10 @@ class Questions:
         names = vocabulary.names
         lines = [[names[token] for token in vocabulary.lineage_of(name)] for name in names]
         mapped = {name for line in lines if line and line[-1].startswith(PHECODE) for name in line}
-        is_target = [name.startswith(PHECODE) or not (name in mapped or any(parents(name))) for name in names]
+        is_target = [
+            name.startswith(PHECODE) or (line == [name] and name not in mapped)
+            for name, line in zip(names, lines, strict=True)
+        ]
         eligible = 1 + np.flatnonzero(is_target[1:])
         commonest = eligible[np.argsort(-np.array(vocabulary.people)[eligible], kind="stable")[:most]]
         return cls.about(vocabulary, np.sort(commonest))
