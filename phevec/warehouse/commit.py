@@ -41,6 +41,8 @@ def _commit_files(table: Table, rows: DataFrame, staged: Location, target: Locat
     """
     spark = rows.sparkSession
     jvm: Any = spark._jvm
+    # Delta finds its session by thread, and commits run on threads of their own.
+    jvm.org.apache.spark.sql.SparkSession.setActiveSession(spark._jsparkSession)
     delta = jvm.org.apache.spark.sql.delta
     transaction = delta.DeltaLog.forTable(spark._jsparkSession, target.url).startTransaction()
 

@@ -114,6 +114,16 @@ def test_a_job_that_dies_before_its_manifest_is_invisible_and_undone(spark, fold
     assert not (folder / "tables" / "person_phecode").exists()
 
 
+def test_a_table_whose_log_has_no_summary_is_replaced_whole(spark, folder):
+    """As after a restore, or with many files. Delta then needs a Spark job to list the files."""
+    for summary in (folder / "tables" / "code_event" / "_delta_log").glob("*.crc"):
+        summary.unlink()
+    with publication(spark, Warehouse(folder), "build") as job:
+        job.stage(CODE_EVENT, events((5, "NEW")))
+        job.publish()
+    assert codes(folder) == ["NEW"]
+
+
 def test_rows_deleted_by_hand_are_neither_restored_nor_used(spark, folder):
     DeltaTable(folder / "tables" / "code_event").delete("code = 'A'")
     warehouse = Warehouse(folder)
