@@ -42,7 +42,7 @@ def build(folder: Path) -> Iterator[Cells]:
 def stream(folder: Path) -> Iterator[Cells]:
     site = phevec.load_site(_trained(folder))
     corpus = Snapshot.of(snapshotted(site)).corpus("codes", site.min_cell_size)
-    for preset, steps in (("paper", 800), ("demo", 1200)):
+    for preset, steps in (("paper", 600), ("demo", 800)):
         settings = site.method_settings("three-stage", preset).transformer
         objective = YearHeads(settings, np.array(corpus.vocabulary.people)).objective
         ready = list(islice(_year_batches(corpus, settings.batch_size), steps))

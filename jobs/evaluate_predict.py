@@ -22,7 +22,7 @@ from phevec.jobs.evaluate import source_of
 from phevec.jobs.site import SiteLike, load_site
 from phevec.modeling.model import Model
 from phevec.modeling.registry import ModelVersion, Registry
-from phevec.modeling.scoring import on_executor
+from phevec.modeling.scoring import on_executor, spread
 from phevec.spark import session
 from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
@@ -108,7 +108,7 @@ def _refit(version: ModelVersion, task: str) -> str:
 
 def _score(model: Model, probes: Probes, histories: DataFrame) -> DataFrame:
     work = partial(_score_partition, model.to_files(), probes.to_bytes())
-    return histories.mapInArrow(work, "person_id bigint, target string, risk double")
+    return spread(histories).mapInArrow(work, "person_id bigint, target string, risk double")
 
 
 def _score_partition(

@@ -15,7 +15,7 @@ from phevec.histories import Histories, offsets_of, spans
 from phevec.history_rows import history_rows
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
-from phevec.modeling.scoring import on_executor
+from phevec.modeling.scoring import on_executor, spread
 
 _PEOPLE_PER_BATCH = 256
 _CASE = "phecode string, person_id bigint, onset_date date, landmark date"
@@ -34,9 +34,7 @@ def case_vectors(model: Model, cases: DataFrame, events: DataFrame, people: Data
     seen = events.join(wanted.select("person_id", "last_year"), "person_id").where(
         F.year("event_date") <= F.col("last_year")
     )
-    # Spark would merge these few but costly rows into one task.
-    tasks = int(cases.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
-    histories = history_rows(seen, people).join(wanted, "person_id").repartition(tasks, "person_id")
+    histories = spread(history_rows(seen, people).join(wanted, "person_id"))
     schema = f"{_CASE}, n_events int, vector {_VECTOR}, later_vector {_VECTOR}"
     return histories.mapInArrow(partial(_encode_partition, model.to_files(), later_years), schema)
 

@@ -42,7 +42,12 @@ def encode(model: Model, histories: DataFrame, level: Level = "people") -> DataF
     A person's own row has a null `year`. `next_year` is the person's next year with events. For a sparse method,
     `embedding` holds the non-zero values and `tokens` their columns.
     """
-    return histories.mapInArrow(partial(_encode_partition, model.to_files(), level), from_arrow_schema(_SCHEMA))
+    return spread(histories).mapInArrow(partial(_encode_partition, model.to_files(), level), from_arrow_schema(_SCHEMA))
+
+
+def spread(histories: DataFrame) -> DataFrame:
+    """In many equal tasks. Spark sizes tasks by bytes, which leaves cores idle over these few but costly rows."""
+    return histories.repartition(int(histories.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1), "person_id")
 
 
 def as_matrix(model: Model, rows: pa.Table) -> Vectors:
