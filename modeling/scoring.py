@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 from scipy import sparse
 
@@ -47,7 +48,9 @@ def encode(model: Model, histories: DataFrame, level: Level = "people") -> DataF
 
 def spread(histories: DataFrame) -> DataFrame:
     """In many equal tasks. Spark sizes tasks by bytes, which leaves cores idle over these few but costly rows."""
-    return histories.repartition(int(histories.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1), "person_id")
+    tasks = int(histories.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
+    # By person_id itself, Spark would take this for the shuffle that grouped the events, and drop it.
+    return histories.repartition(tasks, F.xxhash64("person_id"))
 
 
 def as_matrix(model: Model, rows: pa.Table) -> Vectors:
