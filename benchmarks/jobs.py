@@ -69,17 +69,18 @@ def _year_batches(corpus: Corpus, size: int) -> Iterator[Any]:
 
 
 def _seconds_to_encode(folder: Path, core: int, cores: int) -> float:
-    """This core's share of the people, who are first read into memory as tokens."""
+    """For this core's share of the people, from a quarter of them, who are first read into memory as tokens."""
     torch.set_num_threads(1)
     site = phevec.load_site(folder)
     registry, snapshot = Registry(site.mlflow), Snapshot.of(Warehouse(site.warehouse))
     model: Model = registry.load(registry.resolve(site.method))
     everyone = (batch for split in ("train", "validation", "test") for batch in snapshot.histories(split))
     batches = [model.vocabulary.tokenize(batch) for batch in islice(everyone, core, None, cores)]
-    started = time.perf_counter()
-    for batch in batches:
+    timed, started = batches[::4], time.perf_counter()
+    for batch in timed:
         model.encoder.pool_years(batch, model.encoder.encode_years(batch))
-    return time.perf_counter() - started
+    events, timed_events = (sum(len(batch.token) for batch in some) for some in (batches, timed))
+    return (time.perf_counter() - started) * events / timed_events
 
 
 def _site(folder: Path) -> Path:
