@@ -17,7 +17,7 @@ from phevec.jobs.logs import logging_to_stderr
 log = logging.getLogger(__name__)
 
 _UNRECORDED = ("check", "explain", "status")
-_FUNCTIONS = {"import": "import_kit", "leave-out": "leave_out"}
+FUNCTIONS = {"import": "import_kit", "leave-out": "leave_out"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -80,7 +80,7 @@ def _run_job(command: str, config: str, overrides: dict[str, Any], arguments: di
     if is_follower:
         logging.getLogger("phevec").setLevel(logging.WARNING)
     with nullcontext() if command in _UNRECORDED or is_follower else recording(site.job_log, command):
-        result = getattr(phevec, _FUNCTIONS.get(command, command))(site, **arguments)
+        result = getattr(phevec, FUNCTIONS.get(command, command))(site, **arguments)
     if not is_follower:
         print(result)
     return 0 if getattr(result, "ok", True) else InputError.exit_code

@@ -9,7 +9,7 @@ import pytest
 
 import phevec
 from phevec.jobs.arguments import parser
-from phevec.jobs.cli import main
+from phevec.jobs.cli import FUNCTIONS, main
 
 
 @pytest.fixture
@@ -126,4 +126,4 @@ def test_every_command_is_a_python_function_that_takes_its_arguments():
             "format",
             "log_format",
         }
-        assert arguments <= set(inspect.signature(getattr(phevec, name)).parameters), name
+        assert arguments <= set(inspect.signature(getattr(phevec, FUNCTIONS.get(name, name))).parameters), name

@@ -175,10 +175,10 @@ def test_a_full_disk_loses_nothing(new_served_site, small_disk, monkeypatch, cap
 
     fill(leave=200_000)
     fails()
-    # Then with room for staging, and for the commits of only the smaller tables.
+    # Then with room for staging, and for only the first few commits.
     with monkeypatch.context() as patch:
         stage_results = Publication._stage_results
-        patch.setattr(Publication, "_stage_results", lambda *arguments: (stage_results(*arguments), fill(600_000)))
+        patch.setattr(Publication, "_stage_results", lambda *arguments: (stage_results(*arguments), fill(40_000)))
         fails()
     assert main(["refresh", "-c", str(site)]) == 0
     assert reader_state(site)["person"] != before["person"]
