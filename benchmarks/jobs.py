@@ -1,5 +1,6 @@
 """The jobs on 100,000 synthetic people with ten million events, timed as whole processes, Spark's start included."""
 
+import copy
 import os
 import shutil
 import time
@@ -25,6 +26,7 @@ from phevec.modeling.registry import Registry
 from phevec.modeling.snapshot import Snapshot
 from phevec.warehouse.store import Warehouse
 
+_TURNS = 5
 _BARELY = [f"--set=methods.three-stage.{stage}.steps=2" for stage in ("vae", "transformer", "siamese")] + [
     f"--set=methods.three-stage.{name}_years=1000" for name in ("validation", "test", "siamese.training")
 ]
@@ -42,13 +44,20 @@ def build(folder: Path) -> Iterator[Cells]:
 def stream(folder: Path) -> Iterator[Cells]:
     site = phevec.load_site(_trained(folder))
     corpus = Snapshot.of(snapshotted(site)).corpus("codes", site.min_cell_size)
-    for preset, steps in (("paper", 600), ("demo", 800)):
+    for preset, steps in (("paper", 400), ("demo", 800)):
         settings = site.method_settings("three-stage", preset).transformer
         objective = YearHeads(settings, np.array(corpus.vocabulary.people)).objective
         ready = list(islice(_year_batches(corpus, settings.batch_size), steps))
         seconds_to_train(objective, ready[:50])
-        theirs = steps / seconds_to_train(objective, ready)
-        ours = steps / seconds_to_train(objective, islice(_year_batches(corpus, settings.batch_size), steps))
+        # In turns, since a machine's speed drifts by more than the difference. Each turn opens the stream anew.
+        turns = [
+            [
+                seconds_to_train(copy.deepcopy(objective), islice(batches, steps))
+                for batches in (_year_batches(corpus, settings.batch_size), ready)
+            ]
+            for _ in range(_TURNS)
+        ]
+        ours, theirs = steps / np.mean(turns, axis=0)
         work = f"Steps a second through Petastorm, `{preset}` size, against batches in memory"
         yield work, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.0%}", "90% or more"
 

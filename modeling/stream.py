@@ -24,6 +24,8 @@ RowGroup = tuple[Location, int]
 
 _WORKERS = 2
 _READ_AHEAD = 2
+# Petastorm's waiting threads wake every millisecond, and each time take the interpreter and a core from the network.
+_POLL_SECONDS = 0.05
 
 
 def row_groups(files: Sequence[Location]) -> list[RowGroup]:
@@ -48,7 +50,9 @@ def stream(
         return
     petastorm = _petastorm()
     pool = petastorm.ThreadPool(_WORKERS, results_queue_size=_READ_AHEAD)
-    ventilator = petastorm.Ventilator(pool.ventilate, items, max_ventilation_queue_size=_WORKERS + _READ_AHEAD)
+    ventilator = petastorm.Ventilator(
+        pool.ventilate, items, max_ventilation_queue_size=_WORKERS + _READ_AHEAD, ventilation_interval=_POLL_SECONDS
+    )
     pool.start(petastorm.Worker, prepare, ventilator)
     try:
         arrived: dict[int, T | Exception] = {}
@@ -84,14 +88,14 @@ def _petastorm() -> SimpleNamespace:
         setattr(pa, name.removeprefix("pyarrow."), module)
     try:
         with warnings.catch_warnings(action="ignore"):
-            from petastorm.workers_pool import EmptyResultError
-            from petastorm.workers_pool.thread_pool import ThreadPool
+            from petastorm.workers_pool import EmptyResultError, thread_pool
             from petastorm.workers_pool.ventilator import ConcurrentVentilator
             from petastorm.workers_pool.worker_base import WorkerBase
     finally:
         for name in stand_ins:
             del sys.modules[name]
             delattr(pa, name.removeprefix("pyarrow."))
+    thread_pool.IO_TIMEOUT_INTERVAL_S = _POLL_SECONDS
 
     class RowGroupWorker(WorkerBase):
         def process(self, position: int, group: RowGroup) -> None:
@@ -104,5 +108,8 @@ def _petastorm() -> SimpleNamespace:
             self.publish_func((position, result))
 
     return SimpleNamespace(
-        ThreadPool=ThreadPool, Ventilator=ConcurrentVentilator, Worker=RowGroupWorker, EmptyResultError=EmptyResultError
+        ThreadPool=thread_pool.ThreadPool,
+        Ventilator=ConcurrentVentilator,
+        Worker=RowGroupWorker,
+        EmptyResultError=EmptyResultError,
     )
