@@ -35,10 +35,8 @@ def _statement(name: str, warehouse: Location, manifest: Manifest) -> str:
         return f"{create} AS\n{view_query(name, manifest.served_model)}"
     if table.name not in manifest.versions:
         return f"{create} AS\n{table.empty_query}"
+    source = f"delta.`{(warehouse / 'tables' / table.name).url}` VERSION AS OF {manifest.versions[table.name]}"
+    # With a filter, no statement can write to the table through the view.
+    view = f"{create} AS SELECT * FROM {source} WHERE true"
     # spark-sql would split a path between backticks at a semicolon, but not a string.
-    options = f"path {literal((warehouse / 'tables' / table.name).url)}, versionAsOf {manifest.versions[table.name]}"
-    return (
-        f"CREATE OR REPLACE TEMPORARY VIEW _delta_{table.name} USING delta OPTIONS ({options});\n"
-        # With a filter, no statement can write to the table through the view.
-        f"{create} AS SELECT * FROM _delta_{table.name} WHERE true"
-    )
+    return f"EXECUTE IMMEDIATE {literal(view)}"

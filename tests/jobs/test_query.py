@@ -117,6 +117,7 @@ def test_the_script_needs_no_python_and_reads_the_published_versions(spark, site
     plain = spark.newSession()
     for statement in statements.split((site.parent / "warehouse" / "attach.sql").read_text()):
         plain.sql(statement)
+    assert {row.viewName for row in plain.sql("SHOW VIEWS").collect()} == set(library.view_names())
     assert ids(plain.sql(NEAREST)) == nearest
     assert_read_only(plain, site)
 
@@ -145,7 +146,7 @@ def test_a_catalog_follows_each_publish(spark, new_served_site, database, neares
     assert ids(analyst.sql(NEAREST)) == nearest
     comments = {row.col_name: row.comment for row in analyst.sql("DESCRIBE shared.person_embedding").collect()}
     assert comments["data_through"] == "Date of the last event that the vector saw."
-    assert "/tables/cohort', versionAsOf 0" in (Path(site.warehouse) / "attach.sql").read_text()
+    assert "/tables/cohort` VERSION AS OF 0" in (Path(site.warehouse) / "attach.sql").read_text()
 
     def cohorts():
         counts = "SELECT (SELECT count(*) FROM cohort), (SELECT count(*) FROM cohort_definition)"
