@@ -4,11 +4,12 @@ import logging
 import os
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from pyspark.ml.torch.distributor import TorchDistributor
 
-from phevec.errors import NotReady, PhevecError
+from phevec.errors import NotReady, PhevecError, SetupError
 from phevec.jobs.failures import explain
 from phevec.jobs.site import Site
 from phevec.jobs.train import Trained, Training, snapshotted
@@ -18,12 +19,18 @@ from phevec.spark import session
 from phevec.warehouse.store import Warehouse
 
 
-def train_as_member(site: Site, name: str) -> Trained:
+def train_as_member(site: Site, name: str, *, is_prepared: bool = False) -> Trained:
     """Every process returns the same. The first writes the snapshot, the checkpoints and all that goes to MLflow."""
     with joined() as team:
-        if team.rank == 0:
-            snapshotted(site)
+        if team.rank == 0 and not is_prepared:
+            _prepare(site)
         team.total(0)
+        # An executor would otherwise register the model in a new store on its own disk, where nobody looks.
+        if team.total(site.mlflow.tracking_uri is None and not Path(site.mlflow.folder).exists()):
+            raise SetupError(
+                f"Some processes cannot see MLflow's store, {site.mlflow.folder}. "
+                "Mount it on every host, or name a server in the setting mlflow.tracking_uri."
+            )
         warehouse = Warehouse(site.warehouse)
         training = Training(site, name, warehouse, team.size)
         data = int(training.snapshot.digest[:12], 16)
@@ -40,9 +47,7 @@ def train_as_member(site: Site, name: str) -> Trained:
 
 def distribute(site: Site, name: str, processes: int) -> Trained:
     """On the driver's host under a local master, and otherwise on as many executors' task slots."""
-    snapshotted(site)
-    # Creates the embedded store, so that it is the driver's.
-    Registry(site.mlflow)
+    _prepare(site)
     with session(site.spark) as spark:
         is_local = str(spark.sparkContext.master).startswith("local")
         gpus = "spark.driver.resource.gpu.amount" if is_local else "spark.task.resource.gpu.amount"
@@ -55,13 +60,19 @@ def distribute(site: Site, name: str, processes: int) -> Trained:
     return outcome
 
 
+def _prepare(site: Site) -> None:
+    """Write the snapshot and create the embedded store, once."""
+    snapshotted(site)
+    Registry(site.mlflow)
+
+
 def _member(settings: dict[str, object], name: str) -> Trained | PhevecError:
     """An error is returned, since raising it would print a traceback that may quote a row."""
     rank, log = int(os.environ["RANK"]), logging.getLogger("phevec")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.WARNING if rank else logging.INFO)
     try:
-        return train_as_member(Site.parse(settings), name)
+        return train_as_member(Site.parse(settings), name, is_prepared=True)
     except Exception as error:
         # Spark hands back only what the first process returns.
         if rank:

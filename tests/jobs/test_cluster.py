@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -9,7 +10,10 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import pyspark
+import pytest
 
+import phevec
+from phevec.modeling.registry import Registry
 from phevec.spark import SHORT_JOB_JAVA, delta_package
 from tests import cdm_edits
 from tests.published import published
@@ -18,13 +22,8 @@ from tests.servers import free_ports, server, wait_until
 BIN = Path(pyspark.__file__).parent / "bin"
 
 
-def test_spark_submit_refreshes_on_a_standalone_cluster(new_served_site, tmp_path):
-    site = new_served_site()
-    cdm_edits.append(
-        site.parent / "cdm",
-        "condition_occurrence",
-        [cdm_edits.condition(cdm_edits.PLANTED_ID, date(2024, 1, 1), "ICD10CM:I10")],
-    )
+def submit(tmp_path, *arguments):
+    """Run a command through spark-submit, on a master and two workers of one core each."""
     port, page, *worker_ports = free_ports(6)
     master = f"spark://127.0.0.1:{port}"
     environment = os.environ | {
@@ -32,6 +31,7 @@ def test_spark_submit_refreshes_on_a_standalone_cluster(new_served_site, tmp_pat
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_DAEMON_JAVA_OPTS": f"{SHORT_JOB_JAVA} -Dspark.master.rest.enabled=false",
         "PYSPARK_PYTHON": sys.executable,
+        "GLOO_SOCKET_IFNAME": "lo",
     }
 
     def daemon(kind, own_port, own_page, *arguments):
@@ -61,10 +61,33 @@ def test_spark_submit_refreshes_on_a_standalone_cluster(new_served_site, tmp_pat
             SHORT_JOB_JAVA,
             *(f"--conf={name}={value}" for name, value in conf.items()),
         ]
-        command += [files("phevec") / "conf" / "submit.py", "refresh", "-c", site]
+        command += [files("phevec") / "conf" / "submit.py", *arguments]
         done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
         state = cluster()
         assert [application["name"] for application in state["completedapps"] + state["activeapps"]] == ["phevec"]
     assert len(list(tmp_path.glob("work-*/app-*/*/stderr"))) == 2
+    return done.stdout + done.stderr
+
+
+def test_spark_submit_refreshes_on_a_standalone_cluster(new_served_site, tmp_path):
+    site = new_served_site()
+    cdm_edits.append(
+        site.parent / "cdm",
+        "condition_occurrence",
+        [cdm_edits.condition(cdm_edits.PLANTED_ID, date(2024, 1, 1), "ICD10CM:I10")],
+    )
+    submit(tmp_path, "refresh", "-c", site)
     assert published(site, "refresh_result")["n_encoded"].tolist() == [1]
+
+
+@pytest.mark.slow
+def test_two_executors_train_one_model(new_site, tmp_path):
+    site = new_site()
+    steps = ("--set=methods.timeline.steps=60", "--set=methods.timeline.batch_size=64")
+    printed = submit(tmp_path, "train", "timeline", "--processes=2", "-c", site, *steps)
+    assert printed.count("Registered timeline/1") == 1
+    registry = Registry(phevec.load_site(site).mlflow)
+    assert [registry.params(version)["processes"] for version in registry.versions("timeline")] == ["2"]
+    recall, commonest = (float(figure) for figure in re.findall(r"test_hidden_code_recall\w* +([\d.]+)", printed))
+    assert recall > commonest

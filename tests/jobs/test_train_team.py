@@ -4,10 +4,19 @@ import numpy as np
 import pytest
 
 import phevec
+from phevec.errors import SetupError
+from phevec.jobs.train_team import train_as_member
 from phevec.modeling.registry import Registry
 from tests.modeling.test_team import torchrun
 
 STEPS = {"methods.timeline.steps": 60, "methods.timeline.batch_size": 64}
+
+
+def test_an_executor_that_cannot_see_the_embedded_store_makes_none_of_its_own(tmp_path):
+    site = phevec.load_site(phevec.init(tmp_path, cdm=tmp_path))
+    with pytest.raises(SetupError, match="Mount it on every host"):
+        train_as_member(site, "timeline", is_prepared=True)
+    assert not (tmp_path / "mlflow").exists()
 
 
 @pytest.mark.slow
