@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from phevec.jobs.site import SiteLike, load_site
+from phevec.jobs.opened import open_model
+from phevec.jobs.site import SiteLike
 from phevec.jobs.vectors import stage_vectors
-from phevec.modeling.registry import CHAMPION, Registry
+from phevec.modeling.registry import CHAMPION
 from phevec.spark import session
 from phevec.warehouse.publish import publication
-from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
 
 
@@ -29,12 +29,7 @@ class Embedded:
 
 def embed(site: SiteLike = "site.toml", model: str | None = None) -> Embedded:
     """Write code, person-year and person vectors. `model` defaults to the champion of the default method."""
-    site = load_site(site)
-    warehouse = Warehouse(site.warehouse)
-    warehouse.require_build()
-    registry = Registry(site.mlflow)
-    version = registry.resolve(model or site.method)
-    loaded = registry.load(version)
+    site, warehouse, registry, version, loaded = open_model(site, model)
     served = version.method == site.method and CHAMPION in version.aliases
     with session(site.spark) as spark, publication(spark, warehouse, "embed") as job:
         warehouse.require_unedited([PERSON, CODE_EVENT])

@@ -19,13 +19,13 @@ from phevec.errors import NotReady, SettingsError
 from phevec.histories import TRAITS, Histories
 from phevec.history_rows import history_rows
 from phevec.jobs.evaluate import source_of
-from phevec.jobs.site import SiteLike, load_site
+from phevec.jobs.opened import open_model
+from phevec.jobs.site import SiteLike
 from phevec.modeling.model import Model
 from phevec.modeling.registry import ModelVersion, Registry
 from phevec.modeling.scoring import on_executor, spread
 from phevec.spark import session
 from phevec.warehouse.publish import publication
-from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.evaluation import PREDICTION
 
 _PEOPLE_PER_BATCH = 1024
@@ -54,13 +54,9 @@ def predict(
     index_date: date | None = None,
 ) -> Predicted:
     """Score everyone at risk, on the executors. By default: every target that has a probe, at the end of the data."""
-    site = load_site(site)
-    warehouse = Warehouse(site.warehouse)
-    build = warehouse.require_build()
-    registry = Registry(site.mlflow)
-    version = registry.resolve(model or site.method)
+    site, warehouse, registry, version, loaded = open_model(site, model)
     probes = kept_probes(registry, version, task, targets)
-    if probes.origin.phecode_map_hash != build.phecode_map_hash:
+    if probes.origin.phecode_map_hash != warehouse.build.phecode_map_hash:
         raise NotReady(f"The probes of {version.model_id} are for another phecode map. {_refit(version, task)}")
     with session(site.spark) as spark, publication(spark, warehouse, "predict") as job:
         source = source_of(job)
@@ -68,9 +64,7 @@ def predict(
         index_date = coverage.history_index(index_date) if index_date else coverage.end
         people, ruled_out = to_score(source, task, probes.targets, index_date, probes.origin.settings)
         histories = history_rows(events_up_to(source, index_date), people)
-        risks = _score(
-            registry.load(version), probes, histories.join(people.select("person_id", "age", "n_codes"), "person_id")
-        )
+        risks = _score(loaded, probes, histories.join(people.select("person_id", "age", "n_codes"), "person_id"))
         origin = {
             "model_id": version.model_id,
             "build_id": warehouse.build.build_id,

@@ -16,11 +16,11 @@ from phevec.errors import InputError, NotReady, SettingsError
 from phevec.histories import Histories
 from phevec.history_rows import history_rows
 from phevec.jobs.evaluate_predict import kept_probes
-from phevec.jobs.site import SiteLike, load_site
+from phevec.jobs.opened import open_model
+from phevec.jobs.site import SiteLike
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
 from phevec.modeling.occlusion import MAX_CODES, code_effects, cosine_to
-from phevec.modeling.registry import Registry
 from phevec.spark import session
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PHECODE, PHECODE_MAP
@@ -59,12 +59,7 @@ def explain(
     """
     if (person_id is None) == (subtype is None) or (like is not None and risk is not None) or top < 1:
         raise SettingsError("Name a person or a --subtype, at most one of --like and --risk, and a --top of 1 or more.")
-    site = load_site(site)
-    warehouse = Warehouse(site.warehouse)
-    warehouse.require_build()
-    registry = Registry(site.mlflow)
-    version = registry.resolve(model or site.method)
-    loaded = registry.load(version)
+    site, warehouse, registry, version, loaded = open_model(site, model)
     probes = None if risk is None else kept_probes(registry, version, task, [risk])
     with session(site.spark) as spark:
         if person_id is not None:

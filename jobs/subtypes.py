@@ -12,7 +12,8 @@ from phevec.analytics.subtypes.frozen import FrozenSubtypes
 from phevec.analytics.subtypes.summary import Finding
 from phevec.errors import InputError, NotReady, SettingsError
 from phevec.jobs.model_table import stage_models
-from phevec.jobs.site import SiteLike, load_site
+from phevec.jobs.opened import open_model
+from phevec.jobs.site import SiteLike
 from phevec.jobs.subtypes_selection import Request, select
 from phevec.jobs.subtypes_work import Work
 from phevec.modeling.model import Model
@@ -63,12 +64,7 @@ def subtypes(
     `assign` gives today's cases the subtypes stored with the model. `figures` is a folder for SVG and PNG files.
     """
     request = Request([phecodes] if isinstance(phecodes, str) else list(map(str, phecodes)), cohort, every)
-    site = load_site(site)
-    warehouse = Warehouse(site.warehouse)
-    warehouse.require_build()
-    registry = Registry(site.mlflow)
-    version = registry.resolve(model or site.method)
-    loaded = registry.load(version)
+    site, warehouse, registry, version, loaded = open_model(site, model)
     folder = None if figures is None else _figure_folder(figures)
     available = _stored_phecodes(registry, version) if assign else None
     with session(site.spark) as spark, publication(spark, warehouse, "subtypes") as job:

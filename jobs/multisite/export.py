@@ -12,11 +12,10 @@ from phevec.jobs.multisite.host import Host, name_of
 from phevec.jobs.multisite.kit import Kit
 from phevec.jobs.multisite.model_card import model_card
 from phevec.jobs.multisite.shareable import require_shareable, shareable, stored_probes, stored_subtypes
-from phevec.jobs.site import SiteLike, load_site
-from phevec.modeling.registry import Registry
+from phevec.jobs.opened import open_model
+from phevec.jobs.site import SiteLike
 from phevec.spark import session
 from phevec.warehouse.publish import publication
-from phevec.warehouse.store import Warehouse
 
 _CARD = "MODEL_CARD.md"
 
@@ -44,12 +43,8 @@ class Exported:
 
 def export(site: SiteLike = "site.toml", kit: str | Path = "kit.zip", *, model: str | None = None) -> Exported:
     """Write a model, its probes and subtypes, and its figures on this site's test people, as one zip file."""
-    site, file = load_site(site), Path(kit).expanduser().resolve()
-    warehouse = Warehouse(site.warehouse)
-    warehouse.require_build()
-    registry = Registry(site.mlflow)
-    version = registry.resolve(model or site.method)
-    loaded = registry.load(version)
+    site, warehouse, registry, version, loaded = open_model(site, model)
+    file = Path(kit).expanduser().resolve()
     require_shareable(registry, version, loaded, warehouse.build, site.min_cell_size)
     require_replaceable_file(file, is_kit, "kit")
     with session(site.spark) as spark, publication(spark, warehouse, "export") as job:
