@@ -5,9 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from phevec.modeling.networks.dropout import Dropout
 from phevec.modeling.networks.packing import Packing
+
+# Not cuDNN's, which builds a plan for each new shape. Nearly every batch has new ones.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class PackedAttention(nn.Module):
@@ -87,6 +91,7 @@ class PackedTransformer(nn.Module):
 
     def forward(self, states: Tensor, packing: Packing, depth: int | None = None) -> Tensor:
         """The states after `depth` layers, or after all. A `depth` of -1 gives those of the second-to-last."""
-        for layer in list(self.layers)[:depth]:
-            states = layer(states, packing)
+        with sdpa_kernel(_KERNELS):
+            for layer in list(self.layers)[:depth]:
+                states = layer(states, packing)
         return states
