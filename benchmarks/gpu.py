@@ -17,12 +17,10 @@ from benchmarks.workloads import (
     sequencer_of,
     year_work,
 )
-from phevec.histories import Histories
+from phevec.histories import PEOPLE_PER_GROUP, Histories
 from phevec.modeling.networks.bert_sequences import EHR_BERT
 from phevec.modeling.networks.devices import best_device, to_device
 from phevec.modeling.networks.years import PersonYears
-
-_PEOPLE_PER_ROW_GROUP = 2048
 
 
 def gpu(_: Path) -> Iterator[Cells]:
@@ -32,7 +30,7 @@ def gpu(_: Path) -> Iterator[Cells]:
     yield from epochs(torch.cuda.get_device_name(), 1_000_000, 6_300_000)
 
 
-def epochs(name: str, person_years: int, histories: int, people: int = _PEOPLE_PER_ROW_GROUP) -> Iterator[Cells]:
+def epochs(name: str, person_years: int, histories: int, people: int = PEOPLE_PER_GROUP) -> Iterator[Cells]:
     """With the batches that a GPU gets on data of this size. One row group is read again and again."""
     device = best_device()
     group, work = random_people(people, YEAR_CODES, years=4), year_work(32 * 32)

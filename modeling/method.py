@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Generic, Literal, Protocol, TypeAlias, TypeVar
+from typing import Annotated, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -19,6 +19,8 @@ Shard = tuple[int, int]
 WHOLE = (0, 1)
 Vectors: TypeAlias = np.ndarray | sparse.csr_array
 """One float32 row per vector."""
+_ENLARGES = "Multiplies the batch, and the rate by its root. By default 1, and on a GPU up to 32 if the data is large."
+BatchFactor = Annotated[int | None, Field(ge=1, le=256, description=_ENLARGES)]
 
 
 class MethodSettings(Settings):

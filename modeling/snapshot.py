@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.errors import InputError, SettingsError
-from phevec.histories import Histories
+from phevec.histories import PEOPLE_PER_GROUP, Histories
 from phevec.history_rows import history_rows, with_history_hash
 from phevec.modeling.method import WHOLE, Shard, Split
 from phevec.modeling.stream import row_groups, stream
@@ -26,7 +26,6 @@ from phevec.warehouse.tables.build import CATEGORY_MAP, CODE_EVENT, OBSERVATION_
 
 FORMAT_VERSION = 2
 _PEOPLE_PER_FILE = 100_000
-_PEOPLE_PER_ROW_GROUP = 2048
 
 
 class Snapshot:
@@ -55,7 +54,7 @@ class Snapshot:
             .repartition(people.count() // _PEOPLE_PER_FILE + 1, "person_id")
             # Hash order makes each row group a random sample, and the same one on every run.
             .sortWithinPartitions("split", F.xxhash64("person_id"), "person_id")
-            .write.option("parquet.block.row.count.limit", _PEOPLE_PER_ROW_GROUP)
+            .write.option("parquet.block.row.count.limit", PEOPLE_PER_GROUP)
             .partitionBy("split")
             .parquet((self.location / "histories").url)
         )

@@ -14,6 +14,8 @@ import pyarrow.compute as pc
 
 MAX_YEAR_CODES = 250
 LAST_AGE_WEEK = int(90 * 365.25) // 7
+PEOPLE_PER_GROUP = 2048
+"""Training reads this many at a time: one row group of its snapshot."""
 TRAITS = ("sex", "race", "ethnicity", "deprivation")
 UNKNOWN_TRAIT = "unknown"
 

@@ -7,6 +7,8 @@ from typing import Literal, Self
 
 import torch
 
+from phevec.histories import PEOPLE_PER_GROUP
+
 Schedule = Literal["constant", "linear", "inverse-sqrt"]
 
 _LOWEST_LINEAR_RATE = 0.02
@@ -52,10 +54,14 @@ class Plan:
             validate_every=fewer(self.validate_every),
         )
 
-    def batch_factor(self, steps_per_epoch: int, device: torch.device) -> int:
-        """A GPU idles on batches that suit a CPU. They grow as far as leaves enough steps to learn in."""
+    def batch_factor(self, wanted: int | None, steps_per_epoch: int, people: int, device: torch.device) -> int:
+        """A GPU idles on batches that suit a CPU. Unless one is `wanted`, they grow as far as leaves enough steps.
+
+        No batch spans two groups of people. A factor beyond that would raise the rate and cut the steps for nothing.
+        """
         room = min(self.expected_steps(steps_per_epoch) // _FEWEST_STEPS, steps_per_epoch // _FEWEST_STEPS_PER_EPOCH)
-        return max(min(room, _LARGEST_FACTOR), 1) if device.type == "cuda" else 1
+        factor = wanted or (min(room, _LARGEST_FACTOR) if device.type == "cuda" else 1)
+        return max(min(factor, round(steps_per_epoch * min(PEOPLE_PER_GROUP / people, 1))), 1)
 
     def expected_steps(self, steps_per_epoch: int) -> int:
         by_epochs = None if self.epochs is None else self.epochs * max(steps_per_epoch, 1)

@@ -162,10 +162,16 @@ def test_prefetching_keeps_the_order_and_passes_an_error_on():
 
 def test_only_a_gpu_with_much_data_gets_larger_batches_and_their_rate_follows():
     plan, gpu = Plan(learning_rate=0.01, epochs=30, steps=200_000, warmup_steps=4000), torch.device("cuda")
-    assert [plan.batch_factor(*case) for case in ((31_250, gpu), (300, gpu), (31_250, torch.device("cpu")))] == [
-        32,
-        1,
-        1,
-    ]
+    assert plan.batch_factor(None, 31_250, 100_000, gpu) == 32
+    assert plan.batch_factor(None, 300, 1000, gpu) == 1
+    assert plan.batch_factor(None, 31_250, 100_000, torch.device("cpu")) == 1
     enlarged = plan.enlarged(16)
     assert (enlarged.learning_rate, enlarged.steps, enlarged.warmup_steps, enlarged.epochs) == (0.04, 12_500, 250, 30)
+
+
+@pytest.mark.parametrize(("wanted", "factor"), [(None, 8), (3, 3), (64, 8)])
+def test_the_factor_stops_where_a_batch_is_a_whole_group_of_people(wanted, factor):
+    people = 6_400_000
+    assert (
+        Plan(learning_rate=0.01, epochs=30).batch_factor(wanted, people // 256, people, torch.device("cuda")) == factor
+    )

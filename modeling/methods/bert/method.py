@@ -27,7 +27,8 @@ def _fit(corpus: Corpus, settings: BertSettings, journal: Journal) -> Encoder:
         patience=settings.patience,
         seed=settings.seed,
     )
-    factor = settings.batch_factor or plan.batch_factor(steps_per_epoch(corpus, settings), best_device())
+    usual_steps = steps_per_epoch(corpus, settings)
+    factor = plan.batch_factor(settings.batch_factor, usual_steps, corpus.people("train"), best_device())
     enlarged = settings.model_copy(update={"batch_codes": factor * settings.batch_codes})
     train(
         "masked_codes",

@@ -4,6 +4,7 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from phevec.modeling.method import BatchFactor
 from phevec.modeling.methods.batches import HeldOutSettings
 from phevec.modeling.networks.bert_sequences import BEHRT, EHR_BERT, MED_BERT, Layout
 
@@ -33,8 +34,7 @@ class BertSettings(HeldOutSettings):
     """AdamW's peak rate. It is reached by a warm-up and then falls linearly."""
     batch_codes: int = Field(4096, ge=1)
     """About how many codes one step reads, so that its time and memory are the same for short and long histories."""
-    batch_factor: int | None = Field(None, ge=1, le=256)
-    """Multiplies the batch, and the rate by its root. By default 1, and on a GPU up to 32 if the data is large."""
+    batch_factor: BatchFactor = None
     epochs: int = Field(100, ge=1)
     """Most passes over the training people."""
     steps: int | None = Field(None, ge=1)

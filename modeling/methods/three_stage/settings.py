@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveInt, field_validator
 
-from phevec.modeling.method import MethodSettings
+from phevec.modeling.method import BatchFactor, MethodSettings
 from phevec.settings import Settings
 
 DIMENSION = 50
@@ -55,8 +55,7 @@ class TransformerSettings(Settings):
     """Steps to the peak rate, or a tenth of the planned steps if that is fewer."""
     batch_size: PositiveInt = 32
     """Person-years in a step."""
-    batch_factor: int | None = Field(None, ge=1, le=256)
-    """Multiplies the batch, and the rate by its root. By default 1, and on a GPU up to 32 if the data is large."""
+    batch_factor: BatchFactor = None
     epochs: PositiveInt = 30
     """Most passes over the training people."""
     steps: PositiveInt = 200_000

@@ -74,7 +74,8 @@ def fit_year_heads(
         patience=stage.patience,
         seed=seed,
     )
-    team, factor = Team.current(), stage.batch_factor or plan.batch_factor(steps_per_epoch, best_device())
+    team = Team.current()
+    factor = plan.batch_factor(stage.batch_factor, steps_per_epoch, corpus.people("train"), best_device())
     with seeded(seed), sharing(heads.objective.encoder.embedding, _ancestors(corpus.vocabulary, stage)):
         train(
             STAGE,

@@ -44,7 +44,7 @@ def _fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encode
         validate_every=math.ceil(min(settings.steps, settings.epochs * steps_per_epoch) / _VALIDATIONS),
         seed=seed,
     )
-    team, factor = Team.current(), settings.batch_factor or plan.batch_factor(steps_per_epoch, best_device())
+    team, factor = Team.current(), plan.batch_factor(settings.batch_factor, steps_per_epoch, people, best_device())
 
     def training(epoch: int) -> Iterator[tuple[Inputs, Targets]]:
         random = np.random.default_rng((seed, epoch, team.rank))

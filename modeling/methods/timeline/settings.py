@@ -2,6 +2,7 @@
 
 from pydantic import Field, PositiveInt
 
+from phevec.modeling.method import BatchFactor
 from phevec.modeling.methods.batches import HeldOutSettings
 
 
@@ -30,8 +31,7 @@ class TimelineSettings(HeldOutSettings):
     """AdamW's decay."""
     batch_size: PositiveInt = 256
     """People in a step."""
-    batch_factor: int | None = Field(None, ge=1, le=256)
-    """Multiplies the batch, and the rate by its root. By default 1, and on a GPU up to 32 if the data is large."""
+    batch_factor: BatchFactor = None
     epochs: PositiveInt = 15
     """Most passes over the training people."""
     steps: PositiveInt = 20_000
