@@ -18,7 +18,6 @@ DISEASES = ("153", "695.42")
 """Colorectal cancer and lupus, whose subtypes are planted."""
 SETTINGS = {
     "preset": "demo",
-    "spark.memory": "2g",
     "spark.small_data": True,
     # So few people gain any one phecode in a year that the usual minimums would leave nothing to score.
     "evaluate.min_train_cases": 20,

@@ -89,10 +89,10 @@ class Settings(BaseModel):
 class SparkSettings(Settings):
     """How to start Spark. A session that is already running, as in a notebook, is used as it is."""
 
-    master: str = "local[*]"
-    """Spark master URL. The default runs embedded, on every core."""
-    memory: str = Field("3g", pattern=r"^\d+[mg]$")
-    """Heap of the Spark driver."""
+    master: str | None = None
+    """Spark master URL. By default Spark runs embedded, on every core that has 1 GB of memory beyond the first 4."""
+    memory: str | None = Field(None, pattern=r"^\d+[mg]$")
+    """Heap of the Spark driver, such as `8g`. By default 1,536 MB and 384 for each core in use; on a cluster, 3 GB."""
     small_data: bool = False
     """Tune Java for short jobs. Faster up to about a million events, and much slower at ten million."""
     jars: Place | None = None

@@ -22,6 +22,7 @@ from pyspark.sql import SparkSession
 
 from phevec.errors import PhevecError, SetupError
 from phevec.settings import SparkSettings
+from phevec.spark_size import size_conf
 
 SHORT_JOB_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
 """Without the optimising compiler, which a short job pays for and never profits from."""
@@ -54,7 +55,7 @@ def session(settings: SparkSettings) -> Iterator[SparkSession]:
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True
     conf = _JOB_CONF | {"spark.phevec.catalogDatabase": settings.catalog_database or ""}
-    with _reporting_interrupts(), properties(spark, conf):
+    with _reporting_interrupts(), _reporting_death(spark), properties(spark, conf):
         try:
             yield spark
         except (PySparkException, Py4JError) as error:
@@ -64,6 +65,22 @@ def session(settings: SparkSettings) -> Iterator[SparkSession]:
                 f"Spark failed: {condition_of(error)}. Its full message is withheld because it may quote patient "
                 "data; set PHEVEC_DEBUG=1 to see it."
             ) from None
+
+
+@contextmanager
+def _reporting_death(spark: SparkSession) -> Iterator[None]:
+    """Java exits when a task exhausts its heap, and Python sees only a broken connection."""
+    try:
+        yield
+    except Exception:
+        try:
+            _ = spark.version
+        except (ConnectionError, Py4JError):
+            raise PhevecError(
+                "Spark's Java process ended during the job, most likely for lack of memory. Raise the setting "
+                'spark.memory, or run fewer tasks at once, as with spark.master = "local[4]".'
+            ) from None
+        raise
 
 
 @contextmanager
@@ -141,9 +158,8 @@ def _start(settings: SparkSettings) -> SparkSession:
     # Under spark-submit the JVM is already up, with the master, memory and jars of that command.
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         _require_java()
-        conf |= {"spark.master": settings.master, "spark.driver.memory": settings.memory, **_jar_conf(settings)}
+        conf |= size_conf(settings) | _jar_conf(settings)
         conf |= {"spark.driver.extraJavaOptions": SHORT_JOB_JAVA} if settings.small_data else {}
-        conf |= _embedded_conf() if settings.master.startswith("local") else {}
     conf |= {
         name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in settings.conf.items()
     }
@@ -156,22 +172,6 @@ def _start(settings: SparkSettings) -> SparkSession:
         except (PySparkException, Py4JError):
             output.seek(0)
             raise SetupError(_explain_start(output.read().decode(errors="replace"))) from None
-
-
-def _embedded_conf() -> dict[str, str]:
-    """Spark's and Delta's defaults suit a cluster, and cost seconds per table on one machine."""
-    cores = os.cpu_count() or 1
-    return {
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.maxResultSize": "2g",
-        "spark.sql.shuffle.partitions": str(4 * cores),
-        "spark.sql.autoBroadcastJoinThreshold": "32m",
-        "spark.databricks.delta.snapshotPartitions": "1",
-        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(cores),
-        "spark.sql.codegen.cache.maxEntries": "2000",
-        "spark.sql.artifact.isolation.enabled": "false",
-    }
 
 
 def _jar_conf(settings: SparkSettings) -> dict[str, str]:

@@ -23,6 +23,15 @@ except SetupError as error:
     sys.exit(str(error))
 """
 
+LOSE_JAVA = """
+import psutil
+from phevec.settings import SparkSettings
+from phevec.spark import session
+with session(SparkSettings(small_data=True)) as spark:
+    psutil.Process().children()[0].kill()
+    spark.range(1).count()
+"""
+
 
 def start(jars, **environment):
     inherited = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"}
@@ -46,6 +55,11 @@ def test_an_old_java_is_named(tmp_path):
 
 def test_a_jar_folder_without_delta_is_named(tmp_path):
     assert f"{tmp_path} (setting spark.jars) holds no delta-spark" in start(tmp_path)
+
+
+def test_losing_java_is_named_with_its_likely_cause():
+    done = subprocess.run([sys.executable, "-c", LOSE_JAVA], capture_output=True, text=True, check=False)
+    assert "PhevecError: Spark's Java process ended during the job, most likely for lack of memory" in done.stderr
 
 
 def test_an_adopted_session_gets_its_time_zone_back(spark):

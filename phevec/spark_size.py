@@ -1,0 +1,38 @@
+"""Fit an embedded Spark to its machine. Its one heap serves every task, so a fixed size fails on many cores."""
+
+import re
+
+import joblib
+import psutil
+
+from phevec.settings import SparkSettings
+
+_DRIVER_MB = 3072
+_BASE_HEAP_MB, _TASK_HEAP_MB = 1536, 384
+# Left for the driver's Python and Java; and what a task takes, with its share of the heap and its Python worker.
+_RESERVED_GB, _TASK_GB = 4, 1
+
+
+def size_conf(settings: SparkSettings) -> dict[str, str]:
+    """The master, the heap, and on one machine what follows from its number of tasks."""
+    cores = joblib.cpu_count()
+    affordable = (psutil.virtual_memory().total // 2**30 - _RESERVED_GB) // _TASK_GB
+    master = settings.master or f"local[{max(min(cores, affordable), 1)}]"
+    local = re.fullmatch(r"local(?:\[(\d+|\*)(?:\s*,\s*\d+)?\])?", master)
+    if local is None:
+        return {"spark.master": master, "spark.driver.memory": settings.memory or f"{_DRIVER_MB}m"}
+    tasks = cores if local[1] == "*" else int(local[1] or 1)
+    # Spark's and Delta's defaults suit a cluster, and cost seconds per table on one machine.
+    return {
+        "spark.master": master,
+        "spark.driver.memory": settings.memory or f"{_BASE_HEAP_MB + tasks * _TASK_HEAP_MB}m",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.maxResultSize": "2g",
+        "spark.sql.shuffle.partitions": str(4 * tasks),
+        "spark.sql.autoBroadcastJoinThreshold": "32m",
+        "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(tasks),
+        "spark.sql.codegen.cache.maxEntries": "2000",
+        "spark.sql.artifact.isolation.enabled": "false",
+    }
