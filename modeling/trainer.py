@@ -121,6 +121,8 @@ class _Run:
     ) -> None:
         self._name, self._objective, self._plan, self._expected_steps = name, objective, plan, expected_steps
         self._progress, self._journal = progress, journal
+        # Batches follow the device, so a step that was counted on one may mean something else on another.
+        self._pace = [expected_steps, plan.learning_rate]
         self._optimiser = Optimiser(objective, plan, device)
         self._generators = {"cpu": torch.default_generator}
         if device.type == "cuda":
@@ -153,6 +155,9 @@ class _Run:
         self._save()
 
     def resume(self, state: dict[str, Any]) -> None:
+        if not state["position"]["is_finished"] and state.get("pace") != self._pace:
+            log.info("%s: starting again, since the interrupted run had batches of another size", self._name)
+            return
         self.position, self.best = _Position(**state["position"]), _Best(**state["best"])
         self._objective.load_state_dict(state["weights"])
         self._progress.resume(state["progress"])
@@ -170,6 +175,7 @@ class _Run:
         if Team.current().rank:
             return
         state = {
+            "pace": self._pace,
             "position": vars(self.position),
             "best": vars(self.best),
             "weights": self._objective.state_dict(),

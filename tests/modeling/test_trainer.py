@@ -166,6 +166,15 @@ def test_a_resumed_run_ends_exactly_as_an_uninterrupted_one(killed_after):
     assert resumed.curves["line/validation_loss"] == whole.curves["line/validation_loss"]
 
 
+def test_a_run_that_moves_to_a_device_with_larger_batches_starts_again():
+    plan, killed = Plan(learning_rate=0.1, steps=64, patience=None), DyingJournal(saves=20)
+    with pytest.raises(Killed):
+        fit_regression(plan, killed)
+    weights, outcome = fit_regression(plan.enlarged(8), MemoryJournal(checkpoints=killed.checkpoints))
+    assert outcome.steps == 8
+    assert np.array_equal(weights, fit_regression(plan.enlarged(8), MemoryJournal())[0])
+
+
 def test_a_resumed_run_remembers_its_best_weights_and_its_failures():
     plan = Plan(learning_rate=0.01, epochs=100, validate_every=10, patience=2)
     killed = DyingJournal(saves=44)
