@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pyspark.ml.torch.distributor import TorchDistributor
+from pyspark.sql import SparkSession
 
-from phevec.errors import NotReady, PhevecError, SetupError
+from phevec.errors import NotReady, PhevecError, SettingsError, SetupError
 from phevec.jobs.failures import explain
 from phevec.jobs.site import Site
 from phevec.jobs.train import Trained, Training, snapshotted
@@ -17,6 +18,10 @@ from phevec.modeling.networks.team import joined
 from phevec.modeling.registry import Registry
 from phevec.spark import session
 from phevec.warehouse.store import Warehouse
+
+log = logging.getLogger(__name__)
+
+_TASK_GPUS = "spark.task.resource.gpu.amount"
 
 
 def train_as_member(site: Site, name: str, *, is_prepared: bool = False) -> Trained:
@@ -50,14 +55,28 @@ def distribute(site: Site, name: str, processes: int) -> Trained:
     _prepare(site)
     with session(site.spark) as spark:
         is_local = str(spark.sparkContext.master).startswith("local")
-        gpus = "spark.driver.resource.gpu.amount" if is_local else "spark.task.resource.gpu.amount"
-        distributor = TorchDistributor(processes, local_mode=is_local, use_gpu=bool(spark.conf.get(gpus, None)))
-        # It prints its processes' logs, and standard output is for results.
-        with redirect_stdout(sys.stderr):
-            outcome: Any = distributor.run(_member, site.model_dump(), name)
+        distributor = TorchDistributor(processes, local_mode=is_local, use_gpu=_assigns_gpus(spark, is_local))
+        try:
+            # It prints its processes' logs, and standard output is for results.
+            with redirect_stdout(sys.stderr):
+                outcome: Any = distributor.run(_member, site.model_dump(), name)
+        except RuntimeError:
+            raise PhevecError("A training process failed, and the others were stopped. Its message is above.") from None
     if isinstance(outcome, PhevecError):
         raise outcome
     return outcome
+
+
+def _assigns_gpus(spark: SparkSession, is_local: bool) -> bool:
+    """On one host, processes take its GPUs even if Spark assigns none."""
+    if is_local:
+        return bool(spark.conf.get("spark.driver.resource.gpu.amount", None))
+    amount = spark.conf.get(_TASK_GPUS, None)
+    if amount is None:
+        log.warning("Training on the executors' CPUs. For their GPUs, set %s=1.", _TASK_GPUS)
+    elif amount != "1":
+        raise SettingsError(f"Each training process takes one GPU, and {_TASK_GPUS} is {amount}. Set it to 1.")
+    return amount is not None
 
 
 def _prepare(site: Site) -> None:
@@ -67,14 +86,17 @@ def _prepare(site: Site) -> None:
 
 
 def _member(settings: dict[str, object], name: str) -> Trained | PhevecError:
-    """An error is returned, since raising it would print a traceback that may quote a row."""
-    rank, log = int(os.environ["RANK"]), logging.getLogger("phevec")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.WARNING if rank else logging.INFO)
+    """No error is raised, since that would print a traceback that may quote a row."""
+    rank, ours = int(os.environ["RANK"]), logging.getLogger("phevec")
+    ours.addHandler(logging.StreamHandler())
+    ours.setLevel(logging.WARNING if rank else logging.INFO)
     try:
         return train_as_member(Site.parse(settings), name, is_prepared=True)
-    except Exception as error:
+    except PhevecError as error:
         # Spark hands back only what the first process returns.
-        if rank:
-            log.error("Process %d failed: %s", rank, explain(error)[1])
-        return error if isinstance(error, PhevecError) else PhevecError(explain(error)[1])
+        log.error("Process %d failed: %s", rank, error)
+        return error
+    except Exception as error:
+        log.error("Process %d failed: %s", rank, explain(error)[1])
+        # Only a failing exit stops the others, who may be waiting on their GPUs for this one.
+        sys.exit(1)

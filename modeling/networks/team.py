@@ -50,10 +50,12 @@ def joined() -> Iterator[Team]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or distributed.is_initialized():
         yield Team.current()
         return
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_PATIENCE)
-    try:
-        yield Team.current()
-    finally:
-        distributed.destroy_process_group()
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if gpus:
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+    # NCCL refuses two processes on one GPU.
+    has_own_gpu = gpus >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", timeout=_PATIENCE)
+    yield Team.current()
+    # Not after a failure, when it would wait for an exchange that never ends.
+    distributed.destroy_process_group()

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import phevec
-from phevec.errors import SetupError
+from phevec.errors import PhevecError, SetupError
+from phevec.jobs.train import snapshotted
 from phevec.jobs.train_team import train_as_member
 from phevec.modeling.registry import Registry
+from phevec.modeling.snapshot import Snapshot
 from tests.modeling.test_team import torchrun
 
 STEPS = {"methods.timeline.steps": 60, "methods.timeline.batch_size": 64}
@@ -17,6 +19,18 @@ def test_an_executor_that_cannot_see_the_embedded_store_makes_none_of_its_own(tm
     with pytest.raises(SetupError, match="Mount it on every host"):
         train_as_member(site, "timeline", is_prepared=True)
     assert not (tmp_path / "mlflow").exists()
+
+
+@pytest.mark.slow
+def test_a_process_that_breaks_ends_the_job_with_its_message_and_no_traceback(new_site, monkeypatch, capfd):
+    site = phevec.load_site(new_site(), STEPS)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    (Snapshot.of(snapshotted(site)).location / "groups.json").write(b"damaged")
+    with pytest.raises(PhevecError, match="A training process failed"):
+        phevec.train(site, "timeline", processes=2)
+    printed = "".join(capfd.readouterr())
+    assert "failed: Unexpected JSONDecodeError" in printed
+    assert "json.decoder" not in printed
 
 
 @pytest.mark.slow
