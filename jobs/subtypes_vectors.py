@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 from phevec.analytics.subtypes.mixture import Mixture
-from phevec.histories import Histories, offsets_of, spans
+from phevec.histories import Histories, offsets_of, run_starts, spans, year_of
 from phevec.history_rows import history_rows
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
@@ -67,7 +67,8 @@ def encode_cases(model: Model, rows: pa.RecordBatch, later_years: int) -> Iterat
         return
     cases, person, first, stop, end = cases.take(kept), person[kept], first[kept], stop[kept], end[kept]
 
-    to_landmark = histories.take(person, stop=years.stop[stop - 1])
+    # Pooling asks only which years there are, and a long history must not be copied for each of its diseases.
+    to_landmark = histories.only(run_starts(histories.person, year_of(histories.day))).take(person, stop=stop)
     vectors = model.encoder.pool_years(to_landmark, yearly[spans(first, stop - first)])
     n_later = end - stop
     weights = np.repeat(1 / np.maximum(n_later, 1), n_later)

@@ -95,7 +95,7 @@ class Encoder(ABC):
         return sparse.vstack(parts, format="csr") if self.is_sparse else np.concatenate(parts)
 
     def pool_years(self, histories: Histories, yearly: Vectors) -> Vectors:
-        """What `encode` would give, from the result of `encode_years`."""
+        """What `encode` would give, from the result of `encode_years`. Of `histories` it reads only the years."""
         return yearly[np.cumsum(np.bincount(histories.years.person)) - 1]
 
     def token_vectors(self) -> np.ndarray | None:

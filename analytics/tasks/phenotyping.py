@@ -26,11 +26,15 @@ from phevec.driver import collect
 from phevec.histories import TRAITS
 from phevec.warehouse.tables.build import PHECODE, PHECODE_MAP
 
+MAX_EVENTS = 50_000
+"""In one history. The hidden form stores and encodes a copy of it for each family that it holds."""
+
 
 def prepare_phenotyping(source: Source, index_date: date, settings: EvaluateSettings) -> list[Prepared]:
     """Both forms, on the same people. The hidden one is left out when it has nothing to score."""
     phecodes = read_phecodes(source, settings)
-    population = select(source, with_history(source, index_date), without_history(), index_date, settings)
+    too_long = {f"more than {MAX_EVENTS:,} events": F.col("n_events") > MAX_EVENTS}
+    population = select(source, with_history(source, index_date), without_history() | too_long, index_date, settings)
     rows = population.rows
     diagnoses = Diagnoses.collect(rows, population.only(phecodes_up_to(source, index_date)))
     labels = label(rows, (presence_of(phecode, diagnoses, settings) for phecode in phecodes), settings)

@@ -44,9 +44,10 @@ def age_on(day: Column) -> Column:
 
 
 def with_history(source: Source, index_date: date) -> DataFrame:
-    """Everyone, with `n_codes` and `n_years` up to the index date, and their `age` at the last of those codes."""
+    """Everyone, with `n_events`, `n_codes` and `n_years` up to the index date, and their `age` at the last event."""
     codes = events_up_to(source, index_date).groupBy("person_id")
     summary = codes.agg(
+        F.count("*").alias("n_events"),
         F.size(F.collect_set(F.concat_ws(":", "vocabulary_id", "code"))).alias("n_codes"),
         F.size(F.collect_set(F.year("event_date"))).alias("n_years"),
         F.max("event_date").alias("last_date"),

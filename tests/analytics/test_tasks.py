@@ -180,6 +180,13 @@ def test_hidden_phenotyping_removes_the_whole_family_and_the_people_left_with_no
     assert rows["age"].to_numpy() == pytest.approx(68.4, abs=0.1)
 
 
+def test_phenotyping_leaves_out_and_counts_a_history_too_long_to_copy_for_each_family(source, monkeypatch):
+    monkeypatch.setattr("phevec.analytics.tasks.phenotyping.MAX_EVENTS", 2)
+    study = prepare(source, "phenotyping", phecodes=("250.2",))[0].study
+    assert named(study, "250.2", CASE) == {"nothing else"}
+    assert removed(study.attrition)["more than 2 events"] == 2
+
+
 def test_state_labels_the_years_of_people_who_get_it_and_counts_people(source):
     study = TASKS["state"].studies(source, date(2020, 12, 31), settings(phecodes=("250.2",)))[0].study
     years = study.rows.assign(label=study.labels.values[:, 0]).set_index("person_id")[["year", "n_codes", "label"]]
