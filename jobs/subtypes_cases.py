@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 
 import pyarrow.compute as pc
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.analytics.subtypes import population
@@ -31,21 +32,22 @@ class EncodedCases:
         landmark_years: dict[str, int],
         settings: SubtypeSettings,
     ) -> None:
-        self._source, self._encoder, self._selection, self._settings = source, model.encoder, selection, settings
+        self._encoder, self._selection, self._settings = model.encoder, selection, settings
         self.batches = list(self._batches())
         cases = population.with_landmarks(selection.onsets, landmark_years)
         vectors = case_vectors(model, cases, source.read(CODE_EVENT), source.read(PERSON), settings.follow_up_years)
-        # In this order a batch reads only its own part of the files.
-        in_order = vectors.repartition("phecode").sortWithinPartitions("phecode")
-        self.frame = source.keep(in_order if len(self.batches) > 1 else vectors)
+        is_batched = len(self.batches) > 1
+        self.frame = chosen = source.keep(_by_phecode(vectors) if is_batched else vectors)
+        if max(selection.n_cases.values()) > settings.max_cases:
+            chosen = population.sample(chosen, settings.max_cases, settings.seed)
+        chosen = population.with_phecodes(chosen, *map(source.read, (PERSON, OBSERVATION_PERIOD, PERSON_PHECODE)))
+        # Joined once, since each of hundreds of batches would otherwise read everyone's phecodes.
+        self._chosen = source.keep(_by_phecode(chosen)) if is_batched else chosen
 
     def collected(self, batch: list[str]) -> Iterator[tuple[Disease, Cases]]:
         settings, encoder = self._settings, self._encoder
-        chosen = self.frame.where(F.col("phecode").isin(batch))
-        if any(self._selection.n_cases[phecode] > settings.max_cases for phecode in batch):
-            chosen = population.sample(chosen, settings.max_cases, settings.seed)
         collected = collect(
-            population.with_phecodes(chosen, *map(self._source.read, (PERSON, OBSERVATION_PERIOD, PERSON_PHECODE))),
+            self._chosen.where(F.col("phecode").isin(batch)),
             limit=_CASES_PER_BATCH + settings.max_cases,
             what="cases in one batch",
             remedy="Lower the setting subtypes.max_cases.",
@@ -70,3 +72,8 @@ class EncodedCases:
                 batch, size = [], 0
         if batch:
             yield batch
+
+
+def _by_phecode(cases: DataFrame) -> DataFrame:
+    """In this order a batch reads only its own part of the files."""
+    return cases.repartition("phecode").sortWithinPartitions("phecode")
