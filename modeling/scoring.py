@@ -17,6 +17,7 @@ from scipy import sparse
 from phevec.histories import Histories, offsets_of
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
+from phevec.spark import shuffle_tasks
 
 Level = Literal["people", "years", "both"]
 
@@ -48,9 +49,8 @@ def encode(model: Model, histories: DataFrame, level: Level = "people") -> DataF
 
 def spread(histories: DataFrame) -> DataFrame:
     """In many equal tasks. Spark sizes tasks by bytes, which leaves cores idle over these few but costly rows."""
-    tasks = int(histories.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
     # By person_id itself, Spark would take this for the shuffle that grouped the events, and drop it.
-    return histories.repartition(tasks, F.xxhash64("person_id"))
+    return histories.repartition(shuffle_tasks(histories), F.xxhash64("person_id"))
 
 
 def as_matrix(model: Model, rows: pa.Table) -> Vectors:

@@ -18,7 +18,7 @@ from typing import IO
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from phevec.errors import PhevecError, SetupError
 from phevec.settings import SparkSettings
@@ -27,6 +27,7 @@ from phevec.spark_size import size_conf
 SHORT_JOB_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
 """Without the optimising compiler, which a short job pays for and never profits from."""
 
+_FULL_GPU = "the GPU ran out of memory (run fewer tasks at once, or hide it with an empty CUDA_VISIBLE_DEVICES)"
 _DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 
 # Results depend on these, so they hold during a job even in a session that somebody else started.
@@ -123,11 +124,17 @@ def properties(spark: SparkSession, values: dict[str, str]) -> Iterator[None]:
                 spark.conf.set(name, previous)
 
 
+def shuffle_tasks(frame: DataFrame) -> int:
+    return int(frame.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
+
+
 def condition_of(error: BaseException) -> str:
     """What went wrong, from a fixed list of phrases and Spark's error class, so never a row's value."""
     text = str(error)
     for sign, meaning in (
         ("No space left on device", "the disk is full"),
+        ("CUDA out of memory", _FULL_GPU),
+        ("CUDA error: out of memory", _FULL_GPU),
         ("OutOfMemoryError", "it ran out of memory (raise the setting spark.memory)"),
         ("Permission denied", "it may not read or write a file"),
         ("No module named 'phevec", "phevec is not installed in the executors' Python"),
