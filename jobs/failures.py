@@ -15,6 +15,8 @@ def explain(error: BaseException) -> tuple[int, str]:
         return 130, "Interrupted. The views show the last job that finished."
     if isinstance(error, OSError) and error.errno:
         return 1, f"{os.strerror(error.errno)}{f': {error.filename}' if error.filename else ''}."
+    if "CUDA out of memory" in str(error):
+        return 1, "The GPU ran out of memory. Lower the method's batch_factor, or free the GPU of other work."
     place = traceback.extract_tb(error.__traceback__)[-1]
     return 1, (
         f"Unexpected {type(error).__name__} in {Path(place.filename).name}, line {place.lineno}. "

@@ -7,6 +7,8 @@ from hypothesis import settings
 from tests.postgres import DRIVER, postgres  # noqa: F401 (a fixture)
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# These tests expect the same weights from the same seed, which a GPU does not give. unittest runs test_gpu.py on one.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

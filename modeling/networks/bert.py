@@ -96,4 +96,4 @@ class Bert(nn.Module):
         return F.linear(self.head(states), self.code_embeddings(), self.output_bias)
 
     def forward(self, masked: Masked) -> Tensor:
-        return F.cross_entropy(self.logits(masked), masked.target)
+        return F.cross_entropy(self.logits(masked).float(), masked.target)

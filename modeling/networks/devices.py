@@ -9,6 +9,9 @@ import numpy as np
 import torch
 
 _BATCHES_AHEAD = 4
+_LARGEST_FACTOR = 32
+# About twice an estimate of what the published BERT needs for its usual batch, with 35,000 codes.
+_BYTES_PER_FACTOR = 1_250_000_000
 
 
 def best_device(number: int | None = None) -> torch.device:
@@ -18,9 +21,19 @@ def best_device(number: int | None = None) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device() if number is None else number % torch.cuda.device_count())
 
 
+def largest_batch_factor() -> int:
+    """How many usual batches the device for training should take at once."""
+    if not torch.cuda.is_available():
+        return 1
+    return min(torch.cuda.get_device_properties(best_device()).total_memory // _BYTES_PER_FACTOR, _LARGEST_FACTOR)
+
+
 def tokens_at_once(device: torch.device) -> int:
-    """When encoding. A CPU is fastest while a layer's states fit its cache, and a GPU when it has much to do."""
-    return 65_536 if device.type == "cuda" else 2048
+    """When encoding. A CPU is fastest while a layer's states fit its cache, and a GPU when it has much to do.
+
+    Every task of a host may share one GPU, so each takes only some hundreds of megabytes.
+    """
+    return 16_384 if device.type == "cuda" else 2048
 
 
 def prefetched(batches: Iterable[Any], device: torch.device) -> Generator[Any, None, None]:

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-import torch
-
 from phevec.histories import PEOPLE_PER_GROUP
+from phevec.modeling.networks.devices import largest_batch_factor
+from phevec.modeling.networks.team import Team
 
 Schedule = Literal["constant", "linear", "inverse-sqrt"]
 
 _LOWEST_LINEAR_RATE = 0.02
-_LARGEST_FACTOR, _FEWEST_STEPS, _FEWEST_STEPS_PER_EPOCH = 32, 5000, 200
+_FEWEST_STEPS, _FEWEST_STEPS_PER_EPOCH = 5000, 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +54,13 @@ class Plan:
             validate_every=fewer(self.validate_every),
         )
 
-    def batch_factor(self, wanted: int | None, steps_per_epoch: int, people: int, device: torch.device) -> int:
+    def batch_factor(self, wanted: int | None, steps_per_epoch: int, people: int) -> int:
         """A GPU idles on batches that suit a CPU. Unless one is `wanted`, they grow as far as leaves enough steps.
 
         No batch spans two groups of people. A factor beyond that would raise the rate and cut the steps for nothing.
         """
         room = min(self.expected_steps(steps_per_epoch) // _FEWEST_STEPS, steps_per_epoch // _FEWEST_STEPS_PER_EPOCH)
-        factor = wanted or (min(room, _LARGEST_FACTOR) if device.type == "cuda" else 1)
+        factor = wanted or min(room, int(Team.current().leaders(largest_batch_factor())))
         return max(min(factor, round(steps_per_epoch * min(PEOPLE_PER_GROUP / people, 1))), 1)
 
     def expected_steps(self, steps_per_epoch: int) -> int:

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -160,18 +162,25 @@ def test_prefetching_keeps_the_order_and_passes_an_error_on():
         next(ahead)
 
 
-def test_only_a_gpu_with_much_data_gets_larger_batches_and_their_rate_follows():
-    plan, gpu = Plan(learning_rate=0.01, epochs=30, steps=200_000, warmup_steps=4000), torch.device("cuda")
-    assert plan.batch_factor(None, 31_250, 100_000, gpu) == 32
-    assert plan.batch_factor(None, 300, 1000, gpu) == 1
-    assert plan.batch_factor(None, 31_250, 100_000, torch.device("cpu")) == 1
-    enlarged = plan.enlarged(16)
+@pytest.mark.parametrize(
+    ("gigabytes", "wanted", "steps_per_epoch", "people", "factor"),
+    [
+        pytest.param(80, None, 31_250, 100_000, 32, id="much data"),
+        pytest.param(80, None, 300, 1000, 1, id="little data"),
+        pytest.param(16, None, 31_250, 100_000, 12, id="a small GPU"),
+        pytest.param(0, None, 31_250, 100_000, 1, id="a CPU"),
+        pytest.param(0, 3, 31_250, 100_000, 3, id="as wanted"),
+        pytest.param(80, None, 25_000, 6_400_000, 8, id="a whole group of people"),
+        pytest.param(80, 64, 25_000, 6_400_000, 8, id="more than a group wanted"),
+    ],
+)
+def test_batches_grow_as_far_as_device_and_data_allow(monkeypatch, gigabytes, wanted, steps_per_epoch, people, factor):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gigabytes > 0)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=gigabytes * 10**9))
+    assert Plan(learning_rate=0.01, epochs=30, steps=200_000).batch_factor(wanted, steps_per_epoch, people) == factor
+
+
+def test_the_rate_and_the_steps_follow_a_larger_batch():
+    enlarged = Plan(learning_rate=0.01, epochs=30, steps=200_000, warmup_steps=4000).enlarged(16)
     assert (enlarged.learning_rate, enlarged.steps, enlarged.warmup_steps, enlarged.epochs) == (0.04, 12_500, 250, 30)
-
-
-@pytest.mark.parametrize(("wanted", "factor"), [(None, 8), (3, 3), (64, 8)])
-def test_the_factor_stops_where_a_batch_is_a_whole_group_of_people(wanted, factor):
-    people = 6_400_000
-    assert (
-        Plan(learning_rate=0.01, epochs=30).batch_factor(wanted, people // 256, people, torch.device("cuda")) == factor
-    )

@@ -5,7 +5,6 @@ from phevec.modeling.methods.bert.batches import held_out_batches, steps_per_epo
 from phevec.modeling.methods.bert.encoder import BertEncoder, build_network
 from phevec.modeling.methods.bert.settings import BehrtSettings, BertSettings, EhrBertSettings, MedBertSettings
 from phevec.modeling.networks.bert_sequences import Sequencer
-from phevec.modeling.networks.devices import best_device
 from phevec.modeling.networks.weights import seeded
 from phevec.modeling.trainer import Plan, train
 
@@ -28,7 +27,7 @@ def _fit(corpus: Corpus, settings: BertSettings, journal: Journal) -> Encoder:
         seed=settings.seed,
     )
     usual_steps = steps_per_epoch(corpus, settings)
-    factor = plan.batch_factor(settings.batch_factor, usual_steps, corpus.people("train"), best_device())
+    factor = plan.batch_factor(settings.batch_factor, usual_steps, corpus.people("train"))
     enlarged = settings.model_copy(update={"batch_codes": factor * settings.batch_codes})
     train(
         "masked_codes",

@@ -75,7 +75,7 @@ def fit_year_heads(
         seed=seed,
     )
     team = Team.current()
-    factor = plan.batch_factor(stage.batch_factor, steps_per_epoch, corpus.people("train"), best_device())
+    factor = plan.batch_factor(stage.batch_factor, steps_per_epoch, corpus.people("train"))
     with seeded(seed), sharing(heads.objective.encoder.embedding, _ancestors(corpus.vocabulary, stage)):
         train(
             STAGE,

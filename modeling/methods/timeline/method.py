@@ -12,7 +12,6 @@ from phevec.modeling.methods.batches import sample
 from phevec.modeling.methods.timeline.encoder import HistoryEncoder, Timeline
 from phevec.modeling.methods.timeline.settings import TimelineSettings
 from phevec.modeling.methods.timeline.tasks import Questions
-from phevec.modeling.networks.devices import best_device
 from phevec.modeling.networks.team import Team
 from phevec.modeling.networks.timeline import Inputs, Targets
 from phevec.modeling.networks.weights import seeded
@@ -44,7 +43,7 @@ def _fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encode
         validate_every=math.ceil(min(settings.steps, settings.epochs * steps_per_epoch) / _VALIDATIONS),
         seed=seed,
     )
-    team, factor = Team.current(), plan.batch_factor(settings.batch_factor, steps_per_epoch, people, best_device())
+    team, factor = Team.current(), plan.batch_factor(settings.batch_factor, steps_per_epoch, people)
 
     def training(epoch: int) -> Iterator[tuple[Inputs, Targets]]:
         random = np.random.default_rng((seed, epoch, team.rank))
