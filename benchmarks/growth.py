@@ -18,6 +18,7 @@ from benchmarks.processes import Run, command
 from benchmarks.workloads import Cells
 from phevec.etl.phecodes.maps import load_map
 from phevec.etl.settings import PhecodeSettings
+from phevec.warehouse.location import Location
 
 SMALL, LARGE = 100_000, 1_000_000
 _DATES = {name: columns[0] for name, columns in TABLES.items()} | {"visit_occurrence": "visit_start_date"}
@@ -33,6 +34,7 @@ def growth(folder: Path) -> Iterator[Cells]:
         work, target = f"`{job}`, 1M people against 100,000", "" if job == "train" else "12 or less"
         yield work, f"{large.seconds:.0f} s", f"{small.seconds:.0f} s", f"{large.seconds / small.seconds:.1f}", target
         yield f"`{job}`, peak of Python and of the JVM", _memory(large), _memory(small), "", "under 4 GB each"
+    yield "The warehouse on disk", _disk(folder, LARGE), _disk(folder, SMALL), "", ""
 
 
 def giant(folder: Path) -> Iterator[Cells]:
@@ -109,6 +111,10 @@ def _against_plain(work: str, run: Run, folder: Path) -> Cells:
 
 def _events(build: Run) -> str:
     return build.output.partition(" people, ")[2].split()[0]
+
+
+def _disk(folder: Path, persons: int) -> str:
+    return f"{Location.of(_site(folder, persons) / 'warehouse').size() / 1e9:.1f} GB"
 
 
 def _memory(run: Run) -> str:
