@@ -26,19 +26,23 @@ from phevec.modeling.registry import Registry
 from phevec.modeling.snapshot import Snapshot
 from phevec.warehouse.store import Warehouse
 
-_TURNS = 5
+# A job and its baseline take turns, since a machine's speed drifts by a fifth within minutes.
+_BUILD_TURNS, _STREAM_TURNS = 3, 5
 _BARELY = [f"--set=methods.three-stage.{stage}.steps=2" for stage in ("vae", "transformer", "siamese")] + [
     f"--set=methods.three-stage.{name}_years=1000" for name in ("validation", "test", "siamese.training")
 ]
 
 
 def build(folder: Path) -> Iterator[Cells]:
-    site = _site(folder)
-    for old in ("warehouse", "mlflow", "bare"):
-        shutil.rmtree(site / old, ignore_errors=True)
-    bare = python("-m", "benchmarks.bare_job", site / "cdm", site / "bare").seconds
-    ours = command(site, "build").seconds
-    yield "`build`, 10M events, against a bare job", f"{ours:.0f} s", f"{bare:.0f} s", f"{ours / bare:.1f}", "5 or less"
+    site, turns = _site(folder), []
+    for _ in range(_BUILD_TURNS):
+        for old in ("warehouse", "mlflow", "bare"):
+            shutil.rmtree(site / old, ignore_errors=True)
+        bare_job = python("-m", "benchmarks.bare_job", site / "cdm", site / "bare")
+        turns.append((command(site, "build").seconds, bare_job.seconds))
+    (ours, bare), ratios = np.mean(turns, axis=0), ", ".join(f"{one / other:.1f}" for one, other in turns)
+    work = "`build`, 10M events, against a bare job"
+    yield work, f"{ours:.0f} s", f"{bare:.0f} s", f"{ours / bare:.1f} ({ratios})", "5 or less"
 
 
 def stream(folder: Path) -> Iterator[Cells]:
@@ -49,13 +53,13 @@ def stream(folder: Path) -> Iterator[Cells]:
         objective = YearHeads(settings, np.array(corpus.vocabulary.people)).objective
         ready = list(islice(_year_batches(corpus, settings.batch_size), steps))
         seconds_to_train(objective, ready[:50])
-        # In turns, since a machine's speed drifts by more than the difference. Each turn opens the stream anew.
+        # Each turn opens the stream anew.
         turns = [
             [
                 seconds_to_train(copy.deepcopy(objective), islice(batches, steps))
                 for batches in (_year_batches(corpus, settings.batch_size), ready)
             ]
-            for _ in range(_TURNS)
+            for _ in range(_STREAM_TURNS)
         ]
         ours, theirs = steps / np.mean(turns, axis=0)
         work = f"Steps a second through Petastorm, `{preset}` size, against batches in memory"
