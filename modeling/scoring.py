@@ -14,10 +14,10 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 from scipy import sparse
 
+from phevec.driver import shuffle_tasks
 from phevec.histories import Histories, offsets_of
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
-from phevec.spark import shuffle_tasks
 
 Level = Literal["people", "years", "both"]
 

@@ -4,7 +4,6 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from phevec.errors import InputError
-from phevec.spark import shuffle_tasks
 
 _MANY_ROWS = 50_000
 
@@ -17,3 +16,7 @@ def collect(frame: DataFrame, *, limit: int, what: str, remedy: str) -> pa.Table
     if rows.num_rows > limit:
         raise InputError(f"There are more than {limit:,} {what}, the most that this job holds in memory. {remedy}")
     return rows
+
+
+def shuffle_tasks(frame: DataFrame) -> int:
+    return int(frame.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)

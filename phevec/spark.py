@@ -18,7 +18,7 @@ from typing import IO
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from phevec.errors import PhevecError, SetupError
 from phevec.settings import SparkSettings
@@ -122,10 +122,6 @@ def properties(spark: SparkSession, values: dict[str, str]) -> Iterator[None]:
                 spark.conf.unset(name)
             else:
                 spark.conf.set(name, previous)
-
-
-def shuffle_tasks(frame: DataFrame) -> int:
-    return int(frame.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
 
 
 def condition_of(error: BaseException) -> str:
