@@ -17,7 +17,7 @@ from benchmarks.bare_job import TABLES
 from benchmarks.processes import Run, command
 from benchmarks.workloads import Cells
 from phevec.etl.phecodes.maps import load_map
-from phevec.etl.settings import PhecodeSettings
+from phevec.etl.phecodes.settings import PhecodeSettings
 from phevec.warehouse.location import Location
 
 SMALL, LARGE = 100_000, 1_000_000

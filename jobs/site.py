@@ -12,7 +12,8 @@ from phevec.analytics.multisite.settings import MultisiteSettings
 from phevec.analytics.settings import EvaluateSettings
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.errors import SettingsError
-from phevec.etl.settings import CdmSettings, CheckSettings, PhecodeSettings, ResultsSettings
+from phevec.etl.phecodes.settings import PhecodeSettings
+from phevec.etl.settings import CdmSettings, CheckSettings, ResultsSettings
 from phevec.jobs.upkeep_settings import PromoteSettings, RefreshSettings
 from phevec.modeling.method import MethodSettings
 from phevec.modeling.methods import DEFAULT_METHOD, METHODS, method_named

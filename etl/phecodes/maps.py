@@ -10,8 +10,8 @@ import pyarrow as pa
 from phevec.errors import SettingsError
 from phevec.etl.phecodes.definitions import Definition, ancestors, family
 from phevec.etl.phecodes.lists import defined, read_definitions, read_list
+from phevec.etl.phecodes.settings import PhecodeSettings
 from phevec.etl.phecodes.shipped import FILES, shipped_map
-from phevec.etl.settings import PhecodeSettings
 
 _LINK = ["vocabulary_id", "code", "phecode"]
 _PHECODE_SCHEMA = pa.schema(

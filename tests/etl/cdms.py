@@ -10,7 +10,8 @@ from phevec.etl.cdm.reader import open_cdm
 from phevec.etl.extract import Extract, extract
 from phevec.etl.measurements import Norms
 from phevec.etl.phecodes.maps import load_map
-from phevec.etl.settings import CdmSettings, PhecodeSettings
+from phevec.etl.phecodes.settings import PhecodeSettings
+from phevec.etl.settings import CdmSettings
 from phevec.warehouse.forgotten import Forgotten
 
 SMALLEST = {

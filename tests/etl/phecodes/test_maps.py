@@ -4,7 +4,7 @@ import pytest
 
 from phevec.errors import InputError
 from phevec.etl.phecodes.maps import load_categories, load_map
-from phevec.etl.settings import PhecodeSettings
+from phevec.etl.phecodes.settings import PhecodeSettings
 
 
 @cache
