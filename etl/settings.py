@@ -5,7 +5,6 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from phevec.errors import SettingsError
 from phevec.settings import Place, Settings
 
 Vocabulary = Literal["ICD9CM", "ICD10CM", "ICD10", "ICD9Proc", "ICD10PCS", "CPT4", "HCPCS"]
@@ -15,8 +14,7 @@ EventTable = Literal[
 DateOrder = Literal["day-first", "month-first"]
 
 PASSWORD_VARIABLE = "PHEVEC_CDM_PASSWORD"
-RESULTS_PASSWORD_VARIABLE = "PHEVEC_RESULTS_PASSWORD"
-_PASSWORD_IN_URL = re.compile(
+PASSWORD_IN_URL = re.compile(
     r"[?&;:,(]\w*(password|pwd|secret|token)\s*=|://[^/@;?]*:[^/@;?]*@|^jdbc:oracle:\w+:[^@]*/[^@]*@", re.IGNORECASE
 )
 
@@ -65,37 +63,9 @@ class CdmSettings(Settings):
     @field_validator("location", "vocabulary", "deprivation")
     @classmethod
     def _holds_no_password(cls, place: str | None) -> str | None:
-        if place and not place.startswith("/") and _PASSWORD_IN_URL.search(place):
+        if place and not place.startswith("/") and PASSWORD_IN_URL.search(place):
             raise ValueError(f"take the password out of the URL; a database's goes in the variable {PASSWORD_VARIABLE}")
         return place
-
-
-class ResultsSettings(Settings):
-    """The database schema that `phevec push` writes to."""
-
-    jdbc_url: str | None = Field(None, pattern=r"^jdbc:\w+:")
-    """Such as jdbc:postgresql://host/database."""
-    jdbc_schema: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
-    """The results schema, which must exist."""
-    jdbc_user: str | None = None
-    """The database user. The password comes from the environment variable PHEVEC_RESULTS_PASSWORD."""
-    jdbc_driver: str | None = None
-    """Class of the JDBC driver, as for the CDM."""
-    cohort_table: str = Field("cohort", pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,39}$")
-    """The OHDSI cohort table in that schema. It is created if it is missing."""
-
-    @field_validator("jdbc_url")
-    @classmethod
-    def _holds_no_password(cls, url: str | None) -> str | None:
-        if url and _PASSWORD_IN_URL.search(url):
-            raise ValueError(f"take the password out of the URL, and put it in {RESULTS_PASSWORD_VARIABLE}")
-        return url
-
-    def address(self) -> tuple[str, str]:
-        """The URL and the schema."""
-        if self.jdbc_url is None or self.jdbc_schema is None:
-            raise SettingsError("Name the database in the settings results.jdbc_url and results.jdbc_schema.")
-        return self.jdbc_url, self.jdbc_schema
 
 
 class CheckSettings(Settings):

@@ -13,7 +13,8 @@ from phevec.analytics.settings import EvaluateSettings
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.errors import SettingsError
 from phevec.etl.phecodes.settings import PhecodeSettings
-from phevec.etl.settings import CdmSettings, CheckSettings, ResultsSettings
+from phevec.etl.results import ResultsSettings
+from phevec.etl.settings import CdmSettings, CheckSettings
 from phevec.jobs.upkeep_settings import PromoteSettings, RefreshSettings
 from phevec.modeling.method import MethodSettings
 from phevec.modeling.methods import DEFAULT_METHOD, METHODS, method_named

@@ -1,8 +1,7 @@
 import pytest
 
 from phevec.errors import InputError, SettingsError
-from phevec.etl.results import Results
-from phevec.etl.settings import RESULTS_PASSWORD_VARIABLE, ResultsSettings
+from phevec.etl.results import RESULTS_PASSWORD_VARIABLE, Results, ResultsSettings
 
 PLANTED = 987654321987
 ATLAS = """
