@@ -18,6 +18,7 @@ from typing import Any
 from pydantic import Field
 
 from phevec.errors import NotReady, SettingsError, SetupError
+from phevec.modeling.embedded_store import EmbeddedStore
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
 from phevec.settings import Place, Settings
@@ -99,8 +100,9 @@ class Run:
 class Registry:
     def __init__(self, settings: MlflowSettings) -> None:
         self._settings = settings
-        if settings.tracking_uri is None:
-            Path(settings.folder).mkdir(parents=True, exist_ok=True)
+        self._embedded = None if settings.tracking_uri else EmbeddedStore(Path(settings.folder))
+        if self._embedded:
+            self._embedded.folder.mkdir(parents=True, exist_ok=True)
         try:
             self._client = _mlflow().MlflowClient(settings.uri, settings.uri)
             self._experiment_id = self._experiment()
@@ -110,6 +112,8 @@ class Registry:
                 f"MLflow's store cannot be used ({error.error_code}). Check the [mlflow] settings, that the server "
                 "is up, and that the experiment has not been deleted."
             ) from None
+        if self._embedded:
+            self._embedded.relocate(settings.experiment)
 
     @contextmanager
     def run(self, name: str, params: Mapping[str, Any]) -> Iterator[Run]:
@@ -134,11 +138,11 @@ class Registry:
                 # A local suffix such as +cu130 names a build that pip cannot find.
                 pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in _REQUIREMENTS],
             )
-            self._client.log_artifacts(run.run_id, str(Path(scratch, "model")), "model")
+            self._artifacts(run.run_id).log_artifacts(str(Path(scratch, "model")), "model")
         name = self._settings.prefix + model.method
         if self._aliases(model.method) is None:
             self._client.create_registered_model(name)
-        source = f"{self._client.get_run(run.run_id).info.artifact_uri}/model"
+        source = f"{self._artifact_uri(run.run_id)}/model"
         created = self._client.create_model_version(name, source, run.run_id, tags={"build_id": model.build.build_id})
         if CHAMPION not in (self._aliases(model.method) or {}):
             self._client.set_registered_model_alias(name, CHAMPION, created.version)
@@ -182,9 +186,9 @@ class Registry:
     def load(self, model: ModelVersion) -> Model:
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                return Model.load(Path(self._client.download_artifacts(model.run_id, "model/data/phevec", scratch)))
+                return Model.load(Path(self._artifacts(model.run_id).download_artifacts("model/data/phevec", scratch)))
             except (OSError, _mlflow().MlflowException):
-                place = self._client.get_run(model.run_id).info.artifact_uri
+                place = self._artifact_uri(model.run_id)
                 raise SetupError(f"The files of {model.model_id} are not at {place}. Put them back.") from None
 
     def params(self, model: ModelVersion) -> dict[str, str]:
@@ -197,11 +201,11 @@ class Registry:
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, path.name)
             file.write_bytes(content)
-            self._client.log_artifact(model.run_id, str(file), path.parent.as_posix())
+            self._artifacts(model.run_id).log_artifact(str(file), path.parent.as_posix())
 
     def attachments(self, model: ModelVersion, folder: str) -> list[str]:
         """Names of the files attached under `folder`."""
-        entries = self._client.list_artifacts(model.run_id, Path("attached", folder).as_posix())
+        entries = self._artifacts(model.run_id).list_artifacts(Path("attached", folder).as_posix())
         return sorted(Path(entry.path).name for entry in entries if not entry.is_dir)
 
     def attachment(self, model: ModelVersion, name: str) -> bytes | None:
@@ -209,12 +213,19 @@ class Registry:
         if path.name not in self.attachments(model, Path(name).parent.as_posix()):
             return None
         with tempfile.TemporaryDirectory() as scratch:
-            return Path(self._client.download_artifacts(model.run_id, path.as_posix(), scratch)).read_bytes()
+            return Path(self._artifacts(model.run_id).download_artifacts(path.as_posix(), scratch)).read_bytes()
+
+    def _artifact_uri(self, run_id: str) -> str:
+        return self._embedded.artifact_uri(run_id) if self._embedded else self._client.get_run(run_id).info.artifact_uri
+
+    def _artifacts(self, run_id: str) -> Any:
+        # The client's own artifact calls remember a place for each run id, which a site shares with its copy.
+        return _mlflow().artifacts.get_artifact_repository(self._artifact_uri(run_id), self._settings.uri)
 
     def _experiment(self) -> str:
         if found := self._client.get_experiment_by_name(self._settings.experiment):
             return found.experiment_id
-        artifacts = None if self._settings.tracking_uri else Path(self._settings.folder, "artifacts").as_uri()
+        artifacts = self._embedded.artifact_root if self._embedded else None
         return self._client.create_experiment(self._settings.experiment, artifacts)
 
     def _aliases(self, method: str) -> dict[str, int] | None:

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from phevec.modeling.in_memory import MemoryCorpus, MemoryJournal
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
 from phevec.modeling.pyfunc import CodeListEncoder
-from phevec.modeling.registry import MlflowSettings, Registry
+from phevec.modeling.registry import MlflowSettings, Registry, _mlflow
 from phevec.split import SplitSettings
 from phevec.warehouse.manifest import Build
 from tests.people import histories_of
@@ -65,6 +66,38 @@ def test_an_attachment_stays_with_its_own_version(registry):
     registry.attach(registry.resolve("svd/1"), "probes/onset.bin", b"weights")
     assert registry.attachment(registry.resolve("svd/1"), "probes/onset.bin") == b"weights"
     assert registry.attachment(registry.resolve("svd/2"), "probes/onset.bin") is None
+
+
+def test_a_copied_or_moved_store_uses_only_its_own_files(model, tmp_path):
+    def contents(folder):
+        return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+    first, copied = tmp_path / "50% of a site", tmp_path / "50% of a site copy"
+    original = Registry(MlflowSettings(folder=str(first)))
+    with original.run("train", {}) as run:
+        version = original.register(model, run)
+    original.attach(version, "probes/onset.bin", b"original")
+    shutil.copytree(first, copied)
+    before = contents(first)
+
+    settings = MlflowSettings(folder=str(copied), experiment="another")
+    copy = Registry(settings)
+    copy.attach(version, "probes/onset.bin", b"copy")
+    with copy.run("train", {}) as run:
+        copy.register(model, run)
+    assert contents(first) == before
+    assert original.attachment(version, "probes/onset.bin") == b"original"
+
+    shutil.rmtree(first)
+    assert copy.attachment(version, "probes/onset.bin") == b"copy"
+    assert copy.load(version).to_files() == model.to_files()
+    _mlflow().set_tracking_uri(settings.uri)
+    try:
+        for name in ("svd@champion", "svd/2"):
+            loaded = _mlflow().pyfunc.load_model(f"models:/{name}")
+            np.testing.assert_array_equal(loaded.predict([CODES]), CodeListEncoder(model).predict([CODES]))
+    finally:
+        _mlflow().set_tracking_uri(None)
 
 
 def test_a_model_is_plain_files_and_a_newer_format_is_refused(model, tmp_path):
