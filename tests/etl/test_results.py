@@ -1,7 +1,9 @@
 import pytest
 
-from phevec.errors import InputError, SettingsError
-from phevec.etl.results import RESULTS_PASSWORD_VARIABLE, Results, ResultsSettings
+from phevec.errors import InputError, SettingsError, SetupError
+from phevec.etl.results import RESULTS_PASSWORD_VARIABLE, Results, ResultsSettings, erase_from_results
+from phevec.warehouse.forgotten import Forgotten
+from tests.servers import free_ports
 
 PLANTED = 987654321987
 ATLAS = """
@@ -14,13 +16,17 @@ INSERT INTO results.cohort VALUES (5, 99, '2000-01-01', '2000-01-02');
 THEIRS = "5|99|2000-01-01|2000-01-02"
 
 
+def settings_of(postgres, **changes):
+    return ResultsSettings(**{"jdbc_url": postgres.url, "jdbc_schema": "results", "jdbc_user": postgres.user} | changes)
+
+
 @pytest.fixture
 def results(spark, postgres, monkeypatch):
     monkeypatch.setenv(RESULTS_PASSWORD_VARIABLE, postgres.password)
     postgres.run(ATLAS)
 
-    def make(cohort_id, subject, replace=False, schema="Results"):
-        made = Results(spark, ResultsSettings(jdbc_url=postgres.url, jdbc_schema=schema, jdbc_user=postgres.user), "w")
+    def make(cohort_id, subject, replace=False, schema="Results", table="cohort"):
+        made = Results(spark, settings_of(postgres, jdbc_schema=schema, cohort_table=table), "w")
         intervals = spark.sql(
             f"""SELECT *, DATE'2020-02-29' AS cohort_start_date, DATE'2020-03-01' AS cohort_end_date
             FROM VALUES ({cohort_id}, {subject}L), (1000, 1L) AS t(cohort_definition_id, subject_id)"""
@@ -74,3 +80,39 @@ def test_a_wrong_schema_or_password_is_named_and_the_password_is_not(results, mo
     with pytest.raises(InputError, match=f"refused the login.*{RESULTS_PASSWORD_VARIABLE}") as caught:
         results(1, 7)
     assert "hunter2" not in str(caught.value)
+
+
+def test_the_forgotten_leave_all_that_phevec_pushed_and_nothing_else(results, postgres, spark):
+    results(1, PLANTED).write()
+    results(2, PLANTED).write()
+    results(1, PLANTED, table=ResultsSettings().cohort_table).write()
+    # Cohort 1 has a second member. ATLAS has since generated its own cohort 2, and 99 was always ATLAS's.
+    postgres.run(f"""SET search_path = results;
+        INSERT INTO cohort SELECT *, '2000-01-01' FROM (VALUES (7, 1), (8, 2), ({PLANTED}, 99)) AS added;
+        UPDATE phevec_cohort_definition SET n_intervals = 2 WHERE cohort_definition_id = 1;
+        ALTER TABLE phevec_vectors RENAME TO phevec_person_embedding;
+        CREATE TABLE phevec_person_year_embedding AS SELECT * FROM (VALUES (7), ({PLANTED})) AS t(person_id);
+        CREATE TABLE phevec_subtype_assignment AS SELECT * FROM phevec_person_year_embedding;
+        CREATE TABLE phevec_staging_0123abcd_0 AS SELECT {PLANTED} AS subject_id;
+        CREATE TABLE phevec_staging_0123abcd_1 AS SELECT 1 AS n_intervals;
+        CREATE TABLE phevec_notes_of_an_analyst AS SELECT {PLANTED} AS person_id""")
+    forgotten = Forgotten().including([PLANTED, 404])
+
+    erased = erase_from_results(spark, settings_of(postgres), forgotten)
+    assert (erased.rows, erased.not_ours) == (6, ("cohort 2 of results.cohort",))
+    assert postgres.run("SELECT cohort_definition_id, subject_id FROM results.cohort ORDER BY 1, 2").split() == [
+        "1|7",
+        *("2|8", f"2|{PLANTED}"),
+        *("99|5", f"99|{PLANTED}"),
+    ]
+    left = contents(postgres)
+    assert {name for name in left if str(PLANTED) in str(left[name])} == {"cohort", "phevec_notes_of_an_analyst"}
+    assert left["phevec_subtype_assignment"] == left["phevec_person_year_embedding"] == ["7"]
+    assert results(1, 7).write()["cohort"] == 1
+
+
+def test_an_erasure_that_cannot_reach_the_database_says_what_is_left_to_do(postgres, spark):
+    assert erase_from_results(spark, ResultsSettings(), Forgotten()) is None
+    away = settings_of(postgres, jdbc_url=f"jdbc:postgresql://127.0.0.1:{free_ports(1)[0]}/postgres")
+    with pytest.raises(SetupError, match=r"not yet from the results database.*could not be reached.*forget` again"):
+        erase_from_results(spark, away, Forgotten().including([PLANTED]))

@@ -65,7 +65,7 @@ def test_an_atlas_export_is_read_as_a_spreadsheet_saved_it_and_pushed_with_the_v
     with pytest.raises(NotReady, match="phevec subtypes"):
         phevec.push(pushing, [3], subtypes=True)
     phevec.push(pushing, [3], embeddings=True)
-    assert postgres.run("SELECT * FROM pushed.cohort") == "3|42|1900-01-31|1900-02-01"
+    assert postgres.run("SELECT * FROM pushed.phevec_cohort") == "3|42|1900-01-31|1900-02-01"
     vector = postgres.run("SELECT embedding FROM pushed.phevec_person_embedding WHERE person_id = 42")
     ((expected,),) = rows(site, "SELECT embedding FROM person_embedding WHERE person_id = 42")
     assert np.array(vector.strip("{}").split(","), dtype=np.float32).tolist() == expected

@@ -118,7 +118,8 @@ def test_a_push_killed_at_ten_points_leaves_the_database_whole(new_served_site, 
         )
 
     def rows():
-        return postgres.run("SELECT (SELECT count(*) FROM killed.cohort), count(*) FROM killed.phevec_person_embedding")
+        cohort = "SELECT count(*) FROM killed.phevec_cohort"
+        return postgres.run(f"SELECT ({cohort}), count(*) FROM killed.phevec_person_embedding")
 
     store(50)
     assert main(push) == 0
