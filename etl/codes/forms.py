@@ -6,7 +6,12 @@ ICD10_VOCABULARIES = ("ICD10CM", "ICD10")
 DIAGNOSIS_VOCABULARIES = ("ICD9CM", *ICD10_VOCABULARIES)
 PROCEDURE_VOCABULARIES = ("ICD9Proc", "ICD10PCS", "CPT4", "HCPCS")
 DRUGS, LABS = "DRUG", "LAB"
-"""Our own vocabularies, whose codes are standard concept ids, and so the same at sites with and without CONCEPT."""
+"""Our own vocabularies. A code is a concept id, or else `LOCAL` and the source value in lower case, without dots.
+
+A test's result follows a dot: LOW, NORMAL, HIGH, ABNORMAL, POSITIVE, NEGATIVE, or the id of another concept.
+"""
+LOCAL = "local/"
+FIRST_LOCAL_CONCEPT = 2_000_000_000
 VOCABULARIES = (*DIAGNOSIS_VOCABULARIES, *PROCEDURE_VOCABULARIES)
 
 _ICD9_NUMERIC = r"(?!000)\d{3}(\.?\d\d?)?"
@@ -43,6 +48,14 @@ NAMES = {
 # WHO's dagger and asterisk, and the dot or X with which some systems end a three-character code. Other closing dots
 # stay: H330. is a Read code, and no ICD-10 code in disguise.
 DECORATION = r"[*+†]$|(?<=^...)\.$|(?<=^[A-Z]\d\d)\.?X$"
+
+
+def is_local(token: str) -> bool:
+    """Whether `VOCABULARY:CODE` is a drug or test by a site's own concept or text, which means nothing elsewhere."""
+    vocabulary, _, code = token.partition(":")
+    return vocabulary in (DRUGS, LABS) and any(
+        part.startswith(LOCAL) or (part.isdecimal() and int(part) >= FIRST_LOCAL_CONCEPT) for part in code.split(".")
+    )
 
 
 def has_form(vocabulary: str, text: str) -> bool:

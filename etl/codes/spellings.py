@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 
 from phevec.etl import outcomes
 from phevec.etl.codes import forms
-from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, PROCEDURE_VOCABULARIES, VOCABULARIES
+from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, FIRST_LOCAL_CONCEPT, PROCEDURE_VOCABULARIES, VOCABULARIES
 from phevec.etl.settings import CdmSettings
 
 SPELLING = ("source_table", "value", "source_concept_id", "concept_id")
@@ -13,7 +13,6 @@ BY_STANDARD_CONCEPT = "standard concept"
 CONCEPT_IDS = "OMOP"
 """The vocabulary of a standard concept that CONCEPT does not describe. Its code is the concept_id."""
 
-FIRST_LOCAL_CONCEPT = 2_000_000_000
 # Family history (three concepts), history of a finding, history of an event, past history of a procedure.
 _HISTORY_CONCEPTS = "4167217, 4210989, 4051104, 4214956, 1340204, 4215685"
 # With fewer concepts than this, CONCEPT holds an extract of the vocabulary, and a code's absence shows nothing.
