@@ -19,12 +19,13 @@ from phevec.history_rows import history_rows, with_history_hash
 from phevec.modeling.method import WHOLE, Shard, Split
 from phevec.modeling.stream import row_groups, stream
 from phevec.modeling.vocabulary import Vocabulary, VocabularyKind
+from phevec.recording import diagnoses, followed_until
 from phevec.warehouse.location import Location
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import CATEGORY_MAP, CODE_EVENT, OBSERVATION_PERIOD, PERSON, PHECODE_MAP
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _PEOPLE_PER_FILE = 100_000
 
 
@@ -47,10 +48,15 @@ class Snapshot:
         """Copy the tables as `read` gives them. The caller holds the warehouse's lock."""
         self.location.remove()
         people = read(PERSON)
+        source_ends = {
+            "diagnoses_end": followed_until(diagnoses(read(CODE_EVENT), read(PHECODE_MAP)), "event_date"),
+            "deaths_end": followed_until(people, "death_date"),
+        }
         (
             with_history_hash(history_rows(read(CODE_EVENT), people))
             .join(_follow_up(people, read(OBSERVATION_PERIOD)), "person_id")
-            .withColumn("history_hash", F.xxhash64("history_hash", "death_date", "periods"))
+            .withColumns(source_ends)
+            .withColumn("history_hash", F.xxhash64("history_hash", "death_date", "periods", *source_ends))
             .repartition(people.count() // _PEOPLE_PER_FILE + 1, "person_id")
             # Hash order makes each row group a random sample, and the same one on every run.
             .sortWithinPartitions("split", F.xxhash64("person_id"), "person_id")

@@ -89,6 +89,9 @@ class FollowUp(NamedTuple):
     start: np.ndarray
     """People by observation periods, filled up with periods that hold no day."""
     end: np.ndarray
+    diagnoses_end: np.ndarray
+    """The last day on which a diagnosis would have been recorded, whatever the periods say. Infinite if unknown."""
+    deaths_end: np.ndarray
 
     @classmethod
     def from_arrow(cls, rows: pa.Table) -> Self:
@@ -97,7 +100,11 @@ class FollowUp(NamedTuple):
         start, end = np.ones(is_real.shape, np.int32), np.zeros(is_real.shape, np.int32)
         for days, name in ((start, "start_date"), (end, "end_date")):
             days[is_real] = pc.struct_field(periods, name).cast(pa.int32()).to_numpy()
-        return cls(rows["death_date"].cast(pa.int32()).cast(pa.float64()).fill_null(np.inf).to_numpy(), start, end)
+        death_day, diagnoses_end, deaths_end = (
+            rows[name].cast(pa.int32()).cast(pa.float64()).fill_null(np.inf).to_numpy()
+            for name in ("death_date", "diagnoses_end", "deaths_end")
+        )
+        return cls(death_day, start, end, diagnoses_end, deaths_end)
 
     def observed_until(self, day: np.ndarray) -> np.ndarray:
         """The end of the period that holds each person's `day`, or else that day."""

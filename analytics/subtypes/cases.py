@@ -43,17 +43,20 @@ class Cases:
             _days(rows[name])
             for name in ("birth_date", "onset_date", "landmark", "death_date", "observed_until", "last_observed")
         )
-        at_risk = (period_end >= landmark) & ~(death <= landmark)
-        died = at_risk & (death <= period_end + death_grace_days)
+        deaths_end, diagnoses_end = _days(rows["deaths_end"]), _days(rows["diagnoses_end"])
+        at_risk = (period_end >= landmark) & ~(death <= landmark) & ~(deaths_end < landmark)
+        died = at_risk & (death <= np.fmin(period_end + death_grace_days, deaths_end))
+        censored = np.fmin(period_end, deaths_end)
+        last_diagnosable = np.fmin(np.fmin(death, np.fmax(last_end, onset)), diagnoses_end)
         people = rows.select(["sex", "race", "ethnicity", "site", "n_events"]).to_pandas()
         people = people.assign(
             onset_age=np.maximum(onset - birth, 0) / _YEAR,
             onset_year=pc.year(rows["onset_date"]).to_numpy(),
             died_by_landmark=death <= landmark,
-            follow_up=np.where(at_risk, np.where(died, death, period_end) - landmark, 0) / _YEAR,
+            follow_up=np.where(at_risk, np.where(died, death, censored) - landmark, 0) / _YEAR,
             died=died,
             died_later=(death > landmark) & ~died,
-            years_after_onset=np.fmax(np.fmin(death, np.fmax(last_end, onset)) - onset, 0) / _YEAR,
+            years_after_onset=np.fmax(last_diagnosable - onset, 0) / _YEAR,
         )
         case = np.repeat(np.arange(len(people)), pc.list_value_length(rows["phecodes"]).fill_null(0).to_numpy())
         held = pc.list_flatten(rows["phecodes"])

@@ -3,6 +3,8 @@
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from phevec.recording import followed_until
+
 COHORT_PREFIX = "cohort:"
 
 
@@ -43,7 +45,10 @@ def sample(cases: DataFrame, size: int, seed: int) -> DataFrame:
 
 
 def with_phecodes(cases: DataFrame, people: DataFrame, periods: DataFrame, person_phecode: DataFrame) -> DataFrame:
-    """Add what `Cases.from_arrow` reads. `observed_until` ends the observation period that holds the landmark."""
+    """Add what `Cases.from_arrow` reads. `observed_until` ends the observation period that holds the landmark.
+
+    `deaths_end` and `diagnoses_end` are where the warehouse stops following anyone for these.
+    """
 
     def gathered(table: DataFrame, name: str, *columns: str) -> DataFrame:
         own = table.join(cases.select("person_id"), "person_id", "left_semi")
@@ -52,6 +57,8 @@ def with_phecodes(cases: DataFrame, people: DataFrame, periods: DataFrame, perso
     observed = {
         "observed_until": F.expr("get(filter(periods, p -> landmark BETWEEN p.start_date AND p.end_date), 0).end_date"),
         "last_observed": F.array_max("periods.end_date"),
+        "deaths_end": followed_until(people, "death_date"),
+        "diagnoses_end": followed_until(person_phecode, "first_date"),
     }
     return (
         cases.join(

@@ -24,11 +24,17 @@ class Task:
     name: str
     studies: Callable[[Source, date, EvaluateSettings], list[Prepared]]
     is_forecast: bool
+    reads_visits_and_deaths: bool = False
+    """Whether some of its outcomes can be followed after the diagnoses end."""
 
     def prepare(self, source: Source, index_date: date | None, settings: EvaluateSettings) -> list[Prepared]:
         """The task's studies, at the given index date or the default one."""
         coverage = Coverage.read(source)
-        index_date = coverage.forecast_index(index_date) if self.is_forecast else coverage.history_index(index_date)
+        if self.is_forecast:
+            others = (source.visits, source.deaths) if self.reads_visits_and_deaths else ()
+            index_date = coverage.forecast_index(index_date, [other for other in others if other])
+        else:
+            index_date = coverage.history_index(index_date)
         studies = self.studies(source, index_date, settings)
         if self.is_forecast and coverage.periods_are_derived:
             return [one._replace(study=replace(one.study, notes=[*one.study.notes, _DERIVED])) for one in studies]
@@ -41,7 +47,7 @@ TASKS = {
         Task("onset", prepare_onset, is_forecast=True),
         Task("phenotyping", prepare_phenotyping, is_forecast=False),
         Task("state", prepare_state, is_forecast=False),
-        Task("outcomes", prepare_outcomes, is_forecast=True),
+        Task("outcomes", prepare_outcomes, is_forecast=True, reads_visits_and_deaths=True),
     )
 }
 

@@ -17,8 +17,9 @@ from phevec.analytics.tasks.source import Prepared, Source
 from phevec.analytics.tasks.study import Definition, Study, Target, label, require_targets
 from phevec.driver import collect
 from phevec.errors import SettingsError
+from phevec.recording import Recording
 from phevec.warehouse.tables.build import CODE_EVENT, PHECODE, PHECODE_MAP, VISIT
-from phevec.warehouse.tables.cohorts import COHORT
+from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
 
 Flags = Callable[[str], np.ndarray]
 """From the name of a flag to the rows that have it."""
@@ -43,7 +44,8 @@ def prepare_outcomes(source: Source, index_date: date, settings: EvaluateSetting
     def has(flag: str) -> np.ndarray:
         return rows["person_id"].isin(found["person_id"][found["flag"] == flag]).to_numpy()
 
-    labels = require_targets(label(rows, _definitions(rows, has, own), settings), "outcomes", settings)
+    definitions = _definitions(source, index_date, rows, has, own)
+    labels = require_targets(label(rows, definitions, settings), "outcomes", settings)
     return [Prepared(Study("outcomes", index_date, rows, labels, population.attrition), population.histories)]
 
 
@@ -85,20 +87,43 @@ def _younger_than(age: int, index_date: date) -> Column:
     return F.add_months("birth_date", 12 * age) > F.lit(index_date)
 
 
-def _definitions(rows: pd.DataFrame, has: Flags, settings: OutcomeSettings) -> Iterator[Definition]:
+def _unfollowed(recording: Recording | None, records: str, index_date: date) -> str | None:
+    """Why a source cannot tell who has its outcome in the year after the index date, if it cannot."""
+    if recording is None:
+        return f"no {records} in the data"
+    end = year_after(index_date)
+    return f"no follow-up: {records} end before {end}" if recording.followed_until < end else None
+
+
+def _definitions(
+    source: Source, index_date: date, rows: pd.DataFrame, has: Flags, settings: OutcomeSettings
+) -> Iterator[Definition]:
     too_young = {f"younger than {settings.min_age_for_death}": rows["too_young_for_death"].to_numpy()}
-    yield Definition(Target("death", "Death", "death"), rows["dies"].to_numpy(), too_young)
+    unfollowed = _unfollowed(source.deaths, "deaths", index_date)
+    yield Definition(Target("death", "Death", "death"), rows["dies"].to_numpy(), too_young, unfollowed)
     dies = {"died within the year": rows["dies"].to_numpy()}
+    unfollowed = _unfollowed(source.visits, "visits", index_date)
     for kind in ("visit", "admission"):
-        yield Definition(Target(f"emergency-{kind}", f"Emergency {kind}", "emergency care"), has(kind), dies)
+        target = Target(f"emergency-{kind}", f"Emergency {kind}", "emergency care")
+        yield Definition(target, has(kind), dies, unfollowed)
+    unfollowed = _unfollowed(source.diagnoses, "diagnoses", index_date)
     for name in settings.conditions:
         coded, had_it = has(f"during {name}"), {"had it by the index date": has(f"before {name}")}
-        yield Definition(Target(f"any-{name}", f"Any record of {name}", "any record"), coded, dies)
-        yield Definition(Target(f"first-{name}", f"First record of {name}", "first record"), coded, dies | had_it)
+        yield Definition(Target(f"any-{name}", f"Any record of {name}", "any record"), coded, dies, unfollowed)
+        first = Target(f"first-{name}", f"First record of {name}", "first record")
+        yield Definition(first, coded, dies | had_it, unfollowed)
     for cohort in sorted(set(settings.cohorts)):
+        # A stored cohort is frozen, so its entries may end long before the warehouse's records do.
+        entries = source.read(COHORT).where(F.col("cohort_definition_id") == cohort)
+        unfollowed = _unfollowed(Recording.read(entries, "cohort_start_date", "subject_id"), "its entries", index_date)
         inside = {"in the cohort on the index date": has(f"inside {cohort}")}
-        target = Target(f"cohort-{cohort}", f"Entry to cohort {cohort}", "cohort")
-        yield Definition(target, has(f"enters {cohort}"), dies | inside)
+        target = Target(f"cohort-{cohort}", f"Entry to {_cohort_name(source, cohort)}", "cohort")
+        yield Definition(target, has(f"enters {cohort}"), dies | inside, unfollowed)
+
+
+def _cohort_name(source: Source, cohort: int) -> str:
+    definition = source.read(COHORT_DEFINITION).where(F.col("cohort_definition_id") == cohort).first()
+    return definition["cohort_definition_name"] if definition else f"Cohort {cohort}"
 
 
 def _flags(source: Source, index_date: date, settings: OutcomeSettings) -> DataFrame:

@@ -96,7 +96,7 @@ def _hidden_form(
 
     def definitions() -> Iterator[Definition]:
         for phecode in phecodes:
-            target, is_case, removals = presence_of(phecode, diagnoses, settings)
+            target, is_case, removals, _ = presence_of(phecode, diagnoses, settings)
             emptied = rows.index.isin(changed[phecode.family].query("n_codes == 0").index)
             yield Definition(target, is_case, {**removals, "no code outside its family": emptied})
 

@@ -40,6 +40,8 @@ class Definition(NamedTuple):
     target: Target
     is_case: np.ndarray
     removals: Mapping[str, np.ndarray]
+    unfollowed: str | None = None
+    """Why its cases cannot be known, if so. It is then skipped."""
 
 
 class Part(NamedTuple):
@@ -101,7 +103,7 @@ def label(rows: pd.DataFrame, definitions: Iterable[Definition], settings: Evalu
     census = _Census(rows, settings)
     columns: dict[Target, np.ndarray] = {}
     attrition, skipped = {}, {}
-    for target, is_case, removals in definitions:
+    for target, is_case, removals, unfollowed in definitions:
         kept = np.ones(len(rows), bool)
         steps = [Step("in the population", 0, census.everyone)]
         for reason, removed in removals.items():
@@ -109,7 +111,7 @@ def label(rows: pd.DataFrame, definitions: Iterable[Definition], settings: Evalu
             remaining = census.people(kept)
             steps.append(Step(reason, steps[-1].remaining - remaining, remaining))
         attrition[target] = steps
-        if shortage := census.shortage(kept & is_case, kept & ~is_case):
+        if shortage := unfollowed or census.shortage(kept & is_case, kept & ~is_case):
             skipped[target] = shortage
         else:
             columns[target] = np.where(kept, np.where(is_case, CASE, CONTROL), NEITHER).astype(np.int8)

@@ -42,6 +42,7 @@ class Targets(NamedTuple):
     event_cells: Tensor
     event_years: Tensor
     followed_years: Tensor
+    """People by two: for every target but the last, and for the last, which is death and has its own source."""
 
 
 class Block(nn.Module):
@@ -112,9 +113,12 @@ class TimelineObjective(nn.Module):
         baseline = self.by_interval.exp()
         # Everyone is first charged for all their follow-up, and then repaid for the time after each event.
         with torch.autocast(states.device.type, enabled=False):
-            expected = (rates.view_as(log_rates) * (self._exposure(targets.followed_years) @ baseline)).sum()
+            for_codes, for_death = (self._exposure(years) for years in targets.followed_years.T)
+            exposure = torch.cat([for_codes @ baseline[:, :-1], for_death @ baseline[:, -1:]], dim=1)
+            expected = (rates.view_as(log_rates) * exposure).sum()
         person, target = targets.event_cells // width, targets.event_cells % width
-        after = self._exposure(targets.followed_years[person]) - self._exposure(targets.event_years)
+        followed = targets.followed_years[person, (target == width - 1).long()]
+        after = self._exposure(followed) - self._exposure(targets.event_years)
         repaid = (rates[targets.event_cells] * (after * baseline.T[target]).sum(dim=1)).sum()
         interval = torch.bucketize(targets.event_years, self.edges[1:-1])
         return expected - repaid - (log_rates.flatten()[targets.event_cells] + self.by_interval[interval, target]).sum()

@@ -6,12 +6,16 @@ import pytest
 from phevec.analytics.tasks.index_date import Coverage, year_after
 from phevec.analytics.tasks.source import day_of
 from phevec.errors import SettingsError, Unsupported
+from phevec.recording import Recording
 
 
-def coverage(last_event, periods, *, stray=None, as_of=None):
+def recording(first, last, strays=()):
+    months = {(month.year, month.month): 1000 for month in pd.period_range(first, last, freq="M")}
+    return Recording.of(months | {(year, 12): 1000 for year in strays})
+
+
+def coverage(last_event, periods, *, strays=(), last_diagnosis=None, as_of=None):
     """Events in every month from 2010, and (start year, end, how many) periods."""
-    months = [(day_of(month.date()), 1000) for month in pd.date_range("2010-01-01", last_event, freq="MS")]
-    months += [(day_of(date.fromisoformat(stray)), 2)] if stray else []
     ends = [date.fromisoformat(end) for _, end, _ in periods]
     counted = {
         "start_year": [start for start, _, _ in periods],
@@ -20,7 +24,8 @@ def coverage(last_event, periods, *, stray=None, as_of=None):
         "n": [count for _, _, count in periods],
         "last": [day_of(end) for end in ends],
     }
-    return Coverage(pd.DataFrame(months, columns=["first", "n"]), pd.DataFrame(counted), as_of)
+    events, diagnoses = (recording("2010-01", last, strays) for last in (last_event, last_diagnosis or last_event))
+    return Coverage(events, diagnoses, pd.DataFrame(counted), as_of)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +34,12 @@ def coverage(last_event, periods, *, stray=None, as_of=None):
         pytest.param(coverage("2020-12-15", [(2010, "2020-12-31", 900)]), 2019, id="whole years"),
         pytest.param(coverage("2020-09-15", [(2010, "2020-09-30", 900)]), 2018, id="an extract in September"),
         pytest.param(coverage("2020-09-15", [(2010, "9999-12-31", 900)]), 2018, id="periods left open"),
-        pytest.param(coverage("2020-12-15", [(2010, "2099-12-31", 900)], stray="2090-12-01"), 2019, id="a stray date"),
+        pytest.param(coverage("2020-03-15", [(2010, "2020-12-31", 900)]), 2018, id="events that stop in March"),
+        pytest.param(
+            coverage("2020-12-15", [(2010, "2020-12-31", 900)], last_diagnosis="2020-03-15"),
+            2018,
+            id="drugs that go on after the diagnoses",
+        ),
         pytest.param(
             coverage("2020-12-15", [(2010, "2020-12-31", 900)], as_of=date(2016, 6, 1)), 2014, id="built as of a date"
         ),
@@ -45,6 +55,31 @@ def coverage(last_event, periods, *, stray=None, as_of=None):
 )
 def test_the_default_is_the_last_years_end_with_a_year_of_follow_up(found, year):
     assert found.forecast_index(None) == date(year, 12, 31)
+
+
+@pytest.mark.parametrize("period_end", ["2020-12-31", "2099-12-31"])
+def test_placeholder_dates_move_no_default(period_end):
+    found = coverage("2020-12-15", [(2010, period_end, 900), (2010, "2099-12-31", 5)], strays=(2037, 2099))
+    assert found.end == found.history_index(None) == date(2020, 12, 31)
+    assert found.forecast_index(None) == date(2019, 12, 31)
+
+
+@pytest.mark.parametrize(
+    ("last_event", "deaths", "year"),
+    [
+        pytest.param("2015-12-15", ("2016-01", "2034-12"), 2015, id="only deaths, after a survey"),
+        pytest.param("2020-03-15", ("2010-01", "2020-12"), 2018, id="a year earlier, every source follows"),
+        pytest.param("2020-12-15", ("2010-01", "2014-12"), 2019, id="deaths that ended long ago"),
+    ],
+)
+def test_outcomes_default_to_the_years_end_that_most_sources_follow(last_event, deaths, year):
+    found = coverage(last_event, [(2010, "2034-12-31", 900)])
+    assert found.forecast_index(None, [recording(*deaths)]) == date(year, 12, 31)
+
+
+def test_a_chosen_date_needs_a_year_of_diagnoses_and_not_only_of_observation():
+    with pytest.raises(SettingsError, match="partly outside the data, which runs from January 2010 to March 2020"):
+        coverage("2020-03-15", [(2010, "2020-12-31", 900)]).forecast_index(date(2019, 12, 31))
 
 
 def test_single_stays_support_no_forecast():

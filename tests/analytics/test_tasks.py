@@ -32,6 +32,7 @@ PEOPLE = {
     "no history": {"events": "2020-03-01 type2"},
     "man": {"sex": "male", "birth": "1970-01-01"},
     "unknown sex": {"sex": "unknown", "events": f"{HISTORY}, 2020-03-01 ovary"},
+    "dies later": {"death": "2021-06-30", "birth": "2002-01-01"},
     "child": {"birth": "2002-01-01"},
     "newcomer": {"since": "2019-01-02"},
 }
@@ -47,6 +48,7 @@ VISITS = [
     ("man", "2020-05-02", "inpatient"),
     ("related", "2020-05-01", "emergency-inpatient"),
     ("unknown sex", "2020-05-01", "emergency"),
+    ("control", "2021-01-01", "emergency"),
 ]
 COHORT = [
     ("man", "2020-02-01", "2020-03-01"),
@@ -95,6 +97,7 @@ def source(spark):
             {"phecode": code, "name": code, "category": "", "sex": sex, "family": code[:3], "exclusions": ["250"]}
             for code, sex in PHECODES.items()
         ],
+        "cohort_definition": [{"cohort_definition_id": 7, "cohort_definition_name": "Stroke"}],
         "phecode_map": [{"vocabulary_id": "V", "code": code, "phecode": one} for code in MAP for one in MAP[code]],
     }
     for number, name in enumerate(NAMES):
@@ -134,7 +137,7 @@ def test_onset_is_a_first_code_in_the_next_year_among_people_followed_through_it
         "related",
         "gets it and leaves",
     }
-    controls = {"control", "a day too late", "dies", "man", "unknown sex", "child", "newcomer"}
+    controls = {"control", "a day too late", "dies", "man", "unknown sex", "dies later", "child", "newcomer"}
     assert named(onset.study, "250.2", CONTROL) == controls
 
 
@@ -201,7 +204,7 @@ def test_state_labels_the_years_of_people_who_get_it_and_counts_people(source):
 
 def test_outcomes_follow_the_second_studys_population(source):
     study = prepare(source, "outcomes")[0].study
-    left_out = {"younger than 18": 1, "fewer than 2 conditions": 1, "observed for fewer than 365 days": 1}
+    left_out = {"younger than 18": 2, "fewer than 2 conditions": 1, "observed for fewer than 365 days": 1}
     assert removed(study.attrition).items() >= (left_out | {"left observation within the year": 3}).items()
     assert named(study, "death", CASE) == {"dies"}
     assert "man" not in named(study, "death", CONTROL)
@@ -212,11 +215,23 @@ def test_outcomes_follow_the_second_studys_population(source):
     assert named(study, "any-diabetes", CASE) - named(study, "first-diabetes", CASE) == {"on the index date", "related"}
     assert named(study, "cohort-7", CASE) == {"man"}
     assert named(study, "cohort-7", CONTROL) & {"control", "related"} == {"control"}
+    assert study.labels.targets[-1].name == "Entry to Stroke"
+
+
+def test_an_outcome_whose_source_has_ended_is_skipped_and_the_others_are_scored(source):
+    ended = {"code_event": "event_date < '2020-04-01'", "visit": "start_date < '2020-06-01'"}
+    cut = Source(lambda table: source.read(table).where(ended.get(table.name, "true")), source.keep)
+    labels = prepare(cut, "outcomes")[0].study.labels
+    assert [target.id for target in labels.targets] == ["death", "cohort-7"]
+    assert {target.id: reason for target, reason in labels.skipped.items()} == {
+        **dict.fromkeys(("emergency-visit", "emergency-admission"), "no follow-up: visits end before 2020-12-31"),
+        **dict.fromkeys(("any-diabetes", "first-diabetes"), "no follow-up: diagnoses end before 2020-12-31"),
+    }
 
 
 def test_a_large_population_is_sampled_and_a_study_with_no_target_says_why(source):
-    study = prepare(source, "onset", max_people=28)[0].study
-    assert (len(study.rows), study.attrition[-1]) == (28, ("outside the sample with seed 0", 2, 28))
+    study = prepare(source, "onset", max_people=30)[0].study
+    assert (len(study.rows), study.attrition[-1]) == (30, ("outside the sample with seed 0", 2, 30))
     with pytest.raises(Unsupported, match=r"No target of onset can be scored \(.*fewer than 100 training cases"):
         prepare(source, "onset", min_train_cases=100)
 
@@ -234,7 +249,7 @@ def test_an_unknown_phecode_or_cohort_is_named(source):
         ("onset", "250.2", {"dead", "on the index date", "nothing else"}),
         ("phenotyping", "628", {"man"}),
         ("phenotyping-hidden", "250.2", {"on the index date", "nothing else", "related"}),
-        ("outcomes", "first-diabetes", {"dead", "child", "nothing else", "on the index date", "related"}),
+        ("outcomes", "first-diabetes", {"dead", "dies later", "child", "nothing else", "on the index date", "related"}),
     ],
 )
 def test_a_kept_probe_scores_only_people_at_risk(source, task, target, unscored):

@@ -99,19 +99,25 @@ class Questions:
     ) -> tuple[Histories, tuple[np.ndarray, ...]]:
         """Each history up to a random year's end, for those who were observed after it, and what followed."""
         first = whole.day[whole.offsets[:-1]]
-        follow_up = whole.follow_up or FollowUp(np.full(len(whole), np.inf), first[:, None], whole.last_day[:, None])
+        never = np.full(len(whole), np.inf)
+        follow_up = whole.follow_up or FollowUp(never, first[:, None], whole.last_day[:, None], never, never)
         last = np.minimum(follow_up.end.max(axis=1), follow_up.death_day)
-        cut = (first + random.random(len(whole)) * np.maximum(last - first, 0)).astype(np.int64)
+        source_ends = np.column_stack([follow_up.diagnoses_end, follow_up.deaths_end])
+        last = np.minimum(last, source_ends.max(axis=1))
+        # After the diagnoses end, a history would look healthier than the person was.
+        latest_cut = np.minimum(last, follow_up.diagnoses_end)
+        cut = (first + random.random(len(whole)) * np.maximum(latest_cut - first, 0)).astype(np.int64)
         year_end = cut + days_left_in_year(cut)
         # Where observation ends within that year, the day itself serves.
-        cut = np.where(year_end < last, year_end, cut)
+        cut = np.where((year_end < last) & (year_end <= latest_cut), year_end, cut)
         until = follow_up.observed_until(cut)
         dies = (until > cut) & (follow_up.death_day <= until + _DEATH_GRACE_DAYS)
         until = np.where(dies, follow_up.death_day, until)
         # A hospital stay alone is no follow-up: all its codes have one date.
         people = np.flatnonzero((until > cut) & (last - first > _DEATH_GRACE_DAYS))
         whole, cut, until, dies = whole.take(people), cut[people], until[people], dies[people]
-        followed = np.minimum((until - cut) / _YEAR, HAZARD_EDGES[-1])
+        followed = (np.minimum(until[:, None], source_ends[people]) - cut[:, None]) / _YEAR
+        followed = np.clip(followed, 0, HAZARD_EDGES[-1])
 
         items = Items.of(whole)
         item, cell = self._held(items, lineages)
@@ -119,7 +125,8 @@ class Questions:
         order = order[run_starts(cell[order])]
         cell = np.concatenate([cell[order], (np.flatnonzero(dies) + 1) * len(self) - 1])
         years = (np.concatenate([items.first_day[item[order]], until[dies]]) - cut[cell // len(self)]) / _YEAR
-        is_seen = (years > 0) & (years <= followed[cell // len(self)])
+        is_death = cell % len(self) == len(self) - 1
+        is_seen = (years > 0) & (years <= followed[cell // len(self), is_death.astype(int)])
 
         past = whole.only(whole.day <= cut[whole.person])
         return past, (cell[years <= 0], cell[is_seen], years[is_seen], followed)

@@ -50,6 +50,20 @@ def test_follow_up_runs_from_the_landmark_to_death_or_the_end_of_that_observatio
     assert held[["case", "by_landmark"]].values.tolist() == [[1, True], [1, False]]
 
 
+def test_survival_ends_with_the_deaths_and_trajectories_with_the_diagnoses(spark):
+    """Case 0 is observed to 2030. The others die month by month to 2012, and are diagnosed month by month to 2011."""
+    months = [date(2010 + number // 12, 1 + number % 12, 15) for number in range(36)]
+    people = [(n, "male", day("1960-03-01"), death, "a", "b", "c") for n, death in enumerate([None, *months])]
+    rows = population.with_phecodes(
+        spark.sql("SELECT 0L person_id, DATE'2010-12-31' onset_date, DATE'2010-12-31' landmark, 1 n_events"),
+        spark.createDataFrame(people, PEOPLE),
+        spark.sql("SELECT 0L person_id, DATE'2005-01-01' start_date, DATE'2030-12-31' end_date"),
+        spark.createDataFrame([(n, "401", first) for n, first in enumerate(months[:24])], HELD),
+    )
+    (case,) = Cases.from_arrow(rows.toArrow(), np.ones((1, 1)), np.ones((1, 1)), 60).people.itertuples()
+    assert (case.follow_up, case.years_after_onset) == pytest.approx((2, 1), abs=0.01)
+
+
 def test_someone_of_the_wrong_sex_is_no_case(spark):
     onsets = population.phecode_onsets(
         spark.createDataFrame([(n, "185", day("2010-01-01")) for n in (1, 2, 3)], HELD),

@@ -80,10 +80,10 @@ def test_the_code_that_makes_two_people_alike_has_the_largest_effect():
     assert effects["ICD9CM:250.00"] > max(effects["ICD9CM:465.9"], 0.2)
 
 
-def batch_of(events, follow_up):
+def batch_of(events, follow_up, source_ends=("2100-01-01", "2100-01-01")):
     person = histories_of(dict.fromkeys(range(200), events))
-    days = [np.full((200, 1), np.datetime64(value).astype(int)) for value in follow_up]
-    person = replace(person, follow_up=FollowUp(days[0][:, 0].astype(float), *days[1:]))
+    days = [np.full((200, 1), np.datetime64(value).astype(int)) for value in (*follow_up, *source_ends)]
+    person = replace(person, follow_up=FollowUp(days[0][:, 0].astype(float), *days[1:3], days[3][:, 0], days[4][:, 0]))
     questions = Questions.of(model()[0].vocabulary, 100)
     return questions, *next(questions.batches(person, 200, 0, np.random.default_rng(0)))
 
@@ -120,12 +120,29 @@ def test_what_happens_after_observation_ends_is_censored():
     assert 0 < targets.followed_years.min() <= targets.followed_years.max() < 1.01
 
 
+@pytest.mark.parametrize(
+    ("source_ends", "seen", "most_years"),
+    [
+        (("2011-12-31", "2020-12-31"), {"death"}, [1, 5]),
+        (("2020-12-31", "2011-12-31"), {"PHECODE:362"}, [5, 1]),
+    ],
+)
+def test_diagnoses_and_death_are_each_censored_where_their_own_source_ends(source_ends, seen, most_years):
+    events = [(day(2010), "ICD9CM:250.00"), (day(2014), "ICD9CM:362.01")]
+    questions, _, targets = batch_of(events, ("2016-01-01", "2010-01-01", "2016-01-01"), source_ends)
+    assert named(questions, targets.event_cells) == seen
+    assert targets.followed_years.max(dim=0).values.tolist() == pytest.approx(most_years, abs=0.01)
+
+
 def test_the_onset_loss_is_the_likelihood_of_censored_exponential_times():
     objective = TimelineObjective(
-        TimelineEncoder(3, TIMINGS, CONTEXTS, 4, 0, 0), torch.tensor([-1.0, 0.5, 0.0]), 0, (0, 1)
+        TimelineEncoder(3, TIMINGS, CONTEXTS, 4, 0, 0), torch.tensor([-1.0, 0.5, 0.0, 0.2]), 0, (0, 1)
     )
     rates, none = objective.onset_head.bias.exp().tolist(), torch.empty(0)
     # Followed for four years: the first target comes after 1.5, the second never, and the third was there already.
-    targets = Targets(none, none, none, torch.tensor([2]), torch.tensor([0]), torch.tensor([1.5]), torch.tensor([4.0]))
+    # Death is followed for six.
+    followed = torch.tensor([[4.0, 6.0]])
+    targets = Targets(none, none, none, torch.tensor([2]), torch.tensor([0]), torch.tensor([1.5]), followed)
     expected = -stats.expon.logpdf(1.5, scale=1 / rates[0]) - stats.expon.logsf(4, scale=1 / rates[1])
+    expected -= stats.expon.logsf(6, scale=1 / rates[3])
     assert objective._onset_loss(torch.zeros(1, 4), targets).item() == pytest.approx(expected, rel=1e-5)
