@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
-from phevec.errors import SettingsError
+from phevec.errors import SettingsError, SetupError
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.in_memory import MemoryJournal
-from phevec.modeling.journal import TrainingJournal
+from phevec.modeling.journal import FinishedModel, TrainingJournal
 from phevec.modeling.method import Corpus, Journal, Method, MethodSettings
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
 from phevec.modeling.reference import Reference
 from phevec.modeling.registry import ModelVersion, Registry
+from phevec.modeling.run import Run
 from phevec.modeling.snapshot import Snapshot
 from phevec.spark import session
 from phevec.warehouse.manifest import Build
@@ -90,9 +91,19 @@ class Training:
         self._corpus = self.snapshot.corpus(self._method.reads(site.tokens), site.min_cell_size)
         inputs = (self.snapshot.digest, site.tokens, site.min_cell_size, self._settings, processes, version("phevec"))
         self._checkpoints = warehouse.checkpoints / f"{name}-{hashlib.sha256(str(inputs).encode()).hexdigest()[:16]}"
+        self.finished = FinishedModel(self._checkpoints)
 
     def lead(self) -> Trained:
-        """Fit, log to MLflow and register."""
+        """Fit, log to MLflow and register. A model that an earlier job could not register is not fitted again."""
+        registry = Registry(self._site.mlflow)
+        if not self.finished.exists():
+            return self._fit(registry)
+        log.info("Registering the %s model that an earlier job finished", self._method.name)
+        model, record = self.finished.load()
+        with registry.resumed(record) as run:
+            return self._register(registry, model, run)
+
+    def _fit(self, registry: Registry) -> Trained:
         site, corpus, name = self._site, self._corpus, self._method.name
         people = {split: corpus.people(split) for split in corpus.files}
         log.info("Training %s on %s people and %s tokens", name, f"{people['train']:,}", f"{len(corpus.vocabulary):,}")
@@ -106,11 +117,17 @@ class Training:
             "processes": self._processes,
             "data": self._build.model_dump(mode="json") | {"digest": self.snapshot.digest},
         }
-        registry = Registry(site.mlflow)
         with registry.run(f"train {name}", params | self._settings.model_dump(mode="json")) as run:
             journal = TrainingJournal(run, self._checkpoints, site.checkpoint_seconds)
             model = fit_model(self._method, self._settings, self.snapshot, corpus, self._build, journal)
+            self.finished.save(model, run.record)
+            return self._register(registry, model, run)
+
+    def _register(self, registry: Registry, model: Model, run: Run) -> Trained:
+        try:
             registered = registry.register(model, run)
+        except SetupError as error:
+            raise SetupError(f"{error} The model is trained and kept, so that will only register it.") from None
         self._checkpoints.remove()
         return Trained(registered, run.figures, run.notes, self._build.synthetic)
 

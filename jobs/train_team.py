@@ -41,11 +41,15 @@ def train_as_member(site: Site, name: str, *, is_prepared: bool = False) -> Trai
         data = int(training.snapshot.digest[:12], 16)
         if team.total(team.leaders(data) != data):
             raise NotReady("The processes do not see the same build. Give all of them one warehouse, and train again.")
+        # Read before the next collective call, after which the first process may register the model and delete it.
+        earlier = training.finished.load()[1] if training.finished.exists() else None
+        if team.total(earlier is not None) not in (0, team.size):
+            raise NotReady("The processes do not see the same checkpoints. Give all of them one warehouse.")
         if team.rank == 0:
             trained = training.lead()
             team.total(trained.model.version)
             return trained
-        journal = training.follow()
+        journal = earlier or training.follow()
         registered = f"{name}/{team.total(0)}"
     return Trained(Registry(site.mlflow).resolve(registered), journal.figures, journal.notes, warehouse.build.synthetic)
 

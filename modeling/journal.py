@@ -3,7 +3,8 @@
 from urllib.parse import quote
 
 from phevec.modeling.in_memory import MemoryJournal
-from phevec.modeling.registry import Run
+from phevec.modeling.model import FILES, Model
+from phevec.modeling.run import Run, RunRecord
 from phevec.warehouse.location import Location
 
 
@@ -34,3 +35,24 @@ class TrainingJournal:
 
     def _file(self, name: str) -> Location:
         return self._checkpoints / f"{quote(name, safe='')}.safetensors"
+
+
+class FinishedModel:
+    """The last checkpoint: a model that is trained and not yet registered, with its run."""
+
+    def __init__(self, checkpoints: Location) -> None:
+        self._folder = checkpoints / "finished"
+        self._record = self._folder / "run.json"
+
+    def exists(self) -> bool:
+        return self._record.exists()
+
+    def save(self, model: Model, record: RunRecord) -> None:
+        for name, content in model.to_files().items():
+            (self._folder / name).write(content)
+        # Written last: it marks the model as whole.
+        self._record.write(record.model_dump_json().encode())
+
+    def load(self) -> tuple[Model, RunRecord]:
+        model = Model.from_files({name: (self._folder / name).read() for name in FILES})
+        return model, RunRecord.model_validate_json(self._record.read())

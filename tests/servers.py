@@ -1,9 +1,12 @@
 """Real servers on loopback, for the length of a test."""
 
 import os
+import select
 import signal
 import socket
+import socketserver
 import subprocess
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -42,3 +45,26 @@ def server(command, port, log, **options):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@contextmanager
+def relay(port):
+    """A second port of a server. While its `is_cut` is set, it drops every connection, as a network that fails."""
+
+    class Forward(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as behind:
+                other = {self.request: behind, behind: self.request}
+                while True:
+                    source = select.select(list(other), [], [])[0][0]
+                    if front.is_cut or not (data := source.recv(2**16)):
+                        return
+                    other[source].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forward) as front:
+        front.daemon_threads, front.is_cut = True, False
+        threading.Thread(target=front.serve_forever, daemon=True).start()
+        try:
+            yield front
+        finally:
+            front.shutdown()
