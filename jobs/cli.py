@@ -79,8 +79,11 @@ def _run_job(command: str, config: str, overrides: dict[str, Any], arguments: di
     is_follower = command == "train" and int(os.environ.get("RANK", 0)) > 0
     if is_follower:
         logging.getLogger("phevec").setLevel(logging.WARNING)
-    with nullcontext() if command in _UNRECORDED or is_follower else recording(site.job_log, command):
+    with nullcontext() if command in _UNRECORDED or is_follower else recording(site.job_log, command) as fail:
         result = getattr(phevec, FUNCTIONS.get(command, command))(site, **arguments)
+        is_ok = getattr(result, "ok", True)
+        if fail and not is_ok:
+            fail(InputError(" ".join(getattr(result, "problems", ()))))
     if not is_follower:
         print(result)
-    return 0 if getattr(result, "ok", True) else InputError.exit_code
+    return 0 if is_ok else InputError.exit_code

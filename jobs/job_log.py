@@ -3,13 +3,14 @@
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 import psutil
 from pydantic import BaseModel, ValidationError
 
+from phevec.errors import PhevecError
 from phevec.jobs.failures import explain
 from phevec.warehouse.location import Location
 
@@ -44,7 +45,8 @@ class JobRecord(BaseModel, frozen=True):
 
 
 @contextmanager
-def recording(folder: str, command: str) -> Iterator[None]:
+def recording(folder: str, command: str) -> Iterator[Callable[[PhevecError], None]]:
+    """Gives a function with which a job that returns a result can still be recorded as failed."""
     record = JobRecord(command=command, started=datetime.now(UTC), host=socket.gethostname(), pid=os.getpid())
     log = Location.of(folder)
     file = log / f"{record.started:%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}.json"
@@ -54,14 +56,16 @@ def recording(folder: str, command: str) -> Iterator[None]:
         with suppress(OSError):
             file.write(record.model_copy(update=changes).model_dump_json().encode())
 
+    faults: list[PhevecError] = []
     save()
     try:
-        yield
+        yield faults.append
     except (Exception, KeyboardInterrupt) as error:
         exit_code, message = explain(error)
         save(exit_code=exit_code, message=message)
         raise
-    save(exit_code=0)
+    exit_code, message = explain(faults[0]) if faults else (0, "")
+    save(exit_code=exit_code, message=message)
     with suppress(OSError):
         for old in list(_read(log))[:-_KEPT]:
             old[0].remove()

@@ -10,6 +10,8 @@ import pytest
 import phevec
 from phevec.jobs.arguments import parser
 from phevec.jobs.cli import FUNCTIONS, main
+from phevec.jobs.multisite.validate import Validated
+from tests.site_results import result_of
 
 
 @pytest.fixture
@@ -82,6 +84,14 @@ def test_status_shows_the_last_failure_even_before_a_build(site, capsys):
     assert re.search(
         r"No build yet.*Last failure: embed .* exit code 6.\nThere is no build", capsys.readouterr().out, re.S
     )
+
+
+def test_a_job_that_returns_a_failure_is_on_record_as_failed(site, monkeypatch):
+    result = result_of("leeds", {}, is_scored=False, notes=("It was not scored.",))
+    monkeypatch.setattr("phevec.validate", lambda *_, **__: Validated(site.parent, result))
+    assert main(["validate", "kit.zip", "--out", "results"]) == 5
+    failure = phevec.status(site).last_failure
+    assert (failure.command, failure.exit_code, failure.message) == ("validate", 5, "It was not scored.")
 
 
 def test_the_demo_does_not_take_over_a_real_site(site, capsys):
