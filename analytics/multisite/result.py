@@ -1,7 +1,7 @@
 """One site's results: a description and some tables, all fit to leave it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from phevec.analytics.multisite.tables import TABLES
 from phevec.warehouse.table import Table
 
 FORMAT_VERSION = 1
+_LIKE_SIZE = 0.8
 Row = dict[str, Any]
 
 
@@ -31,6 +32,8 @@ class About(BaseModel, frozen=True, allow_inf_nan=False, use_attribute_docstring
     """Whether the people are synthetic."""
     is_internal: bool
     """Whether the model was trained here. Only test people are then scored."""
+    people_compared: bool = False
+    """Whether the kit let this site check that their people are not the same."""
     is_scored: bool
     """False if the model can represent too little of the site's coding."""
     min_cell_size: int = Field(ge=1)
@@ -48,6 +51,13 @@ class About(BaseModel, frozen=True, allow_inf_nan=False, use_attribute_docstring
     notes: tuple[str, ...]
     """What was left out, and why."""
 
+    def resembles(self, site: str, n_people: str) -> bool:
+        """Whether a site has this one's name and about its size. The name alone is often just a folder's."""
+        if site.casefold() != self.site.casefold() or not (n_people.isdecimal() and self.n_people.isdecimal()):
+            return False
+        smaller, larger = sorted((float(n_people), float(self.n_people)))
+        return smaller >= _LIKE_SIZE * larger
+
 
 @dataclass(frozen=True)
 class Result:
@@ -59,6 +69,17 @@ class Result:
     @classmethod
     def of(cls, about: About, rows: Mapping[Table, Iterable[Row]], reference: "Result | None" = None) -> Self:
         return cls(about, {table: frame_of(table, rows.get(table, ())) for table in TABLES}, reference)
+
+    def with_home_recognised(self) -> Self:
+        """Internal, if it seems to come from the kit's own site, and that site could not compare their people."""
+        about, home = self.about, self.reference and self.reference.about
+        if about.is_internal or about.people_compared or not (home and home.resembles(about.site, about.n_people)):
+            return self
+        note = (
+            f"{about.site} has the name and the size of the site that made the kit, so its figures may come from "
+            "training people. If it is another site, change `site` in its result.json."
+        )
+        return replace(self, about=about.model_copy(update={"is_internal": True, "notes": (*about.notes, note)}))
 
     def __getitem__(self, table: Table) -> pd.DataFrame:
         return self.tables[table]

@@ -75,6 +75,7 @@ class SiteExamination:
             build_id=host.build.build_id,
             synthetic=host.build.synthetic,
             is_internal=self._is_internal,
+            people_compared=kit.description.population_sketch is not None,
             is_scored=not shortfall,
             min_cell_size=release.minimum,
             n_people=release.people(n_people),

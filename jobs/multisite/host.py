@@ -15,8 +15,9 @@ from phevec.histories import Histories
 from phevec.history_rows import history_rows
 from phevec.jobs.build import build
 from phevec.jobs.multisite.kit import Description, Kit
+from phevec.jobs.multisite.population_sketch import sketch_of
 from phevec.jobs.site import Site
-from phevec.warehouse.manifest import Build, Manifest
+from phevec.warehouse.manifest import Build
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
 
@@ -37,10 +38,9 @@ class Host:
         digest = self.source.read(PERSON).agg(F.bit_xor(F.xxhash64("person_id", "birth_date"))).collect()[0][0]
         return hashlib.sha256(str(digest).encode()).hexdigest()[:16]
 
-    def made(self, kit: Kit, manifest: Manifest) -> bool:
-        """Whether the kit's model was trained on this site's people."""
-        is_own_build = kit.model.build.build_id in (self.build.build_id, *manifest.earlier_builds)
-        return is_own_build or kit.description.population == self.population
+    @cached_property
+    def population_sketch(self) -> str:
+        return sketch_of(self.source.read(PERSON))
 
     def describe(self, model_id: str) -> Description:
         outcomes = self.site.evaluate.outcomes.model_copy(update={"cohorts": ()})
@@ -51,6 +51,7 @@ class Host:
             phecode_map_hash=self.build.phecode_map_hash,
             min_cell_size=self.site.min_cell_size,
             population=self.population,
+            population_sketch=self.population_sketch,
             evaluate=self.site.evaluate.model_copy(update={"outcomes": outcomes}),
             subtypes=self.site.subtypes,
         )

@@ -7,6 +7,7 @@ from phevec.errors import Unsupported
 from phevec.jobs.embed import Embedded, embed
 from phevec.jobs.evaluate import source_of
 from phevec.jobs.multisite.coding import Coding
+from phevec.jobs.multisite.home import is_at_home
 from phevec.jobs.multisite.host import Host, built_for, name_of
 from phevec.jobs.multisite.kit import Kit
 from phevec.jobs.site import Site, SiteLike, load_site
@@ -57,4 +58,4 @@ def _adapted(kit: Kit, site: Site, warehouse: Warehouse) -> Model:
             raise Unsupported(f"{shortfall} `phevec validate` lists the codes that it lacks.")
         # A refresh should stop when this site's data changes, not because it differs from the other site's.
         reference = Reference.of(coding.model.encoder, coding.model.vocabulary, [host.sample()])
-        return replace(coding.model, reference=reference, is_foreign=not host.made(kit, warehouse.manifest))
+        return replace(coding.model, reference=reference, is_foreign=not is_at_home(kit, host, warehouse.manifest))

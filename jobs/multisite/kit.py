@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from phevec.analytics.multisite.result import Result
 from phevec.analytics.multisite.settings import SiteName
@@ -40,6 +40,8 @@ class Description(BaseModel, frozen=True):
     min_cell_size: int
     population: str
     """One digest of all of the site's people, by which that site knows its own kit."""
+    population_sketch: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
+    """The same once people have come and gone. Older kits have none."""
     evaluate: EvaluateSettings
     subtypes: SubtypeSettings
 

@@ -35,7 +35,7 @@ def pool(directories: Sequence[str | Path] | str | Path, *, out: str | Path = "p
     if len(folders) > MAX_SITES:
         raise InputError(f"That is more than {MAX_SITES} sites, the most that one page can hold.")
     file = Path(out).expanduser().resolve()
-    network = Network([result_files.read(Path(folder).expanduser()) for folder in folders])
+    network = Network([result_files.read(Path(folder).expanduser()).with_home_recognised() for folder in folders])
     require_replaceable_file(file, is_pooled_page, "pooled page")
     replace_file(file, pooled_report(network).encode())
     return Pooling(file, network_summary(network), network.estimates)

@@ -12,6 +12,7 @@ from phevec.jobs.evaluate_models import require_unseen_test_people
 from phevec.jobs.multisite import result_files
 from phevec.jobs.multisite.destination import require_replaceable_folder
 from phevec.jobs.multisite.examination import SiteExamination, tasks_named
+from phevec.jobs.multisite.home import is_at_home
 from phevec.jobs.multisite.host import Host, built_for, name_of
 from phevec.jobs.multisite.kit import Kit
 from phevec.jobs.site import SiteLike, load_site
@@ -28,6 +29,10 @@ class Validated:
     def ok(self) -> bool:
         """False if the model can represent too little of the site's coding to be scored."""
         return self.result.about.is_scored
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return () if self.ok else self.result.about.notes
 
     def __str__(self) -> str:
         closing = f"Send {self.folder} and nothing else. {result_files.LISTING} in it lists every figure, for review."
@@ -51,7 +56,7 @@ def validate(
     warehouse = built_for(opened, site)
     with session(site.spark) as spark, publication(spark, warehouse, "validate") as job:
         host = Host(site, name_of(site), source_of(job), warehouse.build)
-        if is_internal := host.made(opened, warehouse.manifest):
+        if is_internal := is_at_home(opened, host, warehouse.manifest):
             require_unseen_test_people(opened.description.model_id, opened.model, warehouse.build)
         result = SiteExamination(opened, host, is_internal=is_internal).run(tasks, list(opened.subtypes), index_date)
     result_files.write(result, folder)

@@ -107,3 +107,20 @@ def test_only_earlier_results_and_reports_are_replaced(folder, tmp_path):
     assert main(["pool", str(folder), "--out", str(folder / "index.html")]) == 2
     assert (folder / "approval.txt").read_text() == "signed"
     assert [main(["pool", str(folder), "--out", str(tmp_path / "page.html")]) for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("site", "facts", "pooled"),
+    [
+        ("Home", {"n_people": "5200"}, 1),
+        ("home", {"n_people": "90000"}, 2),
+        ("home", {"people_compared": True}, 2),
+        ("turin", {}, 2),
+    ],
+)
+def test_an_older_result_from_the_kits_own_site_is_not_pooled(tmp_path, site, facts, pooled):
+    result_files.write(result_of("leeds", {"250": 0.7}, internal={"250": 0.7}), tmp_path / "a")
+    result_files.write(result_of(site, {"250": 0.9}, internal={"250": 0.7}, **facts), tmp_path / "b")
+    found = phevec.pool([tmp_path / "a", tmp_path / "b"], out=tmp_path / "pooled.html")
+    assert found.summary.startswith(f"Pooled {pooled} of 2 sites")
+    assert ("may come from training people" in found.report.read_text()) == (pooled == 1)

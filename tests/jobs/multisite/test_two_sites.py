@@ -4,19 +4,26 @@ import io
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyspark.sql import functions as F
 
 import phevec
 from phevec.analytics.multisite import tables
 from phevec.errors import InputError, NotReady, Unsupported
 from phevec.jobs.cli import main
 from phevec.jobs.multisite import leave_out, result_files
+from phevec.jobs.multisite.home import is_at_home
+from phevec.jobs.multisite.host import Host
 from phevec.jobs.multisite.kit import Kit
+from phevec.warehouse.manifest import Manifest
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.tables.build import PERSON
 from tests import cdm_edits
 from tests.published import files_holding, published
 
@@ -86,6 +93,29 @@ def test_an_imported_model_fills_the_partners_tables_once(study):
     )
 
 
+def test_a_site_knows_its_own_kit_in_a_new_warehouse_whose_people_have_changed(study, spark, tmp_path):
+    def at_home(kit, site, name, *, is_stored):
+        def read(table):
+            rows = warehouse.read(spark, table)
+            # A tenth have left, and another tenth are new.
+            moved = F.expr("IF(person_id % 10 = 1, -person_id, person_id)")
+            return rows.where("person_id % 10 > 0").withColumn("person_id", moved) if table is PERSON else rows
+
+        site = phevec.load_site(site, {} if is_stored else {"mlflow.folder": str(tmp_path / "none")})
+        warehouse = Warehouse(site.warehouse)
+        rebuilt = warehouse.build.model_copy(update={"build_id": "rebuilt"})
+        return is_at_home(kit, Host(site, name, SimpleNamespace(read=read), rebuilt), Manifest())
+
+    kit = Kit.open(study.kit)
+    older = replace(kit, description=kit.description.model_copy(update={"population_sketch": None}))
+    assert at_home(kit, study.home, "renamed", is_stored=False)
+    assert at_home(older, study.home, "renamed", is_stored=True)
+    assert at_home(older, study.home, kit.description.site, is_stored=False)
+    # The partner has the same person_ids and as many people, and has imported the model.
+    assert not at_home(kit, study.partner, kit.description.site, is_stored=True)
+    assert not at_home(older, study.partner, "partner", is_stored=True)
+
+
 def test_another_phecode_map_is_refused_before_anything_is_built(study, tmp_path):
     site = phevec.init(tmp_path, cdm=study.cdm, overrides={"phecodes.map": "X"})
     with pytest.raises(InputError, match=r"phecode map '1\.2'.*another: 'X'"):
@@ -114,6 +144,9 @@ def test_a_site_that_the_model_cannot_read_is_told_so(study, tmp_path, capsys):
     site = phevec.init(tmp_path, cdm=cdm, overrides={"cdm.skip_tables": ["procedure_occurrence"]})
     assert main(["validate", str(study.kit), "--out", str(tmp_path / "out"), "-c", str(site)]) == 5
     assert "It was not scored" in capsys.readouterr().out
+    failure = phevec.status(site).last_failure
+    assert (failure.command, failure.exit_code) == ("validate", 5)
+    assert "can represent only" in failure.message
     result = result_files.read(tmp_path / "out")
     assert result[tables.PREDICTION].empty
     assert result[tables.UNKNOWN_CODES]["code"][0] == "ICD10CM:Y93.1"
