@@ -1,7 +1,6 @@
 """The rules that every job keeps, on one site that is built and embedded, changes, and is run again."""
 
 import io
-import pickletools
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -24,6 +23,7 @@ from phevec.warehouse.tables import TABLES
 from tests import cdm_edits
 from tests.cdm_edits import PLANTED_CODE, PLANTED_DATE, PLANTED_ID, PLANTED_TEXT
 from tests.jobs.conftest import FEW_CASES
+from tests.plain_data import is_plain_data
 from tests.published import files_holding, manifest, published
 
 QUICK = {f"methods.three-stage.{stage}.steps": 20 for stage in ("vae", "transformer", "siamese")}
@@ -155,9 +155,7 @@ def test_mlflow_has_the_settings_curves_figures_and_data_version(story):
 def test_no_stored_file_is_a_pickle(story):
     files = [file for file in (story.site.parent / "mlflow" / "artifacts").rglob("*") if file.is_file()]
     assert any(file.name == "weights.safetensors" for file in files)
-    for file in files:
-        with pytest.raises(ValueError):  # noqa: PT011
-            pickletools.dis(file.read_bytes(), io.StringIO())
+    assert [file.name for file in files if not is_plain_data(file.name, file.read_bytes())] == []
 
 
 @pytest.mark.parametrize("value", [PLANTED_ID, PLANTED_CODE, PLANTED_TEXT, PLANTED_DATE])
