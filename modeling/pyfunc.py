@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from phevec.code_spelling import as_stored
 from phevec.errors import InputError
 from phevec.histories import TRAITS, UNKNOWN_TRAIT, Histories
 from phevec.modeling.method import Vectors
@@ -19,8 +20,9 @@ _ANY_DAY = date(2000, 1, 1)
 class CodeListEncoder:
     def __init__(self, model: Model) -> None:
         self.model = model
-        known = model.vocabulary.groups or model.vocabulary.names
-        self._spelling = {_plain(name): name for name in known} | {name: name for name in known}
+        vocabulary = model.vocabulary
+        self._known = {*vocabulary.tokens_of, *vocabulary.groups, *vocabulary.stand_ins}
+        self._spelling = {_plain(name): name for name in sorted(self._known)}
 
     def predict(self, model_input: pd.DataFrame | Sequence[Sequence[str]], params: Any = None) -> Vectors:
         """One vector per row.
@@ -50,7 +52,11 @@ class CodeListEncoder:
     def _codes(self, row: int, codes: Any) -> list[str]:
         if not pd.api.types.is_list_like(codes) or len(codes) == 0 or any(":" not in str(code) for code in codes):
             raise InputError(f"Row {row} needs a list of one or more codes with their vocabulary, as in ICD10CM:E11.9.")
-        return [self._spelling.get(code) or self._spelling.get(_plain(code), code) for code in codes]
+        return [self._spelled(str(code)) for code in codes]
+
+    def _spelled(self, code: str) -> str:
+        """As the warehouse spells it. That matters for an unknown code too, which may be read as its parents."""
+        return code if code in self._known else self._spelling.get(_plain(code)) or as_stored(code)
 
 
 def _plain(code: str) -> str:

@@ -1,6 +1,8 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,9 +14,11 @@ from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
 from phevec.modeling.pyfunc import CodeListEncoder
 from phevec.modeling.registry import MlflowSettings, Registry, _mlflow
+from phevec.modeling.vocabulary import Vocabulary
 from phevec.split import SplitSettings
 from phevec.warehouse.manifest import Build
 from tests.people import histories_of
+from tests.plain_data import is_plain_data
 
 CODES = ["ICD10CM:E11.9", "ICD10CM:I10", "ICD9CM:250.00", "ICD9CM:401.9"]
 
@@ -100,9 +104,12 @@ def test_a_copied_or_moved_store_uses_only_its_own_files(model, tmp_path):
         _mlflow().set_tracking_uri(None)
 
 
-def test_a_model_is_plain_files_and_a_newer_format_is_refused(model, tmp_path):
+def test_a_model_is_plain_files_and_a_newer_format_is_refused(model, registry, tmp_path):
     model.save(tmp_path)
     assert {file.suffix for file in Path(tmp_path).iterdir()} == {".json", ".safetensors"}
+    stored = [file for file in Path(registry._settings.folder, "artifacts").rglob("model/**/*") if file.is_file()]
+    assert "MLmodel" in {file.name for file in stored}
+    assert [file.name for file in stored if not is_plain_data(file.name, file.read_bytes())] == []
     description = json.loads((tmp_path / "model.json").read_text())
     assert description["build"]["phecode_map_hash"] == "abc"
     (tmp_path / "model.json").write_text(json.dumps(description | {"format_version": 99}))
@@ -114,6 +121,34 @@ def test_a_code_list_may_be_undotted_or_lower_case(model):
     exact, loose, other = CodeListEncoder(model).predict([["ICD10CM:E11.9"], ["icd10cm:e119 "], ["ICD10CM:Z99"]])
     np.testing.assert_allclose(exact, loose, atol=1e-6)
     assert not np.allclose(exact, other)
+
+
+@pytest.mark.parametrize("kind", ["codes", "phecodes", "categories", "lineage"])
+def test_a_loosely_spelled_code_reaches_the_model_as_the_warehouse_spells_it(model, kind):
+    spellings = {
+        "ICD10CM:E119": "ICD10CM:E11.9",  # the only one with a phecode
+        "ICD10CM:Z0000": "ICD10CM:Z00.00",
+        "icd9proc:8154": "ICD9Proc:81.54",
+        "ICD9CM:E8120": "ICD9CM:E812.0",
+        "lab:3004501.high": "LAB:3004501.HIGH",
+        # Unknown, but with a known parent or a stand-in.
+        "ICD10CM:Z0001": "ICD10CM:Z00.01",
+        "ICD-10-CM:e1165": "ICD10CM:E11.65",
+        "ICD10CM:E11X": "ICD10CM:E11",
+    }
+    stored = list(spellings.values())
+    training = histories_of({1: [("2000-01-01", code) for code in stored[:5]]})
+    vocabulary = Vocabulary.fit([training], 1, kind, {stored[0]: ["PHECODE:250.2"]})
+    vocabulary = replace(vocabulary, stand_ins={} if kind == "lineage" else {"ICD10CM:E11.65": stored[0]})
+
+    def tokens(histories):
+        names = histories.names.take(histories.token).to_pylist()
+        return [vocabulary.lineage_of(name) for name in names] if kind == "lineage" else names
+
+    reader = replace(model, vocabulary=vocabulary, encoder=SimpleNamespace(reads_age=False, encode=tokens))
+    for loose, exact in spellings.items():
+        expected = reader.encode(histories_of({1: [("2000-01-01", exact)]}))
+        assert CodeListEncoder(reader).predict([[loose]]) == expected, loose
 
 
 @pytest.mark.parametrize(
