@@ -66,6 +66,10 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--target", dest="targets", action="append", metavar="T", help="default: every target")
     predict.add_argument("--index-date", type=_date, metavar="DATE", help="the last day that predictions may see")
 
+    predict.add_argument(
+        "--withdraw", action="store_true", help="remove these risks, so that refresh stops scoring them"
+    )
+
     subtypes = command("subtypes", "find and describe subtypes of a disease")
     subtypes.add_argument("phecodes", nargs="*", metavar="PHECODE", help="a phecode or its name")
     subtypes.add_argument("--model", metavar="M", help=_MODEL)
@@ -124,7 +128,7 @@ def _add_validation(target: argparse.ArgumentParser) -> None:
 
 
 def _add_upkeep(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
-    _add_as_of(command("refresh", "rebuild, and encode only the people whose history changed"))
+    _add_as_of(command("refresh", "rebuild, and bring vectors, risks and subtypes up to date"))
 
     command("status", "show builds, models, freshness and the last failure")
 

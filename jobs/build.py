@@ -1,7 +1,7 @@
 """`phevec build`: from the CDM to validated Delta tables."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 import pyarrow as pa
@@ -16,6 +16,9 @@ from phevec.etl.measurements import Norms
 from phevec.etl.phecodes.maps import PhecodeMap, load_categories, load_map
 from phevec.etl.synth import SOURCE_NAME
 from phevec.etl.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
+from phevec.jobs.departures import stage_departures
+from phevec.jobs.erasure import share_forgotten
+from phevec.jobs.out_of_date import OutOfDate, out_of_date, stale_listing
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.spark import session
 from phevec.warehouse.manifest import Build
@@ -32,6 +35,12 @@ class Built:
     findings: Findings
     events_per_year: dict[int, int]
     min_cell_size: int
+    departures: dict[int, int] = field(default_factory=dict)
+    """By cohort, the members who have left the CDM."""
+    stale: tuple[OutOfDate, ...] = ()
+
+    def as_published(self, warehouse: Warehouse) -> "Built":
+        return replace(self, build=warehouse.build, stale=out_of_date(warehouse.manifest))
 
     @property
     def n_people(self) -> int:
@@ -49,6 +58,11 @@ class Built:
                 f"Built {self.build.build_id}: {people}, {self.n_events:,} events, phecodes {self.build.phecodes}.",
                 listing("Events per year", years),
                 self.findings.text(self.min_cell_size),
+                *(
+                    f"Cohort {number} lost {n:,} of its members, who left the CDM."
+                    for number, n in self.departures.items()
+                ),
+                *([stale_listing(self.stale)] if self.stale else []),
             ]
         )
 
@@ -57,19 +71,20 @@ def build(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Built:
     """Read the CDM and publish the build's tables. With `as_of`, nothing dated later is used."""
     site = load_site(site)
     warehouse = Warehouse(site.warehouse)
-    groupings = _groupings(site)
-    with session(site.spark) as spark, open_cdm(spark, site.cdm) as cdm, publication(spark, warehouse, "build") as job:
-        built = _stage(job, site, cdm, *groupings, as_of)
-        job.publish(build=built.build)
-    return replace(built, build=warehouse.build)
+    with session(site.spark) as spark, publication(spark, warehouse, "build") as job:
+        built = stage_build(job, site, as_of)
+        job.publish()
+    return built.as_published(warehouse)
 
 
-def stage_build(job: Publication, site: Site, as_of: date | None = None) -> tuple[Build, Built]:
-    """Stage every table of a build, for a job that publishes more with them."""
+def stage_build(job: Publication, site: Site, as_of: date | None = None) -> Built:
+    """Stage every table of a build, and make it the one that the rest of the job works on."""
     groupings = _groupings(site)
+    share_forgotten(site, job.warehouse)
     with open_cdm(job.spark, site.cdm) as cdm:
         built = _stage(job, site, cdm, *groupings, as_of)
-    return built.build, built
+    job.adopt(built.build)
+    return replace(built, departures=stage_departures(job))
 
 
 def _groupings(site: Site) -> tuple[PhecodeMap, pa.Table]:

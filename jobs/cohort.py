@@ -18,9 +18,12 @@ from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.jobs.templates import template_script
 from phevec.spark import session
 from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.results import cohort_subjects
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import OBSERVATION_PERIOD, PERSON
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
+from phevec.warehouse.tables.evaluation import PREDICTION
+from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,25 @@ def cohort(
         if unobserved := count_unobserved(staged, warehouse.read(spark, OBSERVATION_PERIOD)):
             tallies["intervals start outside an observation period, and OHDSI's tools may drop them"] = unobserved
         job.stage(COHORT_DEFINITION, _definition(job, cohort_id, name, origin), replace=this_cohort)
+        _outdate_dependants(job, cohort_id, staged)
         job.publish()
     return StoredCohort(cohort_id, n_people, n_intervals, tallies)
+
+
+def _outdate_dependants(job: Publication, cohort_id: int, staged: DataFrame) -> None:
+    """Risks of entering the cohort, and subtypes of its members, hold only while it has the same rows."""
+    if not job.warehouse.has(COHORT):
+        return
+    before = job.read(COHORT).where(F.col("cohort_definition_id") == cohort_id)
+    if before.isEmpty() or before.exceptAll(staged).union(staged.exceptAll(before)).isEmpty():
+        return
+    names, results = cohort_subjects(cohort_id), []
+    for result in job.manifest.results:
+        for part in result.only(names):
+            job.drop(PREDICTION if part.kind == "risks" else SUBTYPE_ASSIGNMENT, part.scope)
+            results.append(part.emptied())
+        results += result.without(names) if result.subjects else [result]
+    job.manifest = job.manifest.with_results(results).changed(cohorts=job.manifest.cohorts | {cohort_id: job.job_id})
 
 
 @contextmanager
@@ -114,5 +134,6 @@ def _definition(job: Publication, cohort_id: int, name: str | None, origin: str)
         "created_at": job.started,
         "build_id": job.warehouse.build.build_id,
         "served_model_id": pa.scalar(job.warehouse.manifest.served_model, pa.string()),
+        "n_removed": 0,
     }
     return pa.table({column: [value] for column, value in row.items()})

@@ -8,7 +8,6 @@ from phevec.jobs.vectors import stage_vectors
 from phevec.modeling.registry import CHAMPION
 from phevec.spark import session
 from phevec.warehouse.publish import publication
-from phevec.warehouse.tables.build import CODE_EVENT, PERSON
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,9 @@ def embed(site: SiteLike = "site.toml", model: str | None = None) -> Embedded:
     site, warehouse, registry, version, loaded = open_model(site, model)
     served = version.method == site.method and CHAMPION in version.aliases
     with session(site.spark) as spark, publication(spark, warehouse, "embed") as job:
-        warehouse.require_unedited([PERSON, CODE_EVENT])
-        build_id = warehouse.build.build_id
-        staged = stage_vectors(job, registry, {version: loaded}, build_id, reuse=False)[version.model_id]
+        staged = stage_vectors(job, registry, {version: loaded}, reuse=False)[version.model_id]
         rows = {table.name: frame.count() for table, frame in staged.frames.items()}
-        job.publish(
-            embedded=warehouse.manifest.embedded | {version.model_id: build_id},
-            served_model=version.model_id if served else None,
-        )
+        if served:
+            job.serve(version.model_id)
+        job.publish()
     return Embedded(version.model_id, rows, warehouse.manifest.served_model == version.model_id)

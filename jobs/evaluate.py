@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -19,18 +19,21 @@ from phevec.analytics.metrics.bootstrap import Interval, interval
 from phevec.analytics.probes.frozen import Origin, Probes
 from phevec.analytics.report.page import report
 from phevec.analytics.report.summary import summary_text
+from phevec.analytics.settings import EvaluateSettings
 from phevec.analytics.tasks.catalogue import task_named
 from phevec.analytics.tasks.source import Prepared, Source
-from phevec.jobs.evaluate_models import Encodings, Entrant, entrants, require_unseen_test_people
-from phevec.jobs.model_table import stage_models
+from phevec.jobs.evaluate_models import Encodings, Entrant, entrants, named_models
+from phevec.jobs.model_table import require_unseen_test_people, stage_models
+from phevec.jobs.probes import keep_as_latest
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.registry import Registry
 from phevec.spark import session
+from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication, publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PERSON_PHECODE
-from phevec.warehouse.tables.evaluation import ATTRITION, EVALUATION_RESULT, PREDICTION
+from phevec.warehouse.tables.evaluation import ATTRITION, EVALUATION_PREDICTION, EVALUATION_RESULT
 
 
 @dataclass(frozen=True)
@@ -61,21 +64,25 @@ def evaluate(
     warehouse = Warehouse(site.warehouse)
     build = warehouse.require_build()
     registry = Registry(site.mlflow)
-    entered = entrants(site, registry, build, models or [site.method])
+    named = named_models(registry, build, models or [site.method])
     with session(site.spark) as spark, publication(spark, warehouse, "evaluate") as job:
-        for entrant in entered:
+        for version, model in named.items():
             # Another job may have built with a new split before this one got the lock.
-            require_unseen_test_people(entrant.version.model_id, entrant.model, warehouse.build)
-        stage_models(job, registry, {entrant.version: entrant.model for entrant in entered})
+            require_unseen_test_people(version.model_id, model, job.build)
+        # First, so that no baseline is trained for a task that the data cannot support.
         studies = chosen.prepare(source_of(job), index_date, site.evaluate)
-        comparisons = _compare(job, site, studies, entered)
+        entered = entrants(job, site, registry, named)
+        stage_models(job, registry, {entrant.version: entrant.model for entrant in entered})
+        comparisons = compare_entrants(job, studies, entered, site.evaluate, site.min_cell_size)
         results = result_rows(comparisons)
         page = report(comparisons, job.job_id, warehouse.build, site.min_cell_size)
         _stage(job, site, comparisons, results)
         job.publish()
         file = warehouse.reports / f"{task}-{job.job_id}.html"
         file.write(page.encode())
-        _keep_probes(registry, job, comparisons, entered)
+        for comparison in comparisons:
+            for entrant in entered if comparison.protocol == HeldOut.protocol else ():
+                keep_as_latest(registry, entrant.version, fitted_probes(comparison, entrant, job.job_id, job.build))
         _log_run(registry, job, task, comparisons)
     decisive = [comparison for comparison in comparisons if comparison.protocol == site.evaluate.protocol][-1]
     return Evaluated(
@@ -89,17 +96,23 @@ def evaluate(
 
 
 def source_of(job: Publication) -> Source:
-    job.warehouse.require_unedited([PERSON, CODE_EVENT, PERSON_PHECODE])
-    return Source(cache(job.read), job.scratch, job.warehouse.build.as_of)
+    job.require_unedited([PERSON, CODE_EVENT, PERSON_PHECODE])
+    return Source(cache(job.read), job.scratch, job.build.as_of)
 
 
-def _compare(job: Publication, site: Site, studies: Sequence[Prepared], entered: Sequence[Entrant]) -> list[Comparison]:
+def compare_entrants(
+    job: Publication,
+    studies: Sequence[Prepared],
+    entered: Sequence[Entrant],
+    settings: EvaluateSettings,
+    min_cell_size: int,
+) -> list[Comparison]:
     keep = job.scratch if len(studies) > 1 else None
     encodings = {entrant.contender: Encodings(entrant.model, keep) for entrant in entered}
     comparisons = []
     for prepared in studies:
         vectors = {contender: encoded.vectors(prepared) for contender, encoded in encodings.items()}
-        comparisons += compare(prepared.study, list(vectors), vectors.__getitem__, site.evaluate, site.min_cell_size)
+        comparisons += compare(prepared.study, list(vectors), vectors.__getitem__, settings, min_cell_size)
     return comparisons
 
 
@@ -115,34 +128,30 @@ def _stage(job: Publication, site: Site, comparisons: Sequence[Comparison], resu
         "study_id": F.lit(hashlib.sha256(f"{build_id} {index_date} {settings}".encode()).hexdigest()[:16]),
     }
 
-    def stage(table: Table, rows: pa.Table, **replace: Sequence[str]) -> None:
+    def stage(table: Table, rows: pa.Table, **replace: list[str]) -> None:
         job.stage(table, job.spark.createDataFrame(rows).coalesce(1).withColumns(shared), replace=replace)
 
     stage(EVALUATION_RESULT, results, analysis_id=[job.job_id])
     stage(ATTRITION, attrition_rows(list(studies.values())), analysis_id=[job.job_id])
     if (risks := prediction_rows(comparisons)) is not None:
         model_ids = [contender.model_id for contender in comparisons[0].trials]
-        stage(PREDICTION, risks, model_id=model_ids, task=list(studies), index_date=[str(index_date)])
+        stage(EVALUATION_PREDICTION, risks, model_id=model_ids, task=list(studies), index_date=[str(index_date)])
 
 
-def _keep_probes(
-    registry: Registry, job: Publication, comparisons: Sequence[Comparison], entered: Sequence[Entrant]
-) -> None:
-    build = job.warehouse.build
-    origin = partial(Origin, analysis_id=job.job_id, build_id=build.build_id, phecode_map_hash=build.phecode_map_hash)
-    for comparison in comparisons:
-        study = comparison.study
-        targets = tuple(target.id for target in study.labels.targets)
-        for entrant in entered:
-            if isinstance(trial := comparison.trials[entrant.contender], HeldOut):
-                whence = origin(
-                    model_id=entrant.version.model_id,
-                    task=study.task,
-                    index_date=study.index_date,
-                    settings=comparison.settings,
-                )
-                probes = Probes(whence, targets, comparison.covariates, *trial.fitted)
-                registry.attach(entrant.version, Probes.file_name(study.task), probes.to_bytes())
+def fitted_probes(comparison: Comparison, entrant: Entrant, analysis_id: str, build: Build) -> Probes:
+    """Of a comparison under the held-out protocol."""
+    study, trial = comparison.study, comparison.trials[entrant.contender]
+    assert isinstance(trial, HeldOut)
+    origin = Origin(
+        model_id=entrant.version.model_id,
+        analysis_id=analysis_id,
+        build_id=build.build_id,
+        phecode_map_hash=build.phecode_map_hash,
+        task=study.task,
+        index_date=study.index_date,
+        settings=comparison.settings,
+    )
+    return Probes(origin, tuple(target.id for target in study.labels.targets), comparison.covariates, *trial.fitted)
 
 
 def _log_run(registry: Registry, job: Publication, task: str, comparisons: Sequence[Comparison]) -> None:

@@ -1,6 +1,6 @@
 """Which models an evaluation compares, and their vectors for its people."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +16,15 @@ from phevec.analytics.tasks.study import Part
 from phevec.driver import collect
 from phevec.errors import InputError
 from phevec.histories import run_starts
+from phevec.jobs.model_table import require_unseen_test_people
 from phevec.jobs.site import Site
 from phevec.jobs.train import train
 from phevec.modeling.model import Model
 from phevec.modeling.registry import CHAMPION, ModelVersion, Registry
 from phevec.modeling.scoring import as_matrix, encode
+from phevec.modeling.snapshot import Snapshot
 from phevec.warehouse.manifest import Build
+from phevec.warehouse.publish import Publication
 
 _CHANGED_PER_PASS = 100_000
 
@@ -33,13 +36,16 @@ class Entrant:
     model: Model
 
 
-def entrants(site: Site, registry: Registry, build: Build, references: Sequence[str]) -> list[Entrant]:
-    """The named models in order, then the baselines, which are trained if this build has none."""
-    versions = list(dict.fromkeys(registry.resolve(reference) for reference in references))
-    models = {version: registry.load(version) for version in versions}
+def named_models(registry: Registry, build: Build, references: Sequence[str]) -> dict[ModelVersion, Model]:
+    models = {version: registry.load(version) for version in map(registry.resolve, references)}
     for version, model in models.items():
         require_unseen_test_people(version.model_id, model, build)
-    baselines = dict(_baseline(site, registry, build, method) for method in BASELINES)
+    return models
+
+
+def entrants(job: Publication, site: Site, registry: Registry, models: Mapping[ModelVersion, Model]) -> list[Entrant]:
+    """The named models in order, then the baselines, which are trained if this build has none."""
+    baselines = dict(_baseline(job, site, registry, method) for method in BASELINES)
     named = {version: model for version, model in models.items() if version not in baselines}
 
     def entrant(version: ModelVersion, model: Model) -> Entrant:
@@ -48,23 +54,6 @@ def entrants(site: Site, registry: Registry, build: Build, references: Sequence[
         return Entrant(Contender(label, version.model_id, version.method, model.vocabulary.kind), version, model)
 
     return [entrant(version, model) for version, model in (named | baselines).items()]
-
-
-def require_unseen_test_people(model_id: str, model: Model, build: Build) -> None:
-    """With one salt, a smaller test share lies inside a larger one. With two, the splits are unrelated."""
-    then, now = model.build.split, build.split
-    if model.is_foreign:
-        return
-    if then.salt != now.salt:
-        cause = "with another split.salt"
-    elif then.test < now.test:
-        cause = f"when split.test was {then.test:g}, and it is now {now.test:g}"
-    else:
-        return
-    raise InputError(
-        f"{model_id} was fitted on people who are now test people, which would flatter it: it was trained {cause}. "
-        "Train it again, or put the [split] settings back and build."
-    )
 
 
 class Encodings:
@@ -100,8 +89,9 @@ def _with_hidden(model: Model, whole: Vectors, hidden: DataFrame, parts: Sequenc
             yield with_rows(whole, keys[own] % size, changed[own])
 
 
-def _baseline(site: Site, registry: Registry, build: Build, method: str) -> tuple[ModelVersion, Model]:
+def _baseline(job: Publication, site: Site, registry: Registry, method: str) -> tuple[ModelVersion, Model]:
     """One from an earlier build would not know newer codes, and would be too easy to beat."""
+    build = job.build
     wanted = (build.build_id, site.tokens, site.method_settings(method))
     for version in reversed(registry.versions(method)):
         model = registry.load(version)
@@ -109,6 +99,9 @@ def _baseline(site: Site, registry: Registry, build: Build, method: str) -> tupl
             return version, model
         if model.build.build_id != build.build_id:
             break
+    # `train` would take the lock to write it, and this job holds the lock.
+    if not (snapshot := Snapshot.of(job.warehouse)).exists():
+        snapshot.write(job.read)
     version = train(site, method).model
     return version, registry.load(version)
 

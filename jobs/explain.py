@@ -15,8 +15,8 @@ from phevec.driver import collect
 from phevec.errors import InputError, NotReady, SettingsError
 from phevec.histories import Histories
 from phevec.history_rows import history_rows
-from phevec.jobs.evaluate_predict import kept_probes
 from phevec.jobs.opened import open_model
+from phevec.jobs.probes import kept_probes
 from phevec.jobs.site import SiteLike
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model

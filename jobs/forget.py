@@ -5,18 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pyspark.sql import functions as F
-
 from phevec.errors import InputError
-from phevec.etl.digest import Digest
+from phevec.etl.results import ResultsErased, erase_from_results
+from phevec.jobs.erasure import erase, share_forgotten
 from phevec.jobs.site import SiteLike, load_site
 from phevec.spark import session
+from phevec.warehouse.catalog import keep_registered
 from phevec.warehouse.forgotten import Forgotten
-from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
-from phevec.warehouse.tables import TABLES
-from phevec.warehouse.tables.build import CODE_EVENT, CODE_WEEK, PERSON
-from phevec.warehouse.vacuum import vacuum
+from phevec.warehouse.tables.build import PERSON
 
 MAX_PEOPLE = 1_000_000
 _ID = re.compile(r"([+-]?\d{1,19})(?:\.0+)?")
@@ -27,12 +25,14 @@ class Erased:
     named: int
     found: int
     """Of those named, the ones who were in the published build."""
+    pushed: ResultsErased | None = None
 
     def __str__(self) -> str:
         return (
             f"People named: {self.named:,}. Found in the build and erased: {self.found:,}. "
             "Later builds leave out everyone named.\n"
-            "The reports were deleted. Trained models are unchanged: retrain to remove these people's influence."
+            + (f"{self.pushed}\n" if self.pushed else "")
+            + "The reports were deleted. Trained models are unchanged: retrain to remove these people's influence."
         )
 
 
@@ -44,33 +44,21 @@ def forget(site: SiteLike, person_ids: Iterable[int | str] = (), *, file: str | 
         raise InputError(f"Name between 1 and {MAX_PEOPLE:,} people, as arguments or with --file.")
     site = load_site(site)
     warehouse = Warehouse(site.warehouse)
-    with session(site.spark) as spark, publication(spark, warehouse, "forget") as job:
+    # A catalog that is down must not hold the erasure back, so it follows afterwards.
+    offline = site.spark.model_copy(update={"catalog_database": None})
+    with session(offline) as spark, publication(spark, warehouse, "forget") as job:
         # First, so that after a kill not even the next build brings them back.
-        warehouse.forget(ids)
-        for folder in (warehouse.snapshots, warehouse.checkpoints, warehouse.reports):
-            folder.remove()
-        if not warehouse.has(PERSON):
-            return Erased(len(ids), 0)
-        found = Forgotten().including(ids).mark(job.read(PERSON)).where("forgotten").count()
-        rewritten = _stage_without_them(job)
-        job.publish()
-        vacuum(job, rewritten, keep_hours=0)
-    return Erased(len(ids), found)
-
-
-def _stage_without_them(job: Publication) -> list[str]:
-    forgotten = job.warehouse.forgotten
-    rewritten = [CODE_WEEK.name]
-    for table in filter(job.warehouse.has, TABLES.values()):
-        if table.person_column:
-            # The latest version, which is the published one unless somebody has deleted more rows by hand.
-            rows = job.spark.read.format("delta").load(job.warehouse.folder(table.name).url)
-            job.stage(table, forgotten.mark(rows, table.person_column).where("NOT forgotten"))
-            rewritten.append(table.name)
-    # A rare code in one week of age can be one person's.
-    events = job.read(CODE_EVENT).withColumn("source", F.lit(0))
-    job.stage(CODE_WEEK, Digest.of(events, job.read(CODE_WEEK), job.read(PERSON), None, job.scratch).code_weeks)
-    return rewritten
+        forgotten = share_forgotten(site, warehouse, frozenset(ids))
+        found = (
+            Forgotten().including(ids).mark(job.read(PERSON)).where("forgotten").count() if warehouse.has(PERSON) else 0
+        )
+        erase(job, forgotten)
+        with session(site.spark):
+            try:
+                pushed = erase_from_results(spark, site.results, forgotten)
+            finally:
+                keep_registered(spark, warehouse)
+    return Erased(len(ids), found, pushed)
 
 
 def _read_ids(file: Path) -> set[int]:

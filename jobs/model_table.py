@@ -1,19 +1,43 @@
-"""Keep the `model` table in step with the registry, for every job that publishes a model's results."""
+"""What every job does that publishes a model's results: check the model's split, and list the model."""
 
 from collections.abc import Mapping
 
 import pyarrow as pa
 
-from phevec.errors import SettingsError
+from phevec.errors import InputError, SettingsError
 from phevec.modeling.model import Model
 from phevec.modeling.registry import ModelVersion, Registry
+from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication
+from phevec.warehouse.results import Kind, Result
 from phevec.warehouse.tables.embeddings import MODEL
+
+
+def is_fit_for(model: Model, build: Build) -> bool:
+    return model.is_foreign or model.build.split.holds_out(build.split)
+
+
+def require_unseen_test_people(model_id: str, model: Model, build: Build) -> None:
+    if is_fit_for(model, build):
+        return
+    then, now = model.build.split, build.split
+    same_salt = then.salt == now.salt
+    cause = f"when split.test was {then.test:g}, and it is now {now.test:g}" if same_salt else "with another split.salt"
+    raise InputError(
+        f"{model_id} was fitted on people who are now test people, which would flatter it: it was trained {cause}. "
+        "Put the [split] settings back and build, or run `phevec build`, `phevec train` and `phevec promote`."
+    )
+
+
+def result_of(kind: Kind, version: ModelVersion, model: Model, build: Build) -> Result:
+    """The start of a result's entry in the manifest. A model that does not fit the build's split gives none."""
+    require_unseen_test_people(version.model_id, model, build)
+    return Result(kind=kind, model_id=version.model_id, split=None if model.is_foreign else model.build.split)
 
 
 def stage_models(job: Publication, registry: Registry, models: Mapping[ModelVersion, Model]) -> None:
     """Add `models` to the table, and bring every row's alias up to date."""
-    listed = job.warehouse.read(job.spark, MODEL).toArrow().to_pylist() if job.warehouse.has(MODEL) else []
+    listed = job.read(MODEL).toArrow().to_pylist() if job.warehouse.has(MODEL) else []
     rows = {row["model_id"]: row for row in listed}
     for version, model in models.items():
         if rows.get(version.model_id, {}).get("run_id", version.run_id) != version.run_id:

@@ -3,8 +3,6 @@
 import time
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from phevec.errors import SettingsError
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.registry import Registry
@@ -13,8 +11,7 @@ from phevec.spark import session
 from phevec.warehouse.publish import Publication, publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables import TABLES
-from phevec.warehouse.tables.embeddings import VECTOR_TABLES
-from phevec.warehouse.vacuum import vacuum
+from phevec.warehouse.tables.embeddings import CODE_EMBEDDING
 
 MAX_KEEP_DAYS = 36_500
 
@@ -23,7 +20,7 @@ MAX_KEEP_DAYS = 36_500
 class Pruned:
     bytes_freed: int
     models: tuple[str, ...]
-    """Those whose vectors were dropped."""
+    """Those whose vectors and out-of-date results were dropped."""
 
     def __str__(self) -> str:
         dropped = f" Dropped the vectors of {', '.join(self.models)}." if self.models else ""
@@ -33,7 +30,7 @@ class Pruned:
 def prune(site: SiteLike = "site.toml", *, keep_days: int = 7, models: bool = False) -> Pruned:
     """Remove table versions, snapshots and checkpoints that were replaced or last written over `keep_days` ago.
 
-    With `models`, also drop the vectors of every model that has no alias and is not served. `embed` restores them.
+    With `models`, also drop the vectors and the out-of-date results of every model that has no alias and is not served.
     """
     if not 0 <= keep_days <= MAX_KEEP_DAYS:
         raise SettingsError(f"--keep-days must lie between 0 and {MAX_KEEP_DAYS}.")
@@ -47,22 +44,26 @@ def prune(site: SiteLike = "site.toml", *, keep_days: int = 7, models: bool = Fa
             last_written = max((file.modified() for file in folder.children()), default=0)
             if folder.name != current and last_written <= time.time() - keep_days * 86_400:
                 folder.remove()
-        dropped = _drop_retired_vectors(job, site) if models else []
-        vacuum(job, TABLES, keep_days * 24)
+        dropped = _drop_retired(job, site) if models else []
+        for name in warehouse.manifest.versions:
+            warehouse.log(name).vacuum(warehouse.manifest.versions[name], keep_days * 24)
     return Pruned(max(before - warehouse.location.size(), 0), tuple(dropped))
 
 
-def _drop_retired_vectors(job: Publication, site: Site) -> list[str]:
-    registry = Registry(site.mlflow)
-    manifest = job.warehouse.manifest
-    retired = [
-        model_id
-        for model_id in manifest.embedded
+def _drop_retired(job: Publication, site: Site) -> list[str]:
+    registry, manifest = Registry(site.mlflow), job.manifest
+    dropped = [
+        result
+        for result in manifest.results
+        if (result.kind == "vectors" or not manifest.is_current(result)) and result.model_id != manifest.served_model
         # A model that the registry does not know could never be embedded again.
-        if model_id != manifest.served_model and (found := registry.find(model_id)) and not found.aliases
+        if (found := registry.find(result.model_id)) and not found.aliases
     ]
-    if retired:
-        for table in filter(job.warehouse.has, VECTOR_TABLES):
-            job.stage(table, pa.table({}), replace={"model_id": retired})
-        job.publish(embedded={name: build for name, build in manifest.embedded.items() if name not in retired})
-    return retired
+    for result in dropped:
+        for table in TABLES.values():
+            if table.holds == result.kind or (table is CODE_EMBEDDING and result.kind == "vectors"):
+                job.drop(table, result.scope)
+    if dropped:
+        job.manifest = manifest.with_results(result for result in manifest.results if result not in dropped)
+        job.publish()
+    return list(dict.fromkeys(result.model_id for result in dropped))

@@ -113,9 +113,15 @@ class Queries:
             self._named.add(name)
         if library.SERVED_MODEL in new and self.warehouse.manifest.served_model is None:
             log.warning("No model is served, so the embedding views are empty. `phevec embed` serves the champion.")
+        read = {library.WHOLE_TABLES[name].holds for name in new if name in library.WHOLE_TABLES}
+        manifest = self.warehouse.manifest
+        for kind in sorted(
+            read & {result.kind for result in manifest.stale if result.model_id == manifest.served_model}
+        ):
+            log.warning("Some %s are out of date, and left out. `phevec status` says how to renew them.", kind)
 
     def _job_needed(self, name: str) -> str | None:
-        return next((table.job for table in library.tables_behind(name) if not self.warehouse.has(table)), None)
+        return next((table.job for table in library.tables_behind(name) if self.warehouse.awaits(table)), None)
 
     def _explain(self, error: AnalysisException, asked: str) -> InputError | NotReady:
         details = error.getMessageParameters() or {}

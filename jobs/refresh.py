@@ -1,4 +1,4 @@
-"""`phevec refresh`: rebuild, and encode only the people whose history changed."""
+"""`phevec refresh`: rebuild, encode only the people whose history changed, and score and assign again."""
 
 from dataclasses import asdict, dataclass
 from datetime import date
@@ -8,17 +8,21 @@ from pyspark.sql import functions as F
 
 from phevec.errors import InputError
 from phevec.jobs.build import Built, stage_build
-from phevec.jobs.site import SiteLike, load_site
+from phevec.jobs.model_table import is_fit_for, require_unseen_test_people
+from phevec.jobs.out_of_date import describe
+from phevec.jobs.renewal import Renewal
+from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.jobs.upkeep_settings import RefreshSettings
 from phevec.jobs.vectors import StagedVectors, stage_vectors
 from phevec.modeling.embedding_tables import mean_vector
 from phevec.modeling.model import Model
-from phevec.modeling.registry import CHAMPION, Registry
+from phevec.modeling.registry import CHAMPION, ModelVersion, Registry
 from phevec.spark import session
-from phevec.warehouse.publish import publication
+from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.results import Result
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Rule, literal
-from phevec.warehouse.tables.embeddings import REFRESH_RESULT, VECTOR_TABLES
+from phevec.warehouse.tables.embeddings import REFRESH_RESULT
 
 
 @dataclass(frozen=True)
@@ -41,34 +45,48 @@ class ModelRefresh:
 class Refreshed:
     built: Built
     models: tuple[ModelRefresh, ...]
+    renewed: tuple[Result, ...]
+    """The risks and subtypes that were made again."""
 
     def __str__(self) -> str:
-        return "\n".join([str(self.built), "", *map(str, self.models)])
+        renewed = (f"Renewed: {describe(result)}." for result in self.renewed)
+        return "\n".join([str(self.built), "", *map(str, self.models), *renewed])
 
 
 def refresh(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Refreshed:
-    """Publish a new build together with the vectors of the default method's champion and of every embedded champion."""
+    """Publish a new build together with every embedded champion's vectors, and the stored risks and subtypes."""
     site = load_site(site)
     warehouse = Warehouse(site.warehouse)
     warehouse.require_build()
     registry = Registry(site.mlflow)
     with session(site.spark) as spark, publication(spark, warehouse, "refresh") as job:
-        served = registry.resolve(site.method)
-        others = [found for name in warehouse.manifest.embedded if (found := registry.find(name))]
-        models = {version: registry.load(version) for version in (served, *others) if CHAMPION in version.aliases}
-        build, built = stage_build(job, site, as_of)
-        reuse = not any(warehouse.edited_outside(table.name) for table in VECTOR_TABLES)
-        staged = stage_vectors(job, registry, models, build.build_id, reuse=reuse)
+        served, models = _champions(job, site, registry)
+        built = stage_build(job, site, as_of)
+        staged = stage_vectors(job, registry, models, reuse=True)
         results = [_measure(version.model_id, model, staged[version.model_id]) for version, model in models.items()]
         job.stage(
             REFRESH_RESULT,
-            pa.Table.from_pylist([{"build_id": build.build_id, **asdict(result)} for result in results]),
-            replace={"build_id": [build.build_id]},
+            pa.Table.from_pylist([{"build_id": job.build.build_id, **asdict(result)} for result in results]),
+            replace={"build_id": [job.build.build_id]},
             rules=[rule for result in results for rule in _limits(result, site.refresh)],
         )
-        embedded = warehouse.manifest.embedded | dict.fromkeys(staged, build.build_id)
-        job.publish(build=build, embedded=embedded, served_model=served.model_id)
-    return Refreshed(built, tuple(results))
+        renewal = Renewal(job, site, registry)
+        renewal.stage()
+        job.serve(served.model_id)
+        job.publish()
+        renewal.write_pages()
+    renewed = (result for result in warehouse.manifest.results if result.job_id == job.job_id and result.subjects)
+    return Refreshed(built.as_published(warehouse), tuple(results), tuple(renewed))
+
+
+def _champions(job: Publication, site: Site, registry: Registry) -> tuple[ModelVersion, dict[ModelVersion, Model]]:
+    """The one to serve, which must fit the split before a long build starts, and all that are kept current."""
+    served = registry.resolve(site.method)
+    others = [found for vectors in job.manifest.of_kind("vectors") if (found := registry.find(vectors.model_id))]
+    models = {version: registry.load(version) for version in (served, *others) if CHAMPION in version.aliases}
+    planned = job.build.model_copy(update={"split": site.split})
+    require_unseen_test_people(served.model_id, models[served], planned)
+    return served, {version: model for version, model in models.items() if is_fit_for(model, planned)}
 
 
 def _measure(model_id: str, model: Model, staged: StagedVectors) -> ModelRefresh:

@@ -34,7 +34,7 @@ def register(site: SiteLike = "site.toml") -> Registered:
     database = site.spark.catalog_database
     with session(site.spark) as spark, writer_lock(spark, warehouse.location):
         warehouse.manifest = warehouse.read_manifest()
-        write_script(warehouse.location, warehouse.manifest)
+        write_script(warehouse)
         keep_registered(spark, warehouse)
         in_memory = spark.conf.get("spark.sql.catalogImplementation") == "in-memory"
         if database and in_memory and spark.catalog.currentCatalog() == "spark_catalog":

@@ -7,9 +7,12 @@ from phevec.errors import Unsupported
 from phevec.jobs.build import Built, build
 from phevec.jobs.embed import Embedded, embed
 from phevec.jobs.evaluate import Evaluated, evaluate
+from phevec.jobs.model_table import is_fit_for
+from phevec.jobs.promote import promote
 from phevec.jobs.site import SiteLike, load_site
 from phevec.jobs.train import Trained, train
-from phevec.modeling.registry import CHAMPION, Registry
+from phevec.modeling.registry import Registry
+from phevec.warehouse.store import Warehouse
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +40,15 @@ def run(site: SiteLike = "site.toml", *, preset: str | None = None) -> Ran:
     built = build(site)
     trained = train(site)
     model_id = trained.model.model_id
-    # A new version does not displace the champion, whose vectors must follow the new build all the same.
-    embedded = [] if CHAMPION in trained.model.aliases else [embed(site)]
-    embedded.append(embed(site, model_id))
+    # A new version displaces only a champion that no longer fits the split. Any other's vectors follow the new build.
+    registry = Registry(site.mlflow)
+    champion = registry.resolve(site.method)
+    embedded = [embed(site, model_id)]
+    if not is_fit_for(registry.load(champion), built.build):
+        log.info("%s", promote(site, model_id))
+    elif champion.model_id != model_id:
+        embedded.insert(0, embed(site))
+    built = built.as_published(Warehouse(site.warehouse))
     try:
         return Ran(built, trained, tuple(embedded), evaluate(site, "onset", models=[model_id]), None)
     except Unsupported as reason:

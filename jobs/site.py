@@ -44,6 +44,8 @@ class Site(Settings):
     """How often training saves its state, to go on from after a kill."""
     job_log: Place = "job-log"
     """Folder where the command line records how each job ended, for `phevec status`."""
+    forgotten: Place = "forgotten.json"
+    """The site's own copy of who was erased, which keeps them out of a new warehouse too."""
     cdm: CdmSettings
     phecodes: PhecodeSettings = Field(default_factory=dict)  # type: ignore[assignment]
     checks: CheckSettings = Field(default_factory=dict)  # type: ignore[assignment]

@@ -1,5 +1,6 @@
 """`phevec status`: builds, models, freshness and the last failure. It needs no Java."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,6 +9,7 @@ from tabulate import tabulate
 
 from phevec.errors import SetupError
 from phevec.jobs.job_log import JobRecord, records
+from phevec.jobs.out_of_date import OutOfDate, describe, out_of_date, stale_listing
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.methods import METHODS
 from phevec.modeling.registry import ModelVersion, Registry
@@ -15,6 +17,7 @@ from phevec.warehouse.manifest import Manifest
 from phevec.warehouse.store import Warehouse
 
 _JOBS_SHOWN = 5
+_BUILDS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -26,16 +29,25 @@ class Status:
     jobs: tuple[JobRecord, ...]
     """The latest, oldest first."""
     last_failure: JobRecord | None
+    stale: tuple[OutOfDate, ...]
+    notes: tuple[str, ...]
 
     def __str__(self) -> str:
         jobs = [(_time(job.started), job.command, job.outcome) for job in reversed(self.jobs)]
         parts = [
             self._builds(),
             self.registry_fault or self._models(),
+            self._current(),
+            stale_listing(self.stale),
+            *self.notes,
             tabulate(jobs, ("Started", "Job", "Outcome")) if jobs else "",
             self._failure(),
         ]
         return "\n\n".join(filter(None, parts))
+
+    def _current(self) -> str:
+        results = [result for result in self.manifest.results if result.subjects and self.manifest.is_current(result)]
+        return "\n".join(["Served:", *(f"  {describe(result)}" for result in results)]) if results else ""
 
     def _failure(self) -> str:
         job = self.last_failure
@@ -48,7 +60,8 @@ class Status:
         if build is None:
             return "No build yet. Run `phevec build`."
         as_of = f", as of {build.as_of}" if build.as_of else ""
-        earlier = f"\nEarlier builds: {', '.join(self.manifest.earlier_builds)}" if self.manifest.earlier_builds else ""
+        before = self.manifest.earlier_builds[:_BUILDS_SHOWN]
+        earlier = f"\nEarlier builds: {', '.join(before)}" if before else ""
         return (
             f"Build {build.build_id}: {self.build_age_hours:,.1f} hours old, phecodes {build.phecodes}{as_of}.{earlier}"
         )
@@ -64,10 +77,10 @@ class Status:
         )
 
     def _freshness(self, model: ModelVersion) -> str:
-        source = self.manifest.embedded.get(model.model_id)
-        if source is None or self.manifest.build is None:
+        vectors = self.manifest.vectors_of(model.model_id)
+        if vectors is None:
             return "none"
-        return "current" if source == self.manifest.build.build_id else f"stale, from build {source}"
+        return "current" if self.manifest.is_current(vectors) else f"stale, from build {vectors.build_id}"
 
 
 def status(site: SiteLike = "site.toml") -> Status:
@@ -80,7 +93,16 @@ def status(site: SiteLike = "site.toml") -> Status:
         models, fault = _registered(site), None
     except SetupError as error:
         models, fault = (), str(error)
-    return Status(manifest, age, models, fault, tuple(jobs[-_JOBS_SHOWN:]), failure)
+    recent = tuple(jobs[-_JOBS_SHOWN:])
+    return Status(manifest, age, models, fault, recent, failure, out_of_date(manifest), tuple(_notes(site, manifest)))
+
+
+def _notes(site: Site, manifest: Manifest) -> Iterator[str]:
+    if manifest.build and manifest.build.split != site.split:
+        yield (
+            "The [split] settings are not those of the build. Put them back, or draw the new split with "
+            "`phevec build`, `phevec train` and `phevec promote`."
+        )
 
 
 def _registered(site: Site) -> tuple[ModelVersion, ...]:

@@ -11,16 +11,16 @@ from phevec.analytics.subtypes.explorer.page import INDEX_COLUMNS, explorer
 from phevec.analytics.subtypes.frozen import FrozenSubtypes
 from phevec.analytics.subtypes.summary import Finding
 from phevec.errors import InputError, NotReady, SettingsError
-from phevec.jobs.model_table import stage_models
+from phevec.jobs.model_table import result_of, stage_models
 from phevec.jobs.opened import open_model
-from phevec.jobs.site import SiteLike
+from phevec.jobs.site import Site, SiteLike
 from phevec.jobs.subtypes_selection import Request, select
 from phevec.jobs.subtypes_work import Work
 from phevec.modeling.model import Model
 from phevec.modeling.registry import ModelVersion, Registry
 from phevec.spark import session
+from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication, publication
-from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PERSON_PHECODE
 from phevec.warehouse.tables.subtypes import SUBTYPE_RESULT
 
@@ -63,25 +63,39 @@ def subtypes(
 
     `assign` gives today's cases the subtypes stored with the model. `figures` is a folder for SVG and PNG files.
     """
-    request = Request([phecodes] if isinstance(phecodes, str) else list(map(str, phecodes)), cohort, every)
+    request = Request([phecodes] if isinstance(phecodes, str) else list(map(str, phecodes)), cohort, every, assign)
     site, warehouse, registry, version, loaded = open_model(site, model)
     folder = None if figures is None else _figure_folder(figures)
-    available = _stored_phecodes(registry, version) if assign else None
     with session(site.spark) as spark, publication(spark, warehouse, "subtypes") as job:
-        warehouse.require_unedited([PERSON, CODE_EVENT, PERSON_PHECODE])
-        selection = select(job.read, request, site.subtypes.min_cases, available)
-        frozen = {code: _load(registry, version, loaded, code, warehouse) for code in selection.n_cases if assign}
         stage_models(job, registry, {version: loaded})
-        params = {"model_id": version.model_id, "build_id": warehouse.build.build_id, "job_id": job.job_id}
-        with registry.run("subtypes", params | {"assign": assign} | site.subtypes.model_dump(mode="json")) as run:
-            work = Work(site, job, version, loaded, selection, frozen, folder, run)
-            findings = work.stage()
-            job.publish()
-            # Only now, so that the mixtures of a job that failed validation replace none.
-            for phecode, fitted in work.fitted.items():
-                registry.attach(version, f"{stored.FOLDER}/{stored.file_name(phecode)}", fitted.to_bytes())
-        page = _write_explorer(job, version, site.min_cell_size, first=next(iter(findings)))
-    return Subtyped(version.model_id, findings, page, folder, warehouse.build.synthetic)
+        work = stage_subtypes(job, site, registry, version, loaded, request, folder)
+        job.publish()
+        # Only now, so that the mixtures of a job that failed validation replace none.
+        for phecode, fitted in work.fitted.items():
+            registry.attach(version, f"{stored.FOLDER}/{stored.file_name(phecode)}", fitted.to_bytes())
+        page = write_explorer(job, version, site.min_cell_size, first=next(iter(work.findings)))
+    return Subtyped(version.model_id, work.findings, page, folder, warehouse.build.synthetic)
+
+
+def stage_subtypes(
+    job: Publication,
+    site: Site,
+    registry: Registry,
+    version: ModelVersion,
+    model: Model,
+    request: Request,
+    figures: Path | None = None,
+) -> Work:
+    job.require_unedited([PERSON, CODE_EVENT, PERSON_PHECODE])
+    result = result_of("subtypes", version, model, job.build)
+    available = _stored_phecodes(registry, version) if request.assign else None
+    selection = select(job.read, request, site.subtypes.min_cases, available)
+    frozen = {code: _load(registry, version, model, code, job.build) for code in selection.n_cases if request.assign}
+    params = {"model_id": version.model_id, "build_id": job.build.build_id, "job_id": job.job_id}
+    with registry.run("subtypes", params | {"assign": request.assign} | site.subtypes.model_dump(mode="json")) as run:
+        work = Work(site, job, version, model, selection, frozen, figures, run)
+        job.record(result.model_copy(update={"subjects": tuple(work.stage())}))
+    return work
 
 
 def _figure_folder(place: str | Path) -> Path:
@@ -100,14 +114,12 @@ def _stored_phecodes(registry: Registry, version: ModelVersion) -> list[str]:
     return sorted(map(stored.phecode_of, names))
 
 
-def _load(
-    registry: Registry, version: ModelVersion, model: Model, phecode: str, warehouse: Warehouse
-) -> FrozenSubtypes:
+def _load(registry: Registry, version: ModelVersion, model: Model, phecode: str, build: Build) -> FrozenSubtypes:
     content = registry.attachment(version, f"{stored.FOLDER}/{stored.file_name(phecode)}")
     if content is None:
         raise NotReady(f"No subtypes of {phecode} are stored with {version.model_id}. Run it without --assign first.")
     frozen = FrozenSubtypes.from_bytes(content, phecode, model.encoder.dimension)
-    if frozen.phecode_map_hash != warehouse.build.phecode_map_hash:
+    if frozen.phecode_map_hash != build.phecode_map_hash:
         raise InputError(
             f"The subtypes of {phecode} were fitted with another phecode map than this build's. "
             "Run it without --assign to fit them again."
@@ -115,7 +127,7 @@ def _load(
     return frozen
 
 
-def _write_explorer(job: Publication, version: ModelVersion, min_cell_size: int, first: str) -> Path | str:
+def write_explorer(job: Publication, version: ModelVersion, min_cell_size: int, first: str) -> Path | str:
     warehouse = job.warehouse
     results = warehouse.read(job.spark, SUBTYPE_RESULT).where(F.col("model_id") == version.model_id)
     rows = results.select(*INDEX_COLUMNS).toArrow().to_pylist()

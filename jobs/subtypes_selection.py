@@ -21,6 +21,8 @@ class Request:
     phecodes: Sequence[str]
     cohort: int | None
     every: bool
+    assign: bool = False
+    """Apply the subtypes that are stored with the model."""
 
     def __post_init__(self) -> None:
         if not (self.phecodes or self.every or self.cohort is not None):
@@ -43,7 +45,8 @@ def select(
     """`stored`, if given, is what `--all` means, in place of every phecode with enough cases."""
     phecodes = read(PHECODE)
     catalogue = phecodes.select("phecode", "name", "category", "family").toArrow().to_pandas().set_index("phecode")
-    asked = resolve(request.phecodes, catalogue)
+    cohorts = [name for name in request.phecodes if name.startswith(COHORT_PREFIX)]
+    asked = [*resolve([name for name in request.phecodes if name not in cohorts], catalogue), *cohorts]
     if request.cohort is not None:
         asked.append(f"{COHORT_PREFIX}{request.cohort}")
     if request.every and stored is not None:
@@ -57,10 +60,10 @@ def select(
         cohort_names = {f"{COHORT_PREFIX}{row.cohort_definition_id}": row.cohort_definition_name for row in definitions}
     counted = onsets if request.every else onsets.where(F.col("phecode").isin(asked))
     n_cases = {row["phecode"]: row["count"] for row in counted.groupBy("phecode").count().collect()}
-    if request.cohort is not None and f"{COHORT_PREFIX}{request.cohort}" not in n_cases:
-        raise InputError(
-            f"Cohort {request.cohort} has no members. Store it with `phevec cohort {request.cohort} QUERY`."
-        )
+    for name in [*cohorts, *([] if request.cohort is None else [f"{COHORT_PREFIX}{request.cohort}"])]:
+        if name not in n_cases:
+            number = name.removeprefix(COHORT_PREFIX)
+            raise InputError(f"Cohort {number} has no members. Store it with `phevec cohort {number} QUERY`.")
     if request.every and stored is None:
         asked += [phecode for phecode in sorted(catalogue.index) if n_cases.get(phecode, 0) >= min_cases]
     if not asked:

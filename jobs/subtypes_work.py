@@ -82,8 +82,8 @@ class Work:
 
     def _record(self, analysis: Analysis, n_assigned: int) -> pa.Table:
         """Keep what outlasts the batch, and return the disease's row."""
-        phecode, build, site = analysis.disease.phecode, self.job.warehouse.build, self.site
-        analysis_id = f"{self.job.job_id}-{phecode}"
+        phecode, build, site = analysis.disease.phecode, self.job.build, self.site
+        analysis_id = f"{self.job.job_id}-{self.version.model_id}-{phecode}"
         settings = site.subtypes.model_copy(update={"landmark_years": self._landmark_years(phecode)})
         frozen = self.frozen.get(phecode)
         if frozen is None:

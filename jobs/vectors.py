@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.history_rows import history_rows, with_history_hash
-from phevec.jobs.model_table import stage_models
+from phevec.jobs.model_table import result_of, stage_models
 from phevec.modeling.embedding_tables import code_vectors, person_vectors, year_vectors
 from phevec.modeling.model import Model
 from phevec.modeling.registry import ModelVersion, Registry
@@ -34,10 +34,13 @@ class StagedVectors:
 
 
 def stage_vectors(
-    job: Publication, registry: Registry, models: Mapping[ModelVersion, Model], build_id: str, *, reuse: bool
+    job: Publication, registry: Registry, models: Mapping[ModelVersion, Model], *, reuse: bool
 ) -> dict[str, StagedVectors]:
     """Stage everyone's vectors from the build that the job sees. `reuse` keeps those whose history is unchanged."""
+    job.require_unedited([PERSON, CODE_EVENT])
+    made = [result_of("vectors", version, model, job.build) for version, model in models.items()]
     stage_models(job, registry, models)
+    reuse = reuse and not any(job.warehouse.edited_outside(table.name) for table in tables.VECTOR_TABLES)
     histories = with_history_hash(history_rows(job.read(CODE_EVENT), job.read(PERSON)))
     if reuse or len(models) > 1:
         histories = job.scratch(histories)
@@ -46,7 +49,7 @@ def stage_vectors(
     for version, model in models.items():
         log.info("Encoding with %s", version.model_id)
         frames, encoded[version.model_id] = _frames(job, version.model_id, model, histories, reuse)
-        origin = {"model_id": F.lit(version.model_id), "build_id": F.lit(build_id)}
+        origin = {"model_id": F.lit(version.model_id), "build_id": F.lit(job.build.build_id)}
         for table, frame in frames.items():
             parts[table][version.model_id] = frame.withColumns(origin).select(*table.names)
     staged = {
@@ -55,6 +58,8 @@ def stage_vectors(
         )
         for table, found in parts.items()
     }
+    for result in made:
+        job.record(result)
     results = {}
     for version, model in models.items():
         own = F.col("model_id") == version.model_id
@@ -68,7 +73,7 @@ def _frames(
 ) -> tuple[dict[Table, DataFrame], DataFrame]:
     people, years = _tables_of(model)
     kept = {}
-    if reuse and model_id in job.warehouse.manifest.embedded:
+    if reuse and job.manifest.vectors_of(model_id):
         before = {table: job.read(table).where(F.col("model_id") == model_id) for table in (people, years)}
         same = before[people].join(histories, ["person_id", "history_hash"], "semi").select("person_id")
         unchanged = job.scratch(same)

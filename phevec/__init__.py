@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from phevec.jobs.demo import demo
     from phevec.jobs.embed import embed
     from phevec.jobs.evaluate import evaluate
-    from phevec.jobs.evaluate_predict import predict
     from phevec.jobs.explain import explain
     from phevec.jobs.forget import forget
     from phevec.jobs.init import init
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from phevec.jobs.multisite.leave_out import leave_out
     from phevec.jobs.multisite.pool import pool
     from phevec.jobs.multisite.validate import validate
+    from phevec.jobs.predict import predict
     from phevec.jobs.promote import promote, rollback
     from phevec.jobs.prune import prune
     from phevec.jobs.push import push
@@ -72,7 +72,6 @@ _MODULES = {
     "sql": "query",
     "load_site": "site",
     "rollback": "promote",
-    "predict": "evaluate_predict",
     **{name: f"multisite.{name}" for name in ("export", "import_kit", "leave_out", "pool", "validate")},
 }
 

@@ -25,6 +25,14 @@ class SplitSettings(Settings):
             raise ValueError("validation and test must add up to less than 1")
         return self
 
+    def holds_out(self, other: Self, *, validation: bool = False) -> bool:
+        """Whether a model trained under this split has seen none of the test people of `other`.
+
+        With `validation`, nor trained on its validation people. With one salt, a smaller share lies inside a larger.
+        """
+        covers_validation = self.test + self.validation >= other.test + other.validation
+        return self.salt == other.salt and self.test >= other.test and (covers_validation or not validation)
+
     def assign(self, person_id: Column) -> Column:
         """`train`, `validation` or `test`, from the first 32 bits of the SHA-256 of `salt:person_id`."""
         digest = F.sha2(F.concat(F.lit(f"{self.salt}:"), person_id.cast("string")), 256)

@@ -1,4 +1,4 @@
-"""Read what a warehouse publishes with delta-rs, which shares no code with the writer."""
+"""Read what a warehouse publishes, with no Spark."""
 
 from pathlib import Path
 

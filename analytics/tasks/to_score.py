@@ -1,7 +1,7 @@
 """Whom a kept probe may score: people like those it was fitted on, by what is known on the index date."""
 
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import NamedTuple
 
 from pyspark.sql import DataFrame
@@ -12,9 +12,10 @@ from phevec.analytics.tasks import outcomes
 from phevec.analytics.tasks.phecodes import phecodes_up_to
 from phevec.analytics.tasks.population import reason_to_remove, with_follow_up, with_history
 from phevec.analytics.tasks.source import Source
-from phevec.warehouse.tables.build import PHECODE
+from phevec.warehouse.tables.build import OBSERVATION_PERIOD, PHECODE
 
 SCORED_TASKS = ("onset", "outcomes", "phenotyping", "phenotyping-hidden")
+_RECENT_DAYS = 365
 
 
 class ToScore(NamedTuple):
@@ -27,16 +28,17 @@ class ToScore(NamedTuple):
 def to_score(
     source: Source, task: str, targets: Sequence[str], index_date: date, settings: EvaluateSettings
 ) -> ToScore:
-    """Observation is not required: many CDMs end each period at the last contact, so few reach the present."""
     has_code = F.col("n_codes").isNotNull()
     alive = F.coalesce(F.col("death_date") > F.lit(index_date), F.lit(True))
     if task == "outcomes":
         eligible = reason_to_remove(outcomes.ineligible(index_date, settings.outcomes)).isNull()
-        people = source.keep(
-            outcomes.with_conditions(source, index_date, settings.outcomes).where(has_code & alive & eligible)
-        )
+        candidates = outcomes.with_conditions(source, index_date, settings.outcomes)
+        people = source.keep(_still_observed(source, candidates.where(has_code & alive & eligible), index_date))
         return ToScore(people, outcomes.ruled_out(source, people, index_date, settings.outcomes))
-    everyone = with_follow_up(source, index_date).where(alive) if task == "onset" else with_history(source, index_date)
+    if task == "onset":
+        everyone = _still_observed(source, with_follow_up(source, index_date).where(alive), index_date)
+    else:
+        everyone = with_history(source, index_date)
     people = source.keep(everyone.where(has_code))
     phecodes = source.read(PHECODE)
     wanted = phecodes.where(F.col("phecode").isin(list(targets))).withColumnRenamed("phecode", "target")
@@ -53,3 +55,15 @@ def to_score(
         barring = wanted.select("target", "family").join(phecodes, "family").select("target", "phecode")
     diagnosed = phecodes_up_to(source, index_date).join(F.broadcast(barring), "phecode").select("person_id", "target")
     return ToScore(people, ruled_out.union(diagnosed))
+
+
+def _still_observed(source: Source, people: DataFrame, index_date: date) -> DataFrame:
+    """Those in an observation period on the index date.
+
+    Many CDMs end each period at the last contact, so few reach the present. There, the last year counts.
+    """
+    index, year_before = F.lit(index_date), F.lit(index_date - timedelta(_RECENT_DAYS))
+    recent = source.read(OBSERVATION_PERIOD).where((F.col("start_date") <= index) & (F.col("end_date") > year_before))
+    holds_index = F.col("end_date") >= index
+    n_holding, n_recent = recent.agg(F.count_if(holds_index), F.count_distinct("person_id")).collect()[0]
+    return people.join(recent.where(holds_index) if 2 * n_holding >= n_recent else recent, "person_id", "semi")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from phevec.jobs.evaluate import source_of
-from phevec.jobs.evaluate_models import require_unseen_test_people
+from phevec.jobs.model_table import require_unseen_test_people
 from phevec.jobs.multisite.archive import is_kit, pack
 from phevec.jobs.multisite.destination import replace_file, require_replaceable_file
 from phevec.jobs.multisite.examination import TASKS, SiteExamination

@@ -8,7 +8,7 @@ from pathlib import Path
 from phevec.analytics.multisite.result import Result
 from phevec.analytics.multisite.summary import site_summary
 from phevec.jobs.evaluate import source_of
-from phevec.jobs.evaluate_models import require_unseen_test_people
+from phevec.jobs.model_table import require_unseen_test_people
 from phevec.jobs.multisite import result_files
 from phevec.jobs.multisite.destination import require_replaceable_folder
 from phevec.jobs.multisite.examination import SiteExamination, tasks_named

@@ -119,20 +119,21 @@ def _mark(warehouse: Warehouse) -> str:
 
 
 def _pin(name: str, warehouse: Warehouse) -> str:
-    """What a view's rows depend on: its table's version, or the served model. Empty if there is none."""
+    """What a view's rows depend on: its table's version and the rows served, or the served model."""
     if name == library.SERVED_MODEL:
         return warehouse.manifest.served_model or ""
     table = library.WHOLE_TABLES.get(name)
-    return str(warehouse.manifest.versions[table.name]) if table and warehouse.has(table) else ""
+    if table is None or not warehouse.has(table):
+        return ""
+    return f"{warehouse.manifest.versions[table.name]} {warehouse.served_rows(table)}"
 
 
 def _query(name: str, pin: str, warehouse: Warehouse, database: str) -> str:
     table = library.WHOLE_TABLES.get(name)
     if table is None:
         return library.view_query(name, pin or None, database)
-    if not pin:
-        return table.empty_query
-    return f"SELECT * FROM delta.`{warehouse.folder(table.name).url}` VERSION AS OF {int(pin)}"
+    version, _, condition = pin.partition(" ")
+    return warehouse.pinned_query(table, int(version) if version else None, condition or "true")
 
 
 def _create_view(

@@ -2,27 +2,67 @@
 
 import hashlib
 import secrets
+from bisect import bisect_left
 from collections.abc import Iterable
 
 import pyarrow as pa
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+
+from phevec.errors import InputError
+from phevec.warehouse.location import Location
 
 
 class Forgotten(BaseModel, frozen=True):
     salt: str = Field(default_factory=lambda: secrets.token_hex(16))
     digests: tuple[str, ...] = ()
+    other_salts: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """The digests that were taken over from lists with another salt."""
+
+    @classmethod
+    def read(cls, file: Location) -> "Forgotten":
+        try:
+            return cls.model_validate_json(file.read()) if file.exists() else cls()
+        except ValidationError:
+            raise InputError(f"{file} is damaged. It says who must stay erased: restore it from a backup.") from None
+
+    def write(self, file: Location) -> None:
+        if self.digests and not (file.exists() and Forgotten.read(file) == self):
+            file.write(self.model_dump_json().encode())
 
     def including(self, person_ids: Iterable[int]) -> "Forgotten":
-        added = {hashlib.sha256(f"{self.salt}:{person_id}".encode()).hexdigest() for person_id in person_ids}
-        return Forgotten(salt=self.salt, digests=tuple(sorted(added.union(self.digests))))
+        added = tuple(_digest(self.salt, person_id) for person_id in person_ids)
+        return self.merged(Forgotten(salt=self.salt, digests=added))
+
+    def has(self, person_id: object) -> bool:
+        return any(_listed(digests, _digest(salt, person_id)) for salt, digests in self._by_salt.items())
+
+    def merged(self, other: "Forgotten") -> "Forgotten":
+        mine, theirs = self._by_salt, other._by_salt
+        both = {salt: tuple(sorted({*mine.get(salt, ()), *theirs.get(salt, ())})) for salt in mine | theirs}
+        salt = next(iter(both), self.salt)
+        return Forgotten(salt=salt, digests=both.pop(salt, ()), other_salts=both)
 
     def mark(self, rows: DataFrame, person_id: str = "person_id") -> DataFrame:
         """`rows` with one more column, the boolean `forgotten`. The id column must be a bigint."""
-        if not self.digests:
-            return rows.withColumn("forgotten", F.lit(False))
-        listed = rows.sparkSession.createDataFrame(pa.table({"_digest": self.digests}))
-        digest = F.sha2(F.concat(F.lit(f"{self.salt}:"), F.col(person_id).cast("string")), 256)
-        joined = rows.join(F.broadcast(listed), digest == F.col("_digest"), "left")
-        return joined.withColumn("forgotten", F.col("_digest").isNotNull()).drop("_digest")
+        rows = rows.withColumn("forgotten", F.lit(False))
+        for salt, digests in self._by_salt.items():
+            listed = rows.sparkSession.createDataFrame(pa.table({"_digest": digests}))
+            digest = F.sha2(F.concat(F.lit(f"{salt}:"), F.col(person_id).cast("string")), 256)
+            rows = rows.join(F.broadcast(listed), digest == F.col("_digest"), "left")
+            rows = rows.withColumn("forgotten", F.col("forgotten") | F.col("_digest").isNotNull()).drop("_digest")
+        return rows
+
+    @property
+    def _by_salt(self) -> dict[str, tuple[str, ...]]:
+        return {self.salt: self.digests, **self.other_salts} if self.digests else {}
+
+
+def _digest(salt: str, person_id: object) -> str:
+    return hashlib.sha256(f"{salt}:{person_id}".encode()).hexdigest()
+
+
+def _listed(ordered: tuple[str, ...], digest: str) -> bool:
+    place = bisect_left(ordered, digest)
+    return ordered[place : place + 1] == (digest,)

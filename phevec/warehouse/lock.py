@@ -25,8 +25,8 @@ _held: set[Path] = set()
 def writer_lock(spark: SparkSession, warehouse: Location) -> Iterator[Callable[[], None]]:
     """Gives a function to call before committing, which raises if the lock has been lost."""
     if warehouse.is_local:
-        with _file_lock(spark, Path(warehouse.path, "lock"), warehouse):
-            yield lambda: None
+        with _file_lock(spark, Path(warehouse.path, "lock"), warehouse) as confirm:
+            yield confirm
         return
     # S3 has no locks. A local one settles matters on this host, at once even after a kill, and a lease between hosts.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -75,8 +75,8 @@ def lease(warehouse: Location, holder: str) -> Iterator[Callable[[], None]]:
 
 
 @contextmanager
-def _file_lock(spark: SparkSession, path: Path, warehouse: Location) -> Iterator[None]:
-    """The JVM holds the lock, because it outlives a killed Python driver and can still commit."""
+def _file_lock(spark: SparkSession, path: Path, warehouse: Location) -> Iterator[Callable[[], None]]:
+    """The JVM holds the lock, because it outlives a killed Python driver and can still write."""
     if path in _held:
         raise _refusal(warehouse)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,7 +88,8 @@ def _file_lock(spark: SparkSession, path: Path, warehouse: Location) -> Iterator
         lock = file.getChannel().tryLock()
         if lock is None:
             raise _refusal(warehouse)
-        yield
+        # The call fails if the JVM has died, and the lock with it.
+        yield lock.isValid
     finally:
         _held.discard(path)
         file.close()

@@ -1,16 +1,16 @@
-"""The manifest: which version of each table is published. Writing it is what publishes a job."""
+"""The manifest: which version of each table is published, and which results are current. Writing it publishes a job."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from phevec.split import SplitSettings
+from phevec.warehouse.results import Kind, Result, cohort_subjects
 from phevec.warehouse.tables.build import TABLES as BUILD_TABLES
 
-FORMAT_VERSION = 1
-_BUILDS_LISTED = 10
+FORMAT_VERSION = 2
 
 
 class Build(BaseModel, frozen=True):
@@ -34,31 +34,70 @@ class Build(BaseModel, frozen=True):
 
 class Manifest(BaseModel, frozen=True):
     format_version: int = FORMAT_VERSION
+    sequence: int = 0
+    """One more with each manifest that is written."""
     versions: dict[str, int] = Field(default_factory=dict)
     build: Build | None = None
+    data: str = ""
+    """The build's fingerprint: equal for builds with the same people, split, events, periods and phecode map."""
     earlier_builds: tuple[str, ...] = ()
-    """The latest build_ids before this one, newest first."""
-    embedded: dict[str, str] = Field(default_factory=dict)
-    """For each model_id with vectors, the build that they were computed from."""
+    """The build_ids before this one, newest first."""
+    results: tuple[Result, ...] = ()
+    cohorts: dict[int, str] = Field(default_factory=dict)
+    """For each cohort, the job that last gave it other members."""
     served_model: str | None = None
     """The model_id that the embedding views show."""
 
+    def is_current(self, result: Result) -> bool:
+        """The one rule. Models and kept probes never change, and replacing a cohort empties what was made from it."""
+        return bool(result.data) and result.data == self.data
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def current_builds(self) -> list[str]:
+        """A vector, risk or subtype is served if its row names one of these."""
+        return sorted({result.build_id for result in self.results if self.is_current(result)})
+
+    @property
+    def stale(self) -> list[Result]:
+        return [result for result in self.results if not self.is_current(result)]
+
+    def of_kind(self, kind: Kind) -> list[Result]:
+        return [result for result in self.results if result.kind == kind]
+
+    def vectors_of(self, model_id: str) -> Result | None:
+        return next((result for result in self.of_kind("vectors") if result.model_id == model_id), None)
+
+    def cohorts_replaced_since(self, job_id: str) -> set[str]:
+        """As subjects of results. Job ids sort by time."""
+        return {name for number, by in self.cohorts.items() if by > job_id for name in cohort_subjects(number)}
+
+    def displaced_by(self, new: Result) -> list[Result]:
+        """The parts of stored results that `new` takes the place of."""
+        rivals = (old for old in self.results if old.model_id == new.model_id and old.asks_the_same(new))
+        return [part for old in rivals for part in (old.only(new.subjects) if old.subjects else [old])]
+
+    def with_result(self, new: Result) -> "Manifest":
+        kept = (
+            part
+            for old in self.results
+            for part in (
+                old.without(new.subjects) if old.model_id == new.model_id and old.asks_the_same(new) else [old]
+            )
+        )
+        return self.with_results([*kept, new])
+
+    def with_results(self, results: Iterable[Result]) -> "Manifest":
+        return self.changed(results=tuple(results))
+
+    def with_build(self, build: Build, data: str) -> "Manifest":
+        earlier = (self.build.build_id, *self.earlier_builds) if self.build else ()
+        return self.changed(build=build, data=data, earlier_builds=earlier)
+
     def with_versions(self, versions: Mapping[str, int]) -> "Manifest":
-        moved = self.model_copy(update={"versions": {**self.versions, **versions}})
-        return moved.model_copy(update={"build": self.build and moved._pinned(self.build)})
+        merged = {**self.versions, **versions}
+        pinned = {table.name: merged[table.name] for table in BUILD_TABLES if table.name in merged}
+        return self.changed(versions=merged, build=self.build and self.build.model_copy(update={"versions": pinned}))
 
-    def with_state(
-        self, build: Build | None, embedded: Mapping[str, str] | None, served_model: str | None
-    ) -> "Manifest":
-        changes: dict[str, Any] = {"served_model": served_model or self.served_model}
-        if embedded is not None:
-            changes["embedded"] = dict(embedded)
-        if build is not None:
-            changes["build"] = self._pinned(build)
-            if self.build is not None:
-                changes["earlier_builds"] = (self.build.build_id, *self.earlier_builds)[:_BUILDS_LISTED]
-        return self.model_copy(update=changes)
-
-    def _pinned(self, build: Build) -> Build:
-        versions = {table.name: self.versions[table.name] for table in BUILD_TABLES if table.name in self.versions}
-        return build.model_copy(update={"versions": versions})
+    def changed(self, **values: Any) -> "Manifest":
+        return self.model_copy(update=values)

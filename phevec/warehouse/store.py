@@ -3,20 +3,18 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
 from phevec.errors import InputError, NotReady
-from phevec.warehouse.attach_script import follow_manifest
+from phevec.warehouse.delta import Commit, DeltaLog
 from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.location import Location
 from phevec.warehouse.manifest import FORMAT_VERSION, Build, Manifest
-from phevec.warehouse.table import Table
-
-COMMIT_MARK = "phevec"
-"""Marks our commits in a Delta log, to tell a killed job's from somebody else's."""
+from phevec.warehouse.migration import from_format_1
+from phevec.warehouse.table import Table, literal
 
 
 class Warehouse:
@@ -27,10 +25,13 @@ class Warehouse:
         self.snapshots = self.location / "snapshots"
         self.checkpoints = self.location / "checkpoints"
         self.reports = self.location / "reports"
+        self.set_aside = self.location / "set-aside"
+        self.journal = self.location / "journal"
+        self.forgotten_file = self.location / "forgotten.json"
         self.manifest = self.read_manifest()
 
-    def read_manifest(self) -> Manifest:
-        file = self.location / "manifest.json"
+    def read_manifest(self, file: Location | None = None) -> Manifest:
+        file = file or self.location / "manifest.json"
         if not file.exists():
             return Manifest()
         try:
@@ -40,23 +41,34 @@ class Warehouse:
                     f"The warehouse {self.location} has format {content['format_version']}, and this phevec reads "
                     f"up to {FORMAT_VERSION}. Upgrade phevec."
                 )
-            return Manifest.model_validate(content)
+            is_first = content["format_version"] == 1
+            return from_format_1(content, self.log) if is_first else Manifest.model_validate(content)
         except (ValueError, KeyError, TypeError, ValidationError):
             raise InputError(f"{file} is not a phevec manifest. Restore it, or choose another warehouse.") from None
 
     def write_manifest(self, manifest: Manifest) -> None:
-        (self.location / "manifest.json").write(manifest.model_dump_json(indent=2).encode())
+        """A numbered copy goes first. By it, recovery knows a manifest that was restored from a backup."""
+        manifest = manifest.changed(sequence=manifest.sequence + 1)
+        content, earlier = manifest.model_dump_json(indent=2).encode(), self.manifest_copies()
+        copy = self.journal / f"manifest-{manifest.sequence:010d}.json"
+        copy.write(content)
+        (self.location / "manifest.json").write(content)
         self.manifest = manifest
-        follow_manifest(self.location, manifest)
+        for file in earlier:
+            if file.name < copy.name:
+                file.remove()
+
+    def manifest_copies(self) -> list[Location]:
+        """Oldest first."""
+        return [
+            file
+            for file in self.journal.children()
+            if file.name.startswith("manifest-") and file.name.endswith(".json")
+        ]
 
     @property
     def forgotten(self) -> Forgotten:
-        file = self.location / "forgotten.json"
-        return Forgotten.model_validate_json(file.read()) if file.exists() else Forgotten()
-
-    def forget(self, person_ids: Iterable[int]) -> None:
-        """Keep these people out of every later build."""
-        (self.location / "forgotten.json").write(self.forgotten.including(person_ids).model_dump_json().encode())
+        return Forgotten.read(self.forgotten_file)
 
     @property
     def build(self) -> Build:
@@ -70,29 +82,50 @@ class Warehouse:
     def folder(self, name: str) -> Location:
         return self.location / "tables" / name
 
+    def log(self, name: str) -> DeltaLog:
+        return DeltaLog(self.folder(name))
+
     def has(self, table: Table) -> bool:
         return table.name in self.manifest.versions
 
-    def read(self, spark: SparkSession, table: Table) -> DataFrame:
-        if not self.has(table):
-            raise NotReady(f"The warehouse has no {table.name} yet. Run `phevec {table.job}` first.")
-        version = self.manifest.versions[table.name]
-        return spark.read.format("delta").option("versionAsOf", version).load(self.folder(table.name).url)
+    def awaits(self, table: Table) -> bool:
+        """Whether the table's job has yet to run. One that a build left out is empty."""
+        return not self.has(table) and not (table.job == "build" and self.manifest.build)
 
-    def unpublished_commits(self, name: str) -> dict[int, list[dict[str, Any]]]:
-        """The actions of each Delta commit after the published version of a table."""
-        published = self.manifest.versions.get(name, -1)
-        return {
-            int(file.name[:20]): [json.loads(line) for line in file.read().splitlines()]
-            for file in (self.folder(name) / "_delta_log").children()
-            if file.name[20:] == ".json" and file.name[:20].isdigit() and int(file.name[:20]) > published
-        }
+    def read(self, spark: SparkSession, table: Table) -> DataFrame:
+        """Every published row, current or not."""
+        if self.awaits(table):
+            raise NotReady(f"The warehouse has no {table.name} yet. Run `phevec {table.job}` first.")
+        version = self.log(table.name).at(self.manifest.versions[table.name]) if self.has(table) else None
+        if version is None or not version.files:
+            return spark.sql(table.empty_query)
+        folder = self.folder(table.name)
+        # Delta's own reader would spend a Spark job on each table to list the same files.
+        reader = spark.read.schema(StructType.fromJson(version.schema)).option("basePath", folder.url)
+        rows = reader.parquet(*((folder / name).url for name in version.files))
+        return rows.selectExpr(*table.columns_from(version.columns))
+
+    def served_rows(self, table: Table) -> str:
+        """The condition on which a view shows a row of the table."""
+        if table.holds is None:
+            return "true"
+        builds = ", ".join(map(literal, self.manifest.current_builds))
+        return f"build_id IN ({builds})" if builds else "false"
+
+    def pinned_query(self, table: Table, version: int | None, condition: str) -> str:
+        """A view's query for any Spark with Delta. With a filter, no statement can write to the table through it."""
+        if version is None:
+            return table.empty_query
+        has_grown = any(column.before for column in table.columns)
+        columns = ", ".join(table.columns_from(self.log(table.name).at(version).columns if has_grown else table.names))
+        return f"SELECT {columns} FROM delta.`{self.folder(table.name).url}` VERSION AS OF {version} WHERE {condition}"
+
+    def unpublished_commits(self, name: str) -> list[Commit]:
+        return self.log(name).commits_after(self.manifest.versions.get(name))
 
     def edited_outside(self, name: str) -> bool:
         """Whether somebody changed the table's rows since it was published. Compaction and vacuum change none."""
-        return any(
-            changes_rows(actions) and not is_ours(actions) for actions in self.unpublished_commits(name).values()
-        )
+        return any(commit.changes_rows and not commit.is_ours for commit in self.unpublished_commits(name))
 
     def require_unedited(self, tables: Iterable[Table]) -> None:
         """The published version still holds rows that somebody has since deleted, so it must feed nothing new."""
@@ -101,11 +134,3 @@ class Warehouse:
                 f"Rows of {', '.join(edited)} were changed outside phevec since the last build. "
                 "Make the change in the CDM, then run `phevec build`."
             )
-
-
-def changes_rows(actions: list[dict[str, Any]]) -> bool:
-    return any(action.get(kind, {}).get("dataChange") for action in actions for kind in ("add", "remove"))
-
-
-def is_ours(actions: list[dict[str, Any]]) -> bool:
-    return any(action.get("commitInfo", {}).get("userMetadata") == COMMIT_MARK for action in actions)

@@ -1,6 +1,9 @@
 """One declaration per table. The Spark schema, the expectations and the reference page all derive from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from phevec.warehouse.results import Kind
 
 
 @dataclass(frozen=True)
@@ -12,6 +15,8 @@ class Column:
     nullable: bool = False
     values: tuple[str, ...] = ()
     """The only values allowed, if any are given."""
+    before: str | None = None
+    """For a column that a released format lacks: Spark SQL for its value in the rows written then."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,13 @@ class Table:
     partition: tuple[str, ...] = ()
     every_model: bool = False
     """The table's own name is then a view of the served model, and `all_NAME` shows every row."""
+    holds: Kind | None = None
+    """The kind of result about people that it holds. Its views show only the current ones."""
+
+    @property
+    def is_record(self) -> bool:
+        """Whether its rows tell of the past, so that no job could make them again."""
+        return self.job in ("cohort", "evaluate")
 
     @property
     def view(self) -> str:
@@ -51,6 +63,16 @@ class Table:
     def person_column(self) -> str | None:
         """The column that names a person, by which `phevec forget` finds their rows."""
         return next((name for name in self.names if name in ("person_id", "subject_id")), None)
+
+    @property
+    def schema(self) -> str:
+        return ", ".join(f"`{column.name}` {column.type}" for column in self.columns)
+
+    def columns_from(self, stored: Sequence[str]) -> list[str]:
+        """SQL for each column, in a version of the table that has the columns `stored`."""
+        return [
+            f"`{c.name}`" if c.name in stored else f"CAST({c.before} AS {c.type}) AS `{c.name}`" for c in self.columns
+        ]
 
     @property
     def empty_query(self) -> str:

@@ -1,13 +1,17 @@
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 
 from phevec.errors import InputError, LockHeld, NotReady, SettingsError, ValidationFailed
 from phevec.warehouse.expectations import validate
@@ -15,6 +19,7 @@ from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Column, Rule, Table, literal
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON_PHECODE
+from phevec.warehouse.tables.cohorts import COHORT
 from phevec.warehouse.tables.jobs import VALIDATION_RESULT
 
 DAY = date(2011, 3, 17)
@@ -35,13 +40,26 @@ def phecodes(person):
 
 
 def published(folder, table):
-    """Read with delta-rs, which shares no code with the writer."""
     warehouse = Warehouse(folder)
     return DeltaTable(warehouse.folder(table.name).path, warehouse.manifest.versions[table.name]).to_pyarrow_table()
 
 
 def codes(folder):
     return sorted(published(folder, CODE_EVENT)["code"].to_pylist())
+
+
+def member(cohort_id):
+    return {"cohort_definition_id": cohort_id, "subject_id": 2, "cohort_start_date": DAY, "cohort_end_date": DAY}
+
+
+def store_cohort(spark, folder, cohort_id):
+    with publication(spark, Warehouse(folder), "cohort") as job:
+        job.stage(COHORT, pa.Table.from_pylist([member(cohort_id)]), replace={"cohort_definition_id": [str(cohort_id)]})
+        job.publish()
+
+
+def cohorts(folder):
+    return sorted(published(folder, COHORT)["cohort_definition_id"].to_pylist())
 
 
 @pytest.fixture(scope="module")
@@ -114,14 +132,58 @@ def test_a_job_that_dies_before_its_manifest_is_invisible_and_undone(spark, fold
     assert not (folder / "tables" / "person_phecode").exists()
 
 
-def test_a_table_whose_log_has_no_summary_is_replaced_whole(spark, folder):
-    """As after a restore, or with many files. Delta then needs a Spark job to list the files."""
-    for summary in (folder / "tables" / "code_event" / "_delta_log").glob("*.crc"):
-        summary.unlink()
+@pytest.mark.parametrize("with_journal", [True, False])
+def test_restoring_an_older_manifest_loses_no_cohort(spark, folder, with_journal):
+    older = (folder / "manifest.json").read_bytes()
+    store_cohort(spark, folder, 1)
+    (folder / "manifest.json").write_bytes(older)
+    if not with_journal:
+        shutil.rmtree(folder / "journal")
+    with publication(spark, Warehouse(folder), "embed"):
+        pass
+    assert DeltaTable(folder / "tables" / "cohort").to_pyarrow_table().to_pylist() == [member(1)]
+    store_cohort(spark, folder, 2)
+    kept = [row for file in folder.glob("set-aside/*/*") for row in pq.read_table(file).to_pylist()]
+    assert (cohorts(folder), kept) == (([1, 2], []) if with_journal else ([2], [member(1)]))
+
+
+def test_a_row_that_somebody_else_wrote_is_never_published_and_never_lost(spark, folder):
+    store_cohort(spark, folder, 1)
+    backwards = member(7) | {"cohort_end_date": date(1990, 1, 1)}
+    table = DeltaTable(folder / "tables" / "cohort")
+    write_deltalake(table, pa.Table.from_pylist([backwards], table.to_pyarrow_dataset().schema), mode="append")
+    store_cohort(spark, folder, 2)
+    assert cohorts(folder) == [1, 2]
+    assert [pq.read_table(file).to_pylist() for file in folder.glob("set-aside/*/*")] == [[backwards]]
+
+
+def age(folder, days):
+    """Move every commit, tombstone and file of a table into the past."""
+    for file in folder.rglob("*.json"):
+        earlier = partial(re.sub, r'(?<=imestamp":)\d+', lambda found: str(int(found[0]) - days * 86_400_000))
+        file.write_text(earlier(file.read_text()))
+    for file in folder.rglob("*"):
+        os.utime(file, (file.stat().st_mtime - days * 86_400,) * 2)
+
+
+def test_a_pinned_version_stays_readable_when_it_is_old_and_no_longer_the_latest(spark, folder):
+    warehouse, table = Warehouse(folder), folder / "tables" / "code_event"
+    DeltaTable(table).alter.set_table_description("as OPTIMIZE would, this adds a version")
+    age(table, days=400)
+    query = warehouse.pinned_query(CODE_EVENT, warehouse.manifest.versions["code_event"], "true")
+    assert sorted(row.code for row in spark.sql(query).collect()) == ["A", "B"]
+
+
+@pytest.mark.parametrize(("keep_days", "is_kept"), [(30, True), (3, True), (1, False)])
+def test_a_vacuum_keeps_replaced_files_for_the_days_that_it_is_given(spark, folder, keep_days, is_kept):
+    table = folder / "tables" / "code_event"
+    (old,) = table.glob("*.parquet")
     with publication(spark, Warehouse(folder), "build") as job:
         job.stage(CODE_EVENT, events((5, "NEW")))
         job.publish()
-    assert codes(folder) == ["NEW"]
+    age(table, days=20 if keep_days == 30 else 2)
+    job.warehouse.log("code_event").vacuum(job.manifest.versions["code_event"], keep_days * 24)
+    assert (old.exists(), codes(folder)) == (is_kept, ["NEW"])
 
 
 def test_rows_deleted_by_hand_are_neither_restored_nor_used(spark, folder):
@@ -153,6 +215,7 @@ def test_a_second_writer_is_turned_away(spark, folder):
 
 def test_tables_without_a_manifest_are_left_alone(spark, folder):
     (folder / "manifest.json").unlink()
+    shutil.rmtree(folder / "journal")
     with pytest.raises(InputError, match=r"no manifest\.json"), publication(spark, Warehouse(folder), "build"):
         pass
     assert DeltaTable(folder / "tables" / "code_event").to_pyarrow_table().num_rows == 2

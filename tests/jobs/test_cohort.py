@@ -86,7 +86,9 @@ def test_real_subtypes_become_a_cohort_and_reach_the_database(site, pushing, pos
 @pytest.mark.slow
 def test_real_risks_become_a_cohort(site):
     phevec.evaluate(phevec.load_site(site, {"evaluate.min_test_cases": 10}), "phenotyping")
-    ((target,),) = rows(site, "SELECT min(target) FROM prediction WHERE model_id = 'svd/1' AND task = 'phenotyping'")
+    ((target,),) = rows(
+        site, "SELECT min(target) FROM evaluation_prediction WHERE model_id = 'svd/1' AND task = 'phenotyping'"
+    )
     parameters = {"target": target, "top": 7, "task": "phenotyping"}
     assert phevec.cohort(site, 6, template="high_risk", parameters=parameters).people == 7
 

@@ -9,8 +9,9 @@ from sklearn.metrics import roc_auc_score
 import phevec
 from phevec.errors import InputError, NotReady, SettingsError
 from phevec.jobs.evaluate import evaluate
-from phevec.jobs.evaluate_models import require_unseen_test_people
-from phevec.jobs.evaluate_predict import kept_probes, predict
+from phevec.jobs.model_table import require_unseen_test_people
+from phevec.jobs.predict import predict
+from phevec.jobs.probes import kept_probes
 from phevec.jobs.site import load_site
 from phevec.modeling.registry import Registry
 from phevec.warehouse.manifest import Build
@@ -84,18 +85,18 @@ def test_mlflow_holds_the_mean_figures(site, metric):
 def test_kept_probes_give_the_evaluations_risks_and_sql_can_check_its_auroc(site, onset, metric):
     risks = """
         SELECT person_id, target, risk, split, year(first_date) <=> 2025 AS is_case
-        FROM prediction JOIN person USING (person_id)
+        FROM {} JOIN person USING (person_id)
         LEFT JOIN (SELECT person_id, phecode AS target, first_date FROM person_phecode) USING (person_id, target)
         WHERE model_id = 'svd/1'
     """
-    tested = query(site, risks)
+    tested = query(site, risks.format("evaluation_prediction"))
     target = tested["target"].iloc[0]
     tested = tested[tested["target"] == target]
     reported = metric.set_index(["method", "target", "name"])["value"]["svd", target, "auroc"]
     assert roc_auc_score(tested["is_case"], tested["risk"]) == pytest.approx(reported)
 
     predict(site, "onset", targets=[target], index_date=onset.index_date)
-    everyone = query(site, risks)
+    everyone = query(site, risks.format("prediction"))
     assert set(everyone.loc[everyone["target"] == target, "split"]) == {"train", "validation", "test"}
     again = tested.merge(everyone, on=["person_id", "target"], how="left")
     np.testing.assert_allclose(again["risk_x"], again["risk_y"], rtol=1e-4)

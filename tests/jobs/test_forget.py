@@ -1,18 +1,31 @@
+import shutil
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 import phevec
 from phevec.errors import InputError
 from phevec.jobs.forget import _read_ids
+from phevec.warehouse.tables.cohorts import COHORT
 from tests.cdm_edits import PLANTED_CODE, PLANTED_ID
 from tests.published import files_holding, published
 
 
-def test_a_forgotten_person_is_nowhere_in_the_warehouse_and_stays_out(new_served_site):
+def test_a_forgotten_person_is_nowhere_in_the_warehouse_and_stays_out_of_a_new_one(new_served_site):
     site = new_served_site()
     warehouse = site.parent / "warehouse"
     phevec.cohort(
         site, 1, f"SELECT person_id, birth_date AS cohort_start_date FROM person WHERE person_id IN (1, {PLANTED_ID})"
     )
+    # Somebody else's rows, of which one breaks a rule.
+    cohort = DeltaTable(warehouse / "tables" / "cohort")
+    stray = [
+        dict(zip(COHORT.names, (9, one, date(2020, 1, 1), date(2010, 1, 1)), strict=True)) for one in (2, PLANTED_ID)
+    ]
+    write_deltalake(cohort, pa.Table.from_pylist(stray, cohort.to_pyarrow_dataset().schema), mode="append")
     (warehouse / "reports").mkdir()
     (warehouse / "reports" / "old.html").write_text(str(PLANTED_ID))
     places = {"/".join(file.split("/")[:2]) for file in files_holding(warehouse, PLANTED_ID)}
@@ -26,9 +39,12 @@ def test_a_forgotten_person_is_nowhere_in_the_warehouse_and_stays_out(new_served
     assert files_holding(warehouse / "tables" / "code_week", PLANTED_CODE) == []
     assert published(site, "code_event").equals(others)
     assert published(site, "cohort")["subject_id"].tolist() == [1]
+    assert [pq.read_table(file)["subject_id"].to_pylist() for file in warehouse.glob("set-aside/*/*")] == [[2]]
+    assert not phevec.status(site).stale
 
-    assert phevec.refresh(site).models[0].n_encoded == 0
-    assert files_holding(warehouse, PLANTED_ID) == []
+    shutil.rmtree(warehouse)
+    phevec.build(site)
+    assert files_holding(site.parent / "warehouse", PLANTED_ID) == []
     assert published(site, "code_event").equals(others)
 
 

@@ -2,7 +2,8 @@ import pytest
 
 import phevec
 from phevec.errors import NotReady
-from phevec.jobs import promote
+from phevec.jobs import succession
+from phevec.jobs.evaluate import compare_entrants
 from tests.published import manifest, published
 
 
@@ -14,6 +15,7 @@ def shown(site):
     return [tuple(row) for row in phevec.sql(site, "SELECT DISTINCT model_id FROM person_embedding").collect()]
 
 
+@pytest.mark.slow
 def test_an_equal_candidate_is_promoted_and_one_command_rolls_back(new_served_site):
     site = new_served_site()
     phevec.train(site)
@@ -31,28 +33,24 @@ def test_an_equal_candidate_is_promoted_and_one_command_rolls_back(new_served_si
         phevec.rollback(site)
 
 
-def test_a_worse_candidate_changes_nothing(new_served_site, monkeypatch):
-    class Comparison:
-        def difference(self, first, second):
-            return {("svd/2", "svd/1"): (-0.001, -0.01, 0.008)}[first, second]
+def test_the_comparison_reads_no_test_person_and_a_worse_candidate_changes_nothing(new_served_site, monkeypatch):
+    def spy(job, studies, *rest):
+        seen.append(studies[-1].study.rows)
+        return compare_entrants(job, studies, *rest)
 
-    site = new_served_site()
-    phevec.train(site)
-    monkeypatch.setattr(promote, "evaluate", lambda *_, **__: Comparison())
-    assert not phevec.promote(site).moved
-    assert aliases(site) == {"svd/1": ("champion",), "svd/2": ()}
-    assert manifest(site).served_model == "svd/1"
-
-
-@pytest.mark.slow
-def test_a_model_of_one_component_does_not_replace_one_of_fifty(new_served_site):
-    settings = {"promote.task": "phenotyping", "evaluate.max_phecodes": 20, "evaluate.min_train_cases": 50}
-    site = phevec.load_site(new_served_site(), settings)
+    file, seen = new_served_site(), []
+    settings = {"promote.task": "phenotyping", "evaluate": {"max_phecodes": 10, "min_train_cases": 50, "resamples": 50}}
+    site = phevec.load_site(file, settings)
     phevec.train(phevec.load_site(site, {"methods.svd.components": 1}))
+    monkeypatch.setattr(succession, "compare_entrants", spy)
     promotion = phevec.promote(site)
     assert not promotion.moved
     assert "svd/1: -0." in promotion.reason
-    assert shown(site) == [("svd/1",)]
+    assert aliases(site) == {"svd/1": ("champion",), "svd/2": ()}
+    assert manifest(file).served_model == "svd/1"
+    (rows,) = seen
+    roles = rows.merge(published(file, "person"), on="person_id")[["split_y", "split_x"]].drop_duplicates()
+    assert set(map(tuple, roles.to_numpy())) == {("validation", "test"), ("train", "train"), ("train", "validation")}
 
 
 def test_the_alias_waits_for_the_vectors(new_served_site, monkeypatch):
@@ -61,7 +59,7 @@ def test_the_alias_waits_for_the_vectors(new_served_site, monkeypatch):
 
     site = new_served_site()
     phevec.train(site)
-    monkeypatch.setattr(promote, "stage_vectors", fail)
+    monkeypatch.setattr(succession, "stage_vectors", fail)
     with pytest.raises(OSError, match="No space"):
         phevec.promote(site, force=True)
     assert aliases(site) == {"svd/1": ("champion",), "svd/2": ()}

@@ -100,7 +100,7 @@ def assert_read_only(spark, site):
     ):
         with pytest.raises((PySparkException, Py4JError)):
             spark.sql(statement)
-    assert Warehouse(site.parent / "warehouse").unpublished_commits("person") == {}
+    assert Warehouse(site.parent / "warehouse").unpublished_commits("person") == []
 
 
 def test_a_notebook_gets_every_view_and_function(spark, site, nearest):

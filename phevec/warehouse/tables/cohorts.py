@@ -27,6 +27,7 @@ COHORT_DEFINITION = Table(
         Column("created_at", "timestamp", "When the job started."),
         BUILD_ID,
         Column("served_model_id", "string", "The model that the embedding views showed then.", nullable=True),
+        Column("n_removed", "bigint", "Members who have since left the CDM, and so the cohort.", before="0"),
     ),
     key=("cohort_definition_id",),
 )

@@ -64,6 +64,7 @@ def _person_table(name: str, row: str, vector: Column) -> Table:
         rules=(_NEVER_ZERO, _HAS_EVENTS),
         partition=("model_id",),
         every_model=True,
+        holds="vectors",
     )
 
 
@@ -92,6 +93,7 @@ def _year_table(name: str, row: str, vector: Column) -> Table:
         ),
         partition=("model_id",),
         every_model=True,
+        holds="vectors",
     )
 
 

@@ -1,4 +1,6 @@
-"""Tables that `phevec evaluate` fills."""
+"""Tables that `phevec evaluate` and `phevec predict` fill."""
+
+from dataclasses import replace
 
 from phevec.warehouse.table import BUILD_ID, MODEL_ID, PERSON_ID, Column, Rule, Table
 
@@ -81,7 +83,7 @@ ATTRITION = Table(
 PREDICTION = Table(
     "prediction",
     "One person's risk of one target, from one model's probe.",
-    job="evaluate",
+    job="predict",
     columns=(
         MODEL_ID,
         BUILD_ID,
@@ -94,6 +96,15 @@ PREDICTION = Table(
     ),
     key=("model_id", "task", "index_date", "target", "person_id"),
     rules=(Rule("the risk is a probability", "risk BETWEEN 0 AND 1"),),
+    holds="risks",
 )
 
-TABLES = (EVALUATION_RESULT, ATTRITION, PREDICTION)
+EVALUATION_PREDICTION = replace(
+    PREDICTION,
+    name="evaluation_prediction",
+    row="One test person's risk of one of the commonest targets, as an evaluation measured it. It is not for care.",
+    job="evaluate",
+    holds=None,
+)
+
+TABLES = (EVALUATION_RESULT, ATTRITION, EVALUATION_PREDICTION, PREDICTION)

@@ -104,6 +104,7 @@ SUBTYPE_ASSIGNMENT = Table(
     ),
     partition=("model_id",),
     every_model=True,
+    holds="subtypes",
 )
 
 SUBTYPE_RESULT = Table(

@@ -1,0 +1,78 @@
+"""`phevec predict`: write everyone's risks, from the probes that `evaluate` kept with a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from phevec.errors import NotReady
+from phevec.jobs.opened import open_model
+from phevec.jobs.probes import kept_probes
+from phevec.jobs.risks import Scoring
+from phevec.jobs.site import SiteLike
+from phevec.spark import session
+from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.tables.evaluation import PREDICTION
+
+
+@dataclass(frozen=True)
+class Predicted:
+    model_id: str
+    index_date: date | None
+    """None where the risks were withdrawn."""
+    targets: tuple[str, ...]
+    rows: int
+
+    def __str__(self) -> str:
+        if self.index_date is None:
+            return f"Withdrew the risks of {len(self.targets):,} targets from {self.model_id}."
+        return (
+            f"Wrote {self.rows:,} risks of {len(self.targets):,} targets at {self.index_date}, "
+            f"from {self.model_id}, to the view prediction."
+        )
+
+
+def predict(
+    site: SiteLike = "site.toml",
+    task: str = "onset",
+    *,
+    model: str | None = None,
+    targets: Sequence[str] = (),
+    index_date: date | None = None,
+    withdraw: bool = False,
+) -> Predicted:
+    """Score everyone at risk, on the executors. By default: every target that has a probe, at the end of the data.
+
+    `refresh` keeps these risks current until they are withdrawn.
+    """
+    site, warehouse, registry, version, loaded = open_model(site, model)
+    if not withdraw:
+        kept_probes(registry, version, task, targets)
+    with session(site.spark) as spark, publication(spark, warehouse, "predict") as job:
+        if withdraw:
+            predicted = Predicted(
+                version.model_id, None, _withdraw(job, version.model_id, task, targets, index_date), 0
+            )
+        else:
+            probes = kept_probes(registry, version, task)
+            risks, rows = Scoring(job, registry).stage(version, loaded, probes, targets, index_date)
+            predicted = Predicted(version.model_id, risks.index_date, risks.subjects, rows.count())
+        job.publish()
+    return predicted
+
+
+def _withdraw(
+    job: Publication, model_id: str, task: str, targets: Sequence[str], index_date: date | None
+) -> tuple[str, ...]:
+    kept, gone = [], []
+    for result in job.manifest.results:
+        is_meant = (result.model_id, result.task) == (model_id, task) and index_date in (None, result.index_date)
+        gone += result.only(targets or result.subjects) if is_meant else []
+        kept += result.without(targets or result.subjects) if is_meant else [result]
+    if not gone:
+        raise NotReady(
+            f"There are no such risks of {task} from {model_id}. `phevec status` lists those that there are."
+        )
+    for result in gone:
+        job.drop(PREDICTION, result.scope)
+    job.manifest = job.manifest.with_results(kept)
+    return tuple(dict.fromkeys(target for result in gone for target in result.subjects))

@@ -1,0 +1,78 @@
+"""Make stored risks and subtypes again, on the build of a job."""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+
+from phevec.errors import InputError, NotReady, SettingsError
+from phevec.jobs.probes import probes_behind
+from phevec.jobs.risks import Scoring
+from phevec.jobs.site import Site
+from phevec.jobs.subtypes import stage_subtypes, write_explorer
+from phevec.jobs.subtypes_selection import Request
+from phevec.modeling.model import Model
+from phevec.modeling.registry import ModelVersion, Registry
+from phevec.warehouse.publish import Publication
+from phevec.warehouse.results import Result
+from phevec.warehouse.tables.evaluation import PREDICTION
+from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
+
+log = logging.getLogger(__name__)
+
+CANNOT_RENEW = (InputError, NotReady, SettingsError)
+"""The data or the model no longer supports the result, which then stays out of date."""
+
+
+class Renewal:
+    """Of every stored risk and subtype. What cannot be renewed loses its rows, and stays listed."""
+
+    def __init__(self, job: Publication, site: Site, registry: Registry) -> None:
+        self._job, self._site, self._registry = job, site, registry
+        self._load: Callable[[ModelVersion], Model] = cache(registry.load)
+        self._subtyped: dict[ModelVersion, str] = {}
+
+    def stage(self) -> None:
+        job = self._job
+        stored = [result for result in job.manifest.results if result.kind != "vectors" and result.is_scheduled]
+        job.manifest = job.manifest.with_results([*job.manifest.of_kind("vectors"), *map(Result.emptied, stored)])
+        job.drop(PREDICTION)
+        job.drop(SUBTYPE_ASSIGNMENT)
+        scoring = Scoring(job, self._registry)
+        for result in sorted(stored, key=lambda result: not result.follows_data):
+            try:
+                version = self._registry.resolve(result.model_id)
+                for part in self._still_wanted(result, version):
+                    if part.kind == "risks":
+                        stage_risks_again(scoring, self._registry, version, self._load(version), part)
+                    else:
+                        self._assign(version, part)
+            except CANNOT_RENEW as reason:
+                log.warning("The %s of %s were not renewed. %s", result.kind, result.model_id, reason)
+
+    def write_pages(self) -> None:
+        """After the job has published."""
+        for version, first in self._subtyped.items():
+            write_explorer(self._job, version, self._site.min_cell_size, first)
+
+    def _still_wanted(self, result: Result, version: ModelVersion) -> list[Result]:
+        """Not what a later champion has taken over, nor what rests on a cohort that has been replaced."""
+        manifest, champion = self._job.manifest, self._registry.find(version.method)
+        successor = champion.model_id if champion and champion.version > version.version else None
+        taken_over = (new for new in manifest.results if new.model_id == successor and new.asks_the_same(result))
+        return result.without(
+            manifest.cohorts_replaced_since(result.job_id).union(*(new.subjects for new in taken_over))
+        )
+
+    def _assign(self, version: ModelVersion, result: Result) -> None:
+        request = Request(result.subjects, None, every=False, assign=True)
+        stage_subtypes(self._job, self._site, self._registry, version, self._load(version), request)
+        self._subtyped[version] = result.subjects[0]
+
+
+def stage_risks_again(scoring: Scoring, registry: Registry, version: ModelVersion, model: Model, risks: Result) -> None:
+    """With the probes that gave them before."""
+    probes = probes_behind(registry, version, risks)
+    targets = [target for target in risks.subjects if probes and target in probes.targets]
+    if probes is None or not targets:
+        raise NotReady(f"It has no probes for those targets of {risks.task}.")
+    scoring.stage(version, model, probes, targets, None if risks.follows_data else risks.index_date)

@@ -1,0 +1,67 @@
+"""A stored result about people, with what it was made from. `Manifest.is_current` judges it."""
+
+from collections.abc import Collection, Iterable
+from datetime import date
+from typing import Literal
+
+from pydantic import BaseModel
+
+from phevec.split import SplitSettings
+
+Kind = Literal["vectors", "risks", "subtypes"]
+Scope = dict[str, list[str]]
+"""Picks the rows whose every named column holds one of the given values."""
+
+
+class Result(BaseModel, frozen=True):
+    """One model's vectors, its risks for one task and index date, or its subtype assignments."""
+
+    kind: Kind
+    model_id: str
+    subjects: tuple[str, ...] = ()
+    """The targets of risks, or the diseases of subtypes."""
+    task: str | None = None
+    index_date: date | None = None
+    follows_data: bool = False
+    """The index date is the end of the data, and moves with it."""
+    fitted_by: str | None = None
+    """The analysis whose probes gave the risks."""
+    is_scheduled: bool = True
+    """False for the test people's risks that an evaluation in format 1 left here, which nobody asked for."""
+
+    job_id: str = ""
+    build_id: str = ""
+    data: str = ""
+    """The fingerprint of that build. Empty once the rows are gone."""
+    phecode_map_hash: str | None = None
+    split: SplitSettings | None = None
+    """The split that the model was trained under. None for another site's model."""
+
+    @property
+    def scope(self) -> Scope:
+        """Its rows in the tables of its kind."""
+        scope = {"model_id": [self.model_id]}
+        if self.kind == "risks":
+            return scope | {"task": [str(self.task)], "index_date": [str(self.index_date)], "target": [*self.subjects]}
+        return scope | ({"phecode": [*self.subjects]} if self.kind == "subtypes" else {})
+
+    def asks_the_same(self, other: "Result") -> bool:
+        """Whether the two answer one question, whatever their models and subjects."""
+        same_day = self.index_date == other.index_date or (self.follows_data and other.follows_data)
+        return (self.kind, self.task) == (other.kind, other.task) and same_day
+
+    def only(self, subjects: Collection[str]) -> list["Result"]:
+        """The part about these subjects, if there is one."""
+        kept = tuple(subject for subject in self.subjects if subject in subjects)
+        return [self.model_copy(update={"subjects": kept})] if kept else []
+
+    def without(self, subjects: Iterable[str]) -> list["Result"]:
+        return self.only(set(self.subjects).difference(subjects))
+
+    def emptied(self) -> "Result":
+        return self.model_copy(update={"data": ""})
+
+
+def cohort_subjects(cohort_id: int) -> tuple[str, str]:
+    """What risks and subtypes call a cohort."""
+    return f"cohort-{cohort_id}", f"cohort:{cohort_id}"
