@@ -139,6 +139,8 @@ def _add_upkeep(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
     rollback = command("rollback", "bring back the champion that the last promotion replaced")
     rollback.add_argument("method", nargs="?", metavar="METHOD", help="default: the site's method")
 
+    command("upgrade-map", "move to the latest edition of the phecode map: rebuild, retrain and promote")
+
     forget = command("forget", "erase people, and keep them out of later builds")
     forget.add_argument("person_ids", nargs="*", metavar="PERSON_ID")
     forget.add_argument("--file", metavar="FILE", help="one id per line, which keeps them out of the shell's history")

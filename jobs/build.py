@@ -13,13 +13,14 @@ from phevec.etl.cdm.reader import Cdm, open_cdm
 from phevec.etl.extract import extract
 from phevec.etl.findings import Findings, hidden, listing
 from phevec.etl.measurements import Norms
-from phevec.etl.phecodes.maps import PhecodeMap, load_categories, load_map
+from phevec.etl.phecodes.maps import PhecodeMap, load_categories
 from phevec.etl.synth import SOURCE_NAME
 from phevec.etl.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
 from phevec.jobs.departures import stage_departures
 from phevec.jobs.erasure import share_forgotten
 from phevec.jobs.out_of_date import OutOfDate, out_of_date, stale_listing
 from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.jobs.site_map import map_notice, site_map
 from phevec.spark import session
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication, publication
@@ -38,6 +39,8 @@ class Built:
     departures: dict[int, int] = field(default_factory=dict)
     """By cohort, the members who have left the CDM."""
     stale: tuple[OutOfDate, ...] = ()
+    map_notice: str = ""
+    """What an earlier edition of the phecode map misses."""
 
     def as_published(self, warehouse: Warehouse) -> "Built":
         return replace(self, build=warehouse.build, stale=out_of_date(warehouse.manifest))
@@ -62,6 +65,7 @@ class Built:
                     f"Cohort {number} lost {n:,} of its members, who left the CDM."
                     for number, n in self.departures.items()
                 ),
+                *([self.map_notice] if self.map_notice else []),
                 *([stale_listing(self.stale)] if self.stale else []),
             ]
         )
@@ -79,7 +83,7 @@ def build(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Built:
 
 def stage_build(job: Publication, site: Site, as_of: date | None = None) -> Built:
     """Stage every table of a build, and make it the one that the rest of the job works on."""
-    groupings = _groupings(site)
+    groupings = _groupings(site, job.warehouse)
     share_forgotten(site, job.warehouse)
     with open_cdm(job.spark, site.cdm) as cdm:
         built = _stage(job, site, cdm, *groupings, as_of)
@@ -87,8 +91,8 @@ def stage_build(job: Publication, site: Site, as_of: date | None = None) -> Buil
     return replace(built, departures=stage_departures(job))
 
 
-def _groupings(site: Site) -> tuple[PhecodeMap, pa.Table]:
-    return load_map(site.phecodes, site.cdm.icd10), load_categories(site.phecodes, site.cdm.icd10)
+def _groupings(site: Site, warehouse: Warehouse) -> tuple[PhecodeMap, pa.Table]:
+    return site_map(site, warehouse.manifest.build), load_categories(site.phecodes, site.cdm.icd10)
 
 
 def _stage(
@@ -130,7 +134,8 @@ def _stage(
         synthetic=cdm.identity()[0] == SOURCE_NAME,
     )
     findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
-    return Built(record, findings, found.digest.tally("year"), site.min_cell_size)
+    notice = map_notice(site, record, found.digest.codes)
+    return Built(record, findings, found.digest.tally("year"), site.min_cell_size, map_notice=notice)
 
 
 def _norms(job: Publication, site: Site, as_of: date | None) -> Norms:

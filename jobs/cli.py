@@ -17,7 +17,7 @@ from phevec.jobs.logs import logging_to_stderr
 log = logging.getLogger(__name__)
 
 _UNRECORDED = ("check", "explain", "status")
-FUNCTIONS = {"import": "import_kit", "leave-out": "leave_out"}
+FUNCTIONS = {"import": "import_kit", "leave-out": "leave_out", "upgrade-map": "upgrade_map"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

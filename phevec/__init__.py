@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from phevec.jobs.subtypes import subtypes
     from phevec.jobs.synth import synth
     from phevec.jobs.train import train
+    from phevec.jobs.upgrade_map import upgrade_map
 
 __all__ = [
     "attach",
@@ -64,6 +65,7 @@ __all__ = [
     "subtypes",
     "synth",
     "train",
+    "upgrade_map",
     "validate",
 ]
 

@@ -1,7 +1,7 @@
 """What a phecode stands for, and its place in the hierarchy."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 _PHECODE = re.compile(r"([A-Z]{2}_)?\d{3,4}(\.\d+)?")
@@ -26,6 +26,11 @@ def ancestors(phecode: str) -> list[str]:
 
 def family(phecode: str) -> str:
     return [phecode, *ancestors(phecode)][-1]
+
+
+def finest(phecodes: Collection[str]) -> set[str]:
+    """Those that are not there by rollup."""
+    return set(phecodes) - {parent for phecode in phecodes for parent in ancestors(phecode)}
 
 
 def with_zeros(phecode: str) -> str:

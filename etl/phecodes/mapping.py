@@ -1,27 +1,39 @@
-"""A phecode map as the rows of its table, with those that the site's vocabulary adds."""
+"""A phecode map as the rows of its table, with those that the site's own codes add."""
 
+from collections import defaultdict
+
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from phevec.driver import collect
 from phevec.etl.cdm.reader import Cdm
 from phevec.etl.cdm.tables import CONCEPT_RELATIONSHIP
 from phevec.etl.codes.concepts import described_concepts
-from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, VOCABULARIES
+from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, ICD10_VOCABULARIES, VOCABULARIES
 from phevec.etl.codes.spellings import BY_STANDARD_CONCEPT
 from phevec.etl.events import Coded
+from phevec.etl.phecodes.definitions import finest
+from phevec.etl.phecodes.derivation import derive_unlisted
 from phevec.etl.phecodes.maps import PhecodeMap
 
 _CODE = ["vocabulary_id", "code"]
+_MAX_CODES = 5_000_000
 
 
 def all_links(phecodes: PhecodeMap, cdm: Cdm, events: Coded) -> DataFrame:
     """The rows of phecode_map: the map's own and, where some event is a standard concept, those inferred for these."""
-    links = cdm.spark.createDataFrame(phecodes.links).coalesce(1).withColumn("inferred", F.lit(False))
+    listed = pa.concat_tables([phecodes.links, *([_site_links(phecodes, events.codes)] if phecodes.derives else [])])
+    links = cdm.spark.createDataFrame(listed).coalesce(1).withColumn("inferred", F.lit(False))
     standard = events.spellings.where(F.isnull("outcome") & (F.col("evidence") == BY_STANDARD_CONCEPT))
     if not cdm.has(CONCEPT_RELATIONSHIP) or standard.isEmpty():
         return links
     # The codes of a vocabulary that the map does not cover have no phecodes to share, and so no say.
     covered = [name for name in phecodes.vocabularies if name in DIAGNOSIS_VOCABULARIES]
+    if phecodes.edition and "ICD10CM" in covered:
+        # WHO's part of 1.2 is a beta that lacks many codes, each of which would veto its concept.
+        covered = [name for name in covered if name != "ICD10"]
     icd = events.concepts.select("concept_id", "concept.*").where(F.col("vocabulary_id").isin(covered))
     shared = _shared_phecodes(links, icd.select("concept_id", *_CODE), cdm.read(CONCEPT_RELATIONSHIP))
     inferred = (
@@ -30,9 +42,31 @@ def all_links(phecodes: PhecodeMap, cdm: Cdm, events: Coded) -> DataFrame:
         .join(F.broadcast(shared), "concept_id")
         .join(links, _CODE, "left_anti")
         .groupBy(*_CODE, "phecode")
-        .agg(F.max("direct").alias("direct"), F.lit(True).alias("inferred"))
+        .agg(F.max("direct").alias("direct"), F.lit("standard concept").alias("origin"), F.lit(True).alias("inferred"))
     )
     return links.unionByName(inferred)
+
+
+def _site_links(phecodes: PhecodeMap, codes: DataFrame) -> pa.Table:
+    own = codes.where(F.col("vocabulary_id").isin(*ICD10_VOCABULARIES)).select(*_CODE).distinct()
+    remedy = "Check that the CDM's source values are codes."
+    return unlisted_links(phecodes, collect(own, limit=_MAX_CODES, what="distinct codes", remedy=remedy))
+
+
+def unlisted_links(phecodes: PhecodeMap, codes: pa.Table) -> pa.Table:
+    """For ICD-10 codes that are newer or longer than the map's."""
+    rows = []
+    for vocabulary, own in codes.to_pandas().groupby("vocabulary_id")["code"]:
+        links = phecodes.links.filter(pc.field("vocabulary_id") == vocabulary)
+        lacking = set(own) - set(links["code"].unique().to_pylist())
+        categories = pa.array({code[:3] for code in lacking}, pa.string())
+        known: dict[str, frozenset[str]] = defaultdict(frozenset)
+        for link in links.filter(pc.is_in(pc.utf8_slice_codeunits(links["code"], 0, 3), categories)).to_pylist():
+            known[link["code"]] |= {link["phecode"]}
+        for code, derived in sorted(derive_unlisted(vocabulary, lacking, dict(known)).items()) if known else ():
+            rows += [(vocabulary, code, phecode, phecode in finest(derived), "parent") for phecode in sorted(derived)]
+    schema = phecodes.links.schema
+    return pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in rows], schema)
 
 
 def _shared_phecodes(links: DataFrame, icd: DataFrame, relations: DataFrame) -> DataFrame:

@@ -1,19 +1,31 @@
 """The phecode map and the category list that the settings ask for, as the rows of their tables."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from phevec.errors import SettingsError
-from phevec.etl.phecodes.definitions import Definition, ancestors, family
+from phevec.etl.phecodes.additions import (
+    CORRECTED,
+    DERIVED,
+    OFFICIAL,
+    PUBLISHED,
+    added_definitions,
+    additions,
+    excluded_by,
+)
+from phevec.etl.phecodes.definitions import Definition, ancestors, family, finest
+from phevec.etl.phecodes.editions import LATEST
 from phevec.etl.phecodes.lists import defined, read_definitions, read_list
 from phevec.etl.phecodes.settings import PhecodeSettings
 from phevec.etl.phecodes.shipped import FILES, shipped_map
 
 _LINK = ["vocabulary_id", "code", "phecode"]
+_CORRECTED_SEXES = {"GU_603.6": "male"}  # Scrotal pain
 _PHECODE_SCHEMA = pa.schema(
     dict.fromkeys(("phecode", "name", "category", "sex", "family"), pa.string()) | {"exclusions": pa.list_(pa.string())}
 )
@@ -24,9 +36,13 @@ class PhecodeMap:
     name: str
     phecodes: pa.Table
     links: pa.Table
-    """vocabulary_id, code, phecode and direct, after rollup."""
+    """vocabulary_id, code, phecode, direct and origin, after rollup."""
     hash: str
     """Of the links, so the same for the same map in any file."""
+    edition: int | None = None
+    """Of a named map."""
+    derives: bool = False
+    """Whether a site's codes that are newer or longer than the map's take their parent's phecodes."""
 
     @property
     def vocabularies(self) -> list[str]:
@@ -37,28 +53,34 @@ def load_map(settings: PhecodeSettings, icd10: str = "ICD10CM") -> PhecodeMap:
     paths = (settings.map,) if isinstance(settings.map, str) else settings.map
     if not paths:
         raise SettingsError("Bad setting phecodes.map: name 1.2, X, X-WHO or at least one file.")
-    if paths[0] in FILES:
+    edition = (settings.edition or LATEST) if paths[0] in FILES else None
+    derives = edition is not None and edition > 1 and not settings.published_only
+    if edition is None:
+        links, definitions = _from_files(paths, settings.definitions, icd10)
+    else:
         links, definitions = shipped_map(paths[0])
+    links = (links if "direct" in links else _with_direct(links)).assign(origin=PUBLISHED)
+    if edition is not None:
+        if edition > 1:
+            links, definitions = _with_additions(paths[0], links, definitions, derives)
         if settings.definitions:
             definitions = defined(read_definitions(settings.definitions), definitions, list(definitions))
-    else:
-        links, definitions = _from_files(paths, settings.definitions, icd10)
-    if "direct" not in links:
-        links = _with_direct(links)
-    links = links.groupby(_LINK, as_index=False)["direct"].max()
-    present = set(links["phecode"])
+    table = _distinct(links)
+    present = set(table["phecode"].unique().to_pylist())
     rows = []
     for phecode in sorted(present):
         about = definitions.get(phecode, Definition(phecode))
         exclusions = [other for other in about.exclusions if other in present]
         values = (phecode, about.name, about.category, about.sex, family(phecode), exclusions)
         rows.append(dict(zip(_PHECODE_SCHEMA.names, values, strict=True)))
-    text = "\n".join(links["vocabulary_id"] + "\t" + links["code"] + "\t" + links["phecode"])
+    text = "\n".join(pc.binary_join_element_wise(*table.select(_LINK).columns, "\t").to_pylist())
     return PhecodeMap(
         " + ".join(Path(path).name for path in paths),
         pa.Table.from_pylist(rows, _PHECODE_SCHEMA),
-        pa.Table.from_pandas(links, preserve_index=False),
+        table,
         hashlib.sha256(text.encode()).hexdigest(),
+        edition,
+        derives,
     )
 
 
@@ -69,6 +91,35 @@ def load_categories(settings: PhecodeSettings, icd10: str = "ICD10CM") -> pa.Tab
         return schema.empty_table()
     links = read_list(settings.categories, "phecodes.categories", icd10=icd10, prefer_phecodes=False).links
     return pa.Table.from_pylist([dict(zip(schema.names, link, strict=True)) for link in sorted(set(links))], schema)
+
+
+def _with_additions(
+    name: str, links: pd.DataFrame, definitions: dict[str, Definition], derives: bool
+) -> tuple[pd.DataFrame, dict[str, Definition]]:
+    added = additions(OFFICIAL, name) + (additions(DERIVED, name) if derives else [])
+    rows = []
+    for one in added:
+        direct = finest(one.phecodes)
+        rows += [(one.vocabulary_id, code, to, to in direct, one.origin) for to in one.phecodes for code in one.codes]
+    links = pd.concat([links, pd.DataFrame(rows, columns=links.columns).astype({"direct": bool})], ignore_index=True)
+    for vocabulary, codes in links[links["origin"] == CORRECTED].groupby("vocabulary_id")["code"]:
+        is_corrected = (links["vocabulary_id"] == vocabulary) & links["code"].isin(codes)
+        links = links[~is_corrected | (links["origin"] == CORRECTED)]
+    definitions = definitions | added_definitions(name)
+    for phecode, others in excluded_by(name).items():
+        for other in others:
+            exclusions = tuple(sorted((*definitions[other].exclusions, phecode)))
+            definitions[other] = replace(definitions[other], exclusions=exclusions)
+    for phecode in definitions.keys() & _CORRECTED_SEXES if derives else ():
+        definitions[phecode] = replace(definitions[phecode], sex=_CORRECTED_SEXES[phecode])
+    return links, definitions
+
+
+def _distinct(links: pd.DataFrame) -> pa.Table:
+    """In the order that the hash needs."""
+    rows = pa.Table.from_pandas(links, preserve_index=False).group_by([*_LINK, "origin"]).aggregate([("direct", "any")])
+    rows = rows.rename_columns({"direct_any": "direct"}).select([*_LINK, "direct", "origin"])
+    return rows.sort_by([(name, "ascending") for name in _LINK]).combine_chunks()
 
 
 def _from_files(

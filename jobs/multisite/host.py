@@ -75,8 +75,9 @@ def name_of(site: Site) -> str:
 
 
 def built_for(kit: Kit, site: Site) -> Warehouse:
-    """The site's warehouse, built now if it has no build yet. Another phecode map is refused before that."""
+    """The site's warehouse, built now if it has no build yet, in the kit's edition. Another map is refused first."""
     if Warehouse(site.warehouse).manifest.build is None:
+        site = site.model_copy(update={"phecodes": site.phecodes.keeping(kit.description.phecode_map_hash)})
         own = load_map(site.phecodes, site.cdm.icd10)
         kit.require_map(own.name, own.hash)
         build(site)

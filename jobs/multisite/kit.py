@@ -21,6 +21,7 @@ from phevec.analytics.subtypes.frozen import FrozenSubtypes
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.analytics.tasks.to_score import SCORED_TASKS
 from phevec.errors import InputError, SettingsError
+from phevec.etl.phecodes.editions import BY_HASH, LATEST, Edition
 from phevec.histories import TRAITS, Histories
 from phevec.jobs.multisite import archive, result_files
 from phevec.modeling.model import FILES, Model
@@ -103,8 +104,17 @@ class Kit:
             raise InputError(
                 f"The kit uses the phecode map {self.description.phecodes!r} "
                 f"({self.description.phecode_map_hash[:8]}), and this site another: {name!r} ({digest[:8]}). "
-                "Name the kit's map in the setting phecodes.map and build, in a warehouse of its own if need be."
+                + _way_to(self.description.phecode_map_hash, digest)
             )
+
+
+def _way_to(wanted_hash: str, own_hash: str) -> str:
+    wanted, own = BY_HASH.get(wanted_hash), BY_HASH.get(own_hash)
+    if wanted is None:
+        return "Name the kit's map in the setting phecodes.map and build, in a warehouse of its own if need be."
+    way = f"For this kit, use another `warehouse` with the settings {wanted}."
+    is_upgrade = own and wanted == Edition(own.map, LATEST) and own.number < LATEST
+    return f"{way} Or move this site to that edition with `phevec upgrade-map`." if is_upgrade else way
 
 
 @contextmanager

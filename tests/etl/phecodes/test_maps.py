@@ -8,8 +8,8 @@ from phevec.etl.phecodes.settings import PhecodeSettings
 
 
 @cache
-def loaded(name, definitions=None):
-    return load_map(PhecodeSettings.parse({"map": name, "definitions": definitions}))
+def loaded(name, definitions=None, **settings):
+    return load_map(PhecodeSettings.parse({"map": name, "definitions": definitions, **settings}))
 
 
 def links(found, vocabulary, code=None):
@@ -23,7 +23,7 @@ def about(found, phecode):
 
 def test_version_1_2_rolls_up_and_has_exclusions_and_sexes():
     found = loaded(1.2)
-    assert (found.name, found.phecodes.num_rows, found.vocabularies) == ("1.2", 1817, ["ICD10CM", "ICD9CM"])
+    assert (found.name, found.phecodes.num_rows, found.vocabularies) == ("1.2", 1866, ["ICD10", "ICD10CM", "ICD9CM"])
     assert links(found, "ICD9CM", "250.41") == {"250.12": True, "250.1": False, "250": False}
     assert about(found, "250.12")["family"] == "250"
     assert "250.2" in about(found, "250.12")["exclusions"]
@@ -43,11 +43,15 @@ def test_the_official_files_of_1_2_agree_with_the_shipped_map(public_data):
     files = public_data / "phecode_files"
     names = ("phecode_icd9_rolled.csv", "phecode_map_v1_2_icd10_beta.csv")
     found = loaded(tuple(str(files / name) for name in names), str(files / "phecode_definitions1.2.csv"))
-    official, shipped = links(found, "ICD9CM"), links(loaded(1.2), "ICD9CM")
-    # The official file has more codes, and for the shipped ones hardly any more links.
-    shipped_codes = {code for code, _ in shipped}
-    assert shipped < official
-    assert sum(code in shipped_codes for code, _ in official) < 1.01 * len(shipped)
+    named = loaded(1.2, published_only=True)
+    for vocabulary in ("ICD9CM", "ICD10"):
+        assert links(found, vocabulary) == links(named, vocabulary)
+    for official, own in zip(found.phecodes.to_pylist(), named.phecodes.to_pylist(), strict=True):
+        assert (official["phecode"], official["sex"]) == (own["phecode"], own["sex"])
+        assert {"563", "650"} & {own["phecode"], *own["exclusions"]} == {"563", "650"} & {
+            own["phecode"],
+            *official["exclusions"],
+        }
     assert "008" in links(found, "ICD10", "A00.0")
     assert {"008.5", "008.6"} < set(about(found, "008")["exclusions"])
     assert about(found, "185")["sex"] == "male"

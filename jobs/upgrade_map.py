@@ -1,0 +1,59 @@
+"""`phevec upgrade-map`: move a site to the latest edition of its phecode map."""
+
+from dataclasses import dataclass
+
+from phevec.errors import SettingsError
+from phevec.etl.phecodes.editions import LATEST
+from phevec.etl.phecodes.maps import load_map
+from phevec.jobs.build import Built, build
+from phevec.jobs.promote import Promotion, promote
+from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.jobs.train import train
+from phevec.modeling.methods import METHODS
+from phevec.modeling.registry import ModelVersion, Registry
+from phevec.warehouse.store import Warehouse
+
+
+@dataclass(frozen=True)
+class MapUpgraded:
+    built: Built | None
+    """None if the build had that edition already."""
+    promotions: tuple[Promotion, ...]
+
+    def __str__(self) -> str:
+        closing = f"The site is on edition {LATEST} of its phecode map, and later builds keep it."
+        return "\n\n".join(map(str, filter(None, [self.built, *self.promotions, closing])))
+
+
+def upgrade_map(site: SiteLike = "site.toml") -> MapUpgraded:
+    """Build with the latest edition, then retrain each champion and promote its successor. It is safe to repeat."""
+    site = load_site(site)
+    if site.phecodes.edition not in (None, LATEST):
+        raise SettingsError("The setting phecodes.edition holds this site to its edition. Remove it first.")
+    site = load_site(site, {"phecodes.edition": LATEST})
+    before, latest = Warehouse(site.warehouse).require_build(), load_map(site.phecodes, site.cdm.icd10)
+    if latest.edition is None:
+        raise SettingsError("The setting phecodes.map names files, which have no editions. Name 1.2, X or X-WHO.")
+    registry = Registry(site.mlflow)
+    champions = [found for method in METHODS if (found := registry.find(method))]
+    # An imported model is another site's work, and there is nothing to train again.
+    outdated = [one for one in champions if _map_hash(registry, one) not in (None, latest.hash)]
+    # The site's method goes first, since the views wait for it.
+    outdated.sort(key=lambda champion: champion.method != site.method)
+    built = None if before.phecode_map_hash == latest.hash else build(site, as_of=before.as_of)
+    return MapUpgraded(built, tuple(_retrained(site, registry, champion) for champion in outdated))
+
+
+def _map_hash(registry: Registry, version: ModelVersion) -> str | None:
+    """Of the build that it was trained on here."""
+    return registry.params(version).get("data.phecode_map_hash")
+
+
+def _retrained(site: Site, registry: Registry, champion: ModelVersion) -> Promotion:
+    """With the champion's own settings, which may have come from the command line."""
+    settings = registry.load(champion).settings.model_dump(mode="json")
+    params = registry.params(champion)
+    as_before = {"preset": params["preset"], "tokens": params["tokens"], f"methods.{champion.method}": settings}
+    successor = train(load_site(site, as_before), champion.method).model
+    # The two would be compared on different labels.
+    return promote(site, successor.model_id, force=True)

@@ -1,0 +1,67 @@
+from types import SimpleNamespace
+
+import pytest
+
+import phevec
+from phevec.errors import InputError, SettingsError
+from phevec.etl.phecodes.editions import BY_HASH, Edition
+from phevec.jobs.multisite import host
+from phevec.jobs.multisite.kit import Kit
+from phevec.jobs.site_map import map_notice, site_map
+from tests.etl.cdms import write_tables
+from tests.published import manifest, published
+
+HASHES = {edition: digest for digest, edition in BY_HASH.items()}
+FIRST, SECOND = HASHES[Edition("1.2", 1)], HASHES[Edition("1.2", 2)]
+CODES = ("I21.9", "E11.9", "I10", "J45.909", "N18.33", "M54.50")
+
+
+def test_a_site_stays_on_its_edition_and_is_told_what_it_misses_until_one_command_moves_it(spark, tmp_path):
+    events = [f"{n},2020-01-01,{code}\n" for n in range(60) for bit, code in enumerate(CODES) if (n + 1) >> bit & 1]
+    write_tables(
+        tmp_path / "cdm",
+        person="person_id,year_of_birth\n" + "".join(f"{n},1950\n" for n in range(60)),
+        condition_occurrence="person_id,condition_start_date,condition_source_value\n" + "".join(events),
+    )
+    file = phevec.init(tmp_path, cdm=tmp_path / "cdm", overrides={"method": "svd", "preset": "demo"})
+    pinned = phevec.load_site(file, {"phecodes.edition": 1, "tokens": "phecodes", "min_cell_size": 2})
+    told = " ".join(str(phevec.build(pinned)).split())
+    phevec.train(pinned, "counts")
+    assert "would gain a phecode: 59." in told
+    assert "411.2" not in set(published(file, "person_phecode")["phecode"])
+    with pytest.raises(SettingsError, match="Remove it first"):
+        phevec.upgrade_map(pinned)
+
+    site = phevec.load_site(file)
+    assert site_map(site, manifest(file).build).hash == FIRST
+    assert "I21.9 (heart attack)" in " ".join(map_notice(site, manifest(file).build).split())
+
+    upgraded = phevec.upgrade_map(file)
+    assert [promotion.champion for promotion in upgraded.promotions] == ["counts/2"]
+    assert site_map(site, manifest(file).build).hash == SECOND
+    assert map_notice(site, manifest(file).build) == ""
+    # N18.33 is in no list of codes yet.
+    assert {"411.2", "585.33"} < set(published(file, "person_phecode")["phecode"])
+    assert "PHECODE:411.2" in dict(published(file, "person_feature", "counts/2")["features"].iloc[0])
+    again = phevec.upgrade_map(file)
+    assert (again.built, again.promotions) == (None, ())
+
+
+def kit_of(digest):
+    return Kit(SimpleNamespace(phecodes="1.2", phecode_map_hash=digest), None, {}, {})
+
+
+def test_a_partner_is_told_how_to_get_a_kits_edition():
+    with pytest.raises(InputError, match=r'phecodes\.map = "1\.2", phecodes\.edition = 1\.$'):
+        kit_of(FIRST).require_map("1.2", SECOND)
+    with pytest.raises(InputError, match="phevec upgrade-map"):
+        kit_of(SECOND).require_map("1.2", FIRST)
+
+
+def test_a_partner_with_no_build_gets_the_kits_edition(tmp_path, monkeypatch):
+    def stop(site):
+        raise InterruptedError(site_map(site, None).hash)
+
+    monkeypatch.setattr(host, "build", stop)
+    with pytest.raises(InterruptedError, match=FIRST):
+        host.built_for(kit_of(FIRST), phevec.load_site(phevec.init(tmp_path, cdm=tmp_path)))
