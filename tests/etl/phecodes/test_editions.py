@@ -67,21 +67,13 @@ def test_a_code_gets_the_phecode_that_a_clinician_expects(code, phecode, origin)
 @pytest.mark.parametrize(
     "code",
     [
-        "ICD10CM:N39",
-        "ICD10CM:Z37",
-        "ICD10:Z37.0",
-        "ICD10CM:R29.700",
-        "ICD10CM:T40.726A",
+        "ICD10CM:N39",  # Its codes disagree.
+        "ICD10CM:Z37",  # Most of its codes are multiple births, and most births are not.
+        "ICD10:Z37.0",  # A live birth, beside stillbirths.
+        "ICD10CM:R29.700",  # A stroke score.
+        "ICD10CM:T40.726A",  # Underdosing, beside poisonings.
         "ICD9CM:V27.0",
         "ICD9CM:E849.0",
-    ],
-    ids=[
-        "children disagree",
-        "most births are single",
-        "a stroke score",
-        "underdosing is no poisoning",
-        "a birth",
-        "a place",
     ],
 )
 def test_a_code_without_agreeing_evidence_stays_unmapped(code):
