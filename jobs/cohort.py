@@ -85,7 +85,8 @@ def cohort(
         tallies = dict(made.tallies)
         if unobserved := count_unobserved(staged, warehouse.read(spark, OBSERVATION_PERIOD)):
             tallies["intervals start outside an observation period, and OHDSI's tools may drop them"] = unobserved
-        job.stage(COHORT_DEFINITION, _definition(job, cohort_id, name, origin), replace=this_cohort)
+        phecode = _phecode_of_cases(template, parameters)
+        job.stage(COHORT_DEFINITION, _definition(job, cohort_id, name, origin, phecode), replace=this_cohort)
         _outdate_dependants(job, cohort_id, staged)
         job.publish()
     return StoredCohort(cohort_id, n_people, n_intervals, tallies)
@@ -126,7 +127,12 @@ def _place(file: str | Path | None) -> str | None:
     return str(path)
 
 
-def _definition(job: Publication, cohort_id: int, name: str | None, origin: str) -> pa.Table:
+def _phecode_of_cases(template: str | None, parameters: Parameters | None) -> str | None:
+    is_of_cases = template is not None and template.lower().replace("-", "_") == "phecode_cases"
+    return str(parameters["phecode"]) if is_of_cases and parameters else None
+
+
+def _definition(job: Publication, cohort_id: int, name: str | None, origin: str, phecode: str | None) -> pa.Table:
     row = {
         "cohort_definition_id": cohort_id,
         "cohort_definition_name": name or f"Cohort {cohort_id}",
@@ -134,6 +140,7 @@ def _definition(job: Publication, cohort_id: int, name: str | None, origin: str)
         "created_at": job.started,
         "build_id": job.warehouse.build.build_id,
         "served_model_id": pa.scalar(job.warehouse.manifest.served_model, pa.string()),
+        "phecode": pa.scalar(phecode, pa.string()),
         "n_removed": 0,
     }
     return pa.table({column: [value] for column, value in row.items()})

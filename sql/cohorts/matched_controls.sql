@@ -6,8 +6,11 @@
 -- :birth_years = 5  Width of the bands of birth years that a case and a control share.
 -- :pool_size = 2000  About how many people each case is compared with.
 -- :later_cases = true  Whether somebody who becomes a case after the index date may be a control.
+-- :without_phecode = NULL  A phecode that no control has by the index date; by default that of a phecode_cases cohort.
 SELECT control_id AS subject_id, index_date AS cohort_start_date, CASE
   WHEN unmatched IS NOT NULL THEN 'cases unmatched: ' || unmatched
   WHEN rank = 1 THEN 'cases matched 1:' || n_controls
 END AS tally
-FROM matched_controls(:cohort, :ratio, :max_gap_days, :min_similarity, :birth_years, :pool_size, :later_cases)
+FROM matched_controls(
+  :cohort, :ratio, :max_gap_days, :min_similarity, :birth_years, :pool_size, :later_cases, :without_phecode
+)

@@ -1,4 +1,5 @@
 -- Up to `ratio` controls for each member of a cohort, nearest by cosine at the member's first entry, each used once.
+-- No control has a code of the cohort's phecode, or of `without_phecode`, by that date.
 -- A case with no control has one row, with the reason in `unmatched`.
 CREATE FUNCTION matched_controls(
   cohort_id INT,
@@ -7,7 +8,8 @@ CREATE FUNCTION matched_controls(
   min_similarity DOUBLE DEFAULT NULL,
   birth_years INT DEFAULT 5,
   pool_size INT DEFAULT 2000,
-  later_cases BOOLEAN DEFAULT true
+  later_cases BOOLEAN DEFAULT true,
+  without_phecode STRING DEFAULT NULL
 )
 RETURNS TABLE (
   case_id BIGINT, index_date DATE, n_controls INT, rank INT, control_id BIGINT, similarity DOUBLE, unmatched STRING,
@@ -15,7 +17,7 @@ RETURNS TABLE (
 )
 RETURN
 WITH asked AS (
-  SELECT cohort_id, ratio, max_gap_days, min_similarity, birth_years, pool_size, later_cases
+  SELECT cohort_id, ratio, max_gap_days, min_similarity, birth_years, pool_size, later_cases, without_phecode
   WHERE CASE
     WHEN ratio BETWEEN 1 AND 100 AND pool_size BETWEEN 2 AND 5000 AND birth_years >= 1 AND max_gap_days >= 1 THEN true
     ELSE raise_error('phevec: ratio must be 1 to 100, pool_size 2 to 5000, and birth_years and max_gap_days positive.')
@@ -24,11 +26,44 @@ WITH asked AS (
 entry AS (
   SELECT cohort_definition_id, subject_id, min(cohort_start_date) AS entry_date FROM cohort GROUP BY ALL
 ),
+definition AS (
+  SELECT asked.cohort_id, coalesce(asked.without_phecode, stored.phecode) AS phecode, stored.origin
+  FROM asked LEFT JOIN cohort_definition AS stored ON stored.cohort_definition_id = asked.cohort_id
+),
+-- The first release did not record a phecode_cases cohort's phecode. It is among those that all members had at entry.
+unrecorded AS (
+  SELECT entry.subject_id, entry.entry_date, count(*) OVER () AS n_members
+  FROM definition
+  JOIN entry ON entry.cohort_definition_id = definition.cohort_id
+  LEFT SEMI JOIN person ON person.person_id = entry.subject_id
+  WHERE definition.phecode IS NULL AND lower(definition.origin) LIKE 'template phecode_cases'
+),
+disease AS (
+  SELECT CASE
+    WHEN known.phecode IS NOT NULL OR asked.without_phecode IS NULL THEN definition.phecode
+    ELSE raise_error('phevec: The phecode map has no such phecode. Write without_phecode as the view phecode does.')
+  END AS phecode
+  FROM asked CROSS JOIN definition LEFT JOIN phecode AS known ON known.phecode = definition.phecode
+  UNION ALL
+  SELECT held.phecode
+  FROM unrecorded
+  JOIN person_phecode AS held ON held.person_id = unrecorded.subject_id AND held.first_date <= unrecorded.entry_date
+  GROUP BY held.phecode
+  HAVING count(*) = max(n_members)
+),
+-- A case may enter only with its second code, so not being in the cohort does not show that somebody is free of it.
+diagnosed AS (
+  SELECT person_id, min(first_date) AS first_date
+  FROM person_phecode LEFT SEMI JOIN disease USING (phecode)
+  GROUP BY ALL
+),
 stratified AS (
   SELECT
-    asked.*, person.person_id, entry.entry_date, person.sex, floor(person.year_of_birth / asked.birth_years) AS band
+    asked.*, person.person_id, entry.entry_date, diagnosed.first_date, person.sex,
+    floor(person.year_of_birth / asked.birth_years) AS band
   FROM asked
   CROSS JOIN person
+  LEFT JOIN diagnosed ON diagnosed.person_id = person.person_id
   LEFT JOIN entry ON entry.cohort_definition_id = asked.cohort_id AND entry.subject_id = person.person_id
 ),
 -- Everybody is in one pool, and matching stays inside it. That bounds the work per case, and pools cannot compete.
@@ -54,8 +89,8 @@ pair AS (
     AND one.entry_date BETWEEN other.first_day AND other.last_day
     AND (
       other.person_id = one.person_id
-      OR other.entry_date IS NULL
-      OR one.later_cases AND other.entry_date > one.entry_date
+      OR (other.entry_date IS NULL OR one.later_cases AND other.entry_date > one.entry_date)
+        AND (other.first_date IS NULL OR other.first_date > one.entry_date)
     )
 ),
 ranked AS (

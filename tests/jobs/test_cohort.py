@@ -43,6 +43,12 @@ def test_cases_then_their_controls_with_every_case_accounted_for(site, capsys):
         ("Diabetes", "template phecode_cases", "svd/1", cases.people),
         ("Cohort 2", "template matched_controls", "svd/1", controls),
     ]
+    assert rows(
+        site,
+        """SELECT count_if(first_date <= cohort_start_date), count(*) > 0
+        FROM cohort JOIN person_phecode ON person_id = subject_id
+        WHERE cohort_definition_id = 2 AND phecode = '250.2'""",
+    ) == [(0, True)], "a control may get the disease later, and never has it already"
 
 
 def test_an_atlas_export_is_read_as_a_spreadsheet_saved_it_and_pushed_with_the_vectors(

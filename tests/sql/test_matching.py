@@ -1,5 +1,5 @@
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -21,6 +21,8 @@ class Person:
     vectors: list
     """Each is (the date of its last event, the vector), a year apart or more."""
     entry: date | None
+    first_code: date | None = None
+    """Of the phecode 250.2."""
 
     def vector_on(self, day):
         return next(((seen, vector) for seen, vector in reversed(self.vectors) if seen.year < day.year), None)
@@ -59,8 +61,12 @@ def random_people(count, case_share):
     ]
 
 
-def load(spark, people):
-    tables = defaultdict(list)
+def load(spark, people, origin="query", phecode=None):
+    tables = defaultdict(list, phecode=[{"phecode": "250.2"}])
+    tables["cohort_definition"] = [
+        {"cohort_definition_id": 7, "origin": origin, "phecode": phecode},
+        {"cohort_definition_id": 8, "origin": "template phecode_cases", "phecode": "401"},
+    ]
     for p in people:
         tables["person"].append({"person_id": p.id, "sex": p.sex, "year_of_birth": p.born, "death_date": p.death})
         tables["observation_period"] += [{"person_id": p.id, "start_date": a, "end_date": b} for a, b in p.periods]
@@ -70,6 +76,8 @@ def load(spark, people):
             | {"valid_to": date(end, 12, 31), "embedding": vector.tolist(), "norm": np.linalg.norm(vector)}
             for (seen, vector), end in zip(p.vectors, ends, strict=False)
         ]
+        held = {"250.2": p.first_code, "401": date(2009, 1, 1) if p.id % 3 else None}
+        tables["person_phecode"] += [{"person_id": p.id, "phecode": c, "first_date": d} for c, d in held.items() if d]
         # Everybody is in cohort 8, and a case enters cohort 7 twice.
         starts = [(8, date(2010, 1, 1)), *([(7, p.entry), (7, p.entry + timedelta(400))] if p.entry else [])]
         tables["cohort"] += [{"cohort_definition_id": n, "subject_id": p.id, "cohort_start_date": d} for n, d in starts]
@@ -85,7 +93,8 @@ def greedy(people, ratio, max_gap_days=730, min_similarity=-1, later_cases=True)
         for other in people:
             alike = (other.sex, other.born // 5) == (case.sex, case.born // 5)
             at_risk = other.entry is None or (later_cases and other.entry > day)
-            if alike and at_risk and not other.fault_on(day, max_gap_days):
+            is_free = other.first_code is None or other.first_code > day
+            if alike and at_risk and is_free and not other.fault_on(day, max_gap_days):
                 theirs = other.vector_on(day)[1]
                 if (similarity := mine @ theirs / np.linalg.norm(mine) / np.linalg.norm(theirs)) >= min_similarity:
                     yield similarity, other.id
@@ -131,6 +140,29 @@ def test_matching_is_the_greedy_rule_and_the_template_counts_every_case(spark, p
     assert len(tallies) == sum(person.entry is not None for person in people)
 
 
+@pytest.mark.parametrize(
+    ("origin", "phecode", "option"),
+    [
+        pytest.param("template phecode_cases", "250.2", {}, id="recorded"),
+        pytest.param("template phecode-cases", None, {}, id="stored by the first release"),
+        pytest.param("import", None, {"without_phecode": "250.2"}, id="named"),
+    ],
+)
+def test_nobody_with_a_code_of_the_disease_by_the_index_date_is_a_control(
+    spark, from_template, origin, phecode, option
+):
+    plain = random_people(80, case_share=0.5)
+    # A case enters a year after its first code, and a third of the others have one code only.
+    coded = [
+        replace(p, first_code=p.entry - timedelta(365) if p.entry else None if p.id % 3 else date(2012, 1, 1))
+        for p in plain
+    ]
+    load(spark, coded, origin, phecode)
+    found = {row[:2] for row in from_template("matched_controls", cohort="7", **option) if row[0] is not None}
+    assert found == {(row[3], row[1]) for row in greedy(coded, 1) if row[2]}
+    assert found != {(row[3], row[1]) for row in greedy(plain, 1) if row[2]}
+
+
 def test_stricter_rules_leave_more_cases_unmatched(spark, people, ask):
     load(spark, people)
     options = "max_gap_days => 400, min_similarity => 0.6, later_cases => false"
@@ -149,7 +181,9 @@ def test_small_pools_bound_the_comparisons_and_still_use_each_control_once(spark
     assert {row[0] for row in found} == {person.id for person in people if person.entry}
 
 
-def test_a_ratio_of_zero_is_refused(spark, people, ask):
+def test_a_ratio_of_zero_and_an_unknown_phecode_are_refused(spark, people, ask):
     load(spark, people)
     with pytest.raises(InputError, match="ratio must be 1 to 100"):
         ask("SELECT * FROM matched_controls(7, 0)")
+    with pytest.raises(InputError, match="no such phecode"):
+        ask("SELECT * FROM matched_controls(7, without_phecode => '250.20')")

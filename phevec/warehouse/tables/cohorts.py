@@ -18,7 +18,7 @@ COHORT = Table(
 
 COHORT_DEFINITION = Table(
     "cohort_definition",
-    "One stored cohort, and what it was made from. Its query and parameters are not kept: they may hold a person's id.",
+    "One stored cohort, and what it was made from. Its query is not kept: it may hold a person's id.",
     job="cohort",
     columns=(
         Column("cohort_definition_id", "int", "The cohort."),
@@ -27,6 +27,13 @@ COHORT_DEFINITION = Table(
         Column("created_at", "timestamp", "When the job started."),
         BUILD_ID,
         Column("served_model_id", "string", "The model that the embedding views showed then.", nullable=True),
+        Column(
+            "phecode",
+            "string",
+            "The disease of a `phecode_cases` cohort. Whoever has it by an index date is no control on that date.",
+            nullable=True,
+            before="NULL",
+        ),
         Column("n_removed", "bigint", "Members who have since left the CDM, and so the cohort.", before="0"),
     ),
     key=("cohort_definition_id",),
