@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from phevec.errors import ValidationFailed
 from phevec.etl import outcomes
 from phevec.etl.cdm.reader import Cdm, open_cdm
+from phevec.etl.code_names import code_names
 from phevec.etl.extract import extract
 from phevec.etl.findings import Findings, hidden, listing
 from phevec.etl.measurements import Norms
@@ -114,6 +115,9 @@ def _stage(
     log.info("Writing the tables")
     job.stage(tables.PERSON, found.people.withColumn("split", site.split.assign(F.col("person_id"))))
     job.stage(tables.CODE_EVENT, found.digest.events)
+    codes, is_synthetic = found.digest.codes, cdm.identity()[0] == SOURCE_NAME
+    names = code_names(cdm, zip(codes["vocabulary_id"], codes["code"], strict=True), is_synthetic=is_synthetic)
+    job.stage(tables.CODE_NAME, names)
     job.stage(tables.VISIT, found.visits)
     job.stage(tables.OBSERVATION_PERIOD, found.periods)
     job.stage(tables.PHECODE, phecodes.phecodes)
@@ -131,10 +135,10 @@ def _stage(
         split=site.split,
         phecodes=phecodes.name,
         phecode_map_hash=phecodes.hash,
-        synthetic=cdm.identity()[0] == SOURCE_NAME,
+        synthetic=is_synthetic,
     )
     findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
-    notice = map_notice(site, record, found.digest.codes)
+    notice = map_notice(site, record, codes)
     return Built(record, findings, found.digest.tally("year"), site.min_cell_size, map_notice=notice)
 
 

@@ -13,6 +13,7 @@ from phevec.analytics.comparison.compare import DEMOGRAPHICS
 from phevec.analytics.probes.frozen import Probes
 from phevec.driver import collect
 from phevec.errors import InputError, NotReady, SettingsError
+from phevec.etl.code_names import name_of
 from phevec.histories import Histories
 from phevec.history_rows import history_rows
 from phevec.jobs.opened import open_model
@@ -23,7 +24,7 @@ from phevec.modeling.model import Model
 from phevec.modeling.occlusion import MAX_CODES, code_effects, cosine_to
 from phevec.spark import session
 from phevec.warehouse.store import Warehouse
-from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PHECODE, PHECODE_MAP
+from phevec.warehouse.tables.build import CODE_EVENT, CODE_NAME, PERSON
 from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
 
 Score = Callable[[Vectors], np.ndarray]
@@ -34,7 +35,7 @@ _MEMBERS = 300
 class Explained:
     title: str
     codes: pd.DataFrame = field(repr=False, compare=False)
-    """code, what it `means`, and its `effect`, the largest first. Also a person's n_dates, or a subtype's share."""
+    """code, its name as `means`, and its `effect`, the largest first. Also a person's n_dates, or a subtype's share."""
 
     def __str__(self) -> str:
         shown = self.codes.astype(object).where(self.codes.notna(), None)
@@ -75,7 +76,7 @@ def explain(
         found = pd.concat(code_effects(loaded, one, _risk(loaded, probes, one) if probes else score) for one in each)
         codes = found if person_id is not None else _over_members(found, len(people), site.min_cell_size)
         codes = codes.sort_values("effect", key=abs, ascending=False, kind="stable").head(top)
-        codes.insert(1, "means", codes["code"].map(_meanings(spark, warehouse, codes["code"].tolist())))
+        codes.insert(1, "means", codes["code"].map(_names(spark, warehouse, codes["code"].tolist())))
     whose = "the person's" if person_id is not None else "the members' mean"
     what = what if risk is None else f"{task} risk of {risk}"
     return Explained(f"What each code adds to {whose} {what}, by {version.model_id}:", codes.reset_index(drop=True))
@@ -144,8 +145,8 @@ def _histories(events: DataFrame, people: DataFrame) -> Histories:
     return Histories.from_arrow(rows.sort_by("person_id"))
 
 
-def _meanings(spark: SparkSession, warehouse: Warehouse, codes: list[str]) -> dict[str, str]:
-    """The name of each code's own phecode, where it has one."""
-    name = F.concat_ws(":", "vocabulary_id", "code")
-    links = warehouse.read(spark, PHECODE_MAP).where(F.col("direct") & name.isin(codes))
-    return dict(links.join(warehouse.read(spark, PHECODE), "phecode").groupBy(name).agg(F.min("name")).collect())
+def _names(spark: SparkSession, warehouse: Warehouse, codes: list[str]) -> dict[str, str | None]:
+    """The packages name the ICD codes of a build that has no code_name."""
+    token = F.concat_ws(":", "vocabulary_id", "code")
+    built = dict(warehouse.read(spark, CODE_NAME).where(token.isin(codes)).select(token, "name").collect())
+    return {code: built.get(code) or name_of(code) for code in codes}

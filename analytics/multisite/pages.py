@@ -1,5 +1,6 @@
 """The two pages: a site's listing of what leaves it, and the pooled report."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,7 +25,7 @@ _TARGETS_PLOTTED = 6
 _MARKERS_LISTED = 5
 
 
-def listing(result: Result) -> str:
+def listing(result: Result, code_names: Mapping[str, str | None]) -> str:
     about = result.about
     return render(
         "multisite/listing.html",
@@ -32,6 +33,7 @@ def listing(result: Result) -> str:
         synthetic=about.synthetic,
         min_cell_size=about.min_cell_size,
         result=result,
+        code_names=code_names,
         facts=[
             (name, value, About.model_fields[name].description) for name, value in about.model_dump(mode="json").items()
         ],

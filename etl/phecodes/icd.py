@@ -52,9 +52,9 @@ def name_of(vocabulary: str, code: str) -> str | None:
         return name
     if vocabulary == "ICD9CM":
         return icd9_heading_names().get(code)
-    # National editions extend WHO's codes with further characters.
-    names, line = tabular_names(vocabulary), [code, *(headings(code) if vocabulary == "ICD10" else ())]
-    return next((names[one] for one in line if one in names), None)
+    # A retired or later code, or one of a national edition, goes by its nearest heading.
+    names = tabular_names(vocabulary)
+    return next((names[one] for one in (code, *headings(code)) if one in names), None)
 
 
 def headings(code: str) -> list[str]:

@@ -12,8 +12,9 @@ import pandas as pd
 
 from phevec.analytics.multisite.pages import listing
 from phevec.analytics.multisite.result import FORMAT_VERSION, About, Result, Row
-from phevec.analytics.multisite.tables import TABLES
+from phevec.analytics.multisite.tables import TABLES, UNKNOWN_CODES
 from phevec.errors import InputError
+from phevec.etl.code_names import name_of
 from phevec.etl.layout import decode, find_layout
 from phevec.jobs.multisite.destination import replace_folder, require_replaceable_folder
 from phevec.warehouse.table import Column, Table
@@ -39,7 +40,8 @@ def write(result: Result, folder: Path) -> None:
     reference = to_files(result.reference) if result.reference else {}
     files = to_files(result) | {f"{REFERENCE}/{name}": content for name, content in reference.items()}
     require_replaceable_folder(folder, is_result)
-    replace_folder(folder, files | {LISTING: listing(result).encode()})
+    names = {code: name_of(code) for code in result[UNKNOWN_CODES]["code"]}
+    replace_folder(folder, files | {LISTING: listing(result, names).encode()})
 
 
 def is_result(folder: Path) -> bool:

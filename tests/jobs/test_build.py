@@ -68,7 +68,11 @@ def test_the_views_describe_the_build(first):
     ]
     assert ask("SELECT n_events, n_people, phecodes FROM code WHERE code = 'E11.9'") == [(24, 12, ["250", "250.2"])]
     assert ask("SELECT * FROM phecode_coverage") == [("ICD10CM", 4, 2, 38, 25)]
-    assert ask("SELECT code FROM unmapped_code") == [("Z00.00",), ("Z00.129",)]
+    assert ask("SELECT code, left(name, 35) FROM unmapped_code") == [
+        ("Z00.00", "Encounter for general adult medical"),
+        ("Z00.129", "Encounter for routine child health "),
+    ]
+    assert ask("SELECT DISTINCT origin FROM phecode_map WHERE code = 'M54.50'") == [("replaced code",)]
     assert ask("SELECT year, n_events FROM events_per_year") == [(2019, 2), (2020, 24), (2021, 12)]
     assert ask("SELECT * FROM category_map") == [("ICD10CM", "E11.9", "Diabetes")]
 

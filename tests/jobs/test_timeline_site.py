@@ -42,7 +42,10 @@ def test_drugs_and_results_move_a_risk_of_diabetes(site):
     effect = codes.set_index("code")["effect"]
     assert effect[f"LAB:{TEST}.HIGH"] > effect[f"LAB:{TEST}.NORMAL"]
     assert effect[f"DRUG:{INGREDIENT}"] != 0
-    assert "diabet" in codes["means"][0].lower()
+    names = codes.set_index("code")["means"]
+    assert names["ICD10CM:E11.9"].startswith("Type 2 diabetes mellitus")
+    assert names[f"LAB:{TEST}.HIGH"].endswith(": high")
+    assert names.notna().all()
 
 
 def test_a_subtype_and_a_likeness_are_explained_and_no_error_names_the_person(site, capsys):

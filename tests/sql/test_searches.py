@@ -106,9 +106,13 @@ def test_similar_codes_cross_vocabularies_and_forgive_spelling(views, ask):
         code_embedding=f"""model_id, vocabulary_id, code, embedding, norm:
             ('m', 'ICD10CM', 'E11.9', {at(0)}), ('m', 'ICD9CM', '250.00', {at(5, 2)}),
             ('m', 'ICD10CM', 'I10', {at(60)}), ('m', 'ICD10', 'E11.9', {at(9)}),
-            ('other', 'ICD10CM', 'E10.9', {at(0)})"""
+            ('other', 'ICD10CM', 'E10.9', {at(0)}), ('m', 'PHECODE', '250.2', {at(20)})""",
+        code_name="vocabulary_id, code, name: ('ICD9CM', '250.00', 'Diabetes'), ('ICD10CM', 'E11.9', 'Itself')",
+        phecode="phecode, name: ('250.2', 'Type 2 diabetes')",
     )
     found = ask("SELECT vocabulary_id, code, similarity FROM similar_codes('icd10cm', 'e119', 2) ORDER BY rank")
     assert found == [("ICD9CM", "250.00", cosine(5)), ("ICD10", "E11.9", cosine(9))]
+    names = ask("SELECT name FROM similar_codes('ICD10CM', 'E11.9', 3) ORDER BY rank")
+    assert names == [("Diabetes",), (None,), ("Type 2 diabetes",)]
     with pytest.raises(InputError, match="no vector for that code"):
         ask("SELECT * FROM similar_codes('ICD9CM', 'E11.9')")

@@ -64,6 +64,19 @@ CODE_EVENT = Table(
     may_be_empty=False,
 )
 
+CODE_NAME = Table(
+    "code_name",
+    "What one code of `code_event` stands for, or a heading above one.",
+    job="build",
+    columns=(
+        VOCABULARY_ID,
+        CODE,
+        Column("name", "string", "From CONCEPT, or else the official title of an ICD code.", nullable=True),
+        Column("is_diagnosis", "boolean", "False for a procedure, drug or test, and a concept of another domain."),
+    ),
+    key=("vocabulary_id", "code"),
+)
+
 PHECODE = Table(
     "phecode",
     "One phecode of the map in use.",
@@ -89,6 +102,22 @@ PHECODE_MAP = Table(
         Column("phecode", "string", "The phecode."),
         Column("direct", "boolean", "False where the phecode comes only from rollup."),
         Column("inferred", "boolean", "True for a standard concept, whose phecodes are inferred from ICD codes."),
+        Column(
+            "origin",
+            "string",
+            "How the pair arose. `published` is as the map's authors, or your own file, have it.",
+            values=(
+                "published",
+                "corrected",
+                "replaced code",
+                "ICD-9 equivalent",
+                "WHO equivalent",
+                "parent",
+                "children",
+                "standard concept",
+            ),
+            before="IF(inferred, 'standard concept', 'published')",
+        ),
     ),
     key=("vocabulary_id", "code", "phecode"),
 )
@@ -182,6 +211,7 @@ TABLES = (
     OBSERVATION_PERIOD,
     VISIT,
     CODE_EVENT,
+    CODE_NAME,
     PHECODE,
     PHECODE_MAP,
     CATEGORY_MAP,

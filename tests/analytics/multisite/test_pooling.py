@@ -71,7 +71,7 @@ def test_two_kits_or_one_name_twice_are_refused(other, message):
 def test_a_strangers_text_stays_text_in_pages_that_load_nothing(open_page):
     markup = "<img src=x onerror=alert(1)>$x^$"
     results = [result_of(site, HOME, internal=HOME, name=markup, notes=[markup]) for site in (markup, "b", "c")]
-    for html in (pooled_report(Network(results)), listing(results[0])):
+    for html in (pooled_report(Network(results)), listing(results[0], {})):
         page = open_page(html)
         assert page.locator("img").count() == 0
         assert markup in page.inner_text("main")

@@ -1,0 +1,102 @@
+"""What each code stands for: CONCEPT's name, or else for ICD a package's."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from phevec.etl.cdm.reader import Cdm
+from phevec.etl.cdm.source import MALFORMED
+from phevec.etl.cdm.tables import CONCEPT, CONCEPT_CPT4
+from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, DRUGS, LABS, LOCAL, VOCABULARIES
+from phevec.etl.codes.spellings import CONCEPT_IDS
+from phevec.etl.phecodes import icd
+
+Code = tuple[str, str]
+"""vocabulary_id and code."""
+
+_CODE = ["vocabulary_id", "code"]
+_SCHEMA = pa.schema(dict.fromkeys((*_CODE, "name"), pa.string()) | {"is_diagnosis": pa.bool_()})
+_BY_ID = (DRUGS, LABS, CONCEPT_IDS)
+
+
+class _Concept(NamedTuple):
+    name: str | None = None
+    domain: str | None = None
+
+
+_UNKNOWN = _Concept()
+
+
+def code_names(cdm: Cdm, codes: Iterable[Code], *, is_synthetic: bool = False) -> pa.Table:
+    """The rows of code_name, for these codes and the headings above them, which some models have vectors for."""
+    wanted = sorted({(vocabulary, one) for vocabulary, code in codes for one in (code, *_headings(vocabulary, code))})
+    # The synthetic CDM names an ICD code after the condition that it was drawn for.
+    described = (code for code in wanted if not (is_synthetic and code[0] in DIAGNOSIS_VOCABULARIES))
+    concepts = _concepts(cdm, {key for code in described for key in _keys(*code)})
+    rows = [(*code, _name(*code, concepts), _is_diagnosis(*code, concepts)) for code in wanted]
+    return pa.Table.from_pylist([dict(zip(_SCHEMA.names, row, strict=True)) for row in rows], _SCHEMA)
+
+
+def names_in_use(names: DataFrame, events: DataFrame) -> DataFrame:
+    """The rows of code_name that some event still needs. A rare code can be one person's."""
+    starts = F.expr("explode(transform(sequence(1, length(code)), n -> left(code, n)))")
+    return names.join(events.select(*_CODE).distinct().select("vocabulary_id", starts.alias("code")), _CODE, "semi")
+
+
+def name_of(token: str) -> str | None:
+    """Of `VOCABULARY:CODE`, from the packages or the code itself, so it tells a reader nothing more about a site."""
+    vocabulary, _, code = token.partition(":")
+    return _name(vocabulary, code, {})
+
+
+def _name(vocabulary: str, code: str, concepts: Mapping[str, _Concept]) -> str | None:
+    if vocabulary not in _BY_ID:
+        name = concepts.get(_keys(vocabulary, code)[0], _UNKNOWN).name
+        # A vocabulary made up for an export often repeats the code, as in "ICD9CM 250".
+        says_more = name and name.upper().removeprefix(vocabulary.upper()).strip(" :") not in (
+            code,
+            code.replace(".", ""),
+        )
+        return name if says_more else icd.name_of(vocabulary, code)
+    subject, _, result = code.partition(".")
+    name = subject.removeprefix(LOCAL) if subject.startswith(LOCAL) else concepts.get(subject, _UNKNOWN).name
+    return f"{name}: {concepts.get(result, _UNKNOWN).name or result.lower()}" if name and result else name
+
+
+def _is_diagnosis(vocabulary: str, code: str, concepts: Mapping[str, _Concept]) -> bool:
+    if vocabulary in (*VOCABULARIES, DRUGS, LABS):
+        return vocabulary in DIAGNOSIS_VOCABULARIES
+    return concepts.get(_keys(vocabulary, code)[0], _UNKNOWN).domain in ("condition", None)
+
+
+def _headings(vocabulary: str, code: str) -> list[str]:
+    if vocabulary == LABS:
+        return [code.partition(".")[0]]
+    return icd.headings(code) if vocabulary.startswith("ICD") else []
+
+
+def _keys(vocabulary: str, code: str) -> list[str]:
+    """What to look for in CONCEPT: concept ids, or the vocabulary and the code."""
+    if vocabulary in _BY_ID:
+        return code.split(".")
+    return [f"{vocabulary}:{code.replace('.', '') if vocabulary.startswith('ICD') else code}".upper()]
+
+
+def _concepts(cdm: Cdm, keys: set[str]) -> dict[str, _Concept]:
+    if not keys or not (cdm.has(CONCEPT) or cdm.has(CONCEPT_CPT4)):
+        return {}
+    code = "IF(upper(vocabulary_id) LIKE 'ICD%', translate(concept_code, '.', ''), concept_code)"
+    key = F.expr(f"explode(array(string(concept_id), upper(concat(vocabulary_id, ':', {code}))))")
+    wanted = cdm.spark.createDataFrame(pa.table({"key": list(keys)})).coalesce(1)
+    found = (
+        cdm.read(CONCEPT)
+        .union(cdm.read(CONCEPT_CPT4))
+        .where(~F.col(MALFORMED))
+        .select(key.alias("key"), "concept_name", F.lower("domain_id"))
+        .join(F.broadcast(wanted), "key")
+    )
+    # The same concept may be in both files, so the order decides which is kept.
+    return {key: _Concept(name, domain) for key, name, domain in sorted(found.collect(), key=str)}
