@@ -5,6 +5,7 @@ import traceback
 from pathlib import Path
 
 from phevec.errors import PhevecError
+from phevec.limits import limit_behind
 
 
 def explain(error: BaseException) -> tuple[int, str]:
@@ -13,6 +14,8 @@ def explain(error: BaseException) -> tuple[int, str]:
         return error.exit_code, str(error)
     if isinstance(error, KeyboardInterrupt):
         return 130, "Interrupted. The views show the last job that finished."
+    if limit := limit_behind(f"{type(error).__name__}: {error}"):
+        return 1, f"The job stopped: {limit}."
     if isinstance(error, OSError) and error.errno:
         return 1, f"{os.strerror(error.errno)}{f': {error.filename}' if error.filename else ''}."
     if "CUDA out of memory" in str(error):

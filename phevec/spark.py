@@ -9,9 +9,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from importlib.metadata import version
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import IO
@@ -21,12 +21,15 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from phevec.errors import PhevecError, SetupError
+from phevec.limits import limit_behind, memory_limit, memory_ulimit, tight_ulimit
 from phevec.settings import SparkSettings
+from phevec.spark_jars import delta_package, jar_conf, start_with_jars
 from phevec.spark_size import size_conf
 
 SHORT_JOB_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
 """Without the optimising compiler, which a short job pays for and never profits from."""
 
+_FEW_ADDRESSES_JAVA = "-XX:CompressedClassSpaceSize=256m"
 _FULL_GPU = "the GPU ran out of memory (run fewer tasks at once, or hide it with an empty CUDA_VISIBLE_DEVICES)"
 _DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 
@@ -78,8 +81,8 @@ def _reporting_death(spark: SparkSession) -> Iterator[None]:
             _ = spark.version
         except (ConnectionError, Py4JError):
             raise PhevecError(
-                "Spark's Java process ended during the job, most likely for lack of memory. Raise the setting "
-                'spark.memory, or run fewer tasks at once, as with spark.master = "local[4]".'
+                f"Spark's Java process ended during the job, most likely for lack of memory: {_more_memory()}, or run "
+                'fewer tasks at once, as with spark.master = "local[4]".'
             ) from None
         raise
 
@@ -127,11 +130,13 @@ def properties(spark: SparkSession, values: dict[str, str]) -> Iterator[None]:
 def condition_of(error: BaseException) -> str:
     """What went wrong, from a fixed list of phrases and Spark's error class, so never a row's value."""
     text = str(error)
+    if limit := limit_behind(text):
+        return limit
     for sign, meaning in (
         ("No space left on device", "the disk is full"),
         ("CUDA out of memory", _FULL_GPU),
         ("CUDA error: out of memory", _FULL_GPU),
-        ("OutOfMemoryError", "it ran out of memory (raise the setting spark.memory)"),
+        ("OutOfMemoryError", f"it ran out of memory ({_more_memory()})"),
         ("Permission denied", "it may not read or write a file"),
         ("No module named 'phevec", "phevec is not installed in the executors' Python"),
     ):
@@ -140,10 +145,9 @@ def condition_of(error: BaseException) -> str:
     return (error.getCondition() if isinstance(error, PySparkException) else None) or type(error).__name__
 
 
-def delta_package() -> str:
-    """Maven coordinates of the Delta jar for the installed Spark."""
-    minor = ".".join(version("pyspark").split(".")[:2])
-    return f"io.delta:delta-spark_{minor}_2.13:{version('delta-spark')}"
+def _more_memory() -> str:
+    limit = memory_limit()
+    return f"{limit}, so raise that limit, and spark.memory if it is set" if limit else "raise the setting spark.memory"
 
 
 def _start(settings: SparkSettings) -> SparkSession:
@@ -159,35 +163,33 @@ def _start(settings: SparkSettings) -> SparkSession:
         **_JOB_CONF,
     }
     # Under spark-submit the JVM is already up, with the master, memory and jars of that command.
-    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+    is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    if not is_submitted:
         _require_java()
-        conf |= size_conf(settings) | _jar_conf(settings)
+        conf |= size_conf(settings) | jar_conf(settings)
+        if memory_ulimit():
+            # By default Java reserves a gigabyte for classes, and glibc 64 MB for each thread.
+            conf["spark.driver.defaultJavaOptions"] = _FEW_ADDRESSES_JAVA
+            os.environ.setdefault("SPARK_LAUNCHER_OPTS", _FEW_ADDRESSES_JAVA)
+            os.environ.setdefault("MALLOC_ARENA_MAX", "2")
         conf |= {"spark.driver.extraJavaOptions": SHORT_JOB_JAVA} if settings.small_data else {}
     conf |= {
         name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in settings.conf.items()
     }
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    launch = partial(_launch, is_quiet=settings.log_level == "OFF")
+    return launch(conf) if is_submitted else start_with_jars(conf, launch)
+
+
+def _launch(conf: Mapping[str, str], *, is_quiet: bool) -> SparkSession:
     builder = SparkSession.builder.appName("phevec").config(map=dict(conf))
     with tempfile.TemporaryFile() as output:
         try:
-            with _divert_output(output) if settings.log_level == "OFF" else nullcontext():
+            with _divert_output(output) if is_quiet else nullcontext():
                 return builder.getOrCreate()
-        except (PySparkException, Py4JError):
+        except (PySparkException, Py4JError, ConnectionError) as error:
             output.seek(0)
-            raise SetupError(_explain_start(output.read().decode(errors="replace"))) from None
-
-
-def _jar_conf(settings: SparkSettings) -> dict[str, str]:
-    if settings.jars is None:
-        return {"spark.jars.packages": ",".join((delta_package(), *settings.packages))}
-    jars = sorted(Path(settings.jars).glob("*.jar"))
-    missing = [name for name in ("delta-spark", "delta-storage") if not any(name in jar.name for jar in jars)]
-    if missing:
-        raise SetupError(
-            f"{settings.jars} (setting spark.jars) holds no {' or '.join(missing)} jar. Copy in the io.delta and "
-            f"io.unitycatalog jars that {delta_package()} needs, or remove the setting to fetch them from Maven."
-        )
-    return {"spark.jars": ",".join(jar.as_uri() for jar in jars), "spark.jars.packages": ",".join(settings.packages)}
+            raise SetupError(_explain_start(f"{output.read().decode(errors='replace')}\n{error}")) from None
 
 
 def _require_java() -> None:
@@ -198,8 +200,12 @@ def _require_java() -> None:
         raise SetupError(
             f"Spark needs Java, and there is none {f'in JAVA_HOME, {home}' if home else 'on PATH'}. {remedy}"
         )
-    banner = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    # Left to itself, Java reserves a quarter of the machine's memory even for this.
+    command = [java, "-Xmx32m", _FEW_ADDRESSES_JAVA, "-version"]
+    banner = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False).stdout
     found = re.search(r'version "(?:1\.)?(\d+)', banner)
+    if found is None and (limit := limit_behind(banner)):
+        raise SetupError(f"Java did not start: {limit}.")
     if found is None or int(found[1]) < 17:
         raise SetupError(f"{java} is {f'Java {found[1]}' if found else 'not a working Java'}. {remedy}")
 
@@ -221,10 +227,13 @@ def _divert_output(target: IO[bytes]) -> Iterator[None]:
 
 
 def _explain_start(output: str) -> str:
+    if limit := limit_behind(output):
+        return f"Spark did not start: {limit}."
     unresolved = re.search(r"(?:unresolved dependency|download failed): ([\w.#;-]+)", output)
     if unresolved:
         return (
             f"Spark could not fetch {re.sub('[#;]', ':', unresolved[1])} from Maven. On a closed network, put the jars "
             "in a folder and name it in the setting spark.jars (docs/operations.md)."
         )
-    return 'Spark did not start. Check the [spark] settings; --set spark.log_level="WARN" shows its log.'
+    suspect = f": {limit}. Otherwise check" if (limit := tight_ulimit()) else ". Check"
+    return f'Spark did not start{suspect} the [spark] settings; --set spark.log_level="WARN" shows its log.'

@@ -5,27 +5,31 @@ import re
 import joblib
 import psutil
 
+from phevec.limits import memory_limit
 from phevec.settings import SparkSettings
 
 _DRIVER_MB = 3072
 _BASE_HEAP_MB, _TASK_HEAP_MB = 1536, 384
 # Left for the driver's Python and Java; and what a task takes, with its share of the heap and its Python worker.
 _RESERVED_GB, _TASK_GB = 4, 1
+_BESIDE_HEAP_MB, _LEAST_HEAP_MB = 2048, 512
 
 
 def size_conf(settings: SparkSettings) -> dict[str, str]:
     """The master, the heap, and on one machine what follows from its number of tasks."""
-    cores = joblib.cpu_count()
-    affordable = (psutil.virtual_memory().total // 2**30 - _RESERVED_GB) // _TASK_GB
+    cores, limit = joblib.cpu_count(), memory_limit()
+    memory_mb = (limit.size if limit else psutil.virtual_memory().total) // 2**20
+    affordable = (memory_mb // 1024 - _RESERVED_GB) // _TASK_GB
+    largest_heap = max(memory_mb - _BESIDE_HEAP_MB, memory_mb // 2, _LEAST_HEAP_MB)
     master = settings.master or f"local[{max(min(cores, affordable), 1)}]"
     local = re.fullmatch(r"local(?:\[(\d+|\*)(?:\s*,\s*\d+)?\])?", master)
     if local is None:
-        return {"spark.master": master, "spark.driver.memory": settings.memory or f"{_DRIVER_MB}m"}
+        return {"spark.master": master, "spark.driver.memory": settings.memory or f"{min(_DRIVER_MB, largest_heap)}m"}
     tasks = cores if local[1] == "*" else int(local[1] or 1)
     # Spark's and Delta's defaults suit a cluster, and cost seconds per table on one machine.
     return {
         "spark.master": master,
-        "spark.driver.memory": settings.memory or f"{_BASE_HEAP_MB + tasks * _TASK_HEAP_MB}m",
+        "spark.driver.memory": settings.memory or f"{min(_BASE_HEAP_MB + tasks * _TASK_HEAP_MB, largest_heap)}m",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.maxResultSize": "2g",

@@ -17,7 +17,7 @@ from phevec.errors import SetupError
 from phevec.settings import SparkSettings
 from phevec.spark import session
 try:
-    with session(SparkSettings(jars=sys.argv[1])):
+    with session(SparkSettings(jars=sys.argv[1] or None)):
         pass
 except SetupError as error:
     sys.exit(str(error))
@@ -33,9 +33,11 @@ with session(SparkSettings(small_data=True)) as spark:
 """
 
 
-def start(jars, **environment):
+def start(jars, ulimit="", **environment):
     inherited = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"}
     command = [sys.executable, "-c", START, str(jars)]
+    if ulimit:
+        command = ["bash", "-c", f'ulimit {ulimit} && exec "$@"', "bash", *command]
     return subprocess.run(command, env=inherited | environment, capture_output=True, text=True, check=False).stderr
 
 
@@ -51,6 +53,15 @@ def test_an_old_java_is_named(tmp_path):
     java.write_text("#!/bin/sh\necho 'openjdk version \"1.8.0_402\"' >&2\n")
     java.chmod(0o755)
     assert "is Java 8. Install Java 17" in start(tmp_path, JAVA_HOME=str(tmp_path))
+
+
+def test_a_ulimit_is_named_and_not_java_or_the_settings(tmp_path):
+    assert "may open only 100 files (raise `ulimit -n`" in start("", "-n 100")
+    java = tmp_path / "bin" / "java"
+    java.parent.mkdir()
+    java.write_text("#!/bin/sh\necho '# There is insufficient memory for the Java Runtime Environment to continue.'\n")
+    java.chmod(0o755)
+    assert "`ulimit -v` allows 16.0 GB" in start("", f"-v {16 * 2**20}", JAVA_HOME=str(tmp_path))
 
 
 def test_a_jar_folder_without_delta_is_named(tmp_path):

@@ -14,7 +14,8 @@ import pytest
 
 import phevec
 from phevec.modeling.registry import Registry
-from phevec.spark import SHORT_JOB_JAVA, delta_package
+from phevec.spark import SHORT_JOB_JAVA
+from phevec.spark_jars import delta_package
 from tests import cdm_edits
 from tests.published import published
 from tests.servers import free_ports, server, wait_until
