@@ -4,7 +4,7 @@ from phevec.analytics.multisite import tables
 from phevec.analytics.multisite.result import About, Result
 
 
-def result_of(site, aurocs, *, internal=None, name="Diabetes", **facts):
+def result_of(site, aurocs, *, internal=None, name="Diabetes", task="onset", **facts):
     """`aurocs` and `internal` map phecodes to AUROCs, each with a standard error of 0.01."""
     about = {
         "site": site,
@@ -22,7 +22,7 @@ def result_of(site, aurocs, *, internal=None, name="Diabetes", **facts):
         "index_dates": {"onset": "2020-12-31"},
         "notes": (),
     }
-    place = {"task": "onset", "people": "everyone", "probe": "frozen", "auroc_se": 0.01}
+    place = {"task": task, "people": "everyone", "probe": "frozen", "auroc_se": 0.01}
     counts = {"target_name": name, "n_cases": "30", "n_controls": "1200"}
     subtype = {"disease": "PHECODE:153", "partition": "assigned", "subtype": "subtype 2"}
     rows = {
@@ -34,5 +34,5 @@ def result_of(site, aurocs, *, internal=None, name="Diabetes", **facts):
         tables.SUBTYPES: [subtype | {"disease_name": name, "label": name, "n_cases": "<11", "replicates": "yes"}],
         tables.SUBTYPE_SURVIVAL: [subtype | {"years": 0, "survival": 1, "lower": 1, "upper": 1}],
     }
-    reference = internal and result_of("home", internal, is_internal=True, kit=None)
+    reference = internal and result_of("home", internal, task=task, is_internal=True, kit=None)
     return Result.of(About(**about | facts), rows, reference)

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from phevec.analytics.multisite.release import Release
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.multisite.result import Row
 from phevec.analytics.multisite.tables import COVERAGE, UNKNOWN_CODES
 from phevec.warehouse.table import Table
@@ -15,12 +15,12 @@ def share_read(codes: pd.DataFrame, *readings: str) -> float:
     return float(codes["n_events"][codes["read_as"].isin(readings)].sum() / codes["n_events"].sum())
 
 
-def coverage_rows(codes: pd.DataFrame, release: Release) -> dict[Table, list[Row]]:
+def coverage_rows(codes: pd.DataFrame, release: Disclosure) -> dict[Table, list[Row]]:
     vocabulary = codes["code"].str.partition(":")[0]
-    is_common = codes["n_people"].groupby([vocabulary, codes["read_as"]]).transform("max") >= release.minimum
+    is_common = release.describes(codes["n_people"].groupby([vocabulary, codes["read_as"]]).transform("max"))
     events = codes.assign(vocabulary=vocabulary.where(is_common, "other")).groupby(list(COVERAGE.key))["n_events"].sum()
     shares = (events / events.sum()).round(2).rename("share")
-    unknown = codes[(codes["read_as"] == "unknown") & (codes["n_people"] >= release.minimum)]
+    unknown = codes[(codes["read_as"] == "unknown") & release.describes(codes["n_people"])]
     # Ordered by the rounded count, since an exact order would narrow it.
     unknown = unknown.assign(n_people=unknown["n_people"].map(release.rounded_up))
     commonest = unknown.sort_values(["n_people", "code"], ascending=[False, True]).head(_CODES_LISTED)

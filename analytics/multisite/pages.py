@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.multisite import plots, replication, tables
 from phevec.analytics.multisite.pooling import Network
 from phevec.analytics.multisite.random_effects import Pooled
-from phevec.analytics.multisite.release import Release
 from phevec.analytics.multisite.result import About, Result, Row
 from phevec.analytics.pages.page import render
 
@@ -37,7 +37,7 @@ def listing(result: Result, code_names: Mapping[str, str | None]) -> str:
         facts=[
             (name, value, About.model_fields[name].description) for name, value in about.model_dump(mode="json").items()
         ],
-        unit=Release(about.min_cell_size).unit,
+        unit=Disclosure(about.min_cell_size).unit,
     )
 
 
@@ -75,6 +75,11 @@ class TaskSection:
     @property
     def title(self) -> str:
         return TASK_TITLES[self.task]
+
+    @property
+    def is_by_outcome(self) -> bool:
+        """Outcomes are unrelated, so no mean over them is shown."""
+        return self.task == "outcomes"
 
     @cached_property
     def lead(self) -> tuple[str, str]:
@@ -115,9 +120,14 @@ class TaskSection:
             plots.Panel(
                 row["target_name"], rows[rows["target"] == row["target"]], "auroc", Pooled(*row[list(Pooled._fields)])
             )
-            for _, row in self.targets.head(_TARGETS_PLOTTED).iterrows()
+            for _, row in self.targets.iloc[: None if self.is_by_outcome else _TARGETS_PLOTTED].iterrows()
         ]
         return plots.forest(f"{self.title}: the best known targets", self._sites, panels) if panels else Markup()
+
+    def target_results(self) -> pd.DataFrame:
+        """Every site's rows, target by target."""
+        rows = self.network.targets
+        return rows[rows["task"] == self.task].sort_values("target", kind="stable")
 
     def scatter(self) -> Markup:
         both = self.targets.dropna(subset="internal")

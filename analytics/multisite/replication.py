@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from phevec.analytics.multisite.release import Release, significant
+from phevec.analytics.disclosure import Disclosure, significant
 from phevec.analytics.multisite.result import Row
 from phevec.analytics.multisite.tables import SUBTYPE_ENRICHMENT, SUBTYPE_SURVIVAL, SUBTYPES, phecode_text, subtype_text
 from phevec.analytics.subtypes.analysis import Analysis
-from phevec.analytics.subtypes.enrichment import ALPHA, Z_95
+from phevec.analytics.subtypes.enrichment import ALPHA, holders_by_subtype
+from phevec.analytics.subtypes.shown import Shown
 from phevec.warehouse.table import Table
 
 MIN_SIMILARITY, MIN_OVERLAP, MIN_MARKERS_KEPT = 0.5, 0.5, 0.75
@@ -19,7 +20,7 @@ TOO_FEW = "too few cases"
 
 
 def subtype_rows(
-    assigned: Analysis, refitted: Analysis | None, reference: pd.DataFrame | None, release: Release, horizon: int
+    assigned: Analysis, refitted: Analysis | None, reference: pd.DataFrame | None, release: Disclosure, horizon: int
 ) -> dict[Table, list[Row]]:
     """`reference` is the kit's `subtype_enrichment`. It and `refitted` are None at the site that made the kit."""
     disease = phecode_text(assigned.disease.phecode)
@@ -29,12 +30,10 @@ def subtype_rows(
     facts = _matches(assigned, refitted, markers, release) if refitted and markers is not None else {}
     rows: dict[Table, list[Row]] = {SUBTYPES: [], SUBTYPE_ENRICHMENT: [], SUBTYPE_SURVIVAL: []}
     for partition, analysis in partitions.items():
-        place = {"disease": disease, "partition": partition}
-        rows[SUBTYPES] += [
-            place | row | facts.get((partition, number), {}) for number, row in _profiles(analysis, release)
-        ]
+        place, shown = {"disease": disease, "partition": partition}, Shown(analysis, release, horizon)
+        rows[SUBTYPES] += [place | row | facts.get((partition, number), {}) for number, row in _profiles(shown)]
         rows[SUBTYPE_ENRICHMENT] += [place | row for row in _enrichment(analysis, comorbidities, release)]
-        rows[SUBTYPE_SURVIVAL] += [place | row for row in _curves(analysis, release, horizon)]
+        rows[SUBTYPE_SURVIVAL] += [place | row for row in _curves(shown)]
     return rows
 
 
@@ -59,19 +58,19 @@ def _excess(tests: pd.DataFrame) -> pd.DataFrame:
 
 
 def _matches(
-    assigned: Analysis, refitted: Analysis, markers: pd.DataFrame, release: Release
+    assigned: Analysis, refitted: Analysis, markers: pd.DataFrame, release: Disclosure
 ) -> dict[tuple[str, int], Row]:
     facts: dict[tuple[str, int], Row] = {}
     for own, other, similarity in match(assigned, refitted):
         here, there = assigned.subtype == own, refitted.subtype == other
-        if min(here.sum(), there.sum()) >= release.minimum:
+        if release.describes(min(here.sum(), there.sum())):
             overlap = release.overlap(int((here & there).sum()), int((here ^ there).sum()))
             shared = {"profile_similarity": round(similarity, 2), "overlap": overlap}
             facts["assigned", own] = shared | {"match": subtype_text(other)}
             facts["refitted", other] = shared | {"match": subtype_text(own)}
     for number in range(1, assigned.mixture.count + 1):
         found = facts.setdefault(("assigned", number), {})
-        if refitted.verdict.outcome == "too-few-cases" or (assigned.subtype == number).sum() < release.minimum:
+        if refitted.verdict.outcome == "too-few-cases" or not release.describes((assigned.subtype == number).sum()):
             found["replicates"] = TOO_FEW
             continue
         found["markers_kept"] = _markers_kept(assigned.enrichment, markers, number)
@@ -105,41 +104,28 @@ def _one_per_family(tests: pd.DataFrame, markers: pd.DataFrame | None) -> set[st
     return set(ranked.drop_duplicates("family")["comorbidity"])
 
 
-def _profiles(analysis: Analysis, release: Release) -> Iterator[tuple[int, Row]]:
-    profiles = analysis.profiles.set_index("subtype")
-    tests = list(analysis.survival.tests.itertuples())
-    dead, alive = profiles["n_deaths"], profiles["n_at_risk"] - profiles["n_deaths"]
+def _profiles(shown: Shown) -> Iterator[tuple[int, Row]]:
+    analysis, tests = shown.analysis, list(shown.survival_tests.itertuples())
     shared: Row = {"disease_name": analysis.disease.name, "verdict": analysis.verdict.outcome}
-    overall = next((test for test in tests if test.test == "log-rank"), None)
-    if overall and not release.hides(*dead, *alive):
+    if overall := next((test for test in tests if test.test == "log-rank"), None):
         shared["log_rank_p"] = significant(overall.p_value, 1)
     hazards = {int(test.subtype): test for test in tests if test.test == "cox-pair"}
-    for (number, label), size in zip(profiles["label"].items(), release.sizes(list(profiles["n_cases"])), strict=True):
-        row = shared | {"subtype": subtype_text(number), "label": label, "n_cases": size}
-        if test := hazards.get(number):
-            pair = [number, int(test.versus)]
-            row |= _hazard(test, release, dead[pair].min()) if not release.hides(*dead[pair], *alive[pair]) else {}
-        yield number, row
+    for profile, size in zip(analysis.profiles.itertuples(), shown.cells.sizes(shown.sizes), strict=True):
+        row = shared | {"subtype": subtype_text(profile.subtype), "label": profile.label, "n_cases": size}
+        if test := hazards.get(profile.subtype):
+            row["versus"] = subtype_text(int(test.versus))
+            row["log_hazard_ratio"], row["log_hazard_ratio_se"] = test.log_hazard_ratio, test.standard_error
+        yield profile.subtype, row
 
 
-def _hazard(test: Any, release: Release, fewest_deaths: int) -> Row:
-    value, error = release.log_ratio(
-        np.log(test.hazard_ratio), np.log(test.upper / test.hazard_ratio) / Z_95, fewest_deaths
-    )
-    return {"versus": subtype_text(int(test.versus)), "log_hazard_ratio": value, "log_hazard_ratio_se": error}
-
-
-def _enrichment(analysis: Analysis, comorbidities: set[str], release: Release) -> Iterator[Row]:
+def _enrichment(analysis: Analysis, comorbidities: set[str], release: Disclosure) -> Iterator[Row]:
     if analysis.enrichment.empty:
         return
     chosen = analysis.enrichment[analysis.enrichment["comorbidity"].isin(comorbidities)]
     for comorbidity, tests in chosen.groupby("comorbidity"):
-        first = tests.iloc[0]
-        # One more group, for the subtypes that have no regression.
-        having = np.append(tests["n_with"], first["n_with"] + first["n_rest_with"] - tests["n_with"].sum())
-        sizes = np.append(tests["n_cases"], first["n_cases"] + first["n_rest"] - tests["n_cases"].sum())
+        having, sizes = holders_by_subtype(tests)
         for test, is_allowed in zip(tests.itertuples(), release.may_compare(having, sizes), strict=False):
-            row: Row = {"direction": _direction(test, release.minimum)}
+            row: Row = {"direction": _direction(test, release)}
             if is_allowed:
                 cells = (test.n_with, test.n_cases - test.n_with, test.n_rest_with, test.n_rest - test.n_rest_with)
                 row["log_odds_ratio"], row["log_odds_ratio_se"] = release.log_ratio(
@@ -150,17 +136,16 @@ def _enrichment(analysis: Analysis, comorbidities: set[str], release: Release) -
                 yield {"subtype": subtype_text(test.subtype)} | names | row
 
 
-def _direction(test: Any, minimum: int) -> str:
-    if test.q_value < ALPHA and min(test.n_cases, test.n_rest) >= minimum:
-        if test.log_odds_ratio > 0 and test.n_with >= minimum:
+def _direction(test: Any, release: Disclosure) -> str:
+    if test.q_value < ALPHA and release.describes(min(test.n_cases, test.n_rest)):
+        if test.log_odds_ratio > 0 and release.describes(test.n_with):
             return "enriched"
-        if test.log_odds_ratio < 0 and test.n_rest_with >= minimum:
+        if test.log_odds_ratio < 0 and release.describes(test.n_rest_with):
             return "depleted"
     return "neither"
 
 
-def _curves(analysis: Analysis, release: Release, horizon: int) -> Iterator[Row]:
-    curves = analysis.survival.curves
-    for number, steps in curves.groupby("subtype") if len(curves) else ():
-        for point in release.survival(steps, horizon).to_dict("records"):
+def _curves(shown: Shown) -> Iterator[Row]:
+    for number, curve in shown.curves.items():
+        for point in curve.to_dict("records"):
             yield {"subtype": subtype_text(number)} | point

@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from phevec.analytics.comparison.examination import Examination, Measured
+from phevec.analytics.disclosure import Disclosure, significant
 from phevec.analytics.metrics.bootstrap import mean_of, standard_error
 from phevec.analytics.metrics.calibration import recalibration
-from phevec.analytics.multisite.release import Release, significant
 from phevec.analytics.multisite.result import Row
 from phevec.analytics.multisite.tables import BASELINES, PREDICTION, PREDICTION_MEANS, PROBES, phecode_text
 from phevec.analytics.probes.batches import in_batches
@@ -38,7 +38,7 @@ class Transfer:
     """
 
     def __init__(
-        self, study: Study, frozen: Probes | None, settings: EvaluateSettings, release: Release, is_internal: bool
+        self, study: Study, frozen: Probes | None, settings: EvaluateSettings, release: Disclosure, is_internal: bool
     ) -> None:
         self._study, self._frozen, self._release, self._is_internal = study, frozen, release, is_internal
         self._train, self._validation, self._test = (study.split(name) for name in ("train", "validation", "test"))

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -12,22 +11,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from phevec.analytics.disclosure import Disclosure
+
 MISSING = "\N{EN DASH}"
 _MINUS = "\N{MINUS SIGN}"
-
-
-@dataclass(frozen=True)
-class SmallCells:
-    """Which counts of people a page may show. Zero describes nobody, so it is shown."""
-
-    minimum: int
-
-    def hides(self, *counts: float) -> bool:
-        """Whether any of these is too small, so that a figure computed from it has to go too."""
-        return any(0 < count < self.minimum for count in counts)
-
-    def count(self, count: float) -> str:
-        return f"<{self.minimum}" if self.hides(count) else f"{count:,.0f}"
 
 
 def number(value: float | None, digits: int = 3, *, signed: bool = False) -> str:
@@ -64,8 +51,8 @@ def render(
 
 
 def fragment(template: str, *, min_cell_size: int, **content: Any) -> Markup:
-    """Part of a page. Besides `content`, a template sees `cells`, a `SmallCells`."""
-    return Markup(_environment().get_template(template).render(cells=SmallCells(min_cell_size), **content))
+    """Part of a page. Besides `content`, a template sees `cells`, a `Disclosure`."""
+    return Markup(_environment().get_template(template).render(cells=Disclosure(min_cell_size), **content))
 
 
 def _policy(scripts: Iterable[str]) -> str:

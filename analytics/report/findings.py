@@ -1,6 +1,5 @@
 """A comparison's figures, arranged to be read."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,9 +8,9 @@ import pandas as pd
 
 from phevec.analytics.comparison.compare import BASELINES, COUNTS, DEMOGRAPHICS, Comparison, Contender
 from phevec.analytics.comparison.examination import AGE_BANDS, FACTORS
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.pages.charts import INK, colour
-from phevec.analytics.pages.page import SmallCells
-from phevec.analytics.tasks.study import Step, Target
+from phevec.analytics.tasks.study import Target
 
 Row = Any
 """One row of a comparison's figures, with its columns as attributes."""
@@ -64,7 +63,12 @@ class Findings:
 
     @property
     def noun(self) -> str:
-        return "outcome" if self.comparison.study.task == "outcomes" else "phecode"
+        return "outcome" if self.is_by_outcome else "phecode"
+
+    @property
+    def is_by_outcome(self) -> bool:
+        """A mean over phecodes says how a method does on a disease. One over death and depression says nothing."""
+        return self.comparison.study.task == "outcomes"
 
     @cached_property
     def ranked(self) -> list[Contender]:
@@ -85,6 +89,19 @@ class Findings:
         where = (place.get(column, "") for column in ("target", "factor", "level", "against"))
         return self._rows.get((contender.label, kind, name, *where))
 
+    def scored(self, cells: Disclosure) -> Disclosure:
+        """The rules for a scored target's cases and controls, of which the page says that there are enough."""
+        return cells.given_at_least(self.comparison.settings.min_test_cases)
+
+    def shown(self, contender: Contender, name: str, cells: Disclosure, target: Target | None = None) -> Row:
+        """A target's figure, or one over all targets. None where it follows the prevalence of a few cases alone."""
+        if name.endswith(("average_precision", "brier")):
+            behind = self.select(contender, "target", "auroc")
+            behind = behind[behind["target"] == target.id] if target else behind
+            if not self.scored(cells).describes(behind[["n_cases", "n_controls"]].min(axis=1).max()):
+                return None
+        return self.get(contender, "target", name, target=target.id) if target else self.get(contender, "summary", name)
+
     def select(self, contender: Contender, kind: str, name: str) -> pd.DataFrame:
         figures = self.comparison.figures
         return figures[(figures["label"] == contender.label) & (figures["kind"] == kind) & (figures["name"] == name)]
@@ -96,7 +113,14 @@ class Findings:
         return found.sort_values("level", key=lambda levels: levels.map(AGE_BANDS) if factor == "age" else levels)
 
     def subgroups(self) -> list[Row]:
+        """With a `target` where the figures are by outcome."""
+        if self.is_by_outcome:
+            return list(self.select(self.ranked[0], "subgroup", "auroc").itertuples())
         return [row for factor in FACTORS for row in self.levels(factor).itertuples()]
+
+    def in_subgroup(self, contender: Contender, group: Row) -> Row:
+        target = group.target if self.is_by_outcome else ""
+        return self.get(contender, group.kind, group.name, target=target, factor=group.factor, level=group.level)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
@@ -114,6 +138,9 @@ class Findings:
         outcomes = [verdict.outcome for verdict in self.verdicts if verdict.contender == contender]
         return {outcome: outcomes.count(outcome) for outcome in VERDICTS}
 
+    def name_of(self, target_id: str) -> str:
+        return next(target.name for target in self.comparison.study.labels.targets if target.id == target_id)
+
     def groupings(self) -> list[tuple[Contender, Contender, Row]]:
         """Each model on grouped codes, its own method on plain codes, and the difference in mean AUROC."""
         return [
@@ -128,14 +155,3 @@ class Findings:
         keys = self.comparison.figures[["label", "kind", "name", "target", "factor", "level", "against"]]
         plain = keys.astype("string").fillna("").itertuples(index=False, name=None)
         return dict(zip(plain, self.comparison.figures.itertuples(), strict=True))
-
-
-def shown_totals(steps: Sequence[Step], cells: SmallCells) -> list[int | None]:
-    """People left after each step, or None where the total would give a small count away by subtraction."""
-    shown: list[int | None] = []
-    later = 0
-    for step in reversed(steps):
-        hidden = cells.hides(step.remaining - later)
-        shown.append(None if hidden else step.remaining)
-        later = later if hidden else step.remaining
-    return shown[::-1]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from phevec.analytics.comparison.compare import BASELINES, Comparison
 from phevec.analytics.pages.page import render
 from phevec.analytics.report import plots
-from phevec.analytics.report.findings import VERDICTS, Findings, shown_totals
+from phevec.analytics.report.findings import VERDICTS, Findings
 from phevec.warehouse.manifest import Build
 
 _TITLES = {
@@ -30,7 +30,6 @@ def report(comparisons: Sequence[Comparison], analysis_id: str, build: Build, mi
         analysis_id=analysis_id,
         build=build,
         plots=plots,
-        shown_totals=shown_totals,
         baselines=BASELINES,
         verdict_names=VERDICTS,
     )

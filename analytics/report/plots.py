@@ -1,5 +1,7 @@
 """The charts of an evaluation."""
 
+from textwrap import shorten
+
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
@@ -9,8 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from phevec.analytics.comparison.compare import BASELINES, Contender
+from phevec.analytics.disclosure import Disclosure, significant
 from phevec.analytics.pages.charts import MUTED, chart
-from phevec.analytics.pages.page import SmallCells
 from phevec.analytics.report.findings import Findings, Row
 
 # More series than this cannot be told apart, so a crowded chart keeps the best models and the baselines.
@@ -42,31 +44,46 @@ def side_by_side(findings: Findings) -> Markup:
 
 def by_category(findings: Findings) -> Markup:
     levels = findings.levels("category").sort_values("value", ascending=False)
-    shown = charted(findings)
-    height = 1.0 + len(levels) * (0.1 + 0.075 * len(shown))
-    with chart("Mean AUROC in each category", height=height) as drawn:
+    names = [f"{row.level} ({row.n_targets:.0f})" for row in levels.itertuples()]
+    rows = {
+        one: [findings.get(one, "summary", "mean_auroc", factor="category", level=level) for level in levels["level"]]
+        for one in charted(findings)
+    }
+    return _dot_rows(findings, "Mean AUROC in each category", "Mean AUROC", names, rows)
+
+
+def by_outcome(findings: Findings) -> Markup:
+    targets = findings.comparison.study.labels.targets
+    rows = {
+        one: [findings.get(one, "target", "auroc", target=target.id) for target in targets] for one in charted(findings)
+    }
+    return _dot_rows(findings, "AUROC of each outcome", "AUROC", [shorten(one.name, 60) for one in targets], rows)
+
+
+def _dot_rows(
+    findings: Findings, description: str, axis: str, names: list[str], rows: dict[Contender, list[Row]]
+) -> Markup:
+    with chart(description, height=1.0 + len(names) * (0.1 + 0.075 * len(rows))) as drawn:
         axes = drawn.figure.subplots()
-        for shift, one in zip(np.linspace(-0.5, 0.5, len(shown) + 4)[2:-2], shown, strict=True):
-            for position, level in enumerate(levels["level"]):
-                row = findings.get(one, "summary", "mean_auroc", factor="category", level=level)
+        for shift, (one, own) in zip(np.linspace(-0.5, 0.5, len(rows) + 4)[2:-2], rows.items(), strict=True):
+            for position, row in enumerate(own):
                 _dot(axes, row, position + shift, findings.colour(one), size=4)
-        for position in range(0, len(levels), 2):
+        for position in range(0, len(names), 2):
             axes.axhspan(position - 0.5, position + 0.5, color="#f5f7f9", zorder=0, linewidth=0)
-        _name_rows(axes, [f"{row.level} ({row.n_targets:.0f})" for row in levels.itertuples()])
-        axes.set_xlabel("Mean AUROC")
+        _name_rows(axes, names)
+        axes.set_xlabel(axis)
         _legend(drawn.figure, findings)
         return drawn.svg()
 
 
-def precision_and_calibration(findings: Findings, cells: SmallCells) -> Markup:
+def precision_and_calibration(findings: Findings, cells: Disclosure) -> Markup:
     with chart("Average precision against prevalence, and observed against predicted risk", height=4.3) as drawn:
         precision, calibration = drawn.figure.subplots(1, 2)
         for one in reversed(charted(findings)):
             colour = findings.colour(one)
-            x, y = _pairs(findings, one, "target", "prevalence", "average_precision", cells)
-            # As pixels, since exact coordinates would give each target's number of controls.
+            x, y = _pairs(findings, one, "target", "prevalence", "average_precision", findings.scored(cells))
             precision.scatter(x, y, s=13, color=colour, alpha=0.65, linewidths=0, rasterized=True)
-            x, y = _pairs(findings, one, "calibration", "predicted", "observed", cells)
+            x, y = _pairs(findings, one, "calibration", "predicted", "observed", findings.scored(cells))
             calibration.plot(x, y, marker="o", markersize=3.5, linewidth=1.3, color=colour)
         precision.set(title="Precision", xlabel="Prevalence among test people", ylabel="Average precision")
         calibration.set(title="Calibration", xlabel="Predicted risk", ylabel="Observed share")
@@ -95,11 +112,15 @@ def few_labels(findings: Findings) -> Markup | None:
 
 
 def _pairs(
-    findings: Findings, contender: Contender, kind: str, x: str, y: str, cells: SmallCells
+    findings: Findings, contender: Contender, kind: str, x: str, y: str, cells: Disclosure
 ) -> tuple[pd.Series, pd.Series]:
     across, up = findings.select(contender, kind, x), findings.select(contender, kind, y)
-    enough = across[["n_cases", "n_controls"]].min(axis=1).to_numpy() >= cells.minimum
-    return across["value"][enough], up["value"][enough]
+    enough = cells.describes(across[["n_cases", "n_controls"]].min(axis=1).to_numpy())
+    return across["value"][enough].map(_two_digits), up["value"][enough].map(_two_digits)
+
+
+def _two_digits(share: float) -> float:
+    return significant(share, 2)
 
 
 def _dot(axes: Axes, row: Row, position: float, colour: str, size: float = 6) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.subtypes.covariates import adds_rank, adjustment
 from phevec.analytics.subtypes.logistic import last_column_effects
 
@@ -59,6 +60,13 @@ def _corrected(tests: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def holders_by_subtype(tests: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """From one comorbidity's rows: each subtype's holders and size, and last those of the subtypes with no row."""
+    first = tests.iloc[0]
+    having = np.append(tests["n_with"], first["n_with"] + first["n_rest_with"] - tests["n_with"].sum())
+    return having, np.append(tests["n_cases"], first["n_cases"] + first["n_rest"] - tests["n_cases"].sum())
+
+
 def typical(tests: pd.DataFrame, min_cell_size: int) -> pd.DataFrame:
     """Significant enrichments, one for each subtype and phecode family, by how much commoner they are in the subtype.
 
@@ -66,9 +74,8 @@ def typical(tests: pd.DataFrame, min_cell_size: int) -> pd.DataFrame:
     """
     excess = tests["n_with"] / tests["n_cases"] - tests["n_rest_with"] / tests["n_rest"]
     found = tests.assign(excess=excess, detail=tests["comorbidity"].str.len())
-    found = found[
-        (found["q_value"] < ALPHA) & (found["log_odds_ratio"] > 0) & (excess > 0) & (found["n_with"] >= min_cell_size)
-    ]
+    may_name = Disclosure(min_cell_size).describes(found["n_with"])
+    found = found[(found["q_value"] < ALPHA) & (found["log_odds_ratio"] > 0) & (excess > 0) & may_name]
     found = found[
         found["excess"] >= _NEARLY_AS_TYPICAL * found.groupby(["subtype", "family"])["excess"].transform("max")
     ]

@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.subtypes.analysis import Analysis
 from phevec.analytics.subtypes.cases import Disease
-from phevec.analytics.subtypes.disclosure import Disclosure
 from phevec.analytics.subtypes.enrichment import ALPHA
+from phevec.analytics.subtypes.shown import Shown
 from phevec.analytics.subtypes.verdict import Verdict
 
 
@@ -29,23 +30,24 @@ class Finding:
 
 
 def finding_of(analysis: Analysis, min_cell_size: int) -> Finding:
-    sizes = Disclosure(min_cell_size).parts(analysis.profiles["n_cases"].tolist())
+    sizes = list(map(Disclosure(min_cell_size).span, analysis.profiles["n_cases"]))
     return Finding(analysis.disease, analysis.verdict, analysis.profiles["label"].tolist(), sizes)
 
 
 def metrics_of(analysis: Analysis, min_cell_size: int) -> dict[str, float]:
     found = {"n_subtypes": analysis.mixture.count, "flagged": float(analysis.verdict.flagged)}
-    if len(analysis.cases) >= min_cell_size:
-        found["n_cases"] = len(analysis.cases)
+    shown = Shown(analysis, Disclosure(min_cell_size))
+    if n_cases := shown.cells.total(shown.sizes):
+        found["n_cases"] = n_cases
     if best := analysis.evidence.best:
         found |= {"components": best.components, "bic": best.bic}
     if division := analysis.evidence.division(analysis.mixture.count):
         found |= {"weakest_jaccard": min(division.jaccard), "adjusted_rand": division.adjusted_rand}
-    found |= {f"explained_by_{row.factor}": row.explained for row in analysis.associations.itertuples()}
+    found |= {f"explained_by_{row.factor}": row.explained for row in shown.associations.itertuples()}
     if len(analysis.enrichment):
         found["n_tests"] = len(analysis.enrichment)
         found["n_significant"] = (analysis.enrichment["p_bonferroni"] < ALPHA).sum()
-    tests = analysis.survival.tests.itertuples()
+    tests = shown.survival_tests.itertuples()
     found |= {f"{row.test}_p": row.p_value for row in tests if row.test in ("log-rank", "cox")}
     return {f"{_prefix(analysis)}/{name}": float(value) for name, value in found.items()}
 

@@ -15,6 +15,7 @@ from phevec.analytics.subtypes.covariates import adds_rank, adjustment, indicato
 from phevec.analytics.subtypes.enrichment import Z_95
 
 MIN_DEATHS = 10
+TOO_FEW_DEATHS = "Too few deaths are recorded during follow-up, or none."
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def survival(people: pd.DataFrame, subtype: np.ndarray, years: int) -> Survival:
         died=followed["died"] & (followed["follow_up"] <= years), follow_up=followed["follow_up"].clip(upper=years)
     )
     if followed["died"].sum() < MIN_DEATHS:
-        return Survival(note="Too few deaths are recorded during follow-up, or none.")
+        return Survival(note=TOO_FEW_DEATHS)
     curves = pd.concat([_kaplan_meier(group).assign(subtype=number) for number, group in followed.groupby("subtype")])
     if followed["subtype"].nunique() < 2:
         return Survival(curves)

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
+from phevec.analytics.disclosure import significant
 from phevec.analytics.multisite import tables
 from phevec.analytics.multisite.coverage import coverage_rows
-from phevec.analytics.multisite.release import significant
 from phevec.analytics.multisite.replication import subtype_rows
 from phevec.analytics.multisite.result import About, Result, Row
 from phevec.analytics.multisite.transfer import ExternalSettings, Transfer

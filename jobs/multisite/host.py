@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from pyspark.sql import functions as F
 
-from phevec.analytics.multisite.release import Release
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.tasks.source import Source
 from phevec.driver import collect
 from phevec.etl.phecodes.maps import load_map
@@ -30,8 +30,8 @@ class Host:
     build: Build
 
     @property
-    def release(self) -> Release:
-        return Release(self.site.min_cell_size)
+    def release(self) -> Disclosure:
+        return Disclosure(self.site.min_cell_size)
 
     @cached_property
     def population(self) -> str:

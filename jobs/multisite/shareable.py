@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from phevec.analytics.multisite.release import Release, significant
+from phevec.analytics.disclosure import Disclosure, significant
 from phevec.analytics.multisite.result import Result
 from phevec.analytics.multisite.tables import PREDICTION, SUBTYPES, phecode_text
 from phevec.analytics.probes.frozen import Probes
@@ -67,7 +67,7 @@ def stored_subtypes(registry: Registry, version: ModelVersion, model: Model, bui
     return found
 
 
-def shareable(kit: Kit, reference: Result, release: Release) -> Kit:
+def shareable(kit: Kit, reference: Result, release: Disclosure) -> Kit:
     """Probes and subtypes may have been fitted under a lower minimum. `reference` shows which meet today's."""
     scored = reference[PREDICTION].groupby("task")["target"].agg(set)
     probes = {}
@@ -80,7 +80,7 @@ def shareable(kit: Kit, reference: Result, release: Release) -> Kit:
     return replace(kit, model=_coarsened(kit.model, release), probes=probes, subtypes=subtypes, reference=reference)
 
 
-def _coarsened(model: Model, release: Release) -> Model:
+def _coarsened(model: Model, release: Disclosure) -> Model:
     vocabulary, reference = model.vocabulary, model.reference
     vocabulary = replace(
         vocabulary,

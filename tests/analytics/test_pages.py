@@ -1,13 +1,9 @@
 import pytest
 
 from phevec.analytics.pages.charts import chart
-from phevec.analytics.pages.page import SmallCells, interval, number, render
+from phevec.analytics.pages.page import interval, number, render
 
 MARKUP = '<b id="user">$x^$ & "</title></svg>'
-
-
-def test_a_small_count_is_hidden_and_zero_is_not():
-    assert [SmallCells(11).count(n) for n in (0, 1, 10, 11, 1200)] == ["0", "<11", "<11", "11", "1,200"]
 
 
 @pytest.mark.parametrize("missing", [None, float("nan")])

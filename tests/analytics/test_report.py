@@ -1,16 +1,12 @@
+import re
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from phevec.analytics.comparison.compare import Contender
-from phevec.analytics.pages.page import SmallCells
-from phevec.analytics.report.findings import shown_totals
 from phevec.analytics.report.page import report
-from phevec.analytics.report.summary import summary_text
+from phevec.analytics.report.summary import metrics_of, summary_text
 from phevec.analytics.tasks.study import Target, steps_of
 from phevec.warehouse.manifest import Build
 from tests.analytics.studies import MODEL, QUICK, compared, planted, study_of
@@ -83,21 +79,39 @@ def test_the_page_has_every_part_and_users_text_stays_text(open_page, html):
 
 def test_the_page_shows_no_small_count_and_no_person(open_page, html):
     page = open_page(html)
-    assert page.locator("#verdicts-1 tr:visible", has_text="Scarce").locator("td").nth(2).inner_text() == "<11"
+    assert page.locator("#verdicts-1 tr:visible", has_text="Scarce").locator("td").nth(2).inner_text() == "<15"
     assert page.locator(".attrition td.num").all_inner_texts() == ["3,503", "hidden", "3,000"]
     assert "700000" not in html
-
-
-@given(st.lists(st.integers(0, 25), max_size=6), st.integers(0, 25))
-def test_no_two_totals_of_the_attrition_give_away_a_small_count(removed, remaining):
-    cells = SmallCells(11)
-    totals = shown_totals(steps_of("all", [("reason", count) for count in removed], remaining), cells)
-    shown = [0, *(total for total in totals if total is not None)]
-    assert not any(cells.hides(abs(one - other)) for one, other in combinations(shown, 2))
-    assert totals[-1] == (None if cells.hides(remaining) else remaining)
 
 
 def test_the_summary_names_each_model_and_says_the_data_is_synthetic(comparisons):
     heading, _, *rows = summary_text(comparisons, synthetic=True).splitlines()
     assert heading == "Onset at 2019-12-31, on synthetic data: 4 phecodes scored, 1 skipped."
     assert {row.split()[0] for row in rows} == {"svd/1", "svd/2", "counts/1", "demographics/1"}
+
+
+def test_each_outcome_has_its_own_headline_and_none_is_averaged(open_page):
+    rows, matrices, cases = planted(3000)
+    is_test = (rows["split"] == "test").to_numpy()
+    named = {
+        Target("death", "Death", "death"): cases["in-vector"],
+        Target("cohort-7", f"Entry to {MARKUP}", "cohort"): cases["noise"],
+        Target("first-rare (x)", "Scarce", "first record"): np.where(is_test, np.cumsum(is_test) <= 10, cases["noise"]),
+        Target("emergency-visit", "Emergency visit", "emergency care"): np.zeros(3000, bool),
+    }
+    (comparison,) = compared(study_of(rows, named, task="outcomes"), matrices)
+    aurocs = comparison.figures.query("kind == 'target' and name == 'auroc' and label == 'svd'")["value"]
+    page, summary = open_page(report([comparison], "a", BUILD, 11)), summary_text([comparison], synthetic=False)
+    for target, auroc in zip(list(named)[:3], aurocs, strict=True):
+        assert f"{target.name}: svd has an AUROC of {auroc:.3f}" in page.inner_text(".finding")
+        assert re.search(rf"{re.escape(target.name)} +svd/1 +{auroc:.3f}", summary)
+    assert "mean auroc" not in (page.inner_text("main") + summary).lower()
+    assert "Skipped: Emergency visit, with no cases." in summary
+
+    # Ten cases, where a scored target is known to have ten: `<11` would give them away, as would the Brier score.
+    assert page.locator("#verdicts-1 tr", has_text="Scarce").locator("td").nth(2).inner_text() == "<20"
+    cells = page.locator(".outcomes tr", has_text="Scarce").locator("td.num").all_inner_texts()
+    assert cells[1:3] == ["\N{EN DASH}"] * 2
+    logged = metrics_of(comparison, 11)
+    assert {"svd/1/death/brier", "svd/1/first-rare__x_/auroc"} <= set(logged)
+    assert "svd/1/first-rare__x_/brier" not in logged

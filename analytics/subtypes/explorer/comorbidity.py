@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import offset_copy
 
 from phevec.analytics.pages.charts import MUTED
-from phevec.analytics.subtypes.enrichment import ALPHA, typical
+from phevec.analytics.subtypes.enrichment import ALPHA
 from phevec.analytics.subtypes.explorer.view import View, clipped, colour_of
 from phevec.analytics.subtypes.trajectories import TOP_PHECODES
 
@@ -16,33 +17,27 @@ _LETTERS = "abcdef"
 _MOST_ROWS = {"before": 30, "gained": 60}
 
 
-def enriched(view: View) -> pd.DataFrame:
-    tests = view.analysis.enrichment
-    if tests.empty:
-        return tests
-    return tests[(tests["q_value"] < ALPHA) & (tests["log_odds_ratio"] > 0) & (tests["n_with"] >= view.cells.minimum)]
-
-
 def draw_enrichment(figure: Figure, view: View) -> None:
     """One row per subtype. Letters in place of names keep the labels from running into each other."""
-    tests = enriched(view)
+    tests = view.enriched.fillna({"log_odds_ratio": 0})
     order = tests.drop_duplicates("comorbidity").sort_values("comorbidity")
     categories = list(order["category"].unique())
     within = order.groupby("category")["comorbidity"]
     place = order["category"].map(categories.index) + 0.1 + 0.8 * (within.cumcount() + 0.5) / within.transform("size")
     tests = tests.assign(x=tests["comorbidity"].map(dict(zip(order["comorbidity"], place, strict=True))))
-    top = typical(tests, view.cells.minimum).groupby("subtype").head(len(_LETTERS))
+    top = tests.loc[view.typical.index].groupby("subtype").head(len(_LETTERS))
     # A phecode's place within its category means nothing, so the lettered ones are spread out over it.
     lettered = top.groupby(["subtype", "category"])["log_odds_ratio"]
     top = top.assign(x=top["x"] // 1 + (lettered.rank(method="first") - 0.5) / lettered.transform("size"))
     tests.loc[top.index, "x"] = top["x"]
+    highest = 1.15 * max(tests["log_odds_ratio"].max(), 1)
     subtypes = sorted(tests["subtype"].unique())
     grid = figure.subplots(len(subtypes), 2, sharex="col", squeeze=False, width_ratios=(2, 1))
     for subtype, (axes, key) in zip(subtypes, grid, strict=True):
         _draw_subtype(axes, key, tests[tests["subtype"] == subtype], top[top["subtype"] == subtype])
         for band in range(0, len(categories), 2):
             axes.axvspan(band, band + 1, color="#f3f5f8", linewidth=0, zorder=0)
-        axes.set(xlim=(0, len(categories)), ylim=(0, 1.15 * tests["log_odds_ratio"].max()), ylabel="Log odds ratio")
+        axes.set(xlim=(0, len(categories)), ylim=(0, highest), ylabel="Log odds ratio")
         axes.set_title(view.title(subtype, 90), color=colour_of(subtype))
         axes.grid(axis="x", visible=False)
         axes.tick_params(axis="x", length=0)
@@ -52,11 +47,9 @@ def draw_enrichment(figure: Figure, view: View) -> None:
 
 def _draw_subtype(axes: Axes, key: Axes, tests: pd.DataFrame, top: pd.DataFrame) -> None:
     shade = colour_of(tests["subtype"].iloc[0])
-    strict = tests["p_bonferroni"] < ALPHA
-    for points, face in ((tests[~strict], "white"), (tests[strict], shade)):
-        axes.plot(
-            points["x"], points["log_odds_ratio"], "o", markersize=4.2, color=shade, markerfacecolor=face, alpha=0.75
-        )
+    for (is_strict, is_bound), points in tests.groupby([tests["p_bonferroni"] < ALPHA, "is_bound"]):
+        marker, face = "^" if is_bound else "o", shade if is_strict else "white"
+        axes.plot(points["x"], points["log_odds_ratio"], marker, ms=4.2, color=shade, mfc=face, alpha=0.75)
     key.axis("off")
     for rank, (letter, row) in enumerate(zip(_LETTERS, top.itertuples(), strict=False)):
         height = 1 - (rank + 0.5) / len(_LETTERS)
@@ -70,6 +63,9 @@ def _draw_subtype(axes: Axes, key: Axes, tests: pd.DataFrame, top: pd.DataFrame)
             "color": "white" if filled else shade,
         }
         axes.text(row.x, row.log_odds_ratio, letter, bbox=badge, zorder=20 - rank, in_layout=False, **style)
+        if row.is_bound:
+            above = offset_copy(axes.transData, axes.get_figure(root=True), y=8.5, units="points")
+            axes.plot(row.x, row.log_odds_ratio, "^", ms=4, color=shade, transform=above, in_layout=False)
         key.text(0.02, height, letter, bbox=badge, transform=key.transAxes, in_layout=False, **style)
         name = clipped(row.comorbidity_name, 50)
         key.text(0.07, height, name, va="center", size=8.5, transform=key.transAxes, in_layout=False)
@@ -80,12 +76,12 @@ def commonest(view: View, period: str) -> pd.DataFrame:
     rows = view.analysis.phecodes
     if rows.empty:
         return rows
-    rows = rows[(rows["period"] == period) & (rows["n_cases"] >= view.cells.minimum)]
+    rows = rows[(rows["period"] == period) & view.cells.describes(rows["n_cases"])]
     each = min(TOP_PHECODES, _MOST_ROWS[period] // view.analysis.mixture.count)
-    listed = rows["comorbidity"][(rows["rank"] <= each) & (rows["n_with"] >= view.cells.minimum)]
+    listed = rows["comorbidity"][(rows["rank"] <= each) & view.cells.describes(rows["n_with"])]
     rows = rows[rows["comorbidity"].isin(listed)]
     rows = rows.assign(share=list(map(view.cells.fraction, rows["n_with"], rows["n_cases"])))
-    leading = rows[rows["n_with"] >= view.cells.minimum].sort_values("share", ascending=False, kind="stable")
+    leading = rows[view.cells.describes(rows["n_with"])].sort_values("share", ascending=False, kind="stable")
     lines = leading.drop_duplicates("comorbidity").sort_values("subtype", kind="stable")["comorbidity"]
     return rows.assign(line=pd.Index(lines).get_indexer(rows["comorbidity"])).sort_values("line", kind="stable")
 

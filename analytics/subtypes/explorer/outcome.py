@@ -1,15 +1,13 @@
 """Figures on what happens after the landmark."""
 
-import math
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from phevec.analytics.disclosure import at_risk
 from phevec.analytics.pages.charts import INK
-from phevec.analytics.subtypes.disclosure import at_risk
 from phevec.analytics.subtypes.explorer.structure import scatter_dots
 from phevec.analytics.subtypes.explorer.view import View, colour_of
 
@@ -24,23 +22,16 @@ FACTORS = {
 }
 
 
-def followed(view: View) -> dict[int, pd.DataFrame]:
-    """The steps of each subtype that has enough people at risk to draw."""
-    curves = view.analysis.survival.curves
-    by_subtype = {} if curves.empty else dict(list(curves.groupby("subtype")))
-    return {number: steps for number, steps in by_subtype.items() if steps["n_at_risk"].iloc[0] >= view.cells.minimum}
-
-
 def draw_survival(figure: Figure, view: View) -> None:
-    curves = followed(view)
-    horizon = math.ceil(max(steps["years"].max() for steps in curves.values()))
-    times = MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]).tick_values(0, horizon)
+    curves, horizon, steps = view.curves, view.horizon, view.analysis.survival.curves
+    times = np.array(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]).tick_values(0, horizon))
     times = times[times <= horizon]
     axes, table = figure.subplots(2, 1, sharex=True, height_ratios=(3, 0.2 * len(curves) + 0.1))
-    for line, (subtype, steps) in enumerate(curves.items()):
-        _draw_curve(axes, view, subtype, steps, horizon)
-        for time, count in zip(times, at_risk(steps, times), strict=True):
-            table.text(time, line, view.cells.about(count), ha="center", va="center", color=colour_of(subtype))
+    for line, subtype in enumerate(curves):
+        n_at_risk = at_risk(steps[steps["subtype"] == subtype], times)
+        _draw_curve(axes, view, subtype, times, n_at_risk)
+        for time, count in zip(times, n_at_risk, strict=True):
+            table.text(time, line, view.cells.count(count), ha="center", va="center", color=colour_of(subtype))
     axes.set(
         title="Kaplan-Meier curves",
         xlabel="Years from the landmark",
@@ -50,23 +41,24 @@ def draw_survival(figure: Figure, view: View) -> None:
     )
     axes.set_xlim(-0.03 * horizon, 1.03 * horizon)
     axes.tick_params(labelbottom=True)
-    table.set(title="Number at risk", ylim=(len(curves) - 0.5, -0.5))
+    table.set(title="Number at risk, rounded up", ylim=(len(curves) - 0.5, -0.5))
     table.set_yticks(range(len(curves)), [f"Subtype {subtype}" for subtype in curves])
     table.tick_params(length=0, labelbottom=False)
     table.spines[:].set_visible(False)
     table.grid(visible=False)
 
 
-def _draw_curve(axes: Axes, view: View, subtype: int, steps: pd.DataFrame, horizon: float) -> None:
-    shade, curve = colour_of(subtype), view.cells.curve(steps, horizon)
+def _draw_curve(axes: Axes, view: View, subtype: int, times: np.ndarray, n_at_risk: np.ndarray) -> None:
+    shade, curve = colour_of(subtype), view.curves[subtype]
     if curve.empty:
-        end, level = view.cells.floor(steps, horizon)
-        if end == 0:
+        enough = view.cells.describes(n_at_risk)
+        if enough.sum() < 2:
             return
-        axes.fill_between([0, end], level, 1, color=shade, alpha=0.08, linewidth=0)
-        axes.hlines(level, 0, end, color=shade, linestyle=(0, (4, 3)))
+        times, floor = times[enough], view.cells.floor(n_at_risk[enough])
+        end, level = times[-1], floor[-1]
+        axes.step(times, floor, where="pre", color=shade, linestyle=(0, (4, 3)))
         text = f"fewer than {view.cells.minimum} deaths: stays above this line"
-        axes.annotate(text, (end, level), (0, 4), textcoords="offset points", ha="right", size=8, color=shade)
+        axes.annotate(text, (0, floor[1]), (0, 4), textcoords="offset points", size=8, color=shade)
     else:
         end, level = curve["years"].iloc[-1], curve["survival"].iloc[-1]
         axes.fill_between(curve["years"], curve["lower"], curve["upper"], color=shade, alpha=0.14, linewidth=0)
@@ -77,7 +69,7 @@ def _draw_curve(axes: Axes, view: View, subtype: int, steps: pd.DataFrame, horiz
 
 
 def draw_anova(figure: Figure, view: View) -> None:
-    axes, anova = figure.subplots(), view.analysis.trajectories.anova
+    axes, anova = figure.subplots(), view.anova
     terms = list(anova["term"].unique())
     for (number, rows), shade in zip(anova.groupby("component"), (INK, "#74879a", "#c3cdd7"), strict=False):
         line = rows["term"].map(terms.index) + 0.26 * (number - 2)

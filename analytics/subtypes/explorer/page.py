@@ -8,20 +8,22 @@ from typing import Any
 from markupsafe import Markup
 
 from phevec.analytics.pages.page import render
-from phevec.analytics.subtypes.disclosure import Disclosure
+from phevec.analytics.subtypes.explorer.section import follows_current_rules
 from phevec.warehouse.manifest import Build
 
 INDEX_COLUMNS = (
     *("phecode", "name", "build_id", "verdict", "flagged", "n_subtypes", "n_cases"),
-    *("profile.label", "page", "page_cell_size"),
+    *("profile", "page", "page_cell_size"),
 )
 
 
 def explorer(rows: Sequence[Mapping[str, Any]], first: str, model_id: str, build: Build, min_cell_size: int) -> str:
     """`rows` hold the `INDEX_COLUMNS` of `subtype_result`. The phecode `first` is open, even without JavaScript."""
-    rows = sorted(rows, key=lambda row: row["phecode"])
-    drawn = [row for row in rows if row["page_cell_size"] >= min_cell_size]
-    opened = next(row for row in drawn if row["phecode"] == first)
+    drawn = {
+        row["phecode"]: row
+        for row in sorted(rows, key=lambda row: row["phecode"])
+        if row["page_cell_size"] >= min_cell_size and follows_current_rules(row["page"])
+    }
     return render(
         "subtypes/explorer/page.html",
         title="Disease subtypes",
@@ -30,9 +32,18 @@ def explorer(rows: Sequence[Mapping[str, Any]], first: str, model_id: str, build
         scripts=["subtypes/explorer/page.js"],
         model_id=model_id,
         build_id=build.build_id,
-        diseases=[{**row, "packed": base64.b64encode(row["page"]).decode()} for row in drawn],
-        withheld=[row["phecode"] for row in rows if row["page_cell_size"] < min_cell_size],
-        blur=Disclosure(min_cell_size),
+        diseases=[_listed(row) for row in drawn.values()],
+        withheld=sorted({row["phecode"] for row in rows} - set(drawn)),
         first=first,
-        opened=Markup(gzip.decompress(opened["page"]).decode()),
+        opened=Markup(gzip.decompress(drawn[first]["page"]).decode() if first in drawn else ""),
     )
+
+
+def _listed(row: Mapping[str, Any]) -> dict[str, Any]:
+    sizes = [subtype["n_cases"] for subtype in row["profile"]]
+    return {
+        **row,
+        "label": [subtype["label"] for subtype in row["profile"]],
+        "parts": [*sizes, row["n_cases"] - sum(sizes)],
+        "packed": base64.b64encode(row["page"]).decode(),
+    }

@@ -1,10 +1,12 @@
 """One disease's part of the explorer."""
 
 import gzip
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +15,22 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from phevec.analytics.disclosure import RULES_VERSION, Disclosure
 from phevec.analytics.pages.charts import MUTED, chart
 from phevec.analytics.pages.page import MISSING, fragment
 from phevec.analytics.subtypes import frozen
 from phevec.analytics.subtypes.analysis import Analysis
-from phevec.analytics.subtypes.disclosure import Disclosure
-from phevec.analytics.subtypes.enrichment import ALPHA, Z_95, typical
+from phevec.analytics.subtypes.enrichment import ALPHA
 from phevec.analytics.subtypes.explorer import comorbidity, outcome, structure
 from phevec.analytics.subtypes.explorer.view import View, colour_of
 from phevec.analytics.subtypes.settings import SubtypeSettings
+from phevec.analytics.subtypes.shown import with_interval
+from phevec.analytics.subtypes.survival import TOO_FEW_DEATHS
 from phevec.analytics.subtypes.verdict import ARTEFACTS
 
 _FIGURES = ("choice", "tsne", "onset-age", "enrichment", "survival", "anova", "pca", "before", "gained")
 _TABLE_ROWS = 10
+_RULES_MARK = f"<!-- disclosure rules {RULES_VERSION} -->\n".encode()
 _WIDE, _HALF = 10.0, 4.85
 
 
@@ -56,7 +61,7 @@ class _Panel:
 
 def section(analysis: Analysis, context: Context, folder: Path | None = None) -> bytes:
     """Gzipped HTML. Each figure is also saved in `folder`, if there is one."""
-    view = View(analysis, context.settings, Disclosure(context.min_cell_size))
+    view = View(analysis, Disclosure(context.min_cell_size), settings=context.settings)
     stem = frozen.file_name(analysis.disease.phecode).removesuffix(".json").replace("=3A", "-")
     if folder:
         # A figure that this analysis lacks must not survive from an earlier one.
@@ -75,7 +80,8 @@ def section(analysis: Analysis, context: Context, folder: Path | None = None) ->
         analysis=analysis,
         context=context,
         view=view,
-        blur=view.cells,
+        no_survival=(analysis.survival.note if analysis.survival.curves.empty else None) or TOO_FEW_DEATHS,
+        n_followed=np.bincount(analysis.subtype[analysis.trajectories.followed]).tolist(),
         figures=figures,
         top=_top_enrichments(view),
         factors=outcome.FACTORS,
@@ -85,27 +91,34 @@ def section(analysis: Analysis, context: Context, folder: Path | None = None) ->
         colour_of=colour_of,
         p=p_value,
         ratio=ratio,
+        at_least=at_least,
     )
-    return gzip.compress(html.encode(), mtime=0)
+    return gzip.compress(_RULES_MARK + html.encode(), mtime=0)
+
+
+def follows_current_rules(stored: bytes) -> bool:
+    """Whether a stored section was drawn under today's rules of disclosure."""
+    with gzip.open(BytesIO(stored)) as html:
+        return html.readline() == _RULES_MARK
 
 
 def _panels(view: View) -> Iterator[_Panel]:
     analysis = view.analysis
     if analysis.evidence.bic:
         yield _Panel("choice", "BIC and stability", structure.draw_choice, _WIDE, 2.9, needs_key=False)
-    if len(analysis.cases) < view.settings.min_cases or view.shown.empty:
+    if len(analysis.cases) < view.settings.min_cases or view.profiles.empty:
         return
     if len(dots := structure.map_of(view)):
         yield _Panel("tsne", "t-SNE by subtype", partial(structure.draw_map, dots), _HALF, 3.7)
     yield _Panel("onset-age", "Age at onset by subtype", structure.draw_onset_age, _HALF, 3.7)
-    if len(tests := comorbidity.enriched(view)):
+    if len(tests := view.enriched):
         height = 1.0 + 1.6 * tests["subtype"].nunique()
         yield _Panel(
             "enrichment", "Enriched comorbidities", comorbidity.draw_enrichment, _WIDE, height, needs_key=False
         )
-    if curves := outcome.followed(view):
+    if curves := view.curves:
         yield _Panel("survival", "Kaplan-Meier curves", outcome.draw_survival, _WIDE, 4.0 + 0.2 * len(curves))
-    if len(analysis.trajectories.anova):
+    if len(view.anova):
         yield _Panel("anova", "ANOVA of the later vectors", outcome.draw_anova, _HALF, 3.5, needs_key=False)
     if len(dots := outcome.components_of(view)):
         yield _Panel("pca", "PCA of the later vectors", partial(outcome.draw_components, dots), _HALF, 3.5)
@@ -127,7 +140,7 @@ def _save(figure: Figure, view: View, panel: _Panel, synthetic: bool, stem: Path
     analysis = view.analysis
     heading = [f"{analysis.disease.name} ({analysis.disease.phecode})"]
     heading += [f"verdict: {analysis.verdict.outcome}"] * analysis.verdict.flagged + ["synthetic data"] * synthetic
-    subtypes = view.shown["subtype"] if panel.needs_key else []
+    subtypes = view.profiles["subtype"] if panel.needs_key else []
     key = [Patch(color=colour_of(subtype), label=view.title(subtype)) for subtype in subtypes]
     figure.set_figheight(figure.get_figheight() + 0.3 + 0.17 * len(key))
     legend = figure.legend(
@@ -139,23 +152,22 @@ def _save(figure: Figure, view: View, panel: _Panel, synthetic: bool, stem: Path
 
 
 def _top_enrichments(view: View) -> pd.DataFrame:
-    tests = comorbidity.enriched(view)
-    if tests.empty:
-        return tests
-    top = typical(tests, view.cells.minimum).groupby("subtype").head(_TABLE_ROWS)
-    estimate, margin = top["log_odds_ratio"], Z_95 * top["standard_error"]
-    return top.assign(
-        odds_ratio=np.exp(estimate),
-        lower=np.exp(estimate - margin),
-        upper=np.exp(estimate + margin),
-        strict=top["p_bonferroni"] < ALPHA,
-    )
+    if view.typical.empty:
+        return view.typical
+    top = view.typical.groupby("subtype").head(_TABLE_ROWS)
+    return with_interval(top, "log_odds_ratio", "odds_ratio").assign(strict=top["p_bonferroni"] < ALPHA)
 
 
 def p_value(value: float) -> str:
     if pd.isna(value):
         return MISSING
     return "<0.0001" if value < 0.0001 else f"{value:.2g}"
+
+
+def at_least(value: float) -> str:
+    """A lower bound, cut down to one significant figure."""
+    power = 10 ** math.floor(math.log10(value))
+    return f">{power * math.floor(value / power):,}"
 
 
 def ratio(value: float) -> str:

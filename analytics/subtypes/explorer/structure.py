@@ -82,7 +82,7 @@ def scatter_dots(axes: Axes, dots: pd.DataFrame, view: View) -> None:
 def draw_onset_age(figure: Figure, view: View) -> None:
     """Percentiles are rounded to whole years, so that none is a person's exact age."""
     axes = figure.subplots()
-    for row in view.shown.itertuples():
+    for row in view.profiles.itertuples():
         low, first, median, third, high = (
             min(OLDEST, round(getattr(row, f"onset_age_p{percent}"))) for percent in (10, 25, 50, 75, 90)
         )
@@ -91,7 +91,7 @@ def draw_onset_age(figure: Figure, view: View) -> None:
         axes.bar(row.subtype, third - first, 0.5, first, color=(shade, 0.3), edgecolor=shade)
         axes.hlines(median, row.subtype - 0.25, row.subtype + 0.25, color=shade, linewidth=2.5)
         axes.annotate(str(median), (row.subtype + 0.25, median), (4, 0), textcoords="offset points", va="center")
-    axes.set(title="Age at onset", xlabel="Subtype", ylabel="Years", xticks=view.shown["subtype"])
+    axes.set(title="Age at onset", xlabel="Subtype", ylabel="Years", xticks=view.profiles["subtype"])
     axes.set_xlim(0.4, view.analysis.mixture.count + 0.7)
     axes.use_sticky_edges = False
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))

@@ -1,27 +1,27 @@
 """What a figure or a table of the explorer is drawn from."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from textwrap import shorten
 
 import pandas as pd
 
 from phevec.analytics.pages.charts import colour
-from phevec.analytics.subtypes.analysis import Analysis
-from phevec.analytics.subtypes.disclosure import Disclosure
+from phevec.analytics.subtypes.enrichment import typical
 from phevec.analytics.subtypes.settings import SubtypeSettings
+from phevec.analytics.subtypes.shown import Shown
 
 
-@dataclass(frozen=True)
-class View:
-    analysis: Analysis
+@dataclass(frozen=True, kw_only=True)
+class View(Shown):
     settings: SubtypeSettings
-    cells: Disclosure
 
-    @property
-    def shown(self) -> pd.DataFrame:
-        """The profiles of the subtypes that are large enough to describe."""
-        profiles = self.analysis.profiles
-        return profiles[profiles["n_cases"] >= self.cells.minimum]
+    @cached_property
+    def typical(self) -> pd.DataFrame:
+        """Those of `enriched` that best mark each subtype, the best first."""
+        if self.enriched.empty:
+            return self.enriched
+        return self.enriched.loc[typical(self.analysis.enrichment, self.cells.minimum).index]
 
     def title(self, subtype: int, width: int = 70) -> str:
         return f"Subtype {subtype}: {clipped(self.analysis.profiles['label'].iloc[subtype - 1], width)}"

@@ -5,6 +5,7 @@ from scipy import optimize, stats
 from phevec.analytics.multisite.pages import listing, pooled_report
 from phevec.analytics.multisite.pooling import Network
 from phevec.analytics.multisite.random_effects import pool, pool_shares
+from phevec.analytics.multisite.summary import network_summary, site_summary
 from phevec.analytics.multisite.tables import PREDICTION_MEANS
 from phevec.errors import InputError
 from tests.site_results import result_of
@@ -51,6 +52,17 @@ def test_the_change_from_internal_is_not_a_change_of_targets():
     change = network.estimate(PREDICTION_MEANS, "change", **FROZEN)
     assert (change.value, change.i_squared) == pytest.approx((-0.02, 0))
     assert network.estimate(PREDICTION_MEANS, "auroc", **FROZEN).i_squared > 0.9
+
+
+def test_outcomes_are_pooled_one_by_one_and_never_averaged():
+    results = [result_of(site, HOME, internal=HOME, task="outcomes", name="Death") for site in "ab"]
+    network = Network(results)
+    for text in (pooled_report(network).partition("How it was pooled</h2>")[0], network_summary(network)):
+        assert "0.900" in text
+        assert "0.700" in text
+        assert "mean auroc" not in text.lower()
+    assert "Mean AUROC" not in site_summary(results[0])
+    assert "0.900" in site_summary(results[0])
 
 
 def test_the_training_site_and_one_that_was_not_scored_are_not_pooled():

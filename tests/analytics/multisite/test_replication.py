@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from phevec.analytics.multisite.release import Release
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.multisite.replication import subtype_rows
 from phevec.analytics.multisite.result import frame_of
 from phevec.analytics.multisite.tables import SUBTYPE_ENRICHMENT, SUBTYPE_SURVIVAL, SUBTYPES
@@ -16,7 +16,7 @@ SETTINGS = SubtypeSettings(resamples=5, max_components=4)
 
 
 def frames(*arguments):
-    return {table: frame_of(table, rows) for table, rows in subtype_rows(*arguments, Release(11), 10).items()}
+    return {table: frame_of(table, rows) for table, rows in subtype_rows(*arguments, Disclosure(11), 10).items()}
 
 
 @pytest.fixture(scope="module")

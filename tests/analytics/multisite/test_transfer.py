@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from phevec.analytics.multisite.release import Release
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.multisite.result import frame_of
 from phevec.analytics.multisite.tables import PREDICTION
 from phevec.analytics.multisite.transfer import ExternalSettings, Transfer
@@ -16,7 +16,7 @@ EXTERNAL = ExternalSettings(**QUICK.model_dump() | {"min_test_cases": 20})
 
 def transfer(rows, matrices, cases, frozen):
     settings = EXTERNAL if frozen else QUICK
-    found = Transfer(study_of(rows, cases, settings), frozen, settings, Release(11), is_internal=not frozen)
+    found = Transfer(study_of(rows, cases, settings), frozen, settings, Disclosure(11), is_internal=not frozen)
     found.run([matrices[MODEL]], [matrices[COUNTS]])
     return found
 

@@ -105,7 +105,7 @@ def test_stored_subtypes_give_other_cases_the_same_numbers_and_labels(planted):
     found = run(cases, stored)
     assert (found.subtype == group + 1).all()
     assert found.profiles["label"].equals(planted.profiles["label"])
-    assert finding_of(found, 11).sizes == ["<11", "0", "30"]
+    assert finding_of(found, 11).sizes == ["<11", "0", "21 to 30"]
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def row_of(disease, cases, folder=None):
         "flagged": analysis.verdict.flagged,
         "n_subtypes": analysis.mixture.count,
         "n_cases": len(cases),
-        "label": analysis.profiles["label"].tolist(),
+        "profile": analysis.profiles.to_dict("records"),
         "page": section(analysis, context, folder),
         "page_cell_size": 11,
     }

@@ -12,7 +12,7 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phevec.analytics.multisite.release import Release
+from phevec.analytics.disclosure import Disclosure
 from phevec.errors import InputError
 from phevec.jobs.multisite import archive
 from phevec.jobs.multisite.kit import Description, Kit
@@ -65,7 +65,7 @@ def test_every_method_comes_out_of_a_kit_as_it_went_in(tmp_path, method):
 @pytest.mark.parametrize("method", METHODS)
 def test_rounding_a_models_counts_changes_no_vector(tmp_path, method):
     kit, people = Kit.open(written(tmp_path, files_of(method))), grouped_people(5, 1)
-    shared = Kit.open(written(tmp_path, shareable(kit, kit.reference, Release(11)).to_files()))
+    shared = Kit.open(written(tmp_path, shareable(kit, kit.reference, Disclosure(11)).to_files()))
     assert all(count % 10 == 0 for count in shared.model.vocabulary.people)
     assert_close(shared.model.encode(people), kit.model.encode(people))
 

@@ -69,7 +69,7 @@ def test_the_partner_scores_every_form_of_the_probes_and_both_partitions(study):
     assert frozen.loc["any-hypertension", "auroc"] > 0.75
     assert set(result[tables.SUBTYPES]["partition"]) == set(tables.PARTITIONS)
     assert not (study.partner.parent / "mlflow").exists()
-    assert "outcomes, frozen: mean AUROC" in str(phevec.pool([study.folder / "out"], out=study.folder / "page.html"))
+    assert ", frozen: AUROC" in str(phevec.pool([study.folder / "out"], out=study.folder / "page.html"))
 
 
 def test_neither_the_kit_nor_the_results_hold_a_person_a_rare_code_or_a_small_count(study, tmp_path):

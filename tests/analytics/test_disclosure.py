@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phevec.analytics.multisite.release import Release
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.subtypes.survival import survival
 
-RULES = Release(11)
+RULES = Disclosure(11)
 SMALL = range(1, 11)
 COUNTS = st.integers(0, 45)
 
@@ -33,7 +33,7 @@ def candidates(released, counts, place):
 
 def test_the_search_does_recover_a_count_that_is_merely_hidden():
     def hidden_beside_its_total(counts):
-        return [RULES.count(count) for count in (*counts, sum(counts))]
+        return ["small" if RULES.hides(count) else count for count in (*counts, sum(counts))]
 
     assert candidates(hidden_beside_its_total, [40, 3, 25], 1) == [3]
 
@@ -88,15 +88,17 @@ def test_no_step_of_a_survival_curve_and_nothing_after_it_is_a_few_deaths(seed, 
     death, leaving = random.exponential(1 / hazard, people), random.uniform(0.1, 14, people)
     followed = pd.DataFrame({"follow_up": np.minimum(death, leaving), "died": death <= leaving})
     curves = survival(followed, np.ones(people, int), 10).curves
-    years = Release(minimum).survival(curves, 10)["years"].to_numpy() if len(curves) else []
+    years = Disclosure(minimum).curve(curves, 10)["years"].to_numpy() if len(curves) else []
     deaths = [(followed["died"] & (followed["follow_up"] <= year)).sum() for year in years]
     assert not any(0 < step < minimum for step in np.diff(deaths))
     assert all((followed["follow_up"] >= year).sum() >= minimum for year in years)
+    for point in Disclosure(minimum).curve(curves, 10).itertuples() if len(curves) else ():
+        assert point.lower <= curves["survival"][curves["years"] <= point.years].min() <= point.upper
 
 
 @pytest.mark.parametrize("minimum", [1, 5, 11, 20, 21])
 def test_no_count_is_shown_under_the_minimum_but_zero(minimum):
-    shown = [Release(minimum).people(count) for count in range(200)]
+    shown = [Disclosure(minimum).people(count) for count in range(200)]
     assert shown[0] == "0"
     assert set(shown[1:minimum]) <= {f"<{minimum}"}
     assert all(count <= int(shown[count]) < count + max(minimum, 2) for count in range(minimum, 200))
@@ -104,3 +106,53 @@ def test_no_count_is_shown_under_the_minimum_but_zero(minimum):
 
 def test_a_ratio_that_did_not_converge_is_missing():
     assert all(map(math.isnan, RULES.log_ratio(math.inf, 0.3, 20)))
+
+
+def test_small_counts_and_their_complements_all_look_alike():
+    for total in (191, 200):
+        assert {(RULES.share(few, total), RULES.fraction(few, total)) for few in SMALL} == {("<6%", 0.06)}
+        assert {(RULES.share(total - few, total), RULES.fraction(total - few, total)) for few in SMALL} == {
+            (">94%", 0.94)
+        }
+    assert (RULES.share(0, 203), RULES.share(203, 203), RULES.share(20, 20_000)) == ("0%", "100%", "<1%")
+    assert {RULES.share(count, 200) for count in range(95, 105)} == {"50%"}
+    assert [RULES.span(count) for count in (0, 1, 10, 11, 1200)] == ["0", "<11", "<11", "11 to 20", "1,191 to 1,200"]
+    assert Disclosure(1).span(7) == "7"
+
+
+def test_a_total_says_no_more_than_its_parts_bands():
+    assert {RULES.about([one, other, few]) for one in (101, 110) for other in (51, 60) for few in SMALL} == {"170"}
+    assert (RULES.about([7]), RULES.about([7, 3]), RULES.about([203, 0])) == ("<11", "<21", "210")
+
+
+@given(st.lists(st.tuples(COUNTS, COUNTS), min_size=1, max_size=3), st.integers(11, 90), st.sampled_from(SMALL))
+def test_the_bounds_shown_for_a_table_with_a_small_cell_are_true(rest, having, lacking):
+    holders, others = np.array([(having, lacking), *rest]).T
+    found = RULES.contrast(holders, holders + others, 0, 9.0, 0.1)
+    assert found.is_bound
+    if not math.isnan(found.log_odds_ratio):
+        assert math.exp(found.log_odds_ratio) * lacking * holders[1:].sum() <= having * others[1:].sum() + 1e-6
+    if found.rest_share.startswith("<"):
+        assert 100 * holders[1:].sum() < int(found.rest_share[1:-1]) * (holders + others)[1:].sum()
+
+
+@given(st.lists(st.integers(1, 90), min_size=1, max_size=4))
+def test_every_dot_stands_for_enough_people_and_nobody_else_is_lost(sizes):
+    subtype = np.repeat(np.arange(len(sizes)) + 1, sizes)
+    dots = RULES.dots(np.random.default_rng(0).normal(size=(len(subtype), 2)), subtype)
+    assert (dots["n"] >= 11).all()
+    assert dots["n"].sum() == sum(size for size in sizes if size >= 11)
+
+
+def test_ten_deaths_look_like_nine_though_only_ten_are_analysed():
+    for deaths, is_shown in ((9, False), (10, False), (11, True)):
+        followed = pd.DataFrame({"follow_up": np.linspace(1, 9, 80), "died": np.arange(80) < deaths})
+        assert bool(RULES.curves(survival(followed, np.ones(80, int), 10).curves, 10)) is is_shown
+
+
+@given(st.lists(st.integers(0, 25), max_size=6), st.integers(0, 25))
+def test_no_two_totals_of_the_attrition_give_away_a_small_count(removed, remaining):
+    totals = RULES.attrition(np.cumsum([remaining, *removed])[::-1].tolist())
+    shown = [0, *(int(total) for total in totals if total.isdigit())]
+    assert not any(RULES.hides(abs(one - other)) for one, other in itertools.combinations(shown, 2))
+    assert totals[-1] == ("<11" if RULES.hides(remaining) else str(remaining))

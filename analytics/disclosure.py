@@ -1,0 +1,276 @@
+"""What a page, a saved figure, a printed summary, MLflow, a result or a kit may show of people.
+
+Hiding a small count is not enough, because the figures beside it give it back: an odds ratio, a share, a p-value, or
+a total less its other parts. So counts are known only by their band, and all small counts share one band. A figure
+that rests on a small count is left out, or replaced by a bound that is computed from the bands alone.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+RULES_VERSION = 2
+"""Stored pages carry it. Raise it when a page drawn under the earlier rules must not be shown again."""
+
+HIDDEN = "hidden"
+_MOST_DOTS = 300
+_FEWEST_PER_DOT = 3
+_CURVE_POINTS = 40
+_PERCENT_STEPS = (1, 2, 5, 10, 20, 50)
+_LOG_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
+
+
+class Band(NamedTuple):
+    low: int
+    high: int
+
+
+class Contrast(NamedTuple):
+    """What may be shown of one group's holders against the rest's."""
+
+    share: str
+    rest_share: str
+    log_odds_ratio: float
+    standard_error: float
+    is_bound: bool
+    """The ratio is then the least unadjusted one that the bands allow, and has no standard error."""
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    minimum: int
+    """The minimum cell size."""
+
+    def hides(self, *counts: float) -> bool:
+        """Whether any of these is small. Zero describes nobody, so it is not."""
+        return any(0 < count < self.minimum for count in counts)
+
+    def describes(self, count: Any) -> Any:
+        """Whether a group of this size may be named and described. Takes arrays too."""
+        return count >= self.minimum
+
+    def given_at_least(self, least: int) -> Self:
+        """For counts that a reader knows to reach `least`: `<11` beside "at least 10" would be no secret."""
+        return type(self)(least + self.minimum - 1) if least < self.minimum else self
+
+    # Counts
+
+    @property
+    def unit(self) -> int:
+        return max(1, 5 * math.ceil((self.minimum - 1) / 5))
+
+    def rounded_up(self, count: float) -> int:
+        """Upwards, so that a count which may be shown never comes out under the minimum."""
+        return self.unit * math.ceil(count / self.unit)
+
+    def band(self, count: float) -> Band:
+        if self.hides(count):
+            return Band(1, self.minimum - 1)
+        high = self.rounded_up(count)
+        return Band(min(high, max(self.minimum, high - self.unit + 1)), high)
+
+    def people(self, count: float, style: str = "d") -> str:
+        """Rounded up, as a file holds it."""
+        return f"<{self.minimum}" if self.hides(count) else format(self.rounded_up(count), style)
+
+    def count(self, count: float) -> str:
+        """Rounded up, as a page shows it."""
+        return self.people(count, ",")
+
+    def span(self, count: float) -> str:
+        """The whole band, for where no note can say that counts are rounded."""
+        low, high = self.band(count)
+        return self.count(count) if self.hides(count) or low == high else f"{low:,} to {high:,}"
+
+    def total(self, parts: Sequence[int]) -> int | None:
+        """From the parts' bands, since the true total less the large parts is a small one. None if all are small."""
+        if any(parts) and not self.describes(max(parts)):
+            return None
+        return self.rounded_up(sum(sum(self.band(part)) / 2 for part in parts))
+
+    def about(self, parts: Sequence[int]) -> str:
+        total = self.total(parts)
+        return f"<{sum(self.band(part).high for part in parts) + 1}" if total is None else f"{total:,}"
+
+    def sizes(self, counts: Sequence[int]) -> list[str]:
+        """The parts of a whole that other figures count too. Beside a small part a large one is hidden."""
+        shown = [self.people(count) for count in counts]
+        large = [number for number, count in enumerate(counts) if self.describes(count)]
+        if large and self.hides(*counts):
+            shown[large[-1]] = HIDDEN
+        return shown
+
+    def attrition(self, remaining: Sequence[int]) -> list[str]:
+        """People left after each step: exact, except where two totals would differ by a few."""
+        shown, later = [], 0
+        for count in reversed(remaining):
+            if self.hides(count - later):
+                shown.append(HIDDEN if later else self.count(count))
+            else:
+                shown.append(f"{count:,}")
+                later = count
+        return shown[::-1]
+
+    # Shares and ratios
+
+    def fraction(self, count: float, total: float) -> float:
+        """To a step that spans several people. Where either side is small, the bound that `share` states."""
+        if self.hides(count, total - count):
+            few = min(100, math.ceil(100 * self.minimum / self.band(total).low)) / 100
+            return few if self.hides(count) else 1 - few
+        step = self._percent_step(total)
+        return step * math.floor(100 * count / total / step + 0.5) / 100
+
+    def share(self, count: float, total: float) -> str:
+        if not self.describes(total):
+            return ""
+        fraction = self.fraction(count, total)
+        if self.hides(count, total - count):
+            return f"{'<' if self.hides(count) else '>'}{fraction:.0%}"
+        if fraction in (0, 1) and 0 < count < total:
+            return f">{100 - self._percent_step(total)}%" if fraction else f"<{self._percent_step(total)}%"
+        return f"{fraction:.0%}"
+
+    def overlap(self, both: int, only_one: int) -> float:
+        """Never 1, since a figure just short of it would count the few who differ."""
+        if not self.describes(both):
+            return math.nan
+        shared, apart = self.rounded_up(both), self.rounded_up(max(only_one, self.minimum - 1))
+        return min(round(shared / (shared + apart), 2), 0.99)
+
+    def log_ratio(self, value: float, standard_error: float, smallest_cell: float) -> tuple[float, float]:
+        """One person moves a log ratio by about one over its smallest cell. The step is at least twice that."""
+        if not np.isfinite([value, standard_error]).all():
+            return math.nan, math.nan
+        step = next(step for step in _LOG_STEPS if step * self.rounded_up(max(smallest_cell, self.minimum)) >= 2)
+        return round(step * round(value / step), 2), round(step / 2 * math.ceil(2 * standard_error / step), 3)
+
+    def may_test(self, having: Any, sizes: Any) -> bool:
+        """Whether a statistic of a whole table may be shown: groups of these `sizes`, by having something or not."""
+        return not self.hides(*having, *(sizes - having))
+
+    def contrast(self, having: np.ndarray, sizes: np.ndarray, own: int, estimate: float, error: float) -> Contrast:
+        """Group `own` against the rest, for a page that also shows each group's share. `estimate` is the log ratio."""
+        share, rest = self.share(having[own], sizes[own]), np.arange(len(sizes)) != own
+        if self.may_test(having, sizes):
+            rest_having, rest_size = having[rest].sum(), sizes[rest].sum()
+            smallest = min(having[own], sizes[own] - having[own], rest_having, rest_size - rest_having)
+            return Contrast(
+                share, self.share(rest_having, rest_size), *self.log_ratio(estimate, error, smallest), is_bound=False
+            )
+        holders, others = np.array(list(map(self._sides, having, sizes))).transpose(1, 0, 2)
+        most_holders, fewest_others = holders[rest, 1].sum(), others[rest, 0].sum()
+        highest = math.floor(100 * most_holders / max(most_holders + fewest_others, 1)) + 1
+        rest_share = "0%" if not most_holders else f"<{highest}%" if highest < 100 else ""
+        least = holders[own, 0] * fewest_others / (max(others[own, 1], 1) * max(most_holders, 1))
+        return Contrast(share, rest_share, math.log(least) if least > 1 else math.nan, math.nan, is_bound=True)
+
+    def may_compare(self, having: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Which groups may have a ratio against the rest, in a file that shows no group's share.
+
+        The ratios of some groups give the sum over the others, so the others must include one that is large.
+        """
+        allowed = self.describes(np.minimum(having, sizes - having))
+        if allowed.any() and not self.may_test(having, sizes):
+            # The last, so that the choice tells nothing about its cells.
+            allowed[np.flatnonzero(allowed)[-1]] = False
+        rest_having, rest_sizes = having.sum() - having, sizes.sum() - sizes
+        return allowed & self.describes(np.minimum(rest_having, rest_sizes - rest_having))
+
+    def _sides(self, count: int, total: int) -> tuple[Band, Band]:
+        """Of those who have and those who lack. A band of each, in many rows, would close in on the total."""
+        smaller, whole = self.band(min(count, total - count)), self.band(total)
+        larger = Band(max(whole.low - smaller.high, smaller.low), whole.high - smaller.low)
+        return (smaller, larger) if 2 * count <= total else (larger, smaller)
+
+    def _percent_step(self, total: float) -> int:
+        return next((step for step in _PERCENT_STEPS if step * self.rounded_up(total) >= 50 * self.unit), 100)
+
+    # Points and curves
+
+    def dots(self, points: np.ndarray, subtype: np.ndarray) -> pd.DataFrame:
+        """Neighbours of one subtype, merged: their mean x and y, and their number. A small subtype has no dot."""
+        fewest = max(self.minimum, _FEWEST_PER_DOT)
+        aim = max(fewest, len(points) // _MOST_DOTS)
+        members = {number: points[subtype == number] for number in np.unique(subtype)}
+        rows = [
+            {"subtype": number, "x": group[:, 0].mean(), "y": group[:, 1].mean(), "n": len(group)}
+            for number, own in members.items()
+            for group in _neighbours(own, self.band(len(own)).low // aim)
+            if len(group) >= fewest
+        ]
+        return pd.DataFrame(rows, columns=["subtype", "x", "y", "n"])
+
+    def curves(self, steps: pd.DataFrame, horizon: float) -> dict[int, pd.DataFrame]:
+        """The `curve` of each subtype that has enough people at risk.
+
+        None unless one has deaths to show: that an analysis was run at all puts a floor under their number.
+        """
+        groups = steps.groupby("subtype") if len(steps) else ()
+        found = {number: self.curve(own, horizon) for number, own in groups if self.describes(own["n_at_risk"].iloc[0])}
+        return found if any((curve["lower"] < 1).any() for curve in found.values()) else {}
+
+    def curve(self, steps: pd.DataFrame, horizon: float) -> pd.DataFrame:
+        """One Kaplan-Meier curve at those times of a fixed grid that have enough deaths between them, or none.
+
+        Its shares are too coarse to count people by. It ends when too few are at risk, and is empty if it has a few
+        deaths in all.
+        """
+        grid = np.linspace(0, horizon, _CURVE_POINTS + 1)
+        grid = grid[self.describes(at_risk(steps, grid))]
+        deaths = np.array([steps["n_deaths"][steps["years"] <= time].sum() for time in grid])
+        kept = [] if len(grid) < 2 or self.hides(deaths[-1]) else [0]
+        for point in range(1, len(grid)) if kept else ():
+            since, remaining = deaths[point] - deaths[kept[-1]], deaths[-1] - deaths[point]
+            if point == len(grid) - 1 or self.describes(min(since, remaining)):
+                kept.append(point)
+        at = steps.iloc[np.searchsorted(steps["years"], grid[kept], side="right") - 1]
+        step = self._percent_step(steps["n_at_risk"].iloc[0]) / 100
+        columns = {
+            "years": grid[kept],
+            "survival": step * (at["survival"] / step).round(),
+            "lower": step * np.floor(at["lower"] / step + 1e-9),
+            "upper": step * np.ceil(at["upper"] / step - 1e-9),
+        }
+        return pd.DataFrame(columns).round(2)
+
+    def floor(self, n_at_risk: np.ndarray) -> np.ndarray:
+        """For a curve with a few deaths: a level that it is above while this many are at risk, by their band alone."""
+        return np.array([1 - (self.minimum - 1) / self.band(count).low for count in n_at_risk])
+
+    def survival_tests(
+        self, tests: pd.DataFrame, profiles: pd.DataFrame, curves: dict[int, pd.DataFrame]
+    ) -> pd.DataFrame:
+        """Those rows of `tests` in which every subtype has a curve, and neither a few deaths nor a few survivors."""
+        drawn = [number for number, curve in curves.items() if len(curve)]
+        followed = profiles[profiles["n_at_risk"] > 0]
+        allowed = [
+            row.subtype
+            for row in followed.itertuples()
+            if row.subtype in drawn and not self.hides(row.n_deaths, row.n_at_risk - row.n_deaths)
+        ]
+        if tests.empty or len(allowed) == len(followed):
+            return tests
+        return tests[tests["subtype"].isin(allowed) & tests["versus"].isin(allowed)]
+
+
+def significant(value: float, digits: int) -> float:
+    """An exact share is a fraction, which gives back the counts above and below its line."""
+    return float(f"{value:.{digits}g}")
+
+
+def at_risk(steps: pd.DataFrame, times: np.ndarray) -> np.ndarray:
+    return np.append(steps["n_at_risk"], 0)[np.searchsorted(steps["years"], times)]
+
+
+def _neighbours(points: np.ndarray, groups: int) -> list[np.ndarray]:
+    """Cut along the longer side until there are this many groups, of about one size."""
+    if groups < 2:
+        return [points]
+    ordered = points[np.argsort(points[:, points.var(axis=0).argmax()], kind="stable")]
+    cut = len(points) * (groups // 2) // groups
+    return _neighbours(ordered[:cut], groups // 2) + _neighbours(ordered[cut:], groups - groups // 2)

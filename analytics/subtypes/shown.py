@@ -1,0 +1,94 @@
+"""The parts of an analysis that may leave the warehouse, as `Disclosure` judges them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from phevec.analytics.disclosure import Contrast, Disclosure
+from phevec.analytics.subtypes.analysis import Analysis
+from phevec.analytics.subtypes.enrichment import ALPHA, Z_95, holders_by_subtype
+
+
+@dataclass(frozen=True)
+class Shown:
+    analysis: Analysis
+    cells: Disclosure
+    years: int | None = None
+    """The span of the survival curves' grid. By default it is that of the longest follow-up."""
+
+    @property
+    def sizes(self) -> list[int]:
+        return self.analysis.profiles["n_cases"].tolist()
+
+    @property
+    def profiles(self) -> pd.DataFrame:
+        """Of the subtypes that are large enough to describe."""
+        profiles = self.analysis.profiles
+        return profiles[self.cells.describes(profiles["n_cases"])]
+
+    @property
+    def associations(self) -> pd.DataFrame:
+        return self._without_sex(self.analysis.associations, "factor")
+
+    @property
+    def anova(self) -> pd.DataFrame:
+        return self._without_sex(self.analysis.trajectories.anova, "term")
+
+    @cached_property
+    def enriched(self) -> pd.DataFrame:
+        """The significant enrichments, with the fields of `Contrast` in place of their own estimates."""
+        tests = self.analysis.enrichment
+        if tests.empty:
+            return tests
+        found = tests[(tests["q_value"] < ALPHA) & (tests["log_odds_ratio"] > 0)]
+        found = found[self.cells.describes(found["n_with"])]
+        by_comorbidity = tests.groupby("comorbidity")
+        contrasts = []
+        for row in found.itertuples():
+            group = by_comorbidity.get_group(row.comorbidity)
+            own = group.index.get_loc(row.Index)
+            contrasts.append(
+                self.cells.contrast(*holders_by_subtype(group), own, row.log_odds_ratio, row.standard_error)
+            )
+        return found.assign(**pd.DataFrame(contrasts, found.index, Contrast._fields))
+
+    @property
+    def horizon(self) -> int:
+        steps = self.analysis.survival.curves
+        return self.years or (int(np.ceil(steps["years"].max())) if len(steps) else 0)
+
+    @cached_property
+    def curves(self) -> dict[int, pd.DataFrame]:
+        return self.cells.curves(self.analysis.survival.curves, self.horizon)
+
+    @cached_property
+    def survival_tests(self) -> pd.DataFrame:
+        """Hazard ratios are coarsened, and also given as `log_hazard_ratio` with its `standard_error`."""
+        survival, profiles = self.analysis.survival, self.analysis.profiles
+        tests = self.cells.survival_tests(survival.tests, profiles, self.curves)
+        if "hazard_ratio" not in tests:
+            return tests
+        deaths, pairs = profiles.set_index("subtype")["n_deaths"], tests[tests["test"] == "cox-pair"]
+        ratios = [
+            self.cells.log_ratio(
+                np.log(pair.hazard_ratio),
+                np.log(pair.upper / pair.hazard_ratio) / Z_95,
+                min(deaths[pair.subtype], deaths[pair.versus]),
+            )
+            for pair in pairs.itertuples()
+        ]
+        tests = tests.join(pd.DataFrame(ratios, pairs.index, ["log_hazard_ratio", "standard_error"], dtype=float))
+        return with_interval(tests, "log_hazard_ratio", "hazard_ratio")
+
+    def _without_sex(self, rows: pd.DataFrame, column: str) -> pd.DataFrame:
+        """Each subtype's share of women is shown, so a statistic on sex could complete the table."""
+        profiles = self.analysis.profiles
+        allowed = all(self.cells.may_test(profiles[sex], profiles["n_cases"]) for sex in ("n_female", "n_male"))
+        return rows if allowed or rows.empty else rows[rows[column] != "sex"]
+
+
+def with_interval(rows: pd.DataFrame, log_ratio: str, ratio: str) -> pd.DataFrame:
+    estimate, margin = rows[log_ratio], Z_95 * rows["standard_error"]
+    return rows.assign(**{ratio: np.exp(estimate)}, lower=np.exp(estimate - margin), upper=np.exp(estimate + margin))
