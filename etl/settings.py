@@ -1,5 +1,6 @@
 """Settings of the build."""
 
+import codecs
 import re
 from typing import Literal
 
@@ -23,7 +24,7 @@ class CdmSettings(Settings):
     """Where the OMOP CDM is, and how to read it."""
 
     location: Place
-    """A folder or Hadoop URL of CSV, Parquet or Delta tables; catalog://DATABASE; or a JDBC URL."""
+    """A folder or Hadoop URL of tables; a zip, SQLite or DuckDB file; catalog://DATABASE; or a JDBC URL."""
     vocabulary: Place | None = None
     """Where CONCEPT and its companions are, if not with the other tables: an Athena download, for example."""
     deprivation: Place | None = None
@@ -31,7 +32,7 @@ class CdmSettings(Settings):
     vocabularies: tuple[Vocabulary, ...] = ()
     """The code systems of source values that do not name their own. ICD10 is WHO's; undeclared, ICD-10 is ICD10CM."""
     table_vocabularies: dict[EventTable, tuple[Vocabulary, ...]] = Field(default_factory=dict)
-    """The same for one table. Only this makes a bare number in observation or measurement a code."""
+    """The same for one table, whose values are then codes whatever the other values in it look like."""
     standard_concepts: bool = True
     """Use the standard concept of a condition or procedure that has no ICD, CPT-4 or HCPCS code."""
     drugs: bool = False
@@ -42,6 +43,8 @@ class CdmSettings(Settings):
     """Event tables not to read."""
     date_order: DateOrder | None = None
     """How to read 01/02/2020: day-first or month-first. Needed only when no date in the table settles it."""
+    encoding: str = "utf-8"
+    """The encoding of the CDM's text files, such as cp1252, latin-1 or utf-16."""
     multiline: bool = True
     """Allow line breaks in quoted CSV cells. Without them, several cores can share one large file."""
     jdbc_schema: str | None = None
@@ -59,6 +62,15 @@ class CdmSettings(Settings):
     def icd10(self) -> Vocabulary:
         """What "ICD-10" means at this site."""
         return "ICD10" if "ICD10" in self.vocabularies and "ICD10CM" not in self.vocabularies else "ICD10CM"
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str) -> str:
+        try:
+            b" ".decode(encoding, errors="replace")
+        except LookupError:
+            raise ValueError("name a text encoding, such as utf-8, cp1252, latin-1 or utf-16") from None
+        return codecs.lookup(encoding).name.removesuffix("-sig")
 
     @field_validator("location", "vocabulary", "deprivation")
     @classmethod

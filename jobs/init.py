@@ -30,8 +30,8 @@ def init(directory: str | Path, *, cdm: str | Path, overrides: Mapping[str, Any]
         raise SettingsError(f"{path} already exists. Edit it, or choose another folder.")
     location = Site.parse({"cdm": {"location": str(cdm)}}).cdm.location
     if Path(location).is_absolute():
-        if not Path(location).is_dir():
-            raise InputError(f"There is no folder {location}. Give --cdm the folder that holds the CDM's tables.")
+        if not Path(location).exists():
+            raise InputError(f"There is no folder or file {location}. Give --cdm the one that holds the CDM's tables.")
         if Path(location).is_relative_to(path.parent):
             location = str(Path(location).relative_to(path.parent))
     values = overridden({"cdm": {"location": location}}, overrides or {})

@@ -66,6 +66,12 @@ class Files:
         """The first bytes, decompressed."""
         return self._read(file, 0, HEAD_BYTES)
 
+    def tail(self, file: Entry) -> bytes | None:
+        """The last bytes. None if the file is compressed, and so can only be read from its start."""
+        if self._codecs.getCodec(self._path(file.url)):
+            return None
+        return self._read(file, max(file.size - HEAD_BYTES, 0), HEAD_BYTES)
+
     def parquet_schema(self, file: Entry) -> pa.Schema:
         length = int.from_bytes(self._read(file, file.size - 8, 4), "little")
         try:

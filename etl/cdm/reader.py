@@ -1,7 +1,7 @@
 """Open a CDM: find its tables, check their columns, and hand them out typed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import reduce
 
@@ -12,6 +12,7 @@ from phevec.etl.cdm import tables
 from phevec.etl.cdm.catalog import SCHEME, CatalogSource
 from phevec.etl.cdm.folder import FolderSource
 from phevec.etl.cdm.jdbc import JdbcSource
+from phevec.etl.cdm.packed import unpacked
 from phevec.etl.cdm.refusal import refusals
 from phevec.etl.cdm.source import Part, Source
 from phevec.etl.cdm.tables import CdmTable
@@ -22,6 +23,7 @@ from phevec.spark import properties
 _READ_CONF = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    "spark.sql.legacy.javaCharsets": "true",
     # A session that skips bad files would lose their rows unseen.
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
@@ -65,8 +67,8 @@ class Cdm:
 @contextmanager
 def open_cdm(spark: SparkSession, settings: CdmSettings) -> Iterator[Cdm]:
     """The frames can be computed only inside the block, which also turns a fault in a file into a plain message."""
-    with properties(spark, _READ_CONF), refusals():
-        parts = _find(spark, settings)
+    with properties(spark, _READ_CONF), refusals(), ExitStack() as stack:
+        parts = _find(spark, settings, stack)
         frames = {
             table.name: reduce(DataFrame.union, (typed(part, table, settings.date_order) for part in found))
             for table, found in parts.items()
@@ -78,28 +80,30 @@ def open_cdm(spark: SparkSession, settings: CdmSettings) -> Iterator[Cdm]:
 @contextmanager
 def open_table(spark: SparkSession, settings: CdmSettings, table: CdmTable, file: str | None) -> Iterator[DataFrame]:
     """One table of the CDM, or a `file` of it, as in `open_cdm`. A field that it does not store is left out."""
-    with properties(spark, _READ_CONF), refusals():
+    with properties(spark, _READ_CONF), refusals(), ExitStack() as stack:
         if file is None:
-            source = _source(spark, settings.location, "cdm.location", settings.jdbc_schema, settings)
+            source = _source(spark, settings, stack, (table,))
             place, parts = source.place, source.read(table)
         else:
-            place, parts = file, FolderSource(spark, file, "--import", multiline=settings.multiline).read_whole(table)
+            place, parts = file, FolderSource(spark, file, "--import", settings).read_whole(table)
         if not parts:
-            raise InputError(f"{place} has no {table.name} table, or an empty file for it.")
+            raise InputError(f"{place} has no {table.name} table.")
         stored = {column for part in parts for column in part.frame.columns}
         rows = reduce(DataFrame.union, (typed(part, table, settings.date_order) for part in parts))
         yield rows.drop(*(field.name for field in table.fields if stored.isdisjoint(field.columns)))
 
 
-def _find(spark: SparkSession, settings: CdmSettings) -> dict[CdmTable, list[Part]]:
-    source = vocabulary = _source(spark, settings.location, "cdm.location", settings.jdbc_schema, settings)
+def _find(spark: SparkSession, settings: CdmSettings, stack: ExitStack) -> dict[CdmTable, list[Part]]:
+    wanted = [table for table in tables.TABLES if table.name not in settings.skip_tables]
     if settings.vocabulary or settings.jdbc_vocabulary_schema:
-        place = settings.vocabulary or settings.location
-        vocabulary = _source(spark, place, "cdm.vocabulary", settings.jdbc_vocabulary_schema, settings)
+        source = _source(spark, settings, stack, [table for table in wanted if not table.is_vocabulary])
+        vocabulary = _source(spark, settings, stack, [table for table in wanted if table.is_vocabulary])
+    else:
+        source = vocabulary = _source(spark, settings, stack, wanted)
     parts = {}
     for table in tables.TABLES:
         if table is tables.DEPRIVATION and settings.deprivation:
-            file = FolderSource(spark, settings.deprivation, "cdm.deprivation", multiline=settings.multiline)
+            file = FolderSource(spark, settings.deprivation, "cdm.deprivation", settings)
             parts[table] = file.read_whole(table)
             if not parts[table]:
                 raise InputError(f"{file.place} is empty. Correct or remove the setting cdm.deprivation.")
@@ -107,7 +111,7 @@ def _find(spark: SparkSession, settings: CdmSettings) -> dict[CdmTable, list[Par
             parts[table] = (vocabulary if table.is_vocabulary else source).read(table)
     if not parts[tables.PERSON]:
         raise InputError(
-            f"{source.place} has no person table, or an empty file for it. "
+            f"{source.place} has no person table. "
             "Point the setting cdm.location at the folder or database that holds the CDM's tables."
         )
     if not any(parts.get(table) for table in tables.EVENT_TABLES):
@@ -118,9 +122,16 @@ def _find(spark: SparkSession, settings: CdmSettings) -> dict[CdmTable, list[Par
     return {table: found for table, found in parts.items() if found}
 
 
-def _source(spark: SparkSession, place: str, setting: str, schema: str | None, settings: CdmSettings) -> Source:
+def _source(spark: SparkSession, settings: CdmSettings, stack: ExitStack, wanted: Sequence[CdmTable]) -> Source:
+    """The source of the `wanted` tables, which are looked for beside the first. It stays open as long as `stack`."""
+    place, setting, schema = settings.location, "cdm.location", settings.jdbc_schema
+    if wanted[0].is_vocabulary:
+        place, setting, schema = settings.vocabulary or place, "cdm.vocabulary", settings.jdbc_vocabulary_schema
+        # Athena's files are UTF-8, whatever the site's own are.
+        settings = settings.model_copy(update={"encoding": "utf-8"})
     if place.startswith("jdbc:"):
         return JdbcSource(spark, place, schema, settings)
     if place.startswith(SCHEME):
         return CatalogSource(spark, place, setting)
-    return FolderSource(spark, place, setting, multiline=settings.multiline)
+    folder = stack.enter_context(unpacked(spark, place, setting, schema, wanted))
+    return FolderSource(spark, folder, setting, settings, beside=wanted[0])

@@ -33,4 +33,4 @@ class Source(Protocol):
 
 
 def named_part(frame: DataFrame, table: CdmTable, place: str) -> Part:
-    return Part(place, frame.toDF(*column_names(frame.columns, table.columns, place)))
+    return Part(place, frame.toDF(*column_names(frame.columns, table.headers, place)))

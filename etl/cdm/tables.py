@@ -29,6 +29,17 @@ class CdmTable:
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for field in self.fields for column in field.columns))
 
+    @property
+    def row_id(self) -> str:
+        """The column that tells one row from another."""
+        by_person = ("death", "deprivation")
+        return "person_id" if self.name in by_person else f"{self.name.removesuffix('_cpt4')}_id"
+
+    @property
+    def headers(self) -> list[str]:
+        """The columns to recognise in a header."""
+        return list(dict.fromkeys([*self.columns, self.row_id]))
+
     def require_columns(self, found: Collection[str], place: str) -> None:
         groups = [[c for field in self.fields if field.name in group for c in field.columns] for group in self.required]
         if missing := [" or ".join(group) for group in groups if not set(group) & set(found)]:
@@ -60,6 +71,7 @@ def _events(name: str, stem: str, date_stem: str, *more: Field) -> CdmTable:
             Field("value", "code", (f"{stem}_source_value",)),
             Field("source_concept_id", "integer", (f"{stem}_source_concept_id",)),
             Field("concept_id", "integer", (f"{stem}_concept_id",)),
+            Field("type_concept_id", "integer", (f"{stem}_type_concept_id",)),
             *more,
         ),
         (*_each("person_id", "date"), ("value", "source_concept_id", "concept_id")),
@@ -84,6 +96,8 @@ PERSON = CdmTable(
     (
         *_same("integer", "person_id", "year_of_birth", "month_of_birth", "day_of_birth", "care_site_id"),
         *_same("integer", "gender_concept_id", "race_concept_id", "ethnicity_concept_id"),
+        *_same("integer", "sex_at_birth_concept_id", "gender_source_concept_id"),
+        *_same("text", "gender_source_value"),
         *_same("date", "birth_datetime", "death_datetime"),
     ),
     (("person_id",), ("year_of_birth", "birth_datetime")),
@@ -109,21 +123,27 @@ COHORT = CdmTable(
 )
 """Read by `phevec cohort`, and not by a build."""
 
-CONDITION = _events("condition_occurrence", "condition", "condition_start")
+CONDITION = _events(
+    "condition_occurrence",
+    "condition",
+    "condition_start",
+)
 MEASUREMENT = _events(
     "measurement",
     "measurement",
     "measurement",
     Field("number", "number", ("value_as_number",)),
     *_same("number", "range_low", "range_high"),
-    *_same("integer", "unit_concept_id"),
+    *_same("integer", "unit_concept_id", "value_as_concept_id"),
     *_same("text", "unit_source_value"),
 )
 DRUG = _events("drug_exposure", "drug", "drug_exposure_start")
+PROCEDURE = _events("procedure_occurrence", "procedure", "procedure")
+OBSERVATION = _events("observation", "observation", "observation")
 EVENT_TABLES = (
     CONDITION,
-    _events("procedure_occurrence", "procedure", "procedure"),
-    _events("observation", "observation", "observation"),
+    PROCEDURE,
+    OBSERVATION,
     MEASUREMENT,
     _events("device_exposure", "device", "device_exposure_start"),
     DRUG,

@@ -7,17 +7,31 @@ from pyspark.sql import DataFrame, SparkSession
 
 from phevec.etl.cdm.refusal import refuse
 from phevec.etl.cdm.source import MALFORMED
-from phevec.etl.layout import Layout, unclosed_quote
+from phevec.etl.layout import Layout, cut_short, unclosed_quote
 from phevec.warehouse.table import literal
 
 
-def read_text(spark: SparkSession, urls: Sequence[str], layout: Layout, place: str, *, multiline: bool) -> DataFrame:
-    """Every row but titles, headers and empty ones. Columns are taken by position, so no shard's values can swap."""
+def read_text(
+    spark: SparkSession,
+    urls: Sequence[str],
+    layout: Layout,
+    place: str,
+    *,
+    encoding: str,
+    multiline: bool,
+    whole_rows: bool,
+) -> DataFrame:
+    """Every row but titles, headers and empty ones. Columns are taken by position, so no shard's values can swap.
+
+    With `whole_rows`, a row that lacks cells is refused.
+    """
     names = [f"`{name}`" for name in layout.columns]
-    multiline = multiline and layout.quoted
+    # Spark splits a file into lines before it decodes them, which only works where a line end is one byte.
+    multiline = (multiline and layout.quoted) or encoding.startswith(("utf-16", "utf-32"))
     reader = spark.read.options(
         sep=layout.separator,
         header=True,
+        encoding=re.sub(r"-([bl]e)$", r"\1", encoding),
         quote='"' if layout.quoted else "",
         escape='"',
         multiLine=multiline,
@@ -42,9 +56,11 @@ def read_text(spark: SparkSession, urls: Sequence[str], layout: Layout, place: s
         starts_like_one = rf"{whole_row} RLIKE r'\n-?[\d.]+{re.escape(layout.separator)}'"
         swallowed = f"{holds_a_row} AND (_irregular IS NOT NULL OR {starts_like_one})"
         rows = rows.where(f"IF({swallowed}, {refuse(unclosed_quote(place))}, true)")
-    return rows.where(f"{whole_row} NOT IN ({', '.join(map(literal, _not_data(layout)))})").selectExpr(
-        *names, f"{malformed} AS {MALFORMED}"
-    )
+    is_data = f"{whole_row} NOT IN ({', '.join(map(literal, _not_data(layout)))})"
+    if whole_rows:
+        is_short = f"regexp_count({unquoted}, {separator}) BETWEEN 1 AND {len(names) - 2}"
+        is_data = f"IF({is_data}, IF({is_short}, {refuse(cut_short(place))}, true), false)"
+    return rows.where(is_data).selectExpr(*names, f"{malformed} AS {MALFORMED}")
 
 
 def _not_data(layout: Layout) -> list[str]:

@@ -10,12 +10,20 @@ from phevec.errors import InputError
 from phevec.etl.cdm import dates
 from phevec.etl.cdm.source import MALFORMED, Part
 from phevec.etl.cdm.tables import CdmTable, Kind
+from phevec.etl.codes.forms import UNPADDED
 from phevec.etl.settings import DateOrder
+from phevec.warehouse.table import literal
 
 _SQL_TYPES = {"integer": "bigint", "date": "date", "text": "string", "code": "string", "number": "double"}
-_NULLS = r"'', 'NULL', 'NA', 'N/A', 'NAN', 'NONE', r'\N', '#N/A', '#DIV/0!', '#VALUE!', '#REF!', '#NUM!'"
+NULLS = ("", "NULL", "NA", "N/A", "NAN", "NONE", "\\N", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!")
 _CALENDAR_TYPES = (T.DateType, T.TimestampType, T.TimestampNTZType)
 _HEAD_ROWS = 1000
+# R writes 100000 as 1e+05, where that is shorter than all its digits, and Java writes 1.0E7 without a plus. Both lose
+# nothing. A spreadsheet's 1.23457E+11 and printf's 1.23457e+06 are rounded, and may name another person.
+_EXACT_SCIENTIFIC = (
+    r"^-?\d(?:(?:\.0+)?e\+\d\d|E\+0\d|(?:\.\d+)?[eE](?:[5-9]|1\d)"
+    r"|\.\de\+0[6-9]|\.\d\de\+0[7-9]|\.\d{3}e\+0[89]|\.\d{4}e\+09|\.\d{1,4}e\+1\d)$"
+)
 
 
 def typed(part: Part, table: CdmTable, declared_order: DateOrder | None) -> DataFrame:
@@ -62,7 +70,10 @@ def _integer(column: str, stored: T.DataType) -> str:
         exact = 2**53 if isinstance(stored, T.DoubleType) else 2**24
         return f"IF(abs({column}) < {exact} AND {column} % 1 = 0, try_cast({column} AS bigint), NULL)"
     text = _trimmed(column)
-    return rf"coalesce(try_cast({text} AS bigint), try_cast(regexp_replace({text}, r'\.0*$', '') AS bigint))"
+    return rf"""coalesce(
+        try_cast(CAST({column} AS string) AS bigint),
+        try_cast(regexp_replace({text}, r'\.0*$', '') AS bigint),
+        try_cast(try_cast(regexp_extract({text}, r'{_EXACT_SCIENTIFIC}', 0) AS decimal(15, 0)) AS bigint))"""
 
 
 def _number(column: str, stored: T.DataType) -> str:
@@ -73,13 +84,14 @@ def _number(column: str, stored: T.DataType) -> str:
 
 
 def _text(column: str, stored: T.DataType) -> str:
-    return f"IF(upper({_trimmed(column)}) IN ({_NULLS}), NULL, {_trimmed(column)})"
+    return f"IF(upper({_trimmed(column)}) IN ({', '.join(map(literal, NULLS))}), NULL, {_trimmed(column)})"
 
 
 def _code(column: str, stored: T.DataType) -> str:
     if isinstance(stored, T.NumericType):
-        # Stored as a number, 008.45 and 845 are the same. Only five digits prove that no zero was lost.
-        return f"IF({column} >= 10000, CAST({_integer(column, stored)} AS string), NULL)"
+        # Stored as a number, 00845 and 845 are the same. Only five digits or a dot show that no zero was lost.
+        whole = f"concat(IF({column} < 10000, '{UNPADDED}', ''), {_integer(column, stored)})"
+        return rf"IF({column} % 1 = 0, {whole}, regexp_replace(CAST({column} AS string), r'0+$', ''))"
     # The rest of the cleaning is done once for each distinct value, not for each row.
     return f"trim(CAST({column} AS string))"
 

@@ -1,6 +1,10 @@
-"""What the codes of each vocabulary look like. The patterns are read by both Python and Spark."""
+"""What the codes of each vocabulary look like."""
 
 import re
+
+from phevec.code_spelling import DECORATION as DECORATION
+from phevec.code_spelling import DOT_AFTER, VOCABULARY_NAMES
+from phevec.code_spelling import dotted as dotted
 
 ICD10_VOCABULARIES = ("ICD10CM", "ICD10")
 DIAGNOSIS_VOCABULARIES = ("ICD9CM", *ICD10_VOCABULARIES)
@@ -12,6 +16,8 @@ A test's result follows a dot: LOW, NORMAL, HIGH, ABNORMAL, POSITIVE, NEGATIVE, 
 """
 LOCAL = "local/"
 FIRST_LOCAL_CONCEPT = 2_000_000_000
+UNPADDED = "#"
+"""Starts a source value that was stored as a number, and so has lost any leading zeros."""
 VOCABULARIES = (*DIAGNOSIS_VOCABULARIES, *PROCEDURE_VOCABULARIES)
 
 _ICD9_NUMERIC = r"(?!000)\d{3}(\.?\d\d?)?"
@@ -34,20 +40,8 @@ FORMS = {
 }
 """With or without the dot, in upper case."""
 
-DOT_AFTER = {"ICD9CM": r"E\d{3}|[^E]..", "ICD10CM": "...", "ICD10": "...", "ICD9Proc": ".."}
-
 PREFIX = r"^(ICD[-_ ]?(?:9|10)[-_ ]?(?:CM|PROC|PCS|WHO)?|CPT[-_ ]?4?|HCPCS)\s*[-:|/_ ]\s*"
-NAMES = {
-    **{vocabulary.upper(): vocabulary for vocabulary in VOCABULARIES},
-    "ICD9PCS": "ICD9Proc",
-    "ICD10WHO": "ICD10",
-    "CPT": "CPT4",
-}
-"""The vocabulary that a name stands for, once in upper case and without punctuation."""
-
-# WHO's dagger and asterisk, and the dot or X with which some systems end a three-character code. Other closing dots
-# stay: H330. is a Read code, and no ICD-10 code in disguise.
-DECORATION = r"[*+†]$|(?<=^...)\.$|(?<=^[A-Z]\d\d)\.?X$"
+NAMES = VOCABULARY_NAMES
 
 
 def is_local(token: str) -> bool:
@@ -60,16 +54,6 @@ def is_local(token: str) -> bool:
 
 def has_form(vocabulary: str, text: str) -> bool:
     return re.fullmatch(FORMS[vocabulary], text) is not None
-
-
-def dotted(vocabulary: str, text: str) -> str:
-    if vocabulary not in DOT_AFTER or "." in text:
-        return text
-    return re.sub(f"^({DOT_AFTER[vocabulary]})(?=.)", r"\1.", text)
-
-
-def has_form_sql(vocabulary: str, text: str) -> str:
-    return f"{text} RLIKE r'^({FORMS[vocabulary]})$'"
 
 
 def dotted_sql(vocabulary: str, text: str) -> str:

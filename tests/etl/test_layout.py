@@ -32,6 +32,29 @@ def test_a_file_without_a_readable_header_is_refused_and_no_row_is_shown(content
     assert "987654" not in str(error.value)
 
 
+@pytest.mark.parametrize(
+    ("rows", "is_cut"),
+    [
+        ("1,a,2020-01-15\n2,b,2020-01-15", False),
+        ("1,a,2020-01-15\n2,b,", False),
+        ("1,a,2020-01-15\n2,b\n", False),
+        ("1,a\n2,b", False),
+        ('1,a,\n2,"two\nlines, and ""more""",', False),
+        ("1,a,\n2,5'10\",", False),
+        ("1,a,\n(1 row affected)", False),
+        ("1,a,2020-01-15\n2,b", True),
+        ("1,a,2020-01-15\n2", True),
+        ("1,a,2020-01-15\n2,b,2020-01-1", True),
+        ('1,a,2020-01-15\n2,b,"2020-01-15', True),
+        ('1,a,\n2,"two\nlines, and', True),
+    ],
+)
+def test_a_file_is_cut_short_if_its_last_line_neither_ends_nor_is_whole(rows, is_cut):
+    text = f"person_id,note,death_date\n{rows}"
+    layout = find_layout(text, KNOWN, "file")
+    assert layout.is_cut_short(text, [cells for _, cells in layout.rows(text, "file")][:-1]) == is_cut
+
+
 def test_a_needed_column_that_is_there_twice_is_refused():
     assert len(set(find_layout("person_id,note,note,,\n", KNOWN, "file").columns)) == 5
     with pytest.raises(InputError, match="two columns named person_id"):

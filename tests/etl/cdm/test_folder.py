@@ -9,6 +9,7 @@ from phevec.etl.cdm.tables import CONDITION, DEPRIVATION, PERSON
 from tests.etl.cdms import SMALLEST, read, write_tables
 
 HEADER = "person_id,condition_start_date,condition_source_value"
+CUT_SHORT = (HEADER + "\n987654,2020-01-15,I10" * 4000)[:-6].encode()
 
 
 @pytest.fixture
@@ -40,7 +41,6 @@ def test_text_shards_saved_in_every_way_give_the_same_rows(spark, folder, shards
         f"{HEADER},note\n8,2020-01-15,008\n{HEADER},note\n".replace(",", "|"),
         f'{HEADER}\r\n9,2020-01-15,"008"\r\n10,2020-01-15,008\n11,2020-01-15,008\r\n',
         f"{HEADER}\n",
-        "",
     ]
     for number, text in enumerate(saved):
         (shards / f"part-{number}.csv").write_bytes(text.encode())
@@ -59,7 +59,7 @@ def test_parquet_shards_may_differ_in_order_case_and_type(spark, folder, shards)
     ]
     for number, columns in enumerate(frames):
         pd.DataFrame(columns).to_parquet(shards / f"{number}.parquet")
-    lossy = (None, "2020-01-15", None, False)
+    lossy = (None, "2020-01-15", "#845", False)
     assert conditions(spark, folder) == [*((person, "2020-01-15", "008", False) for person in range(3)), lossy]
 
 
@@ -88,6 +88,29 @@ def test_numbered_files_are_one_table_and_a_near_miss_is_named(spark, folder, ca
     assert "Not read: condition_occurrence (2).csv" in caplog.text
 
 
+def test_an_export_is_found_in_its_folders_with_qualified_names_and_another_encoding(spark, tmp_path):
+    folder = tmp_path / "2025" / "export"
+    folder.mkdir(parents=True)
+    (folder / "omop_person.csv").write_text(SMALLEST["person"], "utf-16")
+    for year in (2020, 2021):
+        header = ",".join(f"co.{name}" for name in f"condition_occurrence_id,{HEADER}".split(","))
+        text = f"{header}\n{year},1,{year}-01-15,E11.3†"
+        (folder / f"[dbo].[condition_occurrence]_{year}.csv").write_text(text, "utf-16")
+    expected = [(1, f"{year}-01-15", "E11.3†", False) for year in (2020, 2021)]
+    assert conditions(spark, tmp_path, encoding="UTF16") == expected
+    write_tables(tmp_path / "2024" / "export", **SMALLEST)
+    with pytest.raises(InputError, match=r"Several folders hold a person table: .*2024/export, .*2025/export"):
+        conditions(spark, tmp_path)
+
+
+def test_an_id_in_scientific_notation_is_read_only_if_it_has_lost_no_digit(spark, folder):
+    exact = {"1e+05": 10**5, "1E+05": 10**5, "1.2e+07": 12 * 10**6, "1.2345678E7": 12345678, "-3e+09": -3 * 10**9}
+    rounded = dict.fromkeys(["1.23457e+06", "1.23457E+11", "1.2E+11", "1.23E+05", "1e+18", "1.5e0"])
+    ids = exact | rounded
+    write_tables(folder, condition_occurrence=HEADER + "".join(f"\n{text},2020-01-15,{text}" for text in ids))
+    assert {text: person for person, _, text, _ in conditions(spark, folder)} == ids
+
+
 def test_a_deprivation_file_may_lie_elsewhere(spark, tmp_path):
     write_tables(tmp_path / "cdm", **SMALLEST, deprivation="person_id,deprivation\n1,9\n")
     write_tables(tmp_path, imd="Quintiles\nLevel;Person ID\n2;1\n")
@@ -100,7 +123,24 @@ def test_a_deprivation_file_may_lie_elsewhere(spark, tmp_path):
     ("files", "message"),
     [
         ({}, "has no event table"),
-        ({"person.csv": b""}, "has no person table"),
+        ({"person.csv": b""}, r"person\.csv is empty"),
+        ({"death.csv": b"\xef\xbb\xbf\r\n"}, r"death\.csv is empty"),
+        (
+            {"death_1.csv.gz": gzip.compress(b"person_id,death_date\n"), "death_2.csv.gz": gzip.compress(b"")},
+            r"2\.csv\.gz is empty",
+        ),
+        ({"condition_occurrence.csv": f"{HEADER}\n987654,2020-01".encode()}, "cut short"),
+        ({"condition_occurrence.csv": CUT_SHORT}, r"condition_occurrence\.csv is cut short"),
+        ({"condition_occurrence.csv.gz": gzip.compress(CUT_SHORT)}, r"condition_occurrence\.csv\.gz is cut short"),
+        ({"condition_occurrence.csv": f"{HEADER}\n987654,2020-01-15,E11.3†\n".encode("cp1252")}, r"cdm\.encoding"),
+        ({"dbo.death.csv": b"person_id", "old.death.csv": b"person_id"}, "holds death more than once"),
+        (
+            {
+                f"condition_occurrence_{day}.csv": f"{HEADER},condition_occurrence_id\n,,,{row}\n".encode()
+                for day, row in {"2023-01-01": 5, "2024-01-01": 987654, "2025-01-01": 987654.0}.items()
+            },
+            r"_2024-01-01\.csv and .*_2025-01-01\.csv share values of condition_occurrence_id",
+        ),
         ({"death.csv": b"personid,death_date\n"}, r"no column person_id \(found: personid, death_date\).*death\.csv"),
         ({"person.parquet": b"PAR1"}, "holds person more than once"),
         ({"death.xlsx": b"PK"}, "is not CSV"),
