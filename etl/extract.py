@@ -11,14 +11,16 @@ from pyspark.sql import functions as F
 from phevec.etl import outcomes
 from phevec.etl.cdm import tables
 from phevec.etl.cdm.reader import Cdm
+from phevec.etl.deaths import credible_deaths, credible_own_deaths, last_alive, restored
 from phevec.etl.digest import Digest, Keep
-from phevec.etl.events import SOURCE_TABLES, coded_rows
+from phevec.etl.events import SOURCE_TABLES, coded_rows, dated_rows
 from phevec.etl.measurements import Norms
 from phevec.etl.people import judge_deaths, judge_deprivation, judge_people, person_table
 from phevec.etl.phecodes.mapping import all_links
 from phevec.etl.phecodes.maps import PhecodeMap
+from phevec.etl.placeholders import ENDS, STARTS, Placeholders, count_days
 from phevec.etl.settings import CdmSettings
-from phevec.etl.spans import judge_periods, judge_visits, periods_from_events
+from phevec.etl.spans import judge_periods, judge_visits, longest_visits, periods_from_events
 from phevec.etl.tolerances import Audit
 from phevec.warehouse.forgotten import Forgotten
 
@@ -34,6 +36,10 @@ class Extract:
     periods: DataFrame
     periods_derived: bool
     audit: Audit
+    unproven: dict[str, int]
+    """By source table, the rows whose value looks like a code and was not read as one."""
+    n_doubted: int
+    """People whose care goes on after a death, which is set aside."""
 
 
 def extract(
@@ -46,36 +52,69 @@ def extract(
     forgotten: Forgotten,
     norms: Norms,
 ) -> Extract:
-    judged: dict[str, DataFrame] = {}
-
     def kept(table: tables.CdmTable, rows: DataFrame) -> DataFrame:
-        if cdm.has(table):
-            rows = judged[table.name] = keep(rows)
-        return rows.where("outcome IS NULL").drop("outcome")
+        return keep(rows) if cdm.has(table) else rows
 
-    judged[tables.PERSON.name] = keep(judge_people(forgotten.mark(cdm.read(tables.PERSON)), as_of))
-    known = judged[tables.PERSON.name].where("outcome <=> absence")
-    deaths = kept(tables.DEATH, judge_deaths(cdm.read(tables.DEATH), known, as_of))
-    deprivation = kept(tables.DEPRIVATION, judge_deprivation(cdm.read(tables.DEPRIVATION), known))
-    known = keep(person_table(known, deaths, deprivation, as_of))
-    coded = coded_rows(cdm, known, settings, as_of, norms, keep)
-    links = keep(all_links(phecodes, cdm, coded))
-    digest = Digest.of(coded.rows, coded.codes, known, links, keep)
+    persons = keep(judge_people(forgotten.mark(cdm.read(tables.PERSON)), as_of))
+    listed = persons.where("outcome <=> absence")
+    deaths = kept(tables.DEATH, judge_deaths(cdm.read(tables.DEATH), listed, as_of))
+    deprivation = kept(tables.DEPRIVATION, judge_deprivation(cdm.read(tables.DEPRIVATION), listed))
+    known = keep(person_table(listed, _usable(deaths), _usable(deprivation), as_of))
+    rows = keep(dated_rows(cdm, known, settings, as_of))
     visits = kept(tables.VISIT, judge_visits(cdm.read(tables.VISIT), cdm.read(tables.CONCEPT_ANCESTOR), known, as_of))
     periods = kept(tables.OBSERVATION_PERIOD, judge_periods(cdm.read(tables.OBSERVATION_PERIOD), known, as_of))
-    audit = _audit(coded.counts, digest.tally("source"), judged)
+
+    care = rows.select("person_id", "source_table", F.col("event_date").alias("day"), "outcome")
+    if cdm.has(tables.VISIT):
+        care = care.union(visits.select("person_id", F.lit(tables.VISIT.name), "start_date", "outcome"))
+    dated = [care.drop("person_id"), known.select(F.lit(tables.DEATH.name), "death_date", "absence")]
+    if cdm.has(tables.OBSERVATION_PERIOD):
+        dated.append(periods.selectExpr(f"stack(2, '{STARTS}', start_date, '{ENDS}', end_date)", "outcome"))
+    days, outlived = count_days(dated)
+    placeholders = Placeholders.of(days)
+    alive = last_alive(care, placeholders)
+    n_doubted = (alive := keep(alive)).count() if outlived else 0
+    if n_doubted or any(day in placeholders for day in days.get(tables.DEATH.name, ())):
+        deaths = kept(tables.DEATH, credible_deaths(deaths, alive, placeholders))
+        listed = credible_own_deaths(listed, alive, placeholders)
+        before, known = known, keep(person_table(listed, _usable(deaths), _usable(deprivation), as_of))
+        revived = keep(known.select("person_id", "death_date").exceptAll(before.select("person_id", "death_date")))
+        rows = restored(rows, "event_date", revived)
+        visits = kept(tables.VISIT, longest_visits(restored(visits, "start_date", revived)))
+    rows, visits = placeholders.set_aside(rows, "event_date"), placeholders.set_aside(visits, "start_date")
+    open_ended = placeholders.include(F.col("end_date"))
+    visits = visits.withColumn("end_date", F.when(open_ended, F.col("start_date")).otherwise(F.col("end_date")))
+
+    coded = coded_rows(cdm, rows, settings, norms, keep)
+    links = keep(all_links(phecodes, cdm, coded))
+    digest = Digest.of(coded.rows, coded.codes, known, links, keep)
+    judged = {
+        tables.PERSON: persons,
+        tables.DEATH: deaths,
+        tables.DEPRIVATION: deprivation,
+        tables.VISIT: visits,
+        tables.OBSERVATION_PERIOD: periods,
+    }
+    audit = _audit(coded.counts, digest.tally("source"), {t.name: found for t, found in judged.items() if cdm.has(t)})
     derived = tables.OBSERVATION_PERIOD.name not in audit
     people = known.where("absence IS NULL").drop("absence")
-    periods = periods_from_events(digest.events) if derived else periods
-    return Extract(people, digest, links, coded.ranges, visits, periods, derived, audit)
-
-
-def _audit(event_counts: DataFrame, distinct: dict[int, int], judged: dict[str, DataFrame]) -> Audit:
-    others = (
-        rows.select(F.lit(name), F.coalesce("outcome", F.lit(outcomes.KEPT)), F.lit(1)) for name, rows in judged.items()
+    periods = periods_from_events(digest.events) if derived else _usable(periods)
+    return Extract(
+        people, digest, links, coded.ranges, _usable(visits), periods, derived, audit, coded.unproven, n_doubted
     )
-    counted = reduce(DataFrame.union, others, event_counts).groupBy("source_table", "outcome").sum("n_rows").collect()
-    counts = Counter({(table, outcome): n_rows for table, outcome, n_rows in counted})
+
+
+def _usable(rows: DataFrame) -> DataFrame:
+    return rows.where("outcome IS NULL").drop("outcome")
+
+
+def _audit(event_counts: Counter[tuple[str, str]], distinct: dict[int, int], judged: dict[str, DataFrame]) -> Audit:
+    others = (
+        rows.select(F.lit(name).alias("source_table"), F.coalesce("outcome", F.lit(outcomes.KEPT)).alias("outcome"))
+        for name, rows in judged.items()
+    )
+    counted = reduce(DataFrame.union, others).groupBy("source_table", "outcome").count().collect()
+    counts = event_counts + Counter({(table, outcome): n_rows for table, outcome, n_rows in counted})
     for source, table in enumerate(SOURCE_TABLES):
         counts[table, outcomes.KEPT] = distinct.get(source, 0)
         counts[table, outcomes.DUPLICATE] -= distinct.get(source, 0)

@@ -121,6 +121,11 @@ def _notes(
         in unmapped,
         "Some codes fit several vocabularies and were left out. cdm.vocabularies, cdm.table_vocabularies or a full "
         "vocabulary may settle them.": lost[outcomes.AMBIGUOUS] > 0,
+        f"Source values in {', '.join(extract.unproven)} look like codes, but too few of their like are real codes or "
+        f"agree with their standard concept, so {sum(extract.unproven.values()):,} rows were not read as codes. "
+        "If they are, name their code system in cdm.table_vocabularies.": bool(extract.unproven),
+        f"Care goes on for several days, over 60 days after the death of {extract.n_doubted:,} people. Those deaths "
+        "are set aside, and the care is kept.": extract.n_doubted > 0,
         "The deprivation table gives nobody in the CDM a level. Check its person_id.": (
             tables.DEPRIVATION.name in extract.audit and outcomes.KEPT not in extract.audit[tables.DEPRIVATION.name]
         ),

@@ -1,10 +1,24 @@
-"""Whether a measurement is low, normal or high."""
+"""The result of a measurement: low, normal or high, or what the row states."""
 
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from phevec.etl.codes.forms import LOCAL
+
+RESULT = ["level", "stated", "number", "unit"]
+"""The columns that `with_own_level` makes."""
+
+# SNOMED's qualifiers and LOINC's answers, so that a result is spelled alike whichever a site maps to.
+_STATED = {
+    "LOW": (4267416, 45881666),
+    "NORMAL": (4069590, 45884153),
+    "HIGH": (4328749, 45876384),
+    "ABNORMAL": (4135493, 45878745),
+    "POSITIVE": (9191, 45884084, 4126681, 45877985, 4181412),
+    "NEGATIVE": (9189, 45878583, 9190, 45880296, 4132135),
+}
 _KIND = ["concept_id", "unit"]
 _LOW, _HIGH = 0.1, 0.9
 _FEWEST_PEOPLE = 50
@@ -19,21 +33,31 @@ class Norms(NamedTuple):
 
 
 def with_own_level(rows: DataFrame) -> DataFrame:
-    """Turn the value's columns into `level` by the row's own range, or `number` and `unit` where it has none."""
+    """Turn the value's columns into `level` by the row's own range, or `number` and `unit` where it has none.
+
+    `stated` is the result that value_as_concept_id gives.
+    """
     # Exports write 0 to 0 for "no range".
     has_range = ~F.coalesce(F.col("range_low") >= F.col("range_high"), F.lit(False))
     level = F.when(has_range, _level(F.col("number"), F.col("range_low"), F.col("range_high")))
     unit = F.coalesce(F.nullif("unit_concept_id", F.lit(0)).cast("string"), F.lower("unit_source_value"), F.lit(""))
-    return (
-        rows.withColumn("level", level)
-        .withColumns({"number": F.when(F.isnull("level"), F.col("number")), "unit": F.when(F.isnull("level"), unit)})
-        .drop("range_low", "range_high", "unit_concept_id", "unit_source_value")
+    # Tests without any concept all have the id 0, so their names keep their ranges apart.
+    has_concept = F.greatest("concept_id", "source_concept_id", F.lit(0)) > 0
+    unit = F.when(has_concept, unit).otherwise(F.trim(F.concat(F.lit(LOCAL), F.lower("value"), F.lit(" "), unit)))
+    concept = F.col("value_as_concept_id")
+    named = (F.when(concept.isin(*concepts), name) for name, concepts in _STATED.items())
+    return rows.withColumn("level", level).withColumns(
+        {
+            "stated": F.coalesce(*named, F.when(concept > 0, concept.cast("string"))),
+            "number": F.when(F.isnull("level"), F.col("number")),
+            "unit": F.when(F.isnull("level"), unit),
+        }
     )
 
 
 def ranges(rows: DataFrame, norms: Norms) -> DataFrame:
     """The rows of measurement_range. An earlier range stays, or every build would rewrite people's pasts."""
-    values = rows.where(F.col("number").isNotNull() & (F.col("concept_id") > 0) & norms.is_training)
+    values = rows.dropna(subset=["number", "unit"]).where(norms.is_training).withColumn("concept_id", _test())
     if norms.earlier is not None:
         values = values.join(norms.earlier, _KIND, "left_anti")
     common = values.groupBy(*_KIND).agg(F.count_distinct("person_id").alias("n")).where(F.col("n") >= _FEWEST_PEOPLE)
@@ -49,9 +73,19 @@ def ranges(rows: DataFrame, norms: Norms) -> DataFrame:
 
 
 def with_level(rows: DataFrame, known: DataFrame) -> DataFrame:
-    """`level` is empty where there is no value, or no range for it."""
-    level = F.coalesce("level", _level(F.col("number"), F.col("low"), F.col("high")), F.lit(""))
-    return rows.join(F.broadcast(known), _KIND, "left").withColumn("level", level).drop("number", "unit", "low", "high")
+    """`level` is empty where there is no result, or no range for it. The laboratory's word outranks percentiles."""
+    word = F.when(F.col("stated").isin(*_STATED), F.col("stated"))
+    level = F.coalesce("level", word, _level(F.col("number"), F.col("low"), F.col("high")), "stated", F.lit(""))
+    return (
+        rows.withColumn("test", _test())
+        .join(F.broadcast(known.withColumnRenamed("concept_id", "test")), ["test", "unit"], "left")
+        .withColumn("level", level)
+        .drop("test", "stated", "number", "unit", "low", "high")
+    )
+
+
+def _test() -> Column:
+    return F.when(F.col("concept_id") > 0, F.col("concept_id")).otherwise(F.greatest("source_concept_id", F.lit(0)))
 
 
 def _level(number: Column, low: Column, high: Column) -> Column:

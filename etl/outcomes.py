@@ -22,9 +22,13 @@ BACKWARDS = "ends before it starts"
 BEFORE_BIRTH = "before birth"
 BEYOND_LIFE = "over 125 years after birth"
 AFTER_DEATH = "over 60 days after death"
+PLACEHOLDER = "placeholder date"
+DOUBTED_DEATH = "care goes on after this death"
 
 NO_CODE = "no diagnosis or procedure code"
 AMBIGUOUS = "ambiguous vocabulary"
+UNPROVEN = "only looks like a code"
+UNCONFIRMED = "ruled out or only suspected"
 HISTORY = "history, not a diagnosis"
 NO_LEVEL = "no level"
 
@@ -33,7 +37,7 @@ LEFT_OUT = (LATER, FORGOTTEN)
 """Left out on purpose, so no sign of a fault."""
 BROKEN = (MALFORMED_ROW, NO_PERSON_ID, UNKNOWN_PERSON, SHARED_ID, NO_BIRTH_YEAR, NO_DATE, BACKWARDS)
 IMPLAUSIBLE = (BEFORE_BIRTH, BEYOND_LIFE, AFTER_DEATH)
-UNCODED = (NO_CODE, AMBIGUOUS)
+UNCODED = (NO_CODE, AMBIGUOUS, UNPROVEN)
 
 
 def first_that_holds(reasons: dict[str, Column]) -> Column:

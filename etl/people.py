@@ -12,7 +12,13 @@ from phevec.histories import UNKNOWN_TRAIT
 
 _OLDEST = 125
 _DAYS_AFTER_DEATH = 60
-_SEXES = {8507: "male", 8532: "female"}
+# OMOP's own concepts, LOINC's answers as All of Us has them, and SNOMED's.
+_SEXES = dict.fromkeys((8507, 45880669, 442985), "male") | dict.fromkeys((8532, 45878463, 442986), "female")
+# A number is never read, since sites differ on what 1 means.
+_SEX_WORDS = {
+    "male": "m|male|man|boy|masculine?|masculino|männlich|homme",
+    "female": "f|w|female|woman|girl|f[eé]minine?|femenino|weiblich|femme",
+}
 # Named here, not from CONCEPT, so that a trait is spelled alike at sites with and without a vocabulary.
 _RACES = {
     8515: "Asian",
@@ -44,7 +50,7 @@ def judge_people(rows: DataFrame, as_of: date | None) -> DataFrame:
         "person_id",
         year.alias("year_of_birth"),
         clipped(F.coalesce(exact, on(month, 15), on(7, 1)), as_of).alias("birth_date"),
-        _named("gender_concept_id", _SEXES, F.lit(None)).alias("sex"),
+        _sex().alias("sex"),
         _named("race_concept_id", _RACES, _id_as_text("race_concept_id")).alias("race"),
         _named("ethnicity_concept_id", _ETHNICITIES, _id_as_text("ethnicity_concept_id")).alias("ethnicity"),
         F.coalesce(F.col("care_site_id").cast("string"), F.lit(UNKNOWN_TRAIT)).alias("site"),
@@ -63,7 +69,7 @@ def judge_people(rows: DataFrame, as_of: date | None) -> DataFrame:
             }
         ).alias("absence"),
     )
-    first = _first_per_person(people, "birth_date", "sex", "race", "ethnicity", "site", "death_datetime", "absence")
+    first = first_per_person(people, "birth_date", "sex", "race", "ethnicity", "site", "death_datetime", "absence")
     identity = F.struct("year_of_birth", "sex")
     winner = F.max(F.when(F.isnull("outcome"), identity)).over(Window.partitionBy("person_id"))
     another = (F.col("outcome") == outcomes.DUPLICATE) & (identity != winner)
@@ -72,9 +78,7 @@ def judge_people(rows: DataFrame, as_of: date | None) -> DataFrame:
 
 def judge_deaths(rows: DataFrame, people: DataFrame, as_of: date | None) -> DataFrame:
     """The earliest death counts: any other choice would let a later record change an earlier build."""
-    return _first_per_person(
-        judge_dated(rows, people.withColumn("death_date", F.lit(None).cast("date")), as_of), "date"
-    )
+    return first_per_person(judge_dated(rows, people.withColumn("death_date", F.lit(None).cast("date")), as_of), "date")
 
 
 def judge_deprivation(rows: DataFrame, people: DataFrame) -> DataFrame:
@@ -92,7 +96,7 @@ def judge_deprivation(rows: DataFrame, people: DataFrame) -> DataFrame:
         level.alias("level"),
         F.coalesce("absence", first_that_holds(faults)).alias("outcome"),
     )
-    return _first_per_person(judged, "level")
+    return first_per_person(judged, "level")
 
 
 def person_table(people: DataFrame, deaths: DataFrame, deprivation: DataFrame, as_of: date | None) -> DataFrame:
@@ -123,7 +127,7 @@ def judge_dated(rows: DataFrame, people: DataFrame, as_of: date | None, *, withi
             # Sites impute birthdays too, so only the year is trusted to rule an event out.
             outcomes.BEFORE_BIRTH: age < 0,
             outcomes.BEYOND_LIFE: age > _OLDEST,
-            outcomes.AFTER_DEATH: F.datediff("date", "death_date") > _DAYS_AFTER_DEATH,
+            outcomes.AFTER_DEATH: is_after_death(F.col("date"), F.col("death_date")),
         }
     return (
         rows.join(people.select("person_id", "year_of_birth", "death_date", "absence"), "person_id", "left")
@@ -132,9 +136,27 @@ def judge_dated(rows: DataFrame, people: DataFrame, as_of: date | None, *, withi
     )
 
 
-def _first_per_person(rows: DataFrame, *order: str) -> DataFrame:
+def is_after_death(day: Column, death: Column) -> Column:
+    """Results and bills still arrive for some weeks."""
+    return F.datediff(day, death) > _DAYS_AFTER_DEATH
+
+
+def first_per_person(rows: DataFrame, *order: str) -> DataFrame:
+    """Of a person's usable rows, all but the first in this `order` become duplicates."""
     rank = F.row_number().over(Window.partitionBy("person_id", "outcome").orderBy(*map(F.asc_nulls_last, order)))
     return rows.withColumn("outcome", F.coalesce("outcome", F.when(rank > 1, outcomes.DUPLICATE)))
+
+
+def _sex() -> Column:
+    by_concept = (
+        F.when(F.col(column).isin([concept for concept in _SEXES if _SEXES[concept] == sex]), sex)
+        for column in ("sex_at_birth_concept_id", "gender_concept_id", "gender_source_concept_id")
+        for sex in _SEX_WORDS
+    )
+    # All of Us writes the question before the answer.
+    text = F.regexp_replace(F.lower("gender_source_value"), "^(sexatbirth|genderidentity)_", "")
+    by_text = (F.when(text.rlike(f"^({words})$"), sex) for sex, words in _SEX_WORDS.items())
+    return F.coalesce(*by_concept, *by_text, F.lit(UNKNOWN_TRAIT))
 
 
 def _named(column: str, names: dict[int, str], otherwise: Column) -> Column:

@@ -44,6 +44,12 @@ def judge_visits(rows: DataFrame, ancestors: DataFrame, people: DataFrame, as_of
             "outcome",
         )
     )
+    return longest_visits(visits)
+
+
+def longest_visits(visits: DataFrame) -> DataFrame:
+    """Judge which visits are duplicates, afresh."""
+    visits = visits.withColumn("outcome", F.nullif("outcome", F.lit(outcomes.DUPLICATE)))
     rank = F.row_number().over(
         Window.partitionBy("person_id", "start_date", "kind", "outcome").orderBy(F.desc("end_date"))
     )

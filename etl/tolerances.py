@@ -7,13 +7,15 @@ from datetime import date
 
 from phevec.errors import InputError
 from phevec.etl import outcomes
-from phevec.etl.cdm.tables import CONDITION, DEPRIVATION, EVENT_TABLES, PERSON
+from phevec.etl.cdm.tables import CONDITION, DEPRIVATION, DRUG, EVENT_TABLES, MEASUREMENT, OBSERVATION_PERIOD, PERSON
 from phevec.etl.settings import CdmSettings, CheckSettings
 from phevec.warehouse.table import Rule, literal
 
 Audit = Mapping[str, Mapping[str, int]]
 """Rows by source table and outcome."""
 
+_READER_VERSION = 2
+"""Raised whenever the same CDM and settings come to give other rows."""
 _ADVICE = {
     outcomes.MALFORMED_ROW: "Quote the cells that hold the separator.",
     outcomes.NO_PERSON_ID: "Export person_id as a whole number, not through floating point.",
@@ -27,6 +29,10 @@ _ADVICE = {
     outcomes.AFTER_DEATH: "Check the dates of death.",
     outcomes.NO_CODE: "Put ICD codes in the source values, or name the vocabulary's place in cdm.vocabulary.",
     outcomes.AMBIGUOUS: "Name the site's code systems in cdm.vocabularies.",
+    outcomes.UNPROVEN: "If the values are codes, name their code system in cdm.table_vocabularies.",
+    outcomes.PLACEHOLDER: "Check the dates, and that the observation periods cover them.",
+    outcomes.DOUBTED_DEATH: "Check the dates of death.",
+    outcomes.UNCONFIRMED: "Check the conditions' status.",
 }
 
 
@@ -65,9 +71,9 @@ class Baseline:
 
 
 def reading_of(settings: CdmSettings) -> str:
-    """A fingerprint of the settings that decide which rows are usable, as opposed to where they are."""
+    """A fingerprint of the rules and settings that decide which rows are usable, as opposed to where they are."""
     rules = {"vocabularies", "table_vocabularies", "standard_concepts", "skip_tables", "drugs", "measurements"}
-    return hashlib.sha256(settings.model_dump_json(include=rules).encode()).hexdigest()[:12]
+    return hashlib.sha256(f"{_READER_VERSION} {settings.model_dump_json(include=rules)}".encode()).hexdigest()[:12]
 
 
 def require_usable_rows(audit: Audit) -> None:
@@ -86,13 +92,30 @@ def require_usable_rows(audit: Audit) -> None:
 
 def plausibility(audit: Audit, checks: CheckSettings) -> Iterator[Tolerance]:
     for table in audit:
-        # Deprivation comes from outside the CDM, and may well cover more people than it does.
-        broken = tuple(o for o in outcomes.BROKEN if table != DEPRIVATION.name or o != outcomes.UNKNOWN_PERSON)
+        broken = tuple(o for o in outcomes.BROKEN if o != outcomes.UNKNOWN_PERSON or not _may_list_others(audit, table))
         yield _share(audit, table, broken, "are broken", "max_broken", checks)
         if table not in (PERSON.name, DEPRIVATION.name):
             yield _share(audit, table, outcomes.IMPLAUSIBLE, "lie outside the person's life", "max_implausible", checks)
     if CONDITION.name in audit:
         yield _share(audit, CONDITION.name, outcomes.UNCODED, "have no usable code", "max_uncoded", checks)
+
+
+def mostly_lost(audit: Audit, settings: CdmSettings) -> Iterator[str]:
+    """A sentence for each table of which a build would use less than half."""
+    switches = {DRUG.name: "drugs", MEASUREMENT.name: "measurements"}
+    for table, counts in audit.items():
+        spared = (*outcomes.USED, *outcomes.LEFT_OUT, *[outcomes.UNKNOWN_PERSON] * _may_list_others(audit, table))
+        lost = {outcome: n for outcome, n in counts.items() if outcome not in spared}
+        if sum(lost.values()) > _count(audit, table, outcomes.USED):
+            commonest = max(lost, key=lambda outcome: lost[outcome])
+            advice = _ADVICE.get(commonest, "")
+            if commonest in outcomes.UNCODED and table in switches:
+                is_on = getattr(settings, switches[table])
+                advice = "Fill in its concepts or source values." if is_on else f"Set cdm.{switches[table]} = true."
+            if commonest in outcomes.UNCODED and table != CONDITION.name:
+                advice += " To do without the table, name it in cdm.skip_tables."
+            share = sum(lost.values()) / _in_scope(audit, table)
+            yield f"{table}: {share:.1%} of rows are left out, mostly as: {commonest}. {advice}".strip()
 
 
 def continuity(
@@ -127,6 +150,13 @@ def continuity(
                 f"dropped {share:.1%}. {remedy}",
                 at_most=round(share * n_rows) + _allowed(n_rows, checks.max_loss, checks),
             )
+
+
+def _may_list_others(audit: Audit, table: str) -> bool:
+    """Deprivation comes from outside the CDM. And a sample of people often keeps the periods of all the others."""
+    if table == OBSERVATION_PERIOD.name:
+        return 2 * _count(audit, table, (outcomes.KEPT, outcomes.LATER)) >= _count(audit, PERSON.name, (outcomes.KEPT,))
+    return table == DEPRIVATION.name
 
 
 def _share(audit: Audit, table: str, bad: tuple[str, ...], what: str, setting: str, checks: CheckSettings) -> Tolerance:

@@ -16,7 +16,7 @@ from phevec.etl.extract import extract
 from phevec.etl.findings import Findings
 from phevec.etl.measurements import Norms
 from phevec.etl.phecodes.maps import load_categories, load_map
-from phevec.etl.tolerances import Audit, plausibility, require_usable_rows
+from phevec.etl.tolerances import Audit, mostly_lost, plausibility, require_usable_rows
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.spark import session
 from phevec.warehouse.forgotten import Forgotten
@@ -35,6 +35,8 @@ class Checked:
     problems: tuple[str, ...]
     """What would stop a build."""
     min_cell_size: int
+    losses: tuple[str, ...] = ()
+    """Tables of which a build would use less than half."""
 
     @property
     def ok(self) -> bool:
@@ -56,7 +58,11 @@ class Checked:
             *([f"Judged by their first {SAMPLE_ROWS:,} rows: {', '.join(cut)}"] if cut else []),
             f"Usable event rows: {self.usable_share:.1%}",
         ]
-        verdict = [f"To fix: {problem}" for problem in self.problems] or ["Nothing to fix. Next: `phevec build`."]
+        verdict = [*(f"To fix: {text}" for text in self.problems), *(f"To look at: {text}" for text in self.losses)]
+        if self.ok:
+            verdict.append(
+                f"{'This would not stop a build' if self.losses else 'Nothing to fix'}. Next: `phevec build`."
+            )
         return "\n\n".join([_wrapped(heading), self.findings.text(self.min_cell_size), _wrapped(verdict)])
 
 
@@ -69,7 +75,8 @@ def check(site: SiteLike = "site.toml") -> Checked:
         options: dict[str, Any] = {"as_of": None, "forgotten": Forgotten(), "norms": Norms(F.lit(True))}
         found = extract(sample, site.cdm, phecodes, lambda frame: frame.localCheckpoint(), **options)
         findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
-        return Checked(cdm.identity()[1], tuple(cdm.frames), findings, _problems(found.audit, site), site.min_cell_size)
+        problems, losses = _problems(found.audit, site), tuple(mostly_lost(found.audit, site.cdm))
+        return Checked(cdm.identity()[1], tuple(cdm.frames), findings, problems, site.min_cell_size, losses)
 
 
 def _first_rows(cdm: Cdm) -> Cdm:

@@ -127,6 +127,8 @@ CONDITION = _events(
     "condition_occurrence",
     "condition",
     "condition_start",
+    Field("status_concept_id", "integer", ("condition_status_concept_id",)),
+    Field("status", "text", ("condition_status_source_value",)),
 )
 MEASUREMENT = _events(
     "measurement",

@@ -1,178 +1,196 @@
-"""Decide the code of each distinct way in which a table spells one, from what the spelling itself shows."""
+"""Decide the codes of each distinct way in which a table spells them."""
 
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
 
 from phevec.etl import outcomes
-from phevec.etl.codes import forms
-from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, FIRST_LOCAL_CONCEPT, PROCEDURE_VOCABULARIES, VOCABULARIES
+from phevec.etl.cdm.tables import CONDITION, OBSERVATION, PROCEDURE
+from phevec.etl.codes import forms, known
+from phevec.etl.codes.candidates import Code, candidates, code_of, with_zeros
+from phevec.etl.codes.cells import Cell, Written, described_caveat, habits_of, read_cell
+from phevec.etl.codes.concepts import Concept, Vocabulary
+from phevec.etl.codes.evidence import Column, Value, proven
+from phevec.etl.codes.forms import FIRST_LOCAL_CONCEPT, PROCEDURE_VOCABULARIES, VOCABULARIES
 from phevec.etl.settings import CdmSettings
 
-SPELLING = ("source_table", "value", "source_concept_id", "concept_id")
 BY_STANDARD_CONCEPT = "standard concept"
 CONCEPT_IDS = "OMOP"
 """The vocabulary of a standard concept that CONCEPT does not describe. Its code is the concept_id."""
 
 # Family history (three concepts), history of a finding, history of an event, past history of a procedure.
-_HISTORY_CONCEPTS = "4167217, 4210989, 4051104, 4214956, 1340204, 4215685"
-# With fewer concepts than this, CONCEPT holds an extract of the vocabulary, and a code's absence shows nothing.
-_WHOLE_VOCABULARY = {"ICD9CM": 17_000, "ICD10CM": 90_000, "ICD10": 14_000, "HCPCS": 7_000, "CPT4": 10_000}
+_HISTORY_CONCEPTS = (4167217, 4210989, 4051104, 4214956, 1340204, 4215685)
+_FAMILY_HISTORY = re.compile(r"(no )?family history|fh:", re.IGNORECASE)
+_NATIONAL_EDITION = re.compile(r"ICD10(GM|CN|AM|CA)|KCD\d|CIM10", re.IGNORECASE)
 
-_BARE_NUMBER = r"text RLIKE r'^\d+$'"
-_PROCEDURE = "source_table = 'procedure_occurrence'"
-_SUPPLY = "source_table IN ('procedure_occurrence', 'device_exposure', 'drug_exposure')"
-_DIAGNOSIS = rf"""CASE
-    WHEN source_table = 'condition_occurrence' THEN true
-    WHEN source_table = 'drug_exposure' OR {_BARE_NUMBER} THEN false
-    WHEN {_SUPPLY} AND {forms.has_form_sql("HCPCS", "text")} THEN startswith(text, 'V')
-    WHEN {_PROCEDURE} THEN NOT {forms.has_form_sql("ICD10PCS", "text")}
-    WHEN source_table = 'observation' THEN true
-    ELSE text RLIKE r'^[RVZ]|^[A-Z].*\.'
-END"""
-# Where an unlabelled value may be of each vocabulary. Laboratories and flowsheets number their own items, and name
-# some like diagnoses (B12), so the further a table is from billing, the more a value must show.
-_EXPECTED = {
-    "ICD9CM": _DIAGNOSIS,
-    "ICD10CM": _DIAGNOSIS,
-    "ICD10": _DIAGNOSIS,
-    "ICD9Proc": _PROCEDURE,
-    "ICD10PCS": _PROCEDURE,
-    "CPT4": f"{_PROCEDURE} OR (source_table != 'condition_occurrence' AND NOT {_BARE_NUMBER})",
-    "HCPCS": "source_table != 'condition_occurrence'",
-}
+Event = tuple[Code, ...]
+"""The candidates for one event: one code, or an ICD-9 and an ICD-10 code that nearby codes may tell apart."""
 
 
-def resolve_spellings(spellings: DataFrame, concepts: DataFrame, settings: CdmSettings) -> DataFrame:
-    """Add `candidates`, a list of (vocabulary_id, code); the `evidence` for them; and `fault` when there is none."""
-    source = concepts.selectExpr("concept_id AS source_concept_id", "concept AS source")
-    standard = concepts.selectExpr("concept_id", "concept AS standard")
-    described = spellings.join(source, "source_concept_id", "left").join(standard, "concept_id", "left")
-    shaped = _with_forms(described, settings)
-    return _decide(_narrow_by_vocabulary(shaped, concepts), settings).select(
-        *spellings.columns, "candidates", "evidence", "fault"
-    )
+class Spelling(NamedTuple):
+    source_table: str
+    value: str
+    source_concept_id: int = 0
+    concept_id: int = 0
+    type_concept_id: int = 0
+
+    @property
+    def has_standard(self) -> bool:
+        return 0 < self.concept_id < FIRST_LOCAL_CONCEPT
 
 
-def _with_forms(spellings: DataFrame, settings: CdmSettings) -> DataFrame:
-    """`fitting`: the vocabularies that the source value may be of, by its prefix, the site's word and its form."""
-    icd10 = settings.icd10
-    usual = [name for name in VOCABULARIES if name == icd10 or name not in forms.ICD10_VOCABULARIES]
-    # A bare ICD9 or ICD10 names the revision only: American sites write it for their own modification.
-    prefixes = " ".join(f"WHEN '{name}' THEN '{to}'" for name, to in (forms.NAMES | {"ICD10": icd10}).items())
-    labelled = rf"""CASE
-        WHEN prefix = 'ICD9' THEN
-            IF(text RLIKE r'^\d\d\.' OR ({_PROCEDURE} AND text RLIKE r'^\d{{2,4}}$'), 'ICD9Proc', 'ICD9CM')
-        WHEN prefix = 'ICD10' AND {_PROCEDURE} AND {forms.has_form_sql("ICD10PCS", "text")} THEN 'ICD10PCS'
-        WHEN prefix IN ('CPT', 'CPT4', 'HCPCS') THEN IF(text RLIKE r'^\d', 'CPT4', 'HCPCS')
-        ELSE CASE prefix {prefixes} END
-    END"""
-    shapes = ", ".join(f"IF({forms.has_form_sql(name, 'text')}, '{name}', NULL)" for name in VOCABULARIES)
-    expected = ", ".join(f"IF({_EXPECTED[name]}, '{name}', NULL)" for name in usual)
-    # Naming the site's diagnosis vocabularies says nothing about its procedures, and the reverse.
-    allowed = [
-        name
-        for kind in (DIAGNOSIS_VOCABULARIES, PROCEDURE_VOCABULARIES)
-        for name in kind
-        if name in settings.vocabularies or not set(kind) & set(settings.vocabularies)
-    ]
-    per_table = " ".join(
-        f"WHEN source_table = '{table}' THEN array_intersect(shapes, {_array(names)})"
-        for table, names in settings.table_vocabularies.items()
-    )
-    # A source concept of some other vocabulary says what the value is, unless the site made the concept up or put a
-    # standard one there, and the value is plainly a code.
-    open_to_reading = f"""source IS NULL OR (
-        (source_concept_id >= {FIRST_LOCAL_CONCEPT} OR source.vocabulary_id = 'SNOMED')
-        AND (prefix != '' OR (source_table = 'condition_occurrence' AND contains(text, '.'))))"""
-    steps = {
-        "clean": "upper(btrim(value, ' \\t\\r\\n\\u00a0'))",
-        "prefix": f"regexp_replace(regexp_extract(clean, r'{forms.PREFIX}'), '[-_ ]', '')",
-        "text": f"regexp_replace(regexp_replace(clean, r'{forms.PREFIX}', ''), r'{forms.DECORATION}', '')",
-        "shapes": f"array_compact(array({shapes}))",
-        "plausible": f"array_intersect(shapes, array({expected}))",
-        "declared": f"CASE WHEN false THEN NULL {per_table} ELSE array_intersect(plausible, {_array(allowed)}) END",
-        "fitting": f"""CASE
-            WHEN NOT ({open_to_reading}) THEN array()
-            WHEN prefix != '' THEN array_intersect(shapes, array({labelled}))
-            WHEN size(declared) > 0 OR {_BARE_NUMBER} THEN declared
-            ELSE plausible
-        END""",
-        "candidates": f"""transform(
-            IF(array_contains(fitting, 'ICD10CM'), array_remove(fitting, 'ICD10'), fitting),
-            name -> struct(name AS vocabulary_id, {forms.dotted_sql("name", "text")} AS code))""",
-    }
-    for name, expression in steps.items():
-        spellings = spellings.withColumn(name, F.expr(expression))
-    return spellings
+class Reading(NamedTuple):
+    events: tuple[Event, ...] = ()
+    evidence: str | None = None
+    fault: str | None = None
+    """The outcome, where there is no event."""
+    is_unproven: bool = False
+    """The source value looks like a code, and was not read as one."""
 
 
-def _narrow_by_vocabulary(spellings: DataFrame, concepts: DataFrame) -> DataFrame:
-    """Drop the candidates that a whole vocabulary in CONCEPT lacks.
+def resolve_spellings(
+    spellings: Iterable[Spelling], vocabulary: Vocabulary, settings: CdmSettings
+) -> dict[Spelling, Reading]:
+    columns = defaultdict(list)
+    for spelling in spellings:
+        source = spelling.source_concept_id
+        kind = "none" if not source else "local" if source >= FIRST_LOCAL_CONCEPT else "shared"
+        columns[spelling.source_table, spelling.type_concept_id, kind].append(spelling)
+    readings: dict[Spelling, Reading] = {}
+    for (table, _, kind), alike in columns.items():
+        column = Column(table, kind == "shared" or bool(settings.vocabularies), vocabulary.standards_of)
+        readings.update(_read_column(alike, column, vocabulary, settings))
+    return readings
 
-    If that is all of them the code may be newer than CONCEPT, unless it is a bare number, which may be anything.
+
+def _read_column(
+    spellings: Sequence[Spelling], column: Column, vocabulary: Vocabulary, settings: CdmSettings
+) -> Iterator[tuple[Spelling, Reading]]:
+    texts = {spelling.value for spelling in spellings}
+    habits = habits_of(texts, who=settings.icd10 == "ICD10")
+    cells = {text: read_cell(text, habits) for text in texts}
+    keeps_zeros = any(re.match(r"0\d", code.text) for cell in cells.values() for code in cell.codes)
+
+    @cache
+    def value_of(written: Written, description: str) -> Value:
+        found = candidates(written, column.table, settings, vocabulary.whole)
+        may_lack_zeros = not any(code.is_real for code in found) and not (keeps_zeros and written.text.isdecimal())
+        padded = with_zeros(written, column.table, settings) if may_lack_zeros else ()
+        return Value(written.text, description, padded or found, bool(padded))
+
+    written_in: dict[Spelling, list[tuple[Written, Value]]] = {}
+    for spelling in spellings:
+        cell, source = cells[spelling.value], vocabulary.concepts.get(spelling.source_concept_id)
+        written_in[spelling] = [
+            (written, value_of(written._replace(caveat=None), cell.description))
+            for written in cell.codes
+            if _is_open_to_reading(written, spelling, source)
+        ]
+        standard = vocabulary.concepts.get(spelling.concept_id)
+        if spelling.has_standard and len(cell.codes) == 1 and not _is_history(spelling, standard):
+            for _, value in written_in[spelling]:
+                value.standards[spelling.concept_id] = (standard.name or "") if standard else ""
+    unlabelled = list({value: None for found in written_in.values() for written, value in found if not written.label})
+    is_declared = column.table in settings.table_vocabularies
+    accepted = set(unlabelled) if is_declared else proven(unlabelled, column)
+
+    for spelling, found in written_in.items():
+        shaped = [(written, value) for written, value in found if _is_code(written, value, spelling, is_declared)]
+        read = [(written, value) for written, value in shaped if written.label or value in accepted]
+        reading = _decide(spelling, cells[spelling.value], read, vocabulary, settings)
+        if not read and any(not value.description for _, value in shaped):
+            fault = outcomes.UNPROVEN if reading.fault == outcomes.NO_CODE else reading.fault
+            reading = reading._replace(fault=fault, is_unproven=True)
+        yield spelling, reading
+
+
+def _is_open_to_reading(written: Written, spelling: Spelling, source: Concept | None) -> bool:
+    """A source concept of some other vocabulary says what the value is.
+
+    That is, unless the site made the concept up or put a standard one there, and the value is plainly a code.
     """
-    codes = concepts.select("concept.*").where(F.col("vocabulary_id").isin(*_WHOLE_VOCABULARY))
-    sizes = " ".join(f"WHEN '{name}' THEN {size}" for name, size in _WHOLE_VOCABULARY.items())
-    whole = (
-        codes.groupBy("vocabulary_id")
-        .count()
-        .where(f"count >= CASE vocabulary_id {sizes} END")
-        .agg(F.collect_list("vocabulary_id").alias("whole"))
-    )
-    listed = codes.groupBy(F.translate("code", ".", "").alias("undotted")).agg(
-        F.collect_set("vocabulary_id").alias("listed")
-    )
-    real = (
-        "filter(candidates, c -> NOT array_contains(whole, c.vocabulary_id) OR array_contains(listed, c.vocabulary_id))"
-    )
-    return (
-        spellings.withColumn("undotted", F.translate("text", ".", ""))
-        .join(listed, "undotted", "left")
-        .crossJoin(F.broadcast(whole))
-        .withColumn(
-            "candidates", F.expr(f"IF(size({real}) > 0 OR (prefix = '' AND {_BARE_NUMBER}), {real}, candidates)")
-        )
-    )
+    if source is None:
+        return True
+    says_nothing = spelling.source_concept_id >= FIRST_LOCAL_CONCEPT or source.vocabulary_id == "SNOMED"
+    is_plain = bool(written.label) or (spelling.source_table == CONDITION.name and "." in written.text)
+    return says_nothing and is_plain and not _billed(source)
 
 
-def _decide(spellings: DataFrame, settings: CdmSettings) -> DataFrame:
-    def of(concept: str) -> str:
-        return f"array(struct({concept}.vocabulary_id AS vocabulary_id, {concept}.code AS code))"
+def _is_code(written: Written, value: Value, spelling: Spelling, is_declared: bool) -> bool:
+    """A code that no list has may be new. Beside words, or where a standard concept can stand in, it is not risked."""
+    if not value.candidates:
+        return False
+    if value.is_real or written.label or (is_declared and not value.description):
+        return True
+    has_category = any(known.is_real(code.vocabulary_id, code.code.partition(".")[0]) for code in value.candidates)
+    is_new = has_category and written.text[0].isalpha()
+    return (is_new and "." in written.text) if value.description else (is_new or not spelling.has_standard)
 
-    def billed(concept: str) -> str:
-        return f"array_contains({_array(VOCABULARIES)}, {concept}.vocabulary_id)"
 
-    def clinical(concept: str) -> str:
+def _decide(
+    spelling: Spelling, cell: Cell, read: list[tuple[Written, Value]], vocabulary: Vocabulary, settings: CdmSettings
+) -> Reading:
+    source, standard = map(vocabulary.concepts.get, (spelling.source_concept_id, spelling.concept_id))
+
+    def is_clinical(concept: Concept | None) -> bool:
         # Laboratory results and drugs have standard concepts too, and are not what a history is made of here.
-        return f"""{settings.standard_concepts} AND (
-            source_table IN ('condition_occurrence', 'procedure_occurrence')
-            OR {concept}.domain IN ('condition', 'procedure'))"""
+        by_table = spelling.source_table in (CONDITION.name, PROCEDURE.name)
+        return settings.standard_concepts and (
+            by_table or bool(concept and concept.domain in ("condition", "procedure"))
+        )
 
-    by_id = f"array(struct('{CONCEPT_IDS}' AS vocabulary_id, string(concept_id) AS code))"
-    is_standard = f"concept_id BETWEEN 1 AND {FIRST_LOCAL_CONCEPT - 1} AND {clinical('standard')}"
-    order_of_evidence = [
-        (billed("source"), of("source"), "source concept"),
-        ("size(candidates) > 0", "candidates", "source value"),
-        (f"{billed('standard')} OR (standard IS NOT NULL AND {is_standard})", of("standard"), BY_STANDARD_CONCEPT),
-        (f"source.vocabulary_id = 'SNOMED' AND {clinical('source')}", of("source"), BY_STANDARD_CONCEPT),
-        (is_standard, by_id, BY_STANDARD_CONCEPT),
-    ]
-    codes = " ".join(f"WHEN {condition} THEN {codes}" for condition, codes, _ in order_of_evidence)
-    evidence = " ".join(f"WHEN {condition} THEN '{name}'" for condition, _, name in order_of_evidence)
+    marked: list[tuple[Event, str | None]]
+    if code := _billed(source):
+        evidence, marked = "source concept", [((code,), cell.codes[0].caveat if len(cell.codes) == 1 else None)]
+    elif read:
+        evidence, marked = "source value", [(value.candidates, written.caveat) for written, value in read]
+    else:
+        if not (code := _billed(standard)):
+            if standard and spelling.has_standard and is_clinical(standard):
+                code = Code(standard.vocabulary_id, standard.code)
+            elif source and source.vocabulary_id == "SNOMED" and is_clinical(source):
+                code = Code(source.vocabulary_id, source.code)
+            elif spelling.has_standard and is_clinical(standard):
+                code = Code(CONCEPT_IDS, str(spelling.concept_id))
+            else:
+                return Reading(fault=outcomes.NO_CODE)
+        evidence, marked = BY_STANDARD_CONCEPT, [((code,), None)]
+    description = "" if evidence == BY_STANDARD_CONCEPT else cell.description
+    faults = {event: caveat or _fault(event, description, _is_history(spelling, standard)) for event, caveat in marked}
+    events = sorted((event for event, fault in faults.items() if not fault), key=len)
+    return Reading(_settled_in_cell(events), evidence) if events else Reading(fault=next(iter(faults.values())))
+
+
+def _fault(event: Event, description: str, is_history: bool) -> str | None:
     # Z83.3, family history of diabetes, is the patient's own code. E11.9 under a history concept is not.
+    if is_history and event[0].code[0] not in "VZ":
+        return outcomes.HISTORY
+    is_procedure = any(code.vocabulary_id in PROCEDURE_VOCABULARIES for code in event)
     # Nearby codes can tell ICD-9 from ICD-10, but not a diagnosis from a procedure.
-    fault = f"""CASE
-        WHEN candidates IS NULL THEN '{outcomes.NO_CODE}'
-        WHEN source_table = 'observation' AND (concept_id IN ({_HISTORY_CONCEPTS}) OR standard.family_history)
-            AND NOT candidates[0].code RLIKE '^[VZ]' THEN '{outcomes.HISTORY}'
-        WHEN size(candidates) > 1 AND arrays_overlap(candidates.vocabulary_id, {_array(PROCEDURE_VOCABULARIES)})
-            THEN '{outcomes.AMBIGUOUS}'
-    END"""
-    decided = spellings.withColumns(
-        {"candidates": F.expr(f"CASE {codes} END"), "evidence": F.expr(f"CASE {evidence} END")}
-    )
-    return decided.withColumn("fault", F.expr(fault))
+    if is_procedure:
+        return outcomes.AMBIGUOUS if len(event) > 1 else None
+    return described_caveat(description, event[0].code, event[0].meaning) if description else None
 
 
-def _array(names: tuple[str, ...] | list[str]) -> str:
-    return f"CAST(array({', '.join(map(repr, names))}) AS array<string>)"
+def _settled_in_cell(events: list[Event]) -> tuple[Event, ...]:
+    revisions = {event[0].vocabulary_id for event in events if len(event) == 1}
+    if len(revisions) != 1:
+        return tuple(events)
+    return tuple(tuple(code for code in event if code.vocabulary_id in revisions) or event for event in events)
+
+
+def _billed(concept: Concept | None) -> Code | None:
+    if concept is None:
+        return None
+    if _NATIONAL_EDITION.fullmatch(concept.vocabulary_id):
+        text = re.match(r"[A-Z]\d\d(\.?\d+)?(?![-\d])", concept.code)
+        if text and forms.has_form("ICD10", text[0]):
+            return code_of("ICD10", text[0])
+    return Code(concept.vocabulary_id, concept.code) if concept.vocabulary_id in VOCABULARIES else None
+
+
+def _is_history(spelling: Spelling, standard: Concept | None) -> bool:
+    by_name = standard is not None and _FAMILY_HISTORY.match(standard.name or "") is not None
+    return spelling.source_table == OBSERVATION.name and (spelling.concept_id in _HISTORY_CONCEPTS or by_name)

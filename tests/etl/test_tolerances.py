@@ -5,7 +5,7 @@ import pytest
 from phevec.errors import InputError
 from phevec.etl import outcomes
 from phevec.etl.settings import CdmSettings, CheckSettings
-from phevec.etl.tolerances import Baseline, continuity, plausibility, reading_of, require_usable_rows
+from phevec.etl.tolerances import Baseline, continuity, mostly_lost, plausibility, reading_of, require_usable_rows
 
 KEPT, LATER = outcomes.KEPT, outcomes.LATER
 CONDITION = "condition_occurrence"
@@ -30,6 +30,33 @@ def test_plausibility(table, counts, setting):
     audit = {table: counts}
     exceeded = [found.explanation for found in plausibility(audit, CheckSettings()) if not found.holds(audit)]
     assert [f"checks.{setting} allows" in explanation for explanation in exceeded] == ([True] if setting else [])
+
+
+def test_periods_may_cover_other_people_but_must_cover_these():
+    def holds(n_kept):
+        audit = {"person": {KEPT: 100}, "observation_period": {KEPT: n_kept, outcomes.UNKNOWN_PERSON: 200}}
+        return all(found.holds(audit) for found in plausibility(audit, CheckSettings()))
+
+    assert holds(100)
+    assert not holds(3)
+
+
+def test_a_table_that_is_mostly_lost_is_named_with_its_remedy():
+    audit = {
+        CONDITION: {KEPT: 10, outcomes.DUPLICATE: 50, outcomes.NO_CODE: 40, LATER: 900},
+        "drug_exposure": {KEPT: 1, outcomes.NO_CODE: 3},
+    }
+    (off,), (on,) = (mostly_lost(audit, CdmSettings(location="cdm", drugs=drugs)) for drugs in (False, True))
+    assert off.startswith("drug_exposure: 75.0% of rows are left out")
+    assert ("cdm.drugs = true" in off, "cdm.drugs = true" in on) == (True, False)
+
+
+def test_rows_that_only_an_earlier_phevec_kept_are_no_loss():
+    audit, before = {CONDITION: {KEPT: 500, outcomes.UNCONFIRMED: 500}}, {CONDITION: {KEPT: 1000}}
+    tolerances = continuity(
+        audit, None, CdmSettings(location="cdm"), Baseline(before, None, "7176ac0bbab9"), CheckSettings()
+    )
+    assert [tolerance.holds(audit) for tolerance in tolerances] == [True]
 
 
 def loses_too_much(now, before=None, *, as_of=None, as_of_before=None, max_loss=0.1, **settings):

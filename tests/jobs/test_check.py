@@ -1,7 +1,8 @@
 import pytest
 
 import phevec
-from phevec.jobs.check import SAMPLE_ROWS, check
+from phevec.etl.findings import Findings
+from phevec.jobs.check import SAMPLE_ROWS, Checked, check
 from tests.etl.cdms import SMALLEST, write_tables
 
 HEADER = "person_id,condition_start_date,condition_source_value\n"
@@ -33,8 +34,16 @@ def test_what_would_stop_a_build_is_listed_with_its_remedy(spark, tmp_path):
     assert result.usable_share == pytest.approx(0.4)
     assert "30 of 100 rows are broken (unknown person: 30)" in text
     assert "30 of 100 rows have no usable code" in text
+    assert "To look at: condition_occurrence: 60.0% of rows are left out" in text
     assert "987654" not in text
     assert "bloggs" not in text.lower()
+
+
+def test_a_table_that_is_mostly_lost_is_never_nothing_to_fix():
+    losses = ("drug_exposure: 75.0% of rows are left out.",)
+    text = str(Checked("5.4", ("person",), Findings({}, (), {}, ()), (), 11, losses))
+    assert "To look at: drug_exposure: 75.0%" in text
+    assert "Nothing to fix" not in text
 
 
 def test_a_cdm_without_a_usable_event_is_still_described(spark, tmp_path):
