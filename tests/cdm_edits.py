@@ -43,6 +43,15 @@ def condition(person_id, day, code):
     return {"person_id": person_id, "condition_start_date": day, "condition_source_value": code}
 
 
+def diagnose(cdm, code, day=date(2025, 6, 1), every=6):
+    """Give many people a code in the last year, so that a tiny site has enough new cases."""
+    periods = read(cdm, "observation_period").to_pandas()
+    observed = periods[
+        periods["observation_period_start_date"].le(day) & periods["observation_period_end_date"].ge(day)
+    ]
+    append(cdm, "condition_occurrence", [condition(one, day, code) for one in observed["person_id"][::every]])
+
+
 def remove_people(cdm, person_ids):
     for table in PERSON_TABLES:
         write(cdm, table, read(cdm, table).filter(~pc.field("person_id").isin(list(person_ids))))

@@ -1,0 +1,115 @@
+"""Views serve a result about people only while what it was made from holds."""
+
+import shutil
+from datetime import date
+
+import pytest
+
+import phevec
+from phevec.errors import InputError, NotReady
+from phevec.jobs import risks
+from tests import cdm_edits
+from tests.published import manifest, published
+from tests.served import served_results, stale_results, view
+
+QUICK = {
+    "evaluate": {"resamples": 50, "few_labels": [], "phecodes": ["250.2", "401.1"]},
+    "subtypes": {"count": 2, "resamples": 5, "min_cases": 20},
+}
+EVERYTHING = {("vectors", "svd/1", None), ("onset", "svd/1", "250.2"), ("subtypes", "svd/1", "250.2")}
+HIGH_RISK = "SELECT * FROM high_risk('250.2') ORDER BY rank"
+
+
+@pytest.fixture(scope="module")
+def original(new_served_site):
+    file = new_served_site()
+    site = phevec.load_site(file, QUICK)
+    cdm_edits.diagnose(file.parent / "cdm", "ICD10CM:E11.9")
+    phevec.refresh(site)
+    phevec.cohort(site, 1, template="phecode_cases", parameters={"phecode": "250.2"})
+    phevec.evaluate(site, "onset")
+    phevec.predict(site, "onset", targets=["250.2"])
+    phevec.subtypes(site, ["250.2"])
+    return file
+
+
+@pytest.fixture
+def file(original, tmp_path):
+    return shutil.copytree(original.parent, tmp_path / "site") / "site.toml"
+
+
+@pytest.fixture
+def site(file):
+    return phevec.load_site(file, QUICK)
+
+
+def test_an_evaluation_changes_no_served_risk_even_after_a_refresh_which_renews_everything(file, site):
+    before = view(site, HIGH_RISK)
+    phevec.evaluate(site, "onset", index_date=date(2020, 12, 31))
+    assert view(site, HIGH_RISK).equals(before)
+
+    members = published(file, "cohort")["subject_id"].tolist()
+    cdm_edits.remove_people(file.parent / "cdm", [*members[:2], before["person_id"][0]])
+    assert "Cohort 1 lost 2 of its members" in str(phevec.refresh(site))
+    assert (served_results(file), stale_results(file)) == (EVERYTHING, set())
+    assert view(site, HIGH_RISK)["risk"][:99].tolist() == pytest.approx(before["risk"][1:].tolist(), rel=1e-4)
+    assert published(file, "cohort")["subject_id"].tolist() == members[2:]
+    assert published(file, "cohort_definition")["n_removed"].tolist() == [2]
+
+
+@pytest.mark.slow
+def test_a_build_as_of_a_date_serves_nothing_that_saw_later_events_until_the_data_is_back(file, site):
+    cohort = published(file, "cohort")
+    assert "phevec embed --model svd/1" in str(phevec.build(site, as_of=date(2012, 12, 31)))
+    assert (served_results(file), stale_results(file)) == (set(), EVERYTHING)
+    phevec.build(site)
+    assert (served_results(file), stale_results(file)) == (EVERYTHING, set())
+    assert published(file, "cohort").equals(cohort)
+
+
+@pytest.mark.slow
+def test_a_new_split_stops_a_refresh_and_takes_a_new_model(file, site):
+    site = phevec.load_site(site, {"split.salt": "new"})
+    assert "[split] settings are not those of the build" in str(phevec.status(site))
+    with pytest.raises(InputError, match=r"split\.salt"):
+        phevec.refresh(site)
+    assert "another split" in str(phevec.build(site))
+    assert served_results(file) == set()
+    phevec.train(site)
+    assert phevec.promote(site).moved
+    assert served_results(file) == {("vectors", "svd/2", None), ("onset", "svd/2", "250.2")}
+
+
+def test_a_promoted_model_takes_over_the_risks(file, site):
+    people = set(view(site, "SELECT person_id FROM prediction")["person_id"])
+    phevec.train(phevec.load_site(site, {"methods.svd.components": 20}))
+    phevec.promote(site, force=True)
+    assert served_results(file) == EVERYTHING | {("vectors", "svd/2", None), ("onset", "svd/2", "250.2")}
+    risks = view(site, "SELECT * FROM high_risk('250.2', top => 9999)")
+    assert (set(risks["model_id"]), set(risks["person_id"])) == ({"svd/2"}, people)
+
+
+@pytest.mark.slow
+def test_replacing_a_cohort_withdraws_what_was_fitted_on_its_members(file, site):
+    site = phevec.load_site(site, {"evaluate.outcomes.cohorts": [1]})
+    phevec.evaluate(site, "outcomes")
+    phevec.predict(site, "outcomes", targets=["cohort-1", "any-diabetes"])
+    phevec.subtypes(site, cohort=1)
+    phevec.cohort(site, 1, template="phecode_cases", parameters={"phecode": "250.2"})
+    assert not stale_results(file)
+    phevec.cohort(site, 1, template="phecode_cases", parameters={"phecode": "401.1"})
+    for job in (phevec.status, phevec.refresh):
+        job(site)
+        assert stale_results(file) == {("outcomes", "svd/1", "cohort-1"), ("subtypes", "svd/1", "cohort:1")}
+        assert set(view(site, "SELECT DISTINCT target FROM prediction")["target"]) == {"250.2", "any-diabetes"}
+        assert set(view(site, "SELECT DISTINCT phecode FROM subtype_assignment")["phecode"]) == {"250.2"}
+    with pytest.raises(NotReady, match="fitted on other members"):
+        phevec.predict(site, "outcomes", targets=["cohort-1"])
+
+
+def test_every_target_for_everyone_has_a_limit_and_risks_can_be_withdrawn(file, site, monkeypatch):
+    monkeypatch.setattr(risks, "MAX_RISKS", 100)
+    with pytest.raises(InputError, match=r"limit is 100\. Name those"):
+        phevec.predict(site, "onset")
+    assert phevec.predict(site, "onset", withdraw=True).targets == ("250.2",)
+    assert (len(published(file, "prediction")), manifest(file).of_kind("risks")) == (0, [])

@@ -1,0 +1,106 @@
+"""What the views serve about people, held against what the stored models, probes and mixtures give without Spark."""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+import phevec
+from phevec.analytics.probes.frozen import Probes
+from phevec.analytics.subtypes import frozen
+from phevec.histories import TRAITS, Histories
+from phevec.modeling.registry import Registry
+from tests.published import published
+
+
+def view(site, query):
+    return phevec.sql(site, query).toPandas()
+
+
+class Truth:
+    """Of the published build."""
+
+    def __init__(self, site):
+        self.site, self.registry = site, Registry(phevec.load_site(site).mlflow)
+        self.people = published(site, "person").set_index("person_id")
+        events = published(site, "code_event")
+        self.events = events.assign(codes=events["vocabulary_id"] + ":" + events["code"])
+        self.diagnoses = events.merge(published(site, "phecode_map"))
+        self.periods = published(site, "observation_period")
+
+    def encode(self, model_id, through):
+        """`through` has each person's last day. Gives their rows, and their vectors."""
+        seen = self.events[self.events["person_id"].isin(through.index)]
+        seen = seen[seen["event_date"] <= seen["person_id"].map(through)]
+        rows = seen.groupby("person_id").agg(dates=("event_date", list), codes=("codes", list))
+        rows = rows.join(self.people[["birth_date", *TRAITS]]).loc[through.index].reset_index()
+        model = self.registry.load(self.registry.resolve(model_id))
+        return rows, model.encode(Histories.from_arrow(pa.Table.from_pandas(rows)))
+
+    def check_vectors(self):
+        found = view(self.site, "SELECT * FROM all_person_embedding")
+        for model_id, rows in found.groupby("model_id"):
+            assert sorted(rows["person_id"]) == sorted(set(self.events["person_id"]))
+            _, vectors = self.encode(model_id, pd.Series(date.max, rows["person_id"]))
+            np.testing.assert_allclose(np.stack(rows["embedding"]), vectors, atol=1e-4)
+        years = view(self.site, "SELECT model_id, person_id, data_through FROM all_person_year_embedding")
+        last_days = self.events.groupby(["person_id", pd.to_datetime(self.events["event_date"]).dt.year])["event_date"]
+        expected = sorted((person, day) for (person, _), day in last_days.max().items())
+        for _, rows in years.groupby("model_id"):
+            assert sorted(zip(rows["person_id"], rows["data_through"], strict=True)) == expected
+        assert set(years["model_id"]) == set(found["model_id"])
+        return {("vectors", model_id, None) for model_id in found["model_id"]}
+
+    def check_risks(self):
+        found = view(self.site, "SELECT * FROM prediction")
+        keys = ["model_id", "analysis_id", "task", "target", "index_date"]
+        for (model_id, analysis_id, task, target, day), rows in found.groupby(keys):
+            assert sorted(rows["person_id"]) == self.at_risk(task, target, day)
+            kept = self.registry.attachment(self.registry.resolve(model_id), f"served/{analysis_id}-{task}.safetensors")
+            people, vectors = self.encode(model_id, pd.Series(day, rows["person_id"]))
+            on = pd.to_datetime(pd.Series(day, people.index) if task == "onset" else people["dates"].map(max))
+            people["age"] = (on - pd.to_datetime(people["birth_date"])).dt.days.clip(lower=0) / 365.25
+            people["n_codes"] = people["codes"].map(set).map(len)
+            risks = Probes.from_bytes(kept).only((target,)).risks(people, vectors)
+            np.testing.assert_allclose(rows["risk"], risks[:, 0], rtol=1e-3, atol=1e-6)
+        return {(row.task, row.model_id, row.target) for row in found[keys].drop_duplicates().itertuples()}
+
+    def at_risk(self, task, target, day):
+        """For `onset` and `phenotyping-hidden`, of a phecode that both sexes can have."""
+        people = set(self.events.loc[self.events["event_date"] <= day, "person_id"])
+        known = self.diagnoses[self.diagnoses["event_date"] <= day]
+        if task == "phenotyping-hidden":
+            family = known["phecode"].str.split(".").str[0] == target.split(".")[0]
+            return sorted(people - set(known.loc[family, "person_id"]))
+        observed = self.periods[(self.periods["start_date"] <= day) & (day <= self.periods["end_date"])]
+        dead = self.people["death_date"].dropna().loc[lambda died: died <= day].index
+        return sorted(
+            people & set(observed["person_id"]) - {*dead, *known.loc[known["phecode"] == target, "person_id"]}
+        )
+
+    def check_subtypes(self):
+        found = view(self.site, "SELECT * FROM all_subtype_assignment")
+        for (model_id, phecode), rows in found.groupby(["model_id", "phecode"]):
+            onset = self.diagnoses[self.diagnoses["phecode"] == phecode].groupby("person_id")["event_date"].min()
+            assert rows.set_index("person_id")["onset_date"].to_dict() == onset.to_dict()
+            _, vectors = self.encode(model_id, onset.map(lambda day: date(day.year, 12, 31))[rows["person_id"]])
+            kept = self.registry.attachment(self.registry.resolve(model_id), f"subtypes/{frozen.file_name(phecode)}")
+            mixture = frozen.FrozenSubtypes.from_bytes(kept, phecode, vectors.shape[1]).mixture
+            np.testing.assert_allclose(np.stack(rows["probabilities"]), mixture.probabilities(vectors), atol=1e-3)
+        return {("subtypes", row.model_id, row.phecode) for row in found.itertuples()}
+
+
+def served_results(site):
+    """Checks all that is served, and lists it as (vectors, subtypes or a task; the model; a disease or target)."""
+    truth = Truth(site)
+    assert set(view(site, "SELECT subject_id FROM cohort")["subject_id"]) <= set(truth.people.index)
+    return truth.check_vectors() | truth.check_risks() | truth.check_subtypes()
+
+
+def stale_results(site):
+    """What `status` names as out of date, in the same form."""
+    status = phevec.status(site)
+    assert all(command in str(status) for stale in status.stale for command in stale.commands)
+    results = [stale.result for stale in status.stale]
+    return {(one.task or one.kind, one.model_id, subject) for one in results for subject in one.subjects or [None]}
