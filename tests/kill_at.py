@@ -10,11 +10,13 @@ from pyspark.sql import DataFrameWriter, SparkSession
 from phevec.etl import results
 from phevec.jobs.cli import main
 from phevec.modeling.registry import Registry
+from phevec.warehouse.delta import DeltaLog
 from phevec.warehouse.location import Location
 
 WRITES = {
-    DataFrameWriter: ("parquet", "save"),
+    DataFrameWriter: ("parquet",),
     SparkSession: ("sql",),
+    DeltaLog: ("commit", "restore"),
     Location: ("write", "remove", "move"),
     Registry: ("register", "set_alias", "remove_alias", "attach"),
     results: ("_update",),

@@ -25,6 +25,7 @@ def original(new_served_site):
     file = new_served_site()
     site = phevec.load_site(file, QUICK)
     cdm_edits.diagnose(file.parent / "cdm", "ICD10CM:E11.9")
+    cdm_edits.diagnose(file.parent / "cdm", "ICD10CM:E11.9", date(2024, 6, 1), every=7)
     phevec.refresh(site)
     phevec.cohort(site, 1, template="phecode_cases", parameters={"phecode": "250.2"})
     phevec.evaluate(site, "onset")
@@ -45,7 +46,7 @@ def site(file):
 
 def test_an_evaluation_changes_no_served_risk_even_after_a_refresh_which_renews_everything(file, site):
     before = view(site, HIGH_RISK)
-    phevec.evaluate(site, "onset", index_date=date(2020, 12, 31))
+    phevec.evaluate(site, "onset", index_date=date(2023, 12, 31))
     assert view(site, HIGH_RISK).equals(before)
 
     members = published(file, "cohort")["subject_id"].tolist()

@@ -13,12 +13,16 @@ import pytest
 import phevec
 from phevec.jobs.cli import main
 from phevec.modeling.registry import Registry
-from phevec.warehouse.publish import Publication
+from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.tables import TABLES
 from tests import cdm_edits, kill_at
 from tests.postgres import DRIVER
 from tests.published import reader_state
 
-KILLS = 10
+KILLS = int(os.environ.get("PHEVEC_TEST_KILLS", 1))
+"""Real kills of each job. Each costs a start of Java, so the other writes are tried on copies of the folder."""
+COPIES = 10
 QUICK_JVM = ["--set", "spark.small_data=true"]
 
 
@@ -65,31 +69,50 @@ def count_points(monkeypatch, *arguments):
     return next(points)
 
 
-def spread_over(last):
-    """Points up to `last`, denser towards the end, where the commits are."""
-    chosen = {*np.linspace(3, last, KILLS - 3).round().astype(int).tolist()}
-    spare = [point for point in (*range(last - 1, 2, -2), *range(last, 2, -2)) if point not in chosen]
-    points = sorted([*chosen, *spare[: KILLS - len(chosen)]])
-    assert len(points) == KILLS
-    return points
+def spread_over(points, count):
+    """The middles of `count` equal stretches."""
+    return sorted({points[int((stretch + 0.5) * len(points) / count)] for stretch in range(count)})
+
+
+def rehearse(monkeypatch, site, arguments):
+    """Run a job, and link a copy of the site at each write: all that a kill there would leave."""
+    wrecks = []
+
+    def keep():
+        folder = site.parent.with_name(f"wreck-{len(wrecks) + 1}") / "warehouse"
+        ignore = shutil.ignore_patterns("_temporary", "lock")
+        wrecks.append(shutil.copytree(site.parent / "warehouse", folder, copy_function=os.link, ignore=ignore).parent)
+
+    with monkeypatch.context() as patch:
+        kill_at.watch(patch.setattr, keep)
+        assert main([*arguments, "-c", str(site)]) == 0
+    return [wreck / "site.toml" for wreck in wrecks]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
-def test_a_job_killed_at_ten_points_loses_nothing(new_served_site, tmp_path, monkeypatch, job):
+def test_a_job_killed_at_any_write_loses_nothing(spark, new_served_site, tmp_path, monkeypatch, job):
     prepare, arguments = JOBS[job]
     site = new_served_site()
     if prepare:
         prepare(site)
-    before = reader_state(site)
-
     untouched = shutil.copytree(site.parent, tmp_path / "untouched")
     rehearsal = shutil.copytree(site.parent, tmp_path / "rehearsal") / "site.toml"
-    points = count_points(monkeypatch, job, *arguments, "-c", rehearsal)
-    after = reader_state(rehearsal)
+    wrecks = rehearse(monkeypatch, rehearsal, [job, *arguments])
+    before, after = reader_state(site), reader_state(rehearsal)
 
-    # Each run starts from the wreck of the one before. The last few writes only keep the job log.
-    for point in spread_over(points - 4):
+    # The last few writes only keep the job log.
+    points = list(range(3, len(wrecks) - 3))
+    committing = [point for point in points if (wrecks[point - 1].parent / "warehouse/journal/committing").exists()]
+    for point in {*spread_over(points, COPIES // 2), *spread_over(committing or points, COPIES)}:
+        wreck = wrecks[point - 1]
+        assert reader_state(wreck) in (before, after), f"point {point}"
+        with publication(spark, Warehouse(wreck.parent / "warehouse"), "next") as recovered:
+            assert not any(map(recovered.warehouse.unpublished_commits, TABLES)), f"point {point}"
+        assert reader_state(wreck) in (before, after), f"point {point}"
+
+    # Each run starts from the wreck of the one before.
+    for point in [*spread_over(points, KILLS // 2), *spread_over(committing or points, KILLS - KILLS // 2)]:
         done = run_until(point, job, *arguments, "-c", site)
         if done.returncode == 0:
             # Earlier runs left so little to do that this one finished. Start afresh to reach the point.
@@ -104,7 +127,7 @@ def test_a_job_killed_at_ten_points_loses_nothing(new_served_site, tmp_path, mon
 
 
 @pytest.mark.slow
-def test_a_push_killed_at_ten_points_leaves_the_database_whole(new_served_site, postgres, monkeypatch):
+def test_a_killed_push_leaves_the_database_whole(new_served_site, postgres, monkeypatch):
     postgres.run("CREATE SCHEMA killed")
     monkeypatch.setenv("PHEVEC_RESULTS_PASSWORD", postgres.password)
     site = new_served_site()
@@ -127,7 +150,7 @@ def test_a_push_killed_at_ten_points_leaves_the_database_whole(new_served_site, 
     store(80)
     after = before.replace("50|", "80|")
     assert after != before
-    for point in spread_over(points - 4):
+    for point in spread_over(range(points // 2, points - 4), KILLS):
         done = run_until(point, *push)
         assert done.returncode == -signal.SIGKILL, f"point {point}: {done.stderr}"
         assert rows() in (before, after), f"point {point}"

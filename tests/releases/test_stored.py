@@ -69,7 +69,11 @@ def test_a_refresh_keeps_the_vectors_and_renews_the_risks_and_subtypes(release):
         published(site, "cohort").values.tolist() == before["cohort"].query(f"subject_id != {leaver}").values.tolist()
     )
     risks = before["prediction"].merge(published(site, "prediction"), on=list(TABLES["prediction"].key))
-    assert len(risks) > 0.99 * (before["prediction"]["model_id"] == "svd/1").sum()
+    question = ["model_id", "task", "target", "index_date"]
+    assert (
+        risks.groupby(question).groups.keys()
+        == before["prediction"].query("model_id == 'svd/1'").groupby(question).groups.keys()
+    )
     np.testing.assert_allclose(risks["risk_y"], risks["risk_x"], rtol=1e-3, atol=1e-6)
     # The release's evaluation had left its test people's risks here, cases among them.
     missing = view(site, "SELECT person_id FROM high_risk('401.1', 9999, of_task => 'phenotyping-hidden')")
