@@ -1,6 +1,6 @@
 """`phevec upgrade-map`: move a site to the latest edition of its phecode map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from phevec.errors import SettingsError
 from phevec.etl.phecodes.editions import LATEST
@@ -21,27 +21,36 @@ class MapUpgraded:
     promotions: tuple[Promotion, ...]
 
     def __str__(self) -> str:
-        closing = f"The site is on edition {LATEST} of its phecode map, and later builds keep it."
+        closing = (
+            f"The site now keeps to edition {LATEST} of its phecode map. `phevec status` names what is left to renew."
+        )
         return "\n\n".join(map(str, filter(None, [self.built, *self.promotions, closing])))
 
 
 def upgrade_map(site: SiteLike = "site.toml") -> MapUpgraded:
-    """Build with the latest edition, then retrain each champion and promote its successor. It is safe to repeat."""
+    """Build with the latest edition, then replace the champion of the site's method, and each that has vectors.
+
+    It is safe to repeat.
+    """
     site = load_site(site)
     if site.phecodes.edition not in (None, LATEST):
         raise SettingsError("The setting phecodes.edition holds this site to its edition. Remove it first.")
     site = load_site(site, {"phecodes.edition": LATEST})
-    before, latest = Warehouse(site.warehouse).require_build(), load_map(site.phecodes, site.cdm.icd10)
+    warehouse, latest = Warehouse(site.warehouse), load_map(site.phecodes, site.cdm.icd10)
+    before = warehouse.require_build()
     if latest.edition is None:
         raise SettingsError("The setting phecodes.map names files, which have no editions. Name 1.2, X or X-WHO.")
     registry = Registry(site.mlflow)
     champions = [found for method in METHODS if (found := registry.find(method))]
+    in_use = [one for one in champions if one.method == site.method or warehouse.manifest.vectors_of(one.model_id)]
     # An imported model is another site's work, and there is nothing to train again.
-    outdated = [one for one in champions if _map_hash(registry, one) not in (None, latest.hash)]
+    outdated = [one for one in in_use if _map_hash(registry, one) not in (None, latest.hash)]
     # The site's method goes first, since the views wait for it.
     outdated.sort(key=lambda champion: champion.method != site.method)
     built = None if before.phecode_map_hash == latest.hash else build(site, as_of=before.as_of)
-    return MapUpgraded(built, tuple(_retrained(site, registry, champion) for champion in outdated))
+    promotions = tuple(_retrained(site, registry, champion) for champion in outdated)
+    # What the build left out of date, the promotions have since replaced.
+    return MapUpgraded(built and replace(built, stale=()), promotions)
 
 
 def _map_hash(registry: Registry, version: ModelVersion) -> str | None:

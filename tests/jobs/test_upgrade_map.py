@@ -23,7 +23,7 @@ def test_a_site_stays_on_its_edition_and_is_told_what_it_misses_until_one_comman
         person="person_id,year_of_birth\n" + "".join(f"{n},1950\n" for n in range(60)),
         condition_occurrence="person_id,condition_start_date,condition_source_value\n" + "".join(events),
     )
-    file = phevec.init(tmp_path, cdm=tmp_path / "cdm", overrides={"method": "svd", "preset": "demo"})
+    file = phevec.init(tmp_path, cdm=tmp_path / "cdm", overrides={"method": "counts", "preset": "demo"})
     pinned = phevec.load_site(file, {"phecodes.edition": 1, "tokens": "phecodes", "min_cell_size": 2})
     told = " ".join(str(phevec.build(pinned)).split())
     phevec.train(pinned, "counts")
