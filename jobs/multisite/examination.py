@@ -57,6 +57,8 @@ class SiteExamination:
         host, kit, release = self._host, self._kit, self._host.release
         if (n_people := host.count_people()) < release.minimum:
             raise Unsupported(f"Fewer than {release.minimum} people have a code here, so no result could be shared.")
+        for kind in kit.require_events(host.site.cdm, self._coding.codes["code"]):
+            self._notes.append(f"The model reads {kind}, and this site's build has none.")
         self._add(coverage_rows(self._coding.codes, release))
         shortfall = None if self._is_internal else self._coding.shortfall(host.site.multisite.min_coverage)
         drift = None

@@ -80,6 +80,7 @@ def built_for(kit: Kit, site: Site) -> Warehouse:
         site = site.model_copy(update={"phecodes": site.phecodes.keeping(kit.description.phecode_map_hash)})
         own = load_map(site.phecodes, site.cdm.icd10)
         kit.require_map(own.name, own.hash)
+        kit.require_events(site.cdm, ())
         build(site)
     warehouse = Warehouse(site.warehouse)
     kit.require_map(warehouse.build.phecodes, warehouse.build.phecode_map_hash)

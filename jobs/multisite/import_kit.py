@@ -54,6 +54,7 @@ def _adapted(kit: Kit, site: Site, warehouse: Warehouse) -> Model:
     with session(site.spark) as spark, publication(spark, warehouse, "import") as job:
         host = Host(site, name_of(site), source_of(job), warehouse.build)
         coding = Coding.of(host.source, kit.model)
+        kit.require_events(site.cdm, coding.codes["code"])
         if shortfall := coding.shortfall(site.multisite.min_coverage):
             raise Unsupported(f"{shortfall} `phevec validate` lists the codes that it lacks.")
         # A refresh should stop when this site's data changes, not because it differs from the other site's.

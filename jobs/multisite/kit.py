@@ -1,7 +1,7 @@
 """A kit: a frozen model with all that another site needs to validate it."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -21,13 +21,17 @@ from phevec.analytics.subtypes.frozen import FrozenSubtypes
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.analytics.tasks.to_score import SCORED_TASKS
 from phevec.errors import InputError, SettingsError
+from phevec.etl.codes.forms import DRUGS, LABS, is_local
 from phevec.etl.phecodes.editions import BY_HASH, LATEST, Edition
+from phevec.etl.settings import CdmSettings
 from phevec.histories import TRAITS, Histories
 from phevec.jobs.multisite import archive, result_files
 from phevec.modeling.model import FILES, Model
 
 FORMAT_VERSION = 1
 MAX_TOKENS = 500_000
+_OPTIONAL_EVENTS = {DRUGS: "drugs", LABS: "measurements"}
+"""Vocabularies that a build has only with a setting of [cdm]."""
 
 
 class Description(BaseModel, frozen=True):
@@ -98,6 +102,18 @@ class Kit:
             }
         reference = result_files.from_files(_inside(files, "reference"), f"{path}/reference")
         return cls(description, model, probes, subtypes, reference, kit_id)
+
+    def require_events(self, cdm: CdmSettings, codes: Iterable[str]) -> list[str]:
+        """Refuse a site whose `codes` lack a kind that the model reads, by a setting. Returns those it lacks anyway."""
+        read = {token.partition(":")[0] for token in self.model.vocabulary.tokens_of if not is_local(token)}
+        read -= {code.partition(":")[0] for code in codes}
+        lacking = [setting for vocabulary, setting in _OPTIONAL_EVENTS.items() if vocabulary in read]
+        if off := [setting for setting in lacking if not getattr(cdm, setting)]:
+            raise SettingsError(
+                f"The kit's model reads {' and '.join(off)}, which this site leaves out. Set "
+                f"{' and '.join(f'cdm.{setting} = true' for setting in off)}, even if the CDM has none, and build."
+            )
+        return lacking
 
     def require_map(self, name: str, digest: str) -> None:
         if digest != self.description.phecode_map_hash:

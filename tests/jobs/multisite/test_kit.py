@@ -13,13 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phevec.analytics.disclosure import Disclosure
-from phevec.errors import InputError
+from phevec.errors import InputError, SettingsError
+from phevec.etl.settings import CdmSettings
 from phevec.jobs.multisite import archive
 from phevec.jobs.multisite.kit import Description, Kit
 from phevec.jobs.multisite.shareable import shareable
 from phevec.modeling.in_memory import MemoryCorpus
 from phevec.modeling.methods import METHODS
 from phevec.modeling.reference import Reference
+from phevec.modeling.vocabulary import UNKNOWN_NAME, Vocabulary
 from tests.modeling.methods.corpora import code, day, grouped_people
 from tests.modeling.methods.test_contract import assert_close, train, trained
 from tests.people import histories_of
@@ -161,3 +163,14 @@ def test_weights_that_give_no_vector_are_refused(tmp_path, loadings):
     weights = {"model/weights.safetensors": safetensors.numpy.save({"loadings": loadings})}
     with pytest.raises(InputError, match="its model cannot be used"):
         Kit.open(written(tmp_path, files_of("svd") | weights))
+
+
+def test_a_model_of_drugs_is_not_scored_on_a_build_that_leaves_them_out(tmp_path):
+    kit = Kit.open(written(tmp_path, files_of("svd")))
+    vocabulary = Vocabulary((UNKNOWN_NAME, "DRUG:1503297", "ICD10CM:I10", "LAB:local/glucose"), (0, 20, 20, 20), {})
+    kit = replace(kit, model=replace(kit.model, vocabulary=vocabulary))
+    off, on = (CdmSettings(location="cdm", drugs=drugs) for drugs in (False, True))
+    with pytest.raises(SettingsError, match=r"Set cdm\.drugs = true, even"):
+        kit.require_events(off, ["ICD10CM:I10"])
+    assert kit.require_events(on, ["ICD10CM:I10"]) == ["drugs"]
+    assert kit.require_events(off, ["DRUG:1125315"]) == []
