@@ -148,5 +148,6 @@ def _histories(events: DataFrame, people: DataFrame) -> Histories:
 def _names(spark: SparkSession, warehouse: Warehouse, codes: list[str]) -> dict[str, str | None]:
     """The packages name the ICD codes of a build that has no code_name."""
     token = F.concat_ws(":", "vocabulary_id", "code")
-    built = dict(warehouse.read(spark, CODE_NAME).where(token.isin(codes)).select(token, "name").collect())
+    rows = warehouse.read(spark, CODE_NAME).where(token.isin(codes)).select(token, "name").collect()
+    built = {row[0]: row[1] for row in rows}
     return {code: built.get(code) or name_of(code) for code in codes}

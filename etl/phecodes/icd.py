@@ -31,9 +31,9 @@ def tabular_names(vocabulary: str) -> dict[str, str]:
     """By dotted code, for every current code of ICD-10-CM or WHO's ICD-10, and the headings above them."""
     # Each package parses its whole classification on import.
     if vocabulary == "ICD10CM":
-        import simple_icd_10_cm as tabular
+        import simple_icd_10_cm as tabular  # type: ignore[import-untyped]
     elif vocabulary == "ICD10":
-        import simple_icd_10 as tabular
+        import simple_icd_10 as tabular  # type: ignore[import-untyped]
     else:
         return {}
     codes = filter(tabular.is_category_or_subcategory, tabular.get_all_codes())
