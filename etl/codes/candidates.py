@@ -54,14 +54,19 @@ def candidates(
     return tuple(found)
 
 
-def with_zeros(written: Written, table: str, settings: CdmSettings) -> tuple[Code, ...]:
-    """The ICD-9 code that a number was before it lost its leading zeros, if only one fits."""
+def with_zeros(written: Written, table: str, settings: CdmSettings, *, has_dots: bool) -> tuple[Code, ...]:
+    """The ICD-9 code that a number was before it lost its leading zeros, if only one fits.
+
+    `has_dots`: the other numbers of its column have their dots.
+    """
     vocabulary = {CONDITION.name: "ICD9CM", PROCEDURE.name: "ICD9Proc"}.get(table)
     text = written.text.removeprefix(forms.UNPADDED)
     if not vocabulary or not re.fullmatch(r"\d+(\.\d\d?)?", text) or written.label[:4] not in ("", "ICD9"):
         return ()
     width, (digits, dot, decimals) = _DIGITS_BEFORE_DOT[vocabulary], text.partition(".")
-    padded = {digits.zfill(width) + dot + decimals} if dot else {text.zfill(width + more) for more in range(3)}
+    padded = (
+        {digits.zfill(width) + dot + decimals} if dot or has_dots else {text.zfill(width + more) for more in range(3)}
+    )
     found = {code for text in padded for code in candidates(written._replace(text=text), table, settings, {})}
     real = [code for code in found if code.vocabulary_id == vocabulary and code.is_real]
     real = [code for code in real if known.is_complete(vocabulary, code.undotted)] or real

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from phevec.etl import outcomes
-from phevec.etl.codes import forms
+from phevec.etl.codes import forms, known
 
 UNCONFIRMED = (
     r"\b(rule[sd]?[-_ ]?out|r/o|refuted|entered[-_ ]?in[-_ ]?error|excluded|suspect(ed)?|suspicion|unconfirmed|"
@@ -71,6 +71,8 @@ def read_cell(value: str, habits: Habits) -> Cell:
         return Cell((Written(text),))
     # A decimal comma, and HL7's code^description^system, in which ICD-10 is called I10.
     text = re.sub(r"^(\d{1,3}|[A-Z]\d\d),(\d\d?)$", r"\1.\2", re.sub(r"^([^^]*\^[^^]*)\^I(9|10)C?M?$", r"\1", text))
+    # I10 before a colon and a code is that name too. A CPT code may end in a modifier.
+    text = re.sub(r"^(?:I|DX)?(9|10):(?=[A-Z\d]\d\d)", r"ICD\1:", re.sub(r"(?<=^\d{4}[\dFTU])-\w\w$", "", text))
     labels = [_label(found) for found in _LABEL.finditer(text)]
     tokens = _TOKEN.findall(_LABEL.sub(lambda found: f" \0{_label(found)}:", text) if labels else text)
     codes: list[Written] = []
@@ -80,17 +82,14 @@ def read_cell(value: str, habits: Habits) -> Cell:
         if token.startswith("\0"):
             label = token[1:]
             continue
+        if follows_code and token == "AND":
+            continue
         if follows_code and _are_marks(token, tokens[number + 1 :], habits):
             codes[-1] = _marked(codes[-1], token, habits)
             continue
         code = _written(token, label, habits)
-        # Amid words, such as "fracture of T12" or "250 mg", a code must stand out.
-        set_apart = re.search(r"[-(\[;|:,\t\n\u2013\u2014]", before) and (
-            token[0].isalpha() or number == len(tokens) - 1
-        )
-        stands_out = not words or set_apart or re.match(r"[A-Z]\d\d\.?\d|\d{3}\.\d+$", token)
-        follows_code = bool(code and stands_out)
-        if code and stands_out:
+        follows_code = code is not None and (not words or _stands_out(before, token, number == len(tokens) - 1))
+        if code and follows_code:
             codes.append(code)
         else:
             words.append(token)
@@ -125,6 +124,13 @@ def _written(token: str, label: str, habits: Habits) -> Written | None:
         return _marked(Written(marked[1].removesuffix("."), label), marked[2], habits)
     text = re.sub(forms.DECORATION, "", token)
     return Written(text, label) if _SHAPE.fullmatch(text) else None
+
+
+def _stands_out(before: str, token: str, is_last: bool) -> bool:
+    """Amid words, "fracture of T12" and "250 mg" hold no code."""
+    if re.search(r"[-(\[;|:,\t\n\u2013\u2014]", before) and (token[0].isalpha() or is_last):
+        return True
+    return bool(re.match(r"[A-Z]\d\d\.?\d|\d{3}\.\d+$", token)) or (is_last and known.is_complete("ICD10CM", token))
 
 
 def _are_marks(token: str, rest: list[tuple[str, str]], habits: Habits) -> bool:

@@ -8,12 +8,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from phevec.etl.cdm.tables import CONDITION, OBSERVATION, PROCEDURE
+from phevec.etl.cdm.tables import CONDITION, PROCEDURE
 from phevec.etl.codes import known
 from phevec.etl.codes.candidates import Code
 from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, ICD10_VOCABULARIES, PROCEDURE_VOCABULARIES
 
-_MOST = 0.8
+_MOST, _MOST_HEADINGS = 0.8, 0.9
 _NEARLY_ALL, _MANY = 0.95, 30
 _FEW_AGREE, _MOST_AGREE = 1 / 3, 2 / 3
 _LONGEST_LOOK_ALIKE = 5
@@ -65,10 +65,11 @@ def proven(values: Sequence[Value], column: Column) -> set[Value]:
         short = {value for value in (*bare, *described) if _may_be_opcs(value)}
         if len(short) > sum(_is_procedure(value) for value in counted):
             counted -= short
-    found = set(_by_description(described, counted, column))
-    found.update(_by_share(numbers, [], counted, column))
-    found.update(_by_share(lettered, numbers, counted, column))
-    return found
+    found = set(_by_share(lettered, numbers, counted, column))
+    # Read has codes without a letter too.
+    among_look_alikes = not found and sum(bool(value.candidates) for value in lettered) > len(numbers)
+    found.update(v for v in _by_share(numbers, [], counted, column) if "." in v.text or not among_look_alikes)
+    return found | set(_by_description(described, counted, column))
 
 
 def _by_description(values: list[Value], counted: set[Value], column: Column) -> list[Value]:
@@ -92,15 +93,18 @@ def _by_share(values: list[Value], others: list[Value], counted: set[Value], col
     agreement = _agreement([value for value in formed if value.is_real], column)
     if agreement is not None and agreement < _FEW_AGREE:
         return
-    only_categories = all(value.is_category for value in formed)
+    # Most letters with two digits are some heading of ICD, so headings prove little.
+    mostly_headings = 2 * sum(map(_is_heading, formed)) >= len(formed)
+    share = _share(values, counted)
+    if all(value.is_category for value in formed):
+        share = min(share, _share([*values, *others], counted))
     if len(formed) >= _MANY and _share(formed, counted) >= _NEARLY_ALL:
         yield from formed
     elif agreement is not None and agreement >= _MOST_AGREE:
-        yield from formed if _share(values, counted) >= _MOST else (value for value in formed if value.is_real)
-    elif only_categories and not column.is_vouched_for and all(v.standards for v in formed) and _lack_detail(formed):
-        # Most letters with two digits are some heading of ICD, so a few prove nothing, and the concepts are sure.
-        return
-    elif _share([*values, *others] if only_categories else values, counted) >= _MOST:
+        yield from formed if share >= _MOST else (value for value in formed if value.is_real)
+    elif not mostly_headings:
+        yield from formed if share >= _MOST else ()
+    elif share >= _MOST_HEADINGS and (column.is_vouched_for or not all(value.standards for value in formed)):
         yield from formed
 
 
@@ -141,17 +145,17 @@ def _counts(value: Value, table: str) -> bool:
     if table == PROCEDURE.name and value.text.isdecimal():
         # An ETL moves some diagnoses here. They are not read, but they show that the column is a bill's.
         return value.is_real or known.is_real("ICD9CM", value.text)
-    if table == OBSERVATION.name and all(code.vocabulary_id in DIAGNOSIS_VOCABULARIES for code in value.candidates):
-        # Surveys number their items Q10 or A15.
-        is_item = value.text[0] == "Q" or (value.is_category and (value.text[0] not in "RZ" or _lack_detail([value])))
+    if table != PROCEDURE.name and all(code.vocabulary_id in DIAGNOSIS_VOCABULARIES for code in value.candidates):
+        # Surveys and flowsheets number their items Q10 or A15.
+        is_item = value.text[0] == "Q" or (value.is_category and (value.text[0] not in "RZ" or _is_heading(value)))
         return value.is_real and not is_item
     return value.is_real
 
 
-def _lack_detail(values: list[Value]) -> bool:
-    return not all(
-        code.vocabulary_id in DIAGNOSIS_VOCABULARIES and known.is_complete(code.vocabulary_id, code.undotted)
-        for value in values
+def _is_heading(value: Value) -> bool:
+    """An undotted diagnosis that a bill would give in more detail."""
+    return "." not in value.text and all(
+        code.vocabulary_id in DIAGNOSIS_VOCABULARIES and known.is_heading(code.vocabulary_id, code.undotted)
         for code in value.candidates
     )
 

@@ -36,6 +36,10 @@ def is_complete(vocabulary: str, code: str) -> bool:
     return code in _listed(vocabulary) and len(_below(vocabulary)[code]) == 1
 
 
+def is_heading(vocabulary: str, code: str) -> bool:
+    return code in _below(vocabulary) and not is_complete(vocabulary, code)
+
+
 def meaning(vocabulary: str, code: str) -> str:
     """The names of the code and of those below it, in lower case."""
     return " ".join(_names(vocabulary, code)).lower() if vocabulary in _CATEGORY_LENGTH else ""

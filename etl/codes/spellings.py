@@ -71,13 +71,17 @@ def _read_column(
     texts = {spelling.value for spelling in spellings}
     habits = habits_of(texts, who=settings.icd10 == "ICD10")
     cells = {text: read_cell(text, habits) for text in texts}
-    keeps_zeros = any(re.match(r"0\d", code.text) for cell in cells.values() for code in cell.codes)
+    numbers = [code.text for cell in cells.values() for code in cell.codes if code.text[0].isdecimal()]
+    keeps_zeros = any(re.match(r"0\d", text) for text in numbers)
+    has_dots = 2 * sum("." in text for text in numbers) >= len(numbers) > 0
 
     @cache
     def value_of(written: Written, description: str) -> Value:
         found = candidates(written, column.table, settings, vocabulary.whole)
-        may_lack_zeros = not any(code.is_real for code in found) and not (keeps_zeros and written.text.isdecimal())
-        padded = with_zeros(written, column.table, settings) if may_lack_zeros else ()
+        # A spreadsheet only changes a cell that holds nothing but a number.
+        is_intact = written.text.isdecimal() and (keeps_zeros or written.text not in texts)
+        may_lack_zeros = not is_intact and not any(code.is_real for code in found)
+        padded = with_zeros(written, column.table, settings, has_dots=has_dots) if may_lack_zeros else ()
         return Value(written.text, description, padded or found, bool(padded))
 
     written_in: dict[Spelling, list[tuple[Written, Value]]] = {}

@@ -52,6 +52,7 @@ UNDECLARED = [
     (PROCEDURE, "BANDAGE", 0, ""),
     (PROCEDURE, "4249893", 0, ""),
     (PROCEDURE, "J1100", 0, "HCPCS:J1100"),
+    (PROCEDURE, "99213-25", 0, "CPT4:99213"),
     (PROCEDURE, "3074F", 0, "CPT4:3074F"),
     (PROCEDURE, "Z1211", 0, "ICD10CM:Z12.11"),
     (PROCEDURE, "V2501", 0, "ambiguous vocabulary"),
@@ -141,6 +142,9 @@ IN_A_CELL = {
     "http://fhir.de/CodeSystem/bfarm/icd-10-gm|E11.90": "E11.90",
     "urn:oid:2.16.840.1.113883.6.90|E850": "E85.0",
     "Dx: I10": "I10",
+    "I10:E11.9": "E11.9",
+    "Hypertension I10": "I10",
+    "E11.9 and I10": "E11.9, I10",
     "Z03.89 Suspected disease ruled out": "Z03.89",
     "T76.11XA Adult physical abuse, suspected": "T76.11XA",
     "C50.9 V, I10 G": "I10",
@@ -172,7 +176,7 @@ def test_a_letter_after_a_code_is_a_mark_only_where_the_column_uses_germanys():
     [
         (CONDITION, ["H330", "G301", "C10E", "N05z", "XE0Uh", "E2003"]),
         (CONDITION, ["K86", "T90", "R74", "L03"]),
-        (CONDITION, ["G30", "H33"]),
+        (CONDITION, ["G301", "H330", "C10", "1371"]),
         (CONDITION, [str(number) for number in range(4000, 4400)]),
         (CONDITION, ["12", "57", "88", "1570"]),
         (PROCEDURE, ["K40.1", "W37.1", "C75.1", "Z94.2"]),
@@ -208,4 +212,5 @@ def test_codes_stay_among_text_item_numbers_and_another_type_of_record():
 
 def test_zeros_are_restored_only_in_a_column_that_has_none():
     assert column(["88", "4019", "25000"]) == ["008.8", "401.9", "250.00"]
+    assert column(["42", "38.9", "401.9"]) == ["042", "038.9", "401.9"]
     assert column(["88", "0389", "4019", "25000", "4280"])[0] == outcomes.NO_CODE
