@@ -24,7 +24,6 @@ from phevec.etl.cdm.tables import (
     PROCEDURE,
     CdmTable,
 )
-from phevec.etl.cdm.typed import NULLS
 from phevec.etl.codes.candidates import Code
 from phevec.etl.codes.cells import UNCONFIRMED
 from phevec.etl.codes.concepts import Vocabulary, described_concepts, needed_concepts, vocabulary_of
@@ -41,6 +40,7 @@ SOURCE_TABLES = [table.name for table in EVENT_TABLES]
 """By a row's `source`. The second and later events of one row have the number after the last."""
 
 _LONGEST_VALUE = 300
+_ANY_TEXT = "text"
 _MAX_SPELLINGS = 5_000_000
 _MAX_BROADCAST = 500_000
 # To be diagnosed by a procedure, and preliminary as CDM 5.4 and 5.3 have it.
@@ -145,7 +145,8 @@ def _source_rows(cdm: Cdm, table: CdmTable, settings: CdmSettings) -> DataFrame:
     value = F.left("value", F.lit(_LONGEST_VALUE))
     if not _makes_tokens(table.name, settings):
         # Free text would make a spelling of nearly every row. A long one matters only if it may hold a code.
-        value = F.when((F.length("value") <= 20) | F.col("value").rlike(r"\d"), value)
+        value = F.when((F.length("value") <= 20) | F.col("value").rlike(r"\d"), value).otherwise(_ANY_TEXT)
+        value = F.when(F.isnotnull("value"), value)
     return rows.select(
         *columns, value.alias("value"), unconfirmed.alias("unconfirmed"), F.lit(table.name).alias("source_table")
     )
@@ -182,7 +183,7 @@ def _drug_or_test(
     # A dot would be taken for the start of a test's result.
     text = " ".join(spelling.value.lower().removeprefix(UNPADDED).split()).replace(".", "_")
     concept = next((id_ for id_ in (spelling.concept_id, spelling.source_concept_id) if id_ > 0), None)
-    if concept is None and text.upper() in (*NULLS, "0"):
+    if concept is None and not spelling.has_value:
         return []
     name = str(concept) if concept else LOCAL + text
     if spelling.source_table == DRUG.name:

@@ -126,6 +126,9 @@ def _notes(
         "If they are, name their code system in cdm.table_vocabularies.": bool(extract.unproven),
         f"Care goes on for several days, over 60 days after the death of {extract.n_doubted:,} people. Those deaths "
         "are set aside, and the care is kept.": extract.n_doubted > 0,
+        f"{lost[outcomes.FREE_TEXT]:,} conditions are text without a code or a standard concept, and were left out.": (
+            lost[outcomes.FREE_TEXT] > 0
+        ),
         "The deprivation table gives nobody in the CDM a level. Check its person_id.": (
             tables.DEPRIVATION.name in extract.audit and outcomes.KEPT not in extract.audit[tables.DEPRIVATION.name]
         ),

@@ -27,6 +27,7 @@ DOUBTED_DEATH = "care goes on after this death"
 
 NO_CODE = "no diagnosis or procedure code"
 AMBIGUOUS = "ambiguous vocabulary"
+FREE_TEXT = "text, not a code"
 UNPROVEN = "only looks like a code"
 UNCONFIRMED = "ruled out or only suspected"
 HISTORY = "history, not a diagnosis"

@@ -88,7 +88,7 @@ class CheckSettings(Settings):
     max_implausible: float = Field(0.01, ge=0, le=1)
     """Rows dated before birth, over 125 years after it, or over 60 days after death."""
     max_uncoded: float = Field(0.05, ge=0, le=1)
-    """Conditions with an ambiguous code, or with neither a code nor a standard concept."""
+    """Conditions with an ambiguous code, or with neither a code, a standard concept nor plain words."""
     max_loss: float = Field(0.1, ge=0, le=1)
     """Rows lost since the published build. Set it to 1 for one build to accept a CDM that has really shrunk."""
     tolerated_rows: int = Field(20, ge=0)

@@ -16,6 +16,7 @@ Audit = Mapping[str, Mapping[str, int]]
 
 _READER_VERSION = 2
 """Raised whenever the same CDM and settings come to give other rows."""
+_FEWEST_CODED = 0.05
 _ADVICE = {
     outcomes.MALFORMED_ROW: "Quote the cells that hold the separator.",
     outcomes.NO_PERSON_ID: "Export person_id as a whole number, not through floating point.",
@@ -29,6 +30,7 @@ _ADVICE = {
     outcomes.AFTER_DEATH: "Check the dates of death.",
     outcomes.NO_CODE: "Put ICD codes in the source values, or name the vocabulary's place in cdm.vocabulary.",
     outcomes.AMBIGUOUS: "Name the site's code systems in cdm.vocabularies.",
+    outcomes.FREE_TEXT: "Map the text to standard concepts, or put ICD codes in the source values.",
     outcomes.UNPROVEN: "If the values are codes, name their code system in cdm.table_vocabularies.",
     outcomes.PLACEHOLDER: "Check the dates, and that the observation periods cover them.",
     outcomes.DOUBTED_DEATH: "Check the dates of death.",
@@ -97,7 +99,10 @@ def plausibility(audit: Audit, checks: CheckSettings) -> Iterator[Tolerance]:
         if table not in (PERSON.name, DEPRIVATION.name):
             yield _share(audit, table, outcomes.IMPLAUSIBLE, "lie outside the person's life", "max_implausible", checks)
     if CONDITION.name in audit:
-        yield _share(audit, CONDITION.name, outcomes.UNCODED, "have no usable code", "max_uncoded", checks)
+        # Chart text may well outnumber the codes beside it, as in MIMIC, but not so that hardly any are left.
+        is_mixed = _count(audit, CONDITION.name, outcomes.USED) >= _FEWEST_CODED * _in_scope(audit, CONDITION.name)
+        uncoded = outcomes.UNCODED if is_mixed else (*outcomes.UNCODED, outcomes.FREE_TEXT)
+        yield _share(audit, CONDITION.name, uncoded, "have no usable code", "max_uncoded", checks)
 
 
 def mostly_lost(audit: Audit, settings: CdmSettings) -> Iterator[str]:

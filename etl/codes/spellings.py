@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from phevec.etl import outcomes
 from phevec.etl.cdm.tables import CONDITION, OBSERVATION, PROCEDURE
+from phevec.etl.cdm.typed import NULLS
 from phevec.etl.codes import forms, known
 from phevec.etl.codes.candidates import Code, candidates, code_of, with_zeros
 from phevec.etl.codes.cells import Cell, Written, described_caveat, habits_of, read_cell
@@ -39,6 +40,10 @@ class Spelling(NamedTuple):
     @property
     def has_standard(self) -> bool:
         return 0 < self.concept_id < FIRST_LOCAL_CONCEPT
+
+    @property
+    def has_value(self) -> bool:
+        return self.value.strip().upper() not in (*NULLS, "0", f"{forms.UNPADDED}0")
 
 
 class Reading(NamedTuple):
@@ -159,12 +164,20 @@ def _decide(
             elif spelling.has_standard and is_clinical(standard):
                 code = Code(CONCEPT_IDS, str(spelling.concept_id))
             else:
-                return Reading(fault=outcomes.NO_CODE)
+                return Reading(fault=outcomes.FREE_TEXT if _is_chart_text(spelling, cell) else outcomes.NO_CODE)
         evidence, marked = BY_STANDARD_CONCEPT, [((code,), None)]
     description = "" if evidence == BY_STANDARD_CONCEPT else cell.description
     faults = {event: caveat or _fault(event, description, _is_history(spelling, standard)) for event, caveat in marked}
     events = sorted((event for event, fault in faults.items() if not fault), key=len)
     return Reading(_settled_in_cell(events), evidence) if events else Reading(fault=next(iter(faults.values())))
+
+
+def _is_chart_text(spelling: Spelling, cell: Cell) -> bool:
+    """Words among the conditions, such as a heart rhythm, that no vocabulary would turn into a code."""
+    has_concept = spelling.has_standard or 0 < spelling.source_concept_id < FIRST_LOCAL_CONCEPT
+    # An id such as LOCAL-0042 has digits too, and stands for a diagnosis that the build is losing.
+    is_words = re.search(r"[^\W\d_]", cell.description) and not re.search(r"\d\d", cell.description)
+    return spelling.source_table == CONDITION.name and not has_concept and bool(is_words) and spelling.has_value
 
 
 def _fault(event: Event, description: str, is_history: bool) -> str | None:

@@ -248,7 +248,7 @@ def test_every_row_is_counted_under_its_reason(cdm):
             "kept": 19,
             "duplicate": 3,
             "ambiguous vocabulary": 2,
-            "no diagnosis or procedure code": 1,
+            "text, not a code": 1,
             "over 60 days after death": 1,
             "before birth": 1,
             "over 125 years after birth": 1,

@@ -20,6 +20,8 @@ EARLY = date(2015, 12, 31)
         (CONDITION, {KEPT: 9899, outcomes.BEFORE_BIRTH: 101, LATER: 10**6}, "max_implausible"),
         (CONDITION, {KEPT: 9500, outcomes.NO_CODE: 500}, None),
         (CONDITION, {KEPT: 9499, outcomes.NO_CODE: 500, outcomes.AMBIGUOUS: 1}, "max_uncoded"),
+        (CONDITION, {KEPT: 1000, outcomes.FREE_TEXT: 9000}, None),
+        (CONDITION, {KEPT: 100, outcomes.FREE_TEXT: 9900}, "max_uncoded"),
         ("measurement", {outcomes.NO_CODE: 10**6}, None),
         ("deprivation", {KEPT: 10, outcomes.UNKNOWN_PERSON: 10**6}, None),
         ("death", {KEPT: 30, outcomes.NO_DATE: 20}, None),

@@ -27,7 +27,7 @@ def test_a_sound_cdm_is_described_from_its_first_rows_and_nothing_is_written(spa
 
 def test_what_would_stop_a_build_is_listed_with_its_remedy(spark, tmp_path):
     result = checked(
-        tmp_path, "1,2020-01-15,I10\n" * 40 + "987654,2020-01-15,I10\n" * 30 + "1,2020-01-15,Jo Bloggs\n" * 30
+        tmp_path, "1,2020-01-15,I10\n" * 40 + "987654,2020-01-15,I10\n" * 30 + "1,2020-01-15,Jo Bloggs 1950\n" * 30
     )
     text = " ".join(str(result).split())
     assert not result.ok

@@ -41,6 +41,8 @@ UNDECLARED = [
     (CONDITION, "ICD10 E850", 0, "ICD10CM:E85.0"),
     (CONDITION, "H330.", 0, ""),
     (CONDITION, "44054006", 0, ""),
+    (CONDITION, "Sinus rhythm", 0, "text, not a code"),
+    (CONDITION, "LOCAL-0042", 0, ""),
     (CONDITION, "ICD9:250.00", WHO, "ICD10:E11.9"),
     (CONDITION, "", GERMAN, "ICD10:H36.0"),
     (CONDITION, "H33", READ, ""),
