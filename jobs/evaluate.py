@@ -18,7 +18,7 @@ from phevec.analytics.comparison.tables import attrition_rows, prediction_rows, 
 from phevec.analytics.metrics.bootstrap import Interval, interval
 from phevec.analytics.probes.frozen import Origin, Probes
 from phevec.analytics.report.page import report
-from phevec.analytics.report.summary import summary_text
+from phevec.analytics.report.summary import metrics_of, summary_text
 from phevec.analytics.settings import EvaluateSettings
 from phevec.analytics.tasks.catalogue import task_named
 from phevec.analytics.tasks.source import Prepared, Source
@@ -83,7 +83,7 @@ def evaluate(
         for comparison in comparisons:
             for entrant in entered if comparison.protocol == HeldOut.protocol else ():
                 keep_as_latest(registry, entrant.version, fitted_probes(comparison, entrant, job.job_id, job.build))
-        _log_run(registry, job, task, comparisons)
+        _log_run(registry, job, task, comparisons, site.min_cell_size)
     decisive = [comparison for comparison in comparisons if comparison.protocol == site.evaluate.protocol][-1]
     return Evaluated(
         job.job_id,
@@ -154,8 +154,9 @@ def fitted_probes(comparison: Comparison, entrant: Entrant, analysis_id: str, bu
     return Probes(origin, tuple(target.id for target in study.labels.targets), comparison.covariates, *trial.fitted)
 
 
-def _log_run(registry: Registry, job: Publication, task: str, comparisons: Sequence[Comparison]) -> None:
-    """Only figures over all targets and all test people, which describe no small group."""
+def _log_run(
+    registry: Registry, job: Publication, task: str, comparisons: Sequence[Comparison], min_cell_size: int
+) -> None:
     first = comparisons[0]
     params = {
         "analysis_id": job.job_id,
@@ -167,7 +168,6 @@ def _log_run(registry: Registry, job: Publication, task: str, comparisons: Seque
     }
     with registry.run(f"evaluate {task}", params) as run:
         for comparison in comparisons:
-            overall = comparison.figures.query("kind == 'summary' and factor.isna()")
             prefix = comparison.study.task + ("" if comparison.protocol == "held-out" else f"/{comparison.protocol}")
-            for row in overall[~overall["name"].str.endswith("prevalence")].itertuples():
-                run.figure(f"{prefix}/{row.model_id}/{row.name}", row.value)
+            for name, value in metrics_of(comparison, min_cell_size).items():
+                run.figure(f"{prefix}/{name}", value)

@@ -79,7 +79,7 @@ def test_mlflow_holds_the_mean_figures(site, metric):
     experiment = client.get_experiment_by_name("phevec").experiment_id
     (run,) = client.search_runs([experiment], "attributes.run_name = 'evaluate onset'")
     mean = metric.query("name == 'auroc' and method == 'svd'")["value"].mean()
-    assert run.data.metrics["onset/svd/1/mean_auroc"] == pytest.approx(mean)
+    assert run.data.metrics["onset/svd/1/mean_auroc"] == pytest.approx(mean, abs=1e-4)
 
 
 def test_kept_probes_give_the_evaluations_risks_and_sql_can_check_its_auroc(site, onset, metric):
