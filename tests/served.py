@@ -11,7 +11,7 @@ from phevec.analytics.probes.frozen import Probes
 from phevec.analytics.subtypes import frozen
 from phevec.histories import TRAITS, Histories
 from phevec.modeling.registry import Registry
-from tests.published import published
+from tests.published import manifest, published
 
 
 def view(site, query):
@@ -94,7 +94,9 @@ class Truth:
 def served_results(site):
     """Checks all that is served, and lists it as (vectors, subtypes or a task; the model; a disease or target)."""
     truth = Truth(site)
-    assert set(view(site, "SELECT subject_id FROM cohort")["subject_id"]) <= set(truth.people.index)
+    # A build as of a date lacks the people born later, who keep their place in a cohort.
+    if manifest(site).build.as_of is None:
+        assert set(view(site, "SELECT subject_id FROM cohort")["subject_id"]) <= set(truth.people.index)
     return truth.check_vectors() | truth.check_risks() | truth.check_subtypes()
 
 

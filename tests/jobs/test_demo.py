@@ -1,0 +1,32 @@
+"""The demo as a newcomer runs it: a process of its own, and then the queries that it suggests."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import phevec
+from phevec.jobs.cli import main
+from tests.served import view
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_demo_runs_and_no_evaluation_puts_a_known_case_among_the_missing_diagnoses(spark, tmp_path, capsys):
+    done = subprocess.run([sys.executable, "-m", "phevec", "demo"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    lines = [line.strip() for line in done.stdout.splitlines()]
+    queries = [shlex.split(line)[1:] for line in lines if line.startswith("phevec sql")]
+    assert [main(query) for query in queries] == [0, 0, 0]
+    assert "Essential hypertension" in capsys.readouterr().out
+    assert all(Path(page).read_text().lower().startswith("<!doctype html") for page in lines[-2:])
+
+    site = phevec.load_site(tmp_path / "phevec-demo", {"evaluate": {"phecodes": ["250.2"], "few_labels": []}})
+    phevec.evaluate(site, "phenotyping")
+    phevec.predict(site, "phenotyping-hidden")
+    phevec.evaluate(site, "phenotyping")
+    missing = view(site, "SELECT person_id FROM high_risk('250.2', of_task => 'phenotyping-hidden')")["person_id"]
+    cases = view(site, "SELECT person_id FROM person_phecode WHERE phecode = '250.2'")["person_id"]
+    assert (len(missing), missing.isin(cases).sum()) == (100, 0)
