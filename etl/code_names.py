@@ -9,8 +9,8 @@ from pyspark.sql import functions as F
 
 from phevec.etl.cdm.reader import Cdm
 from phevec.etl.cdm.source import MALFORMED
-from phevec.etl.cdm.tables import CONCEPT, CONCEPT_CPT4
-from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, DRUGS, LABS, LOCAL, VOCABULARIES
+from phevec.etl.cdm.tables import CONCEPT, CONCEPT_CPT4, CONDITION
+from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, DRUGS, LABS, LOCAL, UNPADDED, VOCABULARIES
 from phevec.etl.codes.spellings import CONCEPT_IDS
 from phevec.etl.phecodes import icd
 
@@ -30,12 +30,12 @@ class _Concept(NamedTuple):
 _UNKNOWN = _Concept()
 
 
-def code_names(cdm: Cdm, codes: Iterable[Code], *, is_synthetic: bool = False) -> pa.Table:
+def code_names(cdm: Cdm, codes: Iterable[Code], spellings: DataFrame, *, is_synthetic: bool = False) -> pa.Table:
     """The rows of code_name, for these codes and the headings above them, which some models have vectors for."""
     wanted = sorted({(vocabulary, one) for vocabulary, code in codes for one in (code, *_headings(vocabulary, code))})
     # The synthetic CDM names an ICD code after the condition that it was drawn for.
     described = (code for code in wanted if not (is_synthetic and code[0] in DIAGNOSIS_VOCABULARIES))
-    concepts = _concepts(cdm, {key for code in described for key in _keys(*code)})
+    concepts = _completed(_concepts(cdm, {key for code in described for key in _keys(*code)}), wanted, spellings)
     rows = [(*code, _name(*code, concepts), _is_diagnosis(*code, concepts)) for code in wanted]
     return pa.Table.from_pylist([dict(zip(_SCHEMA.names, row, strict=True)) for row in rows], _SCHEMA)
 
@@ -69,7 +69,27 @@ def _name(vocabulary: str, code: str, concepts: Mapping[str, _Concept]) -> str |
 def _is_diagnosis(vocabulary: str, code: str, concepts: Mapping[str, _Concept]) -> bool:
     if vocabulary in (*VOCABULARIES, DRUGS, LABS):
         return vocabulary in DIAGNOSIS_VOCABULARIES
-    return concepts.get(_keys(vocabulary, code)[0], _UNKNOWN).domain in ("condition", None)
+    return concepts.get(_keys(vocabulary, code)[0], _UNKNOWN).domain == "condition"
+
+
+def _completed(concepts: dict[str, _Concept], codes: list[Code], spellings: DataFrame) -> dict[str, _Concept]:
+    """Where CONCEPT is silent, a concept's table gives its domain, and a drug's or test's source value its name."""
+    standard = (code for code in codes if code[0] not in VOCABULARIES and not code[1].startswith(LOCAL))
+    if all(all(concepts.get(_keys(*code)[0], _UNKNOWN)) for code in standard):
+        return concepts
+    sources = (
+        spellings.select("source_table", "value", F.inline("candidates"))
+        .where(~F.col("vocabulary_id").isin(*VOCABULARIES))
+        .groupBy(*_CODE)
+        .agg(F.max(F.col("source_table") == CONDITION.name), F.min(F.nullif("value", F.lit(""))))
+    )
+    completed = dict(concepts)
+    for vocabulary, code, is_condition, value in sorted(sources.collect(), key=str):
+        known = completed.get(key := _keys(vocabulary, code)[0], _UNKNOWN)
+        # The source value of a condition or a procedure is a code of some other system, and no name.
+        name = value.removeprefix(UNPADDED) if value and vocabulary in (DRUGS, LABS) else None
+        completed[key] = _Concept(known.name or name, known.domain or ("condition" if is_condition else None))
+    return completed
 
 
 def _headings(vocabulary: str, code: str) -> list[str]:

@@ -40,6 +40,8 @@ class Extract:
     """By source table, the rows whose value looks like a code and was not read as one."""
     n_doubted: int
     """People whose care goes on after a death, which is set aside."""
+    spellings: DataFrame
+    """As in `Coded`."""
 
 
 def extract(
@@ -100,7 +102,17 @@ def extract(
     people = known.where("absence IS NULL").drop("absence")
     periods = periods_from_events(digest.events) if derived else _usable(periods)
     return Extract(
-        people, digest, links, coded.ranges, _usable(visits), periods, derived, audit, coded.unproven, n_doubted
+        people,
+        digest,
+        links,
+        coded.ranges,
+        _usable(visits),
+        periods,
+        derived,
+        audit,
+        coded.unproven,
+        n_doubted,
+        coded.spellings,
     )
 
 

@@ -12,6 +12,7 @@ from tabulate import tabulate
 
 from phevec.etl import outcomes
 from phevec.etl.cdm import tables
+from phevec.etl.code_names import name_of
 from phevec.etl.codes.forms import DRUGS, LABS, PROCEDURE_VOCABULARIES
 from phevec.etl.codes.spellings import CONCEPT_IDS
 from phevec.etl.extract import Extract
@@ -69,7 +70,7 @@ class Findings:
         sections = [
             _table(rows, ("Source table", "Outcome", "Rows", "Share"), n_text=2),
             _table(vocabularies, ("Vocabulary", "Events", "Codes", "With a phecode"), n_text=1),
-            listing("Commonest codes without a phecode (people)", {c: f"{n:,}" for c, n in self.unmapped.items()}),
+            code_listing("Commonest codes without a phecode (people)", self.unmapped),
             "\n".join(textwrap.fill(f"Note: {note}", 100, subsequent_indent="  ") for note in self.notes),
         ]
         return "\n\n".join(section for section in sections if section)
@@ -84,6 +85,13 @@ def listing(title: str, items: dict[str, str]) -> str:
     text = ", ".join(f"{name}\u00a0({count})" for name, count in items.items())
     lines = textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  ").replace("\u00a0", " ")
     return f"{title}:\n{lines}" if items else ""
+
+
+def code_listing(title: str, counts: dict[str, int]) -> str:
+    lines = [f"  {code} ({count:,}) {name_of(code) or ''}".rstrip() for code, count in counts.items()]
+    return (
+        "\n".join([f"{title}:", *(line if len(line) <= 100 else f"{line[:97]}..." for line in lines)]) if lines else ""
+    )
 
 
 def _mapped_cells(found: Coverage, min_cell_size: int) -> tuple[str, str]:

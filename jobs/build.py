@@ -116,8 +116,8 @@ def _stage(
     job.stage(tables.PERSON, found.people.withColumn("split", site.split.assign(F.col("person_id"))))
     job.stage(tables.CODE_EVENT, found.digest.events)
     codes, is_synthetic = found.digest.codes, cdm.identity()[0] == SOURCE_NAME
-    names = code_names(cdm, zip(codes["vocabulary_id"], codes["code"], strict=True), is_synthetic=is_synthetic)
-    job.stage(tables.CODE_NAME, names)
+    in_use = zip(codes["vocabulary_id"], codes["code"], strict=True)
+    job.stage(tables.CODE_NAME, code_names(cdm, in_use, found.spellings, is_synthetic=is_synthetic))
     job.stage(tables.VISIT, found.visits)
     job.stage(tables.OBSERVATION_PERIOD, found.periods)
     job.stage(tables.PHECODE, phecodes.phecodes)

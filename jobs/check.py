@@ -15,11 +15,13 @@ from phevec.etl.cdm.reader import Cdm, open_cdm
 from phevec.etl.extract import extract
 from phevec.etl.findings import Findings
 from phevec.etl.measurements import Norms
-from phevec.etl.phecodes.maps import load_categories, load_map
+from phevec.etl.phecodes.maps import load_categories
 from phevec.etl.tolerances import Audit, mostly_lost, plausibility, require_usable_rows
 from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.jobs.site_map import site_map
 from phevec.spark import session
 from phevec.warehouse.forgotten import Forgotten
+from phevec.warehouse.store import Warehouse
 
 SAMPLE_ROWS = 20_000
 # People and the vocabulary are read whole, because the rows of the others are judged against them.
@@ -69,7 +71,8 @@ class Checked:
 def check(site: SiteLike = "site.toml") -> Checked:
     """Run a build's own reading on a sample. A table or column that is missing is an error, as it is in a build."""
     site = load_site(site)
-    phecodes, categories = load_map(site.phecodes, site.cdm.icd10), load_categories(site.phecodes, site.cdm.icd10)
+    phecodes = site_map(site, Warehouse(site.warehouse).manifest.build)
+    categories = load_categories(site.phecodes, site.cdm.icd10)
     with session(site.spark) as spark, open_cdm(spark, site.cdm) as cdm:
         sample = _first_rows(cdm)
         options: dict[str, Any] = {"as_of": None, "forgotten": Forgotten(), "norms": Norms(F.lit(True))}

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from phevec.etl.code_names import names_in_use
 from phevec.etl.digest import Digest
 from phevec.jobs.departures import stage_removal_counts
 from phevec.jobs.site import Site
@@ -19,7 +20,7 @@ from phevec.warehouse.recovery import set_aside
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables import TABLES
-from phevec.warehouse.tables.build import CODE_EVENT, CODE_WEEK, PERSON
+from phevec.warehouse.tables.build import CODE_EVENT, CODE_NAME, CODE_WEEK, PERSON
 from phevec.warehouse.tables.cohorts import COHORT
 
 log = logging.getLogger(__name__)
@@ -58,9 +59,10 @@ def erase(job: Publication, forgotten: Forgotten) -> None:
         # A rare code in one week of age can be one person's.
         events = job.read(CODE_EVENT).withColumn("source", F.lit(0))
         job.stage(CODE_WEEK, Digest.of(events, job.read(CODE_WEEK), job.read(PERSON), None, job.scratch).code_weeks)
+        job.stage(CODE_NAME, names_in_use(job.read(CODE_NAME), events))
         _keep_results_current(job)
     job.publish(despite_failures=True)
-    for table in filter(warehouse.has, (*named, CODE_WEEK)):
+    for table in filter(warehouse.has, (*named, CODE_WEEK, CODE_NAME)):
         warehouse.log(table.name).vacuum(warehouse.manifest.versions[table.name], keep_hours=0)
     for folder in warehouse.set_aside.children():
         for file in folder.children():

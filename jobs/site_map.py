@@ -4,7 +4,7 @@ import textwrap
 
 import pandas as pd
 
-from phevec.etl.findings import hidden, listing
+from phevec.etl.findings import code_listing, hidden
 from phevec.etl.phecodes.additions import DERIVED, OFFICIAL, added_definitions, additions
 from phevec.etl.phecodes.editions import BY_HASH, LATEST
 from phevec.etl.phecodes.maps import PhecodeMap, load_map
@@ -58,6 +58,6 @@ def _own_codes(codes: pd.DataFrame, missed: set[str], min_cell_size: int) -> str
     if own.empty:
         return ""
     common = own[own["n_people"] >= min_cell_size].sort_values(["n_people", "token"], ascending=[False, True])
-    commonest = {row.token: f"{row.n_people:,}" for row in common.head(_SHOWN).itertuples()}
+    commonest = {row.token: row.n_people for row in common.head(_SHOWN).itertuples()}
     total = f"Events here that would gain a phecode: {hidden(int(own['n_events'].sum()), min_cell_size)}."
-    return "\n".join(filter(None, [total, listing("Their commonest codes (people)", commonest)]))
+    return "\n".join(filter(None, [total, code_listing("Their commonest codes (people)", commonest)]))

@@ -11,6 +11,7 @@ from phevec.errors import SetupError
 from phevec.jobs.job_log import JobRecord, records
 from phevec.jobs.out_of_date import OutOfDate, describe, out_of_date, stale_listing
 from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.jobs.site_map import map_notice
 from phevec.modeling.methods import METHODS
 from phevec.modeling.registry import ModelVersion, Registry
 from phevec.warehouse.manifest import Manifest
@@ -103,6 +104,8 @@ def _notes(site: Site, manifest: Manifest) -> Iterator[str]:
             "The [split] settings are not those of the build. Put them back, or draw the new split with "
             "`phevec build`, `phevec train` and `phevec promote`."
         )
+    if notice := map_notice(site, manifest.build):
+        yield notice
 
 
 def _registered(site: Site) -> tuple[ModelVersion, ...]:

@@ -26,6 +26,8 @@ EXPECTED = {
     ("SNOMED", "195967001"): ("Asthma", True),
     ("SNOMED", "80146002"): ("Appendectomy", False),
     ("OMOP", "30"): (None, True),
+    ("OMOP", "31"): (None, False),
+    ("LAB", "32.LOW"): ("HDL: low", False),
     ("DRUG", "4"): ("Metformin", False),
     ("DRUG", "local/aspirin"): ("aspirin", False),
     ("LAB", "5.HIGH"): ("Glucose: high", False),
@@ -40,8 +42,14 @@ def test_every_kind_of_code_has_its_own_name_for_as_long_as_an_event_has_it(spar
         condition_occurrence="person_id,condition_start_date,condition_source_value\n1,2020-01-01,I10\n",
         concept=CONCEPTS,
     )
+    spellings = spark.sql(
+        """SELECT source_table, value, array(struct(vocabulary_id, code)) AS candidates
+        FROM VALUES ('condition_occurrence', 'G30', 'OMOP', '30'), ('procedure_occurrence', 'K401', 'OMOP', '31'),
+            ('measurement', 'HDL', 'LAB', '32.LOW'), ('measurement', 'GLU', 'LAB', '5.HIGH')
+        AS t(source_table, value, vocabulary_id, code)"""
+    )
     with open_cdm(spark, CdmSettings.parse({"location": str(tmp_path)})) as cdm:
-        names = code_names(cdm, EXPECTED)
+        names = code_names(cdm, EXPECTED, spellings)
     found = {(row["vocabulary_id"], row["code"]): (row["name"], row["is_diagnosis"]) for row in names.to_pylist()}
     assert {code: found[code] for code in EXPECTED} == EXPECTED
     assert (found["ICD10CM", "I21"][0], found["LAB", "5"][0]) == ("Acute myocardial infarction", "Glucose")

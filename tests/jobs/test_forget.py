@@ -37,6 +37,7 @@ def test_a_forgotten_person_is_nowhere_in_the_warehouse_and_stays_out_of_a_new_o
     assert (erased.named, erased.found) == (2, 1)
     assert files_holding(warehouse, PLANTED_ID) == []
     assert files_holding(warehouse / "tables" / "code_week", PLANTED_CODE) == []
+    assert files_holding(warehouse / "tables" / "code_name", PLANTED_CODE) == []
     assert published(site, "code_event").equals(others)
     assert published(site, "cohort")["subject_id"].tolist() == [1]
     assert [pq.read_table(file)["subject_id"].to_pylist() for file in warehouse.glob("set-aside/*/*")] == [[2]]

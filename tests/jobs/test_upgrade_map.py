@@ -34,7 +34,7 @@ def test_a_site_stays_on_its_edition_and_is_told_what_it_misses_until_one_comman
 
     site = phevec.load_site(file)
     assert site_map(site, manifest(file).build).hash == FIRST
-    assert "I21.9 (heart attack)" in " ".join(map_notice(site, manifest(file).build).split())
+    assert "I21.9 (heart attack)" in " ".join(str(phevec.status(file)).split())
 
     upgraded = phevec.upgrade_map(file)
     assert [promotion.champion for promotion in upgraded.promotions] == ["counts/2"]
