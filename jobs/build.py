@@ -44,7 +44,8 @@ class Built:
     """What an earlier edition of the phecode map misses."""
 
     def as_published(self, warehouse: Warehouse) -> "Built":
-        return replace(self, build=warehouse.build, stale=out_of_date(warehouse.manifest))
+        owed = tuple(stale for stale in out_of_date(warehouse.manifest) if stale.commands)
+        return replace(self, build=warehouse.build, stale=owed)
 
     @property
     def n_people(self) -> int:

@@ -34,11 +34,16 @@ def describe(result: Result) -> str:
 
 def out_of_date(manifest: Manifest) -> tuple[OutOfDate, ...]:
     found = []
-    for result in manifest.stale:
-        replaced = manifest.cohorts_replaced_since(result.job_id)
-        parts = [*result.only(replaced), *result.without(replaced)] if result.subjects else [result]
-        found += [_judged(part, manifest) for part in parts if part.is_scheduled]
-    return tuple(found)
+    for result in (result for result in manifest.stale if result.is_scheduled):
+        taken_over = manifest.taken_over(result, manifest.served_model)
+        replaced = manifest.cohorts_replaced_since(result.job_id) - taken_over
+        if result.subjects:
+            retired, owed = result.only(taken_over), [*result.only(replaced), *result.without(replaced | taken_over)]
+        else:
+            retired, owed = ([result], []) if result.precedes(manifest.served_model) else ([], [result])
+        found += [_judged(part, manifest) for part in owed]
+        found += [OutOfDate(part, f"{manifest.served_model} has taken over", ()) for part in retired]
+    return tuple(sorted(found, key=lambda stale: not stale.commands))
 
 
 def stale_listing(stale: tuple[OutOfDate, ...]) -> str:
@@ -48,22 +53,24 @@ def stale_listing(stale: tuple[OutOfDate, ...]) -> str:
 
 def _judged(result: Result, manifest: Manifest) -> OutOfDate:
     build, model = manifest.build, result.model_id
+    successor = manifest.served_model if result.precedes(manifest.served_model) else None
+    reason, needs_fit = f"the data has changed since build {result.build_id}", True
     if build and result.split and not result.split.holds_out(build.split):
-        method = model.split("/")[0]
         reason = "the model was trained under another split, on people who are now test people"
-        return OutOfDate(result, reason, (f"phevec train {method}", f"phevec promote {method}"))
-    if result.kind == "vectors":
-        return OutOfDate(
-            result, f"the data has changed since build {result.build_id}", (f"phevec embed --model {model}",)
-        )
-    if manifest.cohorts_replaced_since(result.job_id).intersection(result.subjects):
-        reason, needs_fit = "the cohort was replaced", True
+        if successor is None:
+            method = model.partition("/")[0]
+            return OutOfDate(result, reason, (f"phevec train {method}", f"phevec promote {method}"))
+    elif result.kind == "vectors":
+        return OutOfDate(result, reason, (f"phevec embed --model {model}",))
+    elif manifest.cohorts_replaced_since(result.job_id).intersection(result.subjects):
+        reason = "the cohort was replaced"
     elif build and result.phecode_map_hash not in (None, build.phecode_map_hash):
-        reason, needs_fit = "the phecode map has changed", True
+        reason = "the phecode map has changed"
     elif not result.build_id:
-        reason, needs_fit = "the model has no probes for them", True
+        reason = "the model has no probes for them"
     else:
-        reason, needs_fit = f"the data has changed since build {result.build_id}", False
+        needs_fit = False
+    model = (successor or model) if needs_fit else model
     commands = _risk_commands(result, needs_fit) if result.kind == "risks" else _subtype_commands(result, needs_fit)
     return OutOfDate(result, reason, tuple(shlex.join(["phevec", *words, "--model", model]) for words in commands))
 

@@ -57,11 +57,8 @@ class Renewal:
     def _still_wanted(self, result: Result, version: ModelVersion) -> list[Result]:
         """Not what a later champion has taken over, nor what rests on a cohort that has been replaced."""
         manifest, champion = self._job.manifest, self._registry.find(version.method)
-        successor = champion.model_id if champion and champion.version > version.version else None
-        taken_over = (new for new in manifest.results if new.model_id == successor and new.asks_the_same(result))
-        return result.without(
-            manifest.cohorts_replaced_since(result.job_id).union(*(new.subjects for new in taken_over))
-        )
+        taken_over = manifest.taken_over(result, champion.model_id if champion else None)
+        return result.without(manifest.cohorts_replaced_since(result.job_id) | taken_over)
 
     def _assign(self, version: ModelVersion, result: Result) -> None:
         request = Request(result.subjects, None, every=False, assign=True)

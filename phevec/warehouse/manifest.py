@@ -72,6 +72,11 @@ class Manifest(BaseModel, frozen=True):
         """As subjects of results. Job ids sort by time."""
         return {name for number, by in self.cohorts.items() if by > job_id for name in cohort_subjects(number)}
 
+    def taken_over(self, result: Result, champion: str | None) -> set[str]:
+        """The subjects of `result` that `champion` also answers, if it is a later version of the same method."""
+        theirs = (new for new in self.results if new.model_id == champion and new.asks_the_same(result))
+        return {subject for new in theirs for subject in new.subjects} if result.precedes(champion) else set()
+
     def displaced_by(self, new: Result) -> list[Result]:
         """The parts of stored results that `new` takes the place of."""
         rivals = (old for old in self.results if old.model_id == new.model_id and old.asks_the_same(new))

@@ -32,7 +32,11 @@ def from_format_1(content: dict[str, Any], log_of: Callable[[str], DeltaLog]) ->
         results += _risks(read, manifest.served_model)
     if "subtype_result" in manifest.versions:
         results += _subtypes(read)
-    return manifest.changed(data=manifest.build.build_id, results=tuple(results))
+    on_this_build = {"phecode_map_hash": manifest.build.phecode_map_hash}
+    manifest = manifest.changed(data=manifest.build.build_id)
+    return manifest.with_results(
+        one.model_copy(update=on_this_build) if manifest.is_current(one) else one for one in results
+    )
 
 
 def _made_on(build_id: str) -> dict[str, Any]:

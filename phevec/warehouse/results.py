@@ -45,6 +45,11 @@ class Result(BaseModel, frozen=True):
             return scope | {"task": [str(self.task)], "index_date": [str(self.index_date)], "target": [*self.subjects]}
         return scope | ({"phecode": [*self.subjects]} if self.kind == "subtypes" else {})
 
+    def precedes(self, model_id: str | None) -> bool:
+        """Whether `model_id` is a later version of this result's method."""
+        (method, _, version), (other, _, later) = self.model_id.partition("/"), (model_id or "").partition("/")
+        return method == other and int(version) < int(later)
+
     def asks_the_same(self, other: "Result") -> bool:
         """Whether the two answer one question, whatever their models and subjects."""
         same_day = self.index_date == other.index_date or (self.follows_data and other.follows_data)

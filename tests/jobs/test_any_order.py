@@ -101,7 +101,7 @@ class Operator:
         for stale in phevec.status(self.site).stale:
             for command in stale.commands:
                 assert main([*shlex.split(command)[1:], "-c", str(self.file), "--set=subtypes.min_cases=20"]) == 0
-        assert not stale_results(self.file)
+        assert not any(stale.commands for stale in phevec.status(self.site).stale)
 
 
 STEPS = (

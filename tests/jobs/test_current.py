@@ -79,6 +79,7 @@ def test_a_new_split_stops_a_refresh_and_takes_a_new_model(file, site):
     phevec.train(site)
     assert phevec.promote(site).moved
     assert served_results(file) == {("vectors", "svd/2", None), ("onset", "svd/2", "250.2")}
+    assert [stale.commands for stale in phevec.status(site).stale] == [("phevec subtypes 250.2 --model svd/2",), (), ()]
 
 
 def test_a_promoted_model_takes_over_the_risks(file, site):
