@@ -59,7 +59,7 @@ class Coded:
     rows: DataFrame
     """The columns of code_event and `source`. An event may come several times."""
     codes: DataFrame
-    """vocabulary_id and code of all that may be among them."""
+    """vocabulary_id and code of all that are among them."""
     counts: Counter[tuple[str, str]]
     """Rows by source table and outcome. Every row with a code counts as a duplicate so far."""
     unproven: Counter[str]
@@ -122,15 +122,19 @@ def coded_rows(cdm: Cdm, rows: DataFrame, settings: CdmSettings, norms: Norms, k
 
     certain = spelled("size(candidates) = 1", "inline(candidates)")
     coded = certain.select(*_EVENT, "source")
+    codes = {event[0] for event in columns[_SPELLINGS.names.index("candidates")] if len(event) == 1}
     if any(len(event) > 1 for reading in readings.values() for event in reading.events):
         located = ("source", "person_id", "event_date", "visit_occurrence_id", "candidates")
         settled = keep(settle(spelled("size(candidates) > 1", "candidates").select(*located), certain))
         coded = coded.union(settled.where("code IS NOT NULL").select(*_EVENT, "source"))
-        unsettled = settled.where(f"code IS NULL AND source < {len(SOURCE_TABLES)}").groupBy("source").count()
-        for source, n_rows in unsettled.collect():
-            counts[SOURCE_TABLES[source], outcomes.AMBIGUOUS] += n_rows
-            counts[SOURCE_TABLES[source], outcomes.DUPLICATE] -= n_rows
-    return Coded(coded, spellings.select(F.inline("candidates")), counts, +unproven, spellings, concepts, ranges)
+        for source, *code, n_rows in settled.groupBy("source", *Code._fields).count().collect():
+            if all(code):
+                codes.add(Code(*code))
+            elif source < len(SOURCE_TABLES):
+                counts[SOURCE_TABLES[source], outcomes.AMBIGUOUS] += n_rows
+                counts[SOURCE_TABLES[source], outcomes.DUPLICATE] -= n_rows
+    listed = cdm.spark.createDataFrame(pa.Table.from_struct_array(pa.array(sorted(codes), _CODE))).coalesce(1)
+    return Coded(coded, listed, counts, +unproven, spellings, concepts, ranges)
 
 
 def _source_rows(cdm: Cdm, table: CdmTable, settings: CdmSettings) -> DataFrame:

@@ -39,6 +39,7 @@ FORMS = {
     r"(R007|U000)\d",
 }
 """With or without the dot, in upper case."""
+_COMPILED = {vocabulary: re.compile(form) for vocabulary, form in FORMS.items()}
 
 PREFIX = r"^(ICD[-_ ]?(?:9|10)[-_ ]?(?:CM|PROC|PCS|WHO)?|CPT[-_ ]?4?|HCPCS)\s*[-:|/_ ]\s*"
 NAMES = VOCABULARY_NAMES
@@ -53,7 +54,7 @@ def is_local(token: str) -> bool:
 
 
 def has_form(vocabulary: str, text: str) -> bool:
-    return re.fullmatch(FORMS[vocabulary], text) is not None
+    return _COMPILED[vocabulary].fullmatch(text) is not None
 
 
 def dotted_sql(vocabulary: str, text: str) -> str:

@@ -1,7 +1,7 @@
 """Which strings are real ICD codes, and what they mean. Codes are undotted here."""
 
 import re
-from collections import defaultdict
+from bisect import bisect_left
 from functools import cache
 
 from phevec.etl.codes.forms import ICD10_VOCABULARIES
@@ -27,17 +27,17 @@ def is_real(vocabulary: str, code: str) -> bool:
 def is_listed(vocabulary: str, code: str) -> bool:
     """Real as it stands. Only WHO's ICD-10 is extended by others."""
     if vocabulary == "ICD10CM":
-        return code in _below("ICD10CM") or code in _below("ICD10")
+        return bool(_below("ICD10CM", code) or _below("ICD10", code))
     return is_real(vocabulary, code)
 
 
 def is_complete(vocabulary: str, code: str) -> bool:
     """A code with none below it."""
-    return code in _listed(vocabulary) and len(_below(vocabulary)[code]) == 1
+    return code in _listed(vocabulary) and len(_below(vocabulary, code)) == 1
 
 
 def is_heading(vocabulary: str, code: str) -> bool:
-    return code in _below(vocabulary) and not is_complete(vocabulary, code)
+    return bool(_below(vocabulary, code)) and not is_complete(vocabulary, code)
 
 
 def meaning(vocabulary: str, code: str) -> str:
@@ -53,14 +53,14 @@ def stems(text: str) -> set[str]:
 
 def _names(vocabulary: str, code: str) -> list[str]:
     if vocabulary not in ICD10_VOCABULARIES:
-        return _below(vocabulary).get(code, [])
+        return _below(vocabulary, code)
     # A site that declares nothing may have either, and each has codes that the other has retired.
     other = "ICD10" if vocabulary == "ICD10CM" else "ICD10CM"
-    if names := _below(vocabulary).get(code) or _below(other).get(code):
+    if names := _below(vocabulary, code) or _below(other, code):
         return names
     # National editions add digits to WHO's codes: E1190 in Germany, and I109 in Korea.
     parents = [code[:_WHO_LENGTH], *([code[:3]] if vocabulary == "ICD10" else [])] if code[3:].isdecimal() else []
-    return next((_below("ICD10")[parent] for parent in parents if is_complete("ICD10", parent)), [])
+    return next((_below("ICD10", parent) for parent in parents if is_complete("ICD10", parent)), [])
 
 
 @cache
@@ -69,9 +69,13 @@ def _listed(vocabulary: str) -> dict[str, str]:
 
 
 @cache
-def _below(vocabulary: str) -> dict[str, list[str]]:
-    below = defaultdict(list)
-    for code, name in _listed(vocabulary).items():
-        for length in range(_CATEGORY_LENGTH[vocabulary], len(code) + 1):
-            below[code[:length]].append(name)
-    return dict(below)
+def _in_order(vocabulary: str) -> list[str]:
+    return sorted(_listed(vocabulary))
+
+
+def _below(vocabulary: str, code: str) -> list[str]:
+    """The names of the listed codes that start with `code`, unless it is shorter than any heading."""
+    if len(code) < _CATEGORY_LENGTH[vocabulary]:
+        return []
+    codes, names = _in_order(vocabulary), _listed(vocabulary)
+    return [names[one] for one in codes[bisect_left(codes, code) : bisect_left(codes, f"{code}~")]]
