@@ -17,7 +17,7 @@ from phevec.etl.code_names import name_of
 from phevec.histories import Histories
 from phevec.history_rows import history_rows
 from phevec.jobs.opened import open_model
-from phevec.jobs.probes import kept_probes
+from phevec.jobs.probes import probe_of
 from phevec.jobs.site import SiteLike
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
@@ -61,7 +61,7 @@ def explain(
     if (person_id is None) == (subtype is None) or (like is not None and risk is not None) or top < 1:
         raise SettingsError("Name a person or a --subtype, at most one of --like and --risk, and a --top of 1 or more.")
     site, warehouse, registry, version, loaded = open_model(site, model)
-    probes = None if risk is None else kept_probes(registry, version, task, [risk])
+    probes = None if risk is None else probe_of(registry, version, warehouse.manifest, task, risk)
     with session(site.spark) as spark:
         if person_id is not None:
             people = _person(spark, warehouse, person_id)
@@ -123,9 +123,8 @@ def _members(spark: SparkSession, warehouse: Warehouse, model_id: str, subtype: 
     phecode, _, number = subtype.rpartition(":")
     if not (phecode and number.isdecimal()):
         raise SettingsError("Write a subtype as its phecode, a colon and its number, such as 153:2.")
-    cases = warehouse.read(spark, SUBTYPE_ASSIGNMENT).where(
-        (F.col("model_id") == model_id) & (F.col("phecode") == phecode)
-    )
+    served = warehouse.read(spark, SUBTYPE_ASSIGNMENT).where(warehouse.served_rows(SUBTYPE_ASSIGNMENT))
+    cases = served.where((F.col("model_id") == model_id) & (F.col("phecode") == phecode))
 
     def drawn(chosen: DataFrame) -> Histories:
         sample = chosen.orderBy(F.xxhash64("person_id")).limit(_MEMBERS).select("person_id", "landmark")
@@ -136,7 +135,9 @@ def _members(spark: SparkSession, warehouse: Warehouse, model_id: str, subtype: 
 
     is_member = F.col("subtype").cast("string") == number
     if not len(members := drawn(cases.where(is_member))):
-        raise NotReady(f"{model_id} has no subtype {number} of {phecode}. The view subtype_profile lists those it has.")
+        raise NotReady(
+            f"{model_id} has no subtype {number} of {phecode} on this build. See subtype_profile and `phevec status`."
+        )
     return members, drawn(cases.where(~is_member))
 
 

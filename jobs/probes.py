@@ -6,6 +6,7 @@ from phevec.analytics.probes.frozen import Probes
 from phevec.analytics.tasks.to_score import SCORED_TASKS
 from phevec.errors import NotReady, SettingsError
 from phevec.modeling.registry import ModelVersion, Registry
+from phevec.warehouse.manifest import Manifest
 from phevec.warehouse.results import Result
 
 
@@ -43,6 +44,15 @@ def probes_behind(registry: Registry, version: ModelVersion, risks: Result) -> P
     """The pinned probes. Format 1 pinned none, so its risks go on with the latest."""
     task = str(risks.task)
     return _read(registry, version, _pinned_name(str(risks.fitted_by), task)) or latest_probes(registry, version, task)
+
+
+def probe_of(registry: Registry, version: ModelVersion, manifest: Manifest, task: str, target: str) -> Probes:
+    """The probe behind the served risks of one target, or else the latest."""
+    for risks in filter(manifest.is_current, manifest.of_kind("risks")):
+        is_meant = (risks.model_id, risks.task) == (version.model_id, task) and target in risks.subjects
+        if is_meant and (probes := probes_behind(registry, version, risks)) and target in probes.targets:
+            return probes.only((target,))
+    return kept_probes(registry, version, task, [target])
 
 
 def refit(model_id: str, task: str) -> str:

@@ -46,7 +46,9 @@ def site(file):
 
 def test_an_evaluation_changes_no_served_risk_even_after_a_refresh_which_renews_everything(file, site):
     before = view(site, HIGH_RISK)
+    explained = phevec.explain(site, before["person_id"][0], risk="250.2").codes
     phevec.evaluate(site, "onset", index_date=date(2023, 12, 31))
+    assert phevec.explain(site, before["person_id"][0], risk="250.2").codes.equals(explained)
     assert view(site, HIGH_RISK).equals(before)
 
     members = published(file, "cohort")["subject_id"].tolist()
@@ -63,6 +65,8 @@ def test_a_build_as_of_a_date_serves_nothing_that_saw_later_events_until_the_dat
     cohort = published(file, "cohort")
     assert "phevec embed --model svd/1" in str(phevec.build(site, as_of=date(2012, 12, 31)))
     assert (served_results(file), stale_results(file)) == (set(), EVERYTHING)
+    with pytest.raises(NotReady, match="on this build"):
+        phevec.explain(site, subtype="250.2:1")
     phevec.build(site)
     assert (served_results(file), stale_results(file)) == (EVERYTHING, set())
     assert published(file, "cohort").equals(cohort)

@@ -16,6 +16,7 @@ FIRST, SECOND = HASHES[Edition("1.2", 1)], HASHES[Edition("1.2", 2)]
 CODES = ("I21.9", "E11.9", "I10", "J45.909", "N18.33", "M54.50")
 
 
+@pytest.mark.slow
 def test_a_site_stays_on_its_edition_and_is_told_what_it_misses_until_one_command_moves_it(spark, tmp_path):
     events = [f"{n},2020-01-01,{code}\n" for n in range(60) for bit, code in enumerate(CODES) if (n + 1) >> bit & 1]
     write_tables(
