@@ -53,10 +53,11 @@ def import_kit(site: SiteLike = "site.toml", kit: str | Path = "kit.zip") -> Imp
 def _adapted(kit: Kit, site: Site, warehouse: Warehouse) -> Model:
     with session(site.spark) as spark, publication(spark, warehouse, "import") as job:
         host = Host(site, name_of(site), source_of(job), warehouse.build)
-        coding = Coding.of(host.source, kit.model)
+        is_foreign = not is_at_home(kit, host, warehouse.manifest)
+        coding = Coding.of(host.source, (kit.away_from_home() if is_foreign else kit).model)
         kit.require_events(site.cdm, coding.codes["code"])
         if shortfall := coding.shortfall(site.multisite.min_coverage):
             raise Unsupported(f"{shortfall} `phevec validate` lists the codes that it lacks.")
         # A refresh should stop when this site's data changes, not because it differs from the other site's.
         reference = Reference.of(coding.model.encoder, coding.model.vocabulary, [host.sample()])
-        return replace(coding.model, reference=reference, is_foreign=not is_at_home(kit, host, warehouse.manifest))
+        return replace(coding.model, reference=reference, is_foreign=is_foreign)

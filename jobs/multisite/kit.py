@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Self
@@ -21,7 +21,7 @@ from phevec.analytics.subtypes.frozen import FrozenSubtypes
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.analytics.tasks.to_score import SCORED_TASKS
 from phevec.errors import InputError, SettingsError
-from phevec.etl.codes.forms import DRUGS, LABS, is_local
+from phevec.etl.codes.forms import DRUGS, LABS, LOCAL, is_local
 from phevec.etl.phecodes.editions import BY_HASH, LATEST, Edition
 from phevec.etl.settings import CdmSettings
 from phevec.histories import TRAITS, Histories
@@ -102,6 +102,13 @@ class Kit:
             }
         reference = result_files.from_files(_inside(files, "reference"), f"{path}/reference")
         return cls(description, model, probes, subtypes, reference, kit_id)
+
+    def away_from_home(self) -> Self:
+        """With its site's own drugs and tests renamed, since another site gives the same ids to other things."""
+        vocabulary = self.model.vocabulary
+        # A source value is in lower case, so none gives such a name.
+        names = tuple(name.replace(":", f":{LOCAL}KIT/", 1) if is_local(name) else name for name in vocabulary.names)
+        return replace(self, model=replace(self.model, vocabulary=replace(vocabulary, names=names)))
 
     def require_events(self, cdm: CdmSettings, codes: Iterable[str]) -> list[str]:
         """Refuse a site whose `codes` lack a kind that the model reads, by a setting. Returns those it lacks anyway."""

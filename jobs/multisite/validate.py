@@ -58,6 +58,8 @@ def validate(
         host = Host(site, name_of(site), source_of(job), warehouse.build)
         if is_internal := is_at_home(opened, host, warehouse.manifest):
             require_unseen_test_people(opened.description.model_id, opened.model, warehouse.build)
+        else:
+            opened = opened.away_from_home()
         result = SiteExamination(opened, host, is_internal=is_internal).run(tasks, list(opened.subtypes), index_date)
     result_files.write(result, folder)
     return Validated(folder, result)

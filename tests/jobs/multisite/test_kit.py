@@ -174,3 +174,11 @@ def test_a_model_of_drugs_is_not_scored_on_a_build_that_leaves_them_out(tmp_path
         kit.require_events(off, ["ICD10CM:I10"])
     assert kit.require_events(on, ["ICD10CM:I10"]) == ["drugs"]
     assert kit.require_events(off, ["DRUG:1125315"]) == []
+
+
+def test_another_site_does_not_take_the_kits_local_drugs_and_tests_for_its_own(tmp_path):
+    kit = Kit.open(written(tmp_path, files_of("counts")))
+    tokens = ("DRUG:1112807", "DRUG:2000000007", "LAB:local/k.LOW")
+    vocabulary = Vocabulary((UNKNOWN_NAME, *tokens), (0, 20, 20, 20), {})
+    away = replace(kit, model=replace(kit.model, vocabulary=vocabulary)).away_from_home().model.vocabulary
+    assert [away.reading(token) for token in tokens] == ["itself", "unknown", "unknown"]
