@@ -77,23 +77,26 @@ def build(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Built:
     """Read the CDM and publish the build's tables. With `as_of`, nothing dated later is used."""
     site = load_site(site)
     warehouse = Warehouse(site.warehouse)
-    with session(site.spark) as spark, publication(spark, warehouse, "build") as job:
-        built = stage_build(job, site, as_of)
+    # A bad map or CDM is found before the warehouse is touched.
+    groupings = groupings_of(site, warehouse)
+    with session(site.spark) as spark, open_cdm(spark, site.cdm) as cdm, publication(spark, warehouse, "build") as job:
+        built = stage_build(job, site, cdm, groupings, as_of)
         job.publish()
     return built.as_published(warehouse)
 
 
-def stage_build(job: Publication, site: Site, as_of: date | None = None) -> Built:
+def stage_build(
+    job: Publication, site: Site, cdm: Cdm, groupings: tuple[PhecodeMap, pa.Table], as_of: date | None
+) -> Built:
     """Stage every table of a build, and make it the one that the rest of the job works on."""
-    groupings = _groupings(site, job.warehouse)
     share_forgotten(site, job.warehouse)
-    with open_cdm(job.spark, site.cdm) as cdm:
-        built = _stage(job, site, cdm, *groupings, as_of)
+    built = _stage(job, site, cdm, *groupings, as_of)
     job.adopt(built.build)
     return replace(built, departures=stage_departures(job))
 
 
-def _groupings(site: Site, warehouse: Warehouse) -> tuple[PhecodeMap, pa.Table]:
+def groupings_of(site: Site, warehouse: Warehouse) -> tuple[PhecodeMap, pa.Table]:
+    """The phecode map and the site's own categories."""
     return site_map(site, warehouse.manifest.build), load_categories(site.phecodes, site.cdm.icd10)
 
 

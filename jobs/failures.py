@@ -1,6 +1,7 @@
 """What a failure may say about itself."""
 
 import os
+import re
 import traceback
 from pathlib import Path
 
@@ -18,6 +19,9 @@ def explain(error: BaseException) -> tuple[int, str]:
         return 1, f"The job stopped: {limit}."
     if isinstance(error, OSError) and error.errno:
         return 1, f"{os.strerror(error.errno)}{f': {error.filename}' if error.filename else ''}."
+    # delta-rs gives the system's error number only in its text.
+    if found := re.search(r"\(os error (\d+)\)", str(error)):
+        return 1, f"{os.strerror(int(found[1]))}."
     if "CUDA out of memory" in str(error):
         return 1, "The GPU ran out of memory. Lower the method's batch_factor, or free the GPU of other work."
     place = traceback.extract_tb(error.__traceback__)[-1]

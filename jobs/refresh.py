@@ -7,7 +7,8 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 
 from phevec.errors import InputError
-from phevec.jobs.build import Built, stage_build
+from phevec.etl.cdm.reader import open_cdm
+from phevec.jobs.build import Built, groupings_of, stage_build
 from phevec.jobs.model_table import is_fit_for, require_unseen_test_people
 from phevec.jobs.out_of_date import describe
 from phevec.jobs.renewal import Renewal
@@ -61,7 +62,8 @@ def refresh(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Refre
     registry = Registry(site.mlflow)
     with session(site.spark) as spark, publication(spark, warehouse, "refresh") as job:
         served, models = _champions(job, site, registry)
-        built = stage_build(job, site, as_of)
+        with open_cdm(spark, site.cdm) as cdm:
+            built = stage_build(job, site, cdm, groupings_of(site, warehouse), as_of)
         staged = stage_vectors(job, registry, models, reuse=True)
         results = [_measure(version.model_id, model, staged[version.model_id]) for version, model in models.items()]
         job.stage(

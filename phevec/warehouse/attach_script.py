@@ -15,9 +15,7 @@ SCRIPT = "attach.sql"
 def write_script(warehouse: Warehouse) -> None:
     heading = f"-- phevec, format {FORMAT_VERSION}. Every publish rewrites this file. Load it with spark-sql -i.\n"
     statements = [_statement(name, warehouse) for name in every_name()]
-    file, content = warehouse.location / SCRIPT, "\n".join([heading, *(f"{text};\n" for text in statements)]).encode()
-    if not file.exists() or file.read() != content:
-        file.write(content)
+    (warehouse.location / SCRIPT).write("\n".join([heading, *(f"{text};\n" for text in statements)]).encode())
 
 
 def follow_manifest(warehouse: Warehouse) -> None:

@@ -163,7 +163,8 @@ class Publication:
         committing(self.warehouse).remove()
         self.manifest = self.warehouse.manifest
         self._staged.clear()
-        _follow(self.spark, self.warehouse)
+        follow_manifest(self.warehouse)
+        keep_registered(self.spark, self.warehouse)
         if failures:
             raise ValidationFailed(_explain(self.job, failures))
 
@@ -217,17 +218,15 @@ class Publication:
 def publication(spark: SparkSession, warehouse: Warehouse, job: str) -> Iterator[Publication]:
     """Become the warehouse's one writer. Nothing changes for readers until `publish` is called."""
     with writer_lock(spark, warehouse.location) as confirm_lock:
+        found = warehouse.manifest = warehouse.read_manifest()
         recover(warehouse)
-        _follow(spark, warehouse)
+        if warehouse.manifest != found:
+            follow_manifest(warehouse)
+        keep_registered(spark, warehouse)
         try:
             yield Publication(spark, warehouse, job, confirm_lock)
         finally:
             (warehouse.location / "staging").remove()
-
-
-def _follow(spark: SparkSession, warehouse: Warehouse) -> None:
-    follow_manifest(warehouse)
-    keep_registered(spark, warehouse)
 
 
 def _picked(scope: Scope) -> Column:

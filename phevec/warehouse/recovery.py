@@ -19,7 +19,7 @@ def committing(warehouse: Warehouse) -> Location:
 
 
 def recover(warehouse: Warehouse) -> None:
-    """The caller holds the lock."""
+    """The caller holds the lock, and has read the manifest under it."""
     _resume_from_newest_manifest(warehouse)
     (warehouse.location / "staging").remove()
     note = committing(warehouse)
@@ -45,7 +45,6 @@ def set_aside(warehouse: Warehouse, table: Table, job_id: str) -> None:
 
 
 def _resume_from_newest_manifest(warehouse: Warehouse) -> None:
-    warehouse.manifest = warehouse.read_manifest()
     copies = warehouse.manifest_copies()
     if copies and (newest := warehouse.read_manifest(copies[-1])).sequence > warehouse.manifest.sequence:
         if warehouse.manifest.versions:

@@ -1,9 +1,11 @@
 """Populations and labels, on a warehouse small enough to check by eye. The index date is the end of 2019."""
 
+from dataclasses import replace
 from datetime import date
 
 import pyarrow as pa
 import pytest
+from pyspark.sql import functions as F
 
 from phevec.analytics.probes.design import CASE, CONTROL
 from phevec.analytics.settings import EvaluateSettings, OutcomeSettings
@@ -12,6 +14,7 @@ from phevec.analytics.tasks.phecodes import phecodes_up_to
 from phevec.analytics.tasks.source import Source
 from phevec.analytics.tasks.to_score import to_score
 from phevec.errors import SettingsError, Unsupported
+from phevec.warehouse.tables.build import OBSERVATION_PERIOD
 from tests.analytics.studies import INDEX_DATE
 
 HISTORY = "2018-05-01 cough, 2018-06-01 fracture"
@@ -246,13 +249,35 @@ def test_an_unknown_phecode_or_cohort_is_named(source):
 @pytest.mark.parametrize(
     ("task", "target", "unscored"),
     [
-        ("onset", "250.2", {"dead", "on the index date", "nothing else"}),
+        ("onset", "250.2", {"dead", "gone", "on the index date", "nothing else"}),
         ("phenotyping", "628", {"man"}),
         ("phenotyping-hidden", "250.2", {"on the index date", "nothing else", "related"}),
-        ("outcomes", "first-diabetes", {"dead", "dies later", "child", "nothing else", "on the index date", "related"}),
+        (
+            "outcomes",
+            "first-diabetes",
+            {"dead", "gone", "dies later", "child", "nothing else", "on the index date", "related"},
+        ),
     ],
 )
 def test_a_kept_probe_scores_only_people_at_risk(source, task, target, unscored):
     people, ruled_out = to_score(source, task, [target], INDEX_DATE, settings())
     scored = people.join(ruled_out.where(ruled_out["target"] == target), "person_id", "left_anti").collect()
     assert set(NAMES) - {NAMES[row["person_id"] % TWIN] for row in scored} == {"no history", *unscored}
+
+
+def test_where_periods_end_at_the_last_contact_a_contact_in_the_last_year_counts(source):
+    def read(table):
+        rows = source.read(table)
+        if table is not OBSERVATION_PERIOD:
+            return rows
+        days = F.when(F.col("person_id") % 2 == 0, 30).otherwise(400)
+        return rows.withColumn("end_date", F.least("end_date", F.date_sub(F.lit(INDEX_DATE), days)))
+
+    def scored(source):
+        return {
+            row["person_id"] for row in to_score(source, "onset", ["250.2"], INDEX_DATE, settings()).people.collect()
+        }
+
+    recent = scored(replace(source, read=read))
+    assert recent >= {person for person in scored(source) if person % 2 == 0} != set()
+    assert not any(person % 2 for person in recent)

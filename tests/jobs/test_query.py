@@ -73,7 +73,7 @@ def test_a_pipe_is_a_script(run, monkeypatch):
     ("arguments", "exit_code", "message"),
     [
         (["SELECT * FROM cohort"], 6, "Run `phevec cohort` first"),
-        (["SELECT * FROM high_risk('008')"], 6, "Run `phevec evaluate` first"),
+        (["SELECT * FROM high_risk('008')"], 6, "Run `phevec predict` first"),
         (["SELECT * FROM persons"], 5, "There is no view persons"),
         (["SELECT :id"], 5, "needs a value for :id"),
         (["SELECT ':id'", "--param", "id=987654321"], 2, "no parameter :id"),

@@ -49,7 +49,12 @@ def test_a_site_stays_on_its_edition_and_is_told_what_it_misses_until_one_comman
 
 
 def kit_of(digest):
-    return Kit(SimpleNamespace(phecodes="1.2", phecode_map_hash=digest), None, {}, {})
+    return Kit(
+        SimpleNamespace(phecodes="1.2", phecode_map_hash=digest),
+        SimpleNamespace(vocabulary=SimpleNamespace(tokens_of={})),
+        {},
+        {},
+    )
 
 
 def test_a_partner_is_told_how_to_get_a_kits_edition():

@@ -9,7 +9,12 @@ PERSON = Table(
     job="build",
     columns=(
         PERSON_ID,
-        Column("sex", "string", "From gender_concept_id.", values=("female", "male", "unknown")),
+        Column(
+            "sex",
+            "string",
+            "From the concept of sex at birth or of gender, or else its source value.",
+            values=("female", "male", "unknown"),
+        ),
         Column("year_of_birth", "int", "As in the CDM."),
         Column("birth_date", "date", "Imputed where the CDM gives only a year, or a year and month."),
         Column("death_date", "date", "One date, however many the CDM holds.", nullable=True),
@@ -182,8 +187,12 @@ MEASUREMENT_RANGE = Table(
     "What counts as normal for one measurement in one unit, where a row has no range. Later builds keep it.",
     job="build",
     columns=(
-        Column("concept_id", "bigint", "The measurement's standard concept."),
-        Column("unit", "string", "The unit's concept id, or else its source value in lower case."),
+        Column("concept_id", "bigint", "The measurement's concept, or 0 if it has none."),
+        Column(
+            "unit",
+            "string",
+            "The unit's concept id, or else its source value. Without a concept, also the test's name.",
+        ),
         Column("low", "double", "The 10th percentile of training people's values."),
         Column("high", "double", "The 90th."),
     ),
