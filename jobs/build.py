@@ -78,8 +78,10 @@ def build(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Built:
     site = load_site(site)
     warehouse = Warehouse(site.warehouse)
     # A bad map or CDM is found before the warehouse is touched.
-    groupings = groupings_of(site, warehouse)
+    before, groupings = warehouse.manifest.build, groupings_of(site, warehouse)
     with session(site.spark) as spark, open_cdm(spark, site.cdm) as cdm, publication(spark, warehouse, "build") as job:
+        # The edition of the map follows the build, which recovery or another job may have moved on.
+        groupings = groupings if warehouse.manifest.build == before else groupings_of(site, warehouse)
         built = stage_build(job, site, cdm, groupings, as_of)
         job.publish()
     return built.as_published(warehouse)

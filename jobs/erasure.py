@@ -17,6 +17,7 @@ from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.location import Location
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.recovery import set_aside
+from phevec.warehouse.results import Result
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables import TABLES
@@ -81,7 +82,12 @@ def _surviving(job: Publication, table: Table) -> DataFrame:
 def _keep_results_current(job: Publication) -> None:
     """No result about one person depends on another."""
     before, data = job.manifest, fingerprint(job.read, job.build)
-    if not any(job.warehouse.edited_outside(table.name) for table in TABLES.values() if table.job == "build"):
+    if any(job.warehouse.edited_outside(table.name) for table in TABLES.values() if table.job == "build"):
+        # The rows that somebody deleted by hand go too, and nothing says whose results rested on them.
+        for table in (table for table in TABLES.values() if table.holds and job.warehouse.has(table)):
+            job.stage(table, pa.table({}))
+        job.manifest = before.with_results(map(Result.emptied, before.results))
+    else:
         kept = (one.model_copy(update={"data": data}) if before.is_current(one) else one for one in before.results)
         job.manifest = before.with_results(kept)
     job.manifest = job.manifest.changed(data=data)

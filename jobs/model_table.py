@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from phevec.errors import InputError, SettingsError
 from phevec.modeling.model import Model
-from phevec.modeling.registry import ModelVersion, Registry
+from phevec.modeling.registry import CHAMPION, ModelVersion, Registry
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import Kind, Result
@@ -57,4 +57,6 @@ def stage_models(job: Publication, registry: Registry, models: Mapping[ModelVers
     for model_id, row in rows.items():
         current = registry.find(model_id)
         row["alias"] = current.aliases[0] if current and current.aliases else None
+    champions = {row["method"]: model_id for model_id, row in rows.items() if row["alias"] == CHAMPION}
+    job.manifest = job.manifest.changed(champions=champions)
     job.stage(MODEL, pa.Table.from_pylist(list(rows.values())))

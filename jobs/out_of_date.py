@@ -35,14 +35,14 @@ def describe(result: Result) -> str:
 def out_of_date(manifest: Manifest) -> tuple[OutOfDate, ...]:
     found = []
     for result in (result for result in manifest.stale if result.is_scheduled):
-        taken_over = manifest.taken_over(result, manifest.served_model)
+        taken_over = manifest.taken_over(result)
         replaced = manifest.cohorts_replaced_since(result.job_id) - taken_over
         if result.subjects:
             retired, owed = result.only(taken_over), [*result.only(replaced), *result.without(replaced | taken_over)]
         else:
-            retired, owed = ([result], []) if result.precedes(manifest.served_model) else ([], [result])
+            retired, owed = ([result], []) if manifest.successor_of(result) else ([], [result])
         found += [_judged(part, manifest) for part in owed]
-        found += [OutOfDate(part, f"{manifest.served_model} has taken over", ()) for part in retired]
+        found += [OutOfDate(part, f"{manifest.successor_of(result)} has taken over", ()) for part in retired]
     return tuple(sorted(found, key=lambda stale: not stale.commands))
 
 
@@ -53,13 +53,12 @@ def stale_listing(stale: tuple[OutOfDate, ...]) -> str:
 
 def _judged(result: Result, manifest: Manifest) -> OutOfDate:
     build, model = manifest.build, result.model_id
-    successor = manifest.served_model if result.precedes(manifest.served_model) else None
+    successor = manifest.successor_of(result)
     reason, needs_fit = f"the data has changed since build {result.build_id}", True
     if build and result.split and not result.split.holds_out(build.split):
         reason = "the model was trained under another split, on people who are now test people"
         if successor is None:
-            method = model.partition("/")[0]
-            return OutOfDate(result, reason, (f"phevec train {method}", f"phevec promote {method}"))
+            return OutOfDate(result, reason, (f"phevec train {result.method}", f"phevec promote {result.method}"))
     elif result.kind == "vectors":
         return OutOfDate(result, reason, (f"phevec embed --model {model}",))
     elif manifest.cohorts_replaced_since(result.job_id).intersection(result.subjects):
@@ -68,6 +67,10 @@ def _judged(result: Result, manifest: Manifest) -> OutOfDate:
         reason = "the phecode map has changed"
     elif not result.build_id:
         reason = "the model has no probes for them"
+    elif len(result.subjects) > _NAMED:
+        return OutOfDate(
+            result, reason, (f"phevec refresh{f' --as-of {build.as_of}' if build and build.as_of else ''}",)
+        )
     else:
         needs_fit = False
     model = (successor or model) if needs_fit else model

@@ -21,13 +21,15 @@ class Predicted:
     """None where the risks were withdrawn."""
     targets: tuple[str, ...]
     rows: int
+    follows_data: bool = False
 
     def __str__(self) -> str:
         if self.index_date is None:
             return f"Withdrew the risks of {len(self.targets):,} targets from {self.model_id}."
         return (
             f"Wrote {self.rows:,} risks of {len(self.targets):,} targets at {self.index_date}, "
-            f"from {self.model_id}, to the view prediction."
+            f"from {self.model_id}, to the view prediction. "
+            + ("`refresh` moves that date with the data." if self.follows_data else "`refresh` keeps to that date.")
         )
 
 
@@ -55,7 +57,7 @@ def predict(
         else:
             probes = kept_probes(registry, version, task)
             risks, rows = Scoring(job, registry).stage(version, loaded, probes, targets, index_date)
-            predicted = Predicted(version.model_id, risks.index_date, risks.subjects, rows.count())
+            predicted = Predicted(version.model_id, risks.index_date, risks.subjects, rows.count(), risks.follows_data)
         job.publish()
     return predicted
 
@@ -65,7 +67,11 @@ def _withdraw(
 ) -> tuple[str, ...]:
     kept, gone = [], []
     for result in job.manifest.results:
-        is_meant = (result.model_id, result.task) == (model_id, task) and index_date in (None, result.index_date)
+        # Earlier versions' too, which would otherwise be owed again.
+        is_own = result.model_id == model_id or (
+            result.precedes(model_id) and job.manifest.successor_of(result) == model_id
+        )
+        is_meant = is_own and result.task == task and index_date in (None, result.index_date)
         gone += result.only(targets or result.subjects) if is_meant else []
         kept += result.without(targets or result.subjects) if is_meant else [result]
     if not gone:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from functools import cache
 
+from phevec.analytics.subtypes.population import COHORT_PREFIX
 from phevec.errors import InputError, NotReady, SettingsError
 from phevec.jobs.probes import probes_behind
 from phevec.jobs.risks import Scoring
@@ -38,14 +39,13 @@ class Renewal:
         job.drop(PREDICTION)
         job.drop(SUBTYPE_ASSIGNMENT)
         scoring = Scoring(job, self._registry)
-        for result in sorted(stored, key=lambda result: not result.follows_data):
+        for result in self._still_wanted(stored):
             try:
                 version = self._registry.resolve(result.model_id)
-                for part in self._still_wanted(result, version):
-                    if part.kind == "risks":
-                        stage_risks_again(scoring, self._registry, version, self._load(version), part)
-                    else:
-                        self._assign(version, part)
+                if result.kind == "risks":
+                    stage_risks_again(scoring, self._registry, version, self._load(version), result)
+                else:
+                    self._assign(version, result)
             except CANNOT_RENEW as reason:
                 log.warning("The %s of %s were not renewed. %s", result.kind, result.model_id, reason)
 
@@ -54,14 +54,18 @@ class Renewal:
         for version, first in self._subtyped.items():
             write_explorer(self._job, version, self._site.min_cell_size, first)
 
-    def _still_wanted(self, result: Result, version: ModelVersion) -> list[Result]:
+    def _still_wanted(self, stored: list[Result]) -> list[Result]:
         """Not what a later champion has taken over, nor what rests on a cohort that has been replaced."""
-        manifest, champion = self._job.manifest, self._registry.find(version.method)
-        taken_over = manifest.taken_over(result, champion.model_id if champion else None)
-        return result.without(manifest.cohorts_replaced_since(result.job_id) | taken_over)
+        manifest, wanted = self._job.manifest, []
+        for result in sorted(stored, key=lambda result: not result.follows_data):
+            for part in result.without(manifest.cohorts_replaced_since(result.job_id) | manifest.taken_over(result)):
+                # Each cohort apart, since one that has lost every member stops its analysis.
+                cohorts = [name for name in part.subjects if name.startswith(COHORT_PREFIX)]
+                wanted += [*part.without(cohorts), *(one for name in cohorts for one in part.only([name]))]
+        return wanted
 
     def _assign(self, version: ModelVersion, result: Result) -> None:
-        request = Request(result.subjects, None, every=False, assign=True)
+        request = Request(result.subjects, None, every=False, assign=True, pinned=result.fitted_by)
         stage_subtypes(self._job, self._site, self._registry, version, self._load(version), request)
         self._subtyped[version] = result.subjects[0]
 

@@ -1,5 +1,7 @@
 """`phevec subtypes`: find subtypes within diseases, describe them, and write the explorer."""
 
+import json
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,14 +90,29 @@ def stage_subtypes(
 ) -> Work:
     job.require_unedited([PERSON, CODE_EVENT, PERSON_PHECODE])
     result = result_of("subtypes", version, model, job.build)
-    available = _stored_phecodes(registry, version) if request.assign else None
+    available = _stored_phecodes(registry, version) if request.assign and not request.pinned else None
     selection = select(job.read, request, site.subtypes.min_cases, available)
-    frozen = {code: _load(registry, version, model, code, job.build) for code in selection.n_cases if request.assign}
+    pinned = json.loads((request.pinned and registry.attachment(version, _pinned_name(request.pinned))) or "{}")
+    frozen = {
+        code: _load(registry, version, model, code, job.build, pinned.get(code))
+        for code in selection.n_cases
+        if request.assign
+    }
     params = {"model_id": version.model_id, "build_id": job.build.build_id, "job_id": job.job_id}
     with registry.run("subtypes", params | {"assign": request.assign} | site.subtypes.model_dump(mode="json")) as run:
         work = Work(site, job, version, model, selection, frozen, figures, run)
-        job.record(result.model_copy(update={"subjects": tuple(work.stage())}))
+        diseases = tuple(work.stage())
+    pin = request.pinned or f"{job.job_id}-{secrets.token_hex(2)}"
+    if request.pinned is None:
+        # Before they are served, and where no later fit replaces them, so that a refresh finds the same mixtures.
+        used = {code: mixture.to_bytes().decode() for code, mixture in (frozen | work.fitted).items()}
+        registry.attach(version, _pinned_name(pin), json.dumps(used).encode())
+    job.record(result.model_copy(update={"subjects": diseases, "fitted_by": pin}))
     return work
+
+
+def _pinned_name(pin: str) -> str:
+    return f"served/{pin}-subtypes.json"
 
 
 def _figure_folder(place: str | Path) -> Path:
@@ -114,8 +131,11 @@ def _stored_phecodes(registry: Registry, version: ModelVersion) -> list[str]:
     return sorted(map(stored.phecode_of, names))
 
 
-def _load(registry: Registry, version: ModelVersion, model: Model, phecode: str, build: Build) -> FrozenSubtypes:
-    content = registry.attachment(version, f"{stored.FOLDER}/{stored.file_name(phecode)}")
+def _load(
+    registry: Registry, version: ModelVersion, model: Model, phecode: str, build: Build, pinned: str | None
+) -> FrozenSubtypes:
+    name = f"{stored.FOLDER}/{stored.file_name(phecode)}"
+    content = pinned.encode() if pinned else registry.attachment(version, name)
     if content is None:
         raise NotReady(f"No subtypes of {phecode} are stored with {version.model_id}. Run it without --assign first.")
     frozen = FrozenSubtypes.from_bytes(content, phecode, model.encoder.dimension)

@@ -23,6 +23,8 @@ class Request:
     every: bool
     assign: bool = False
     """Apply the subtypes that are stored with the model."""
+    pinned: str | None = None
+    """Or those that an earlier job pinned under this name."""
 
     def __post_init__(self) -> None:
         if not (self.phecodes or self.every or self.cohort is not None):

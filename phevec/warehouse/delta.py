@@ -62,6 +62,9 @@ class DeltaLog:
     def latest(self) -> int | None:
         return max(self._entries(), default=None)
 
+    def has(self, version: int) -> bool:
+        return version in self._entries()
+
     def commits_after(self, version: int | None) -> list[Commit]:
         return [
             _summary(number, [json.loads(line) for line in file.read().splitlines()])

@@ -45,6 +45,8 @@ class Manifest(BaseModel, frozen=True):
     results: tuple[Result, ...] = ()
     cohorts: dict[int, str] = Field(default_factory=dict)
     """For each cohort, the job that last gave it other members."""
+    champions: dict[str, str] = Field(default_factory=dict)
+    """For each method, the model_id that had that alias at the last job."""
     served_model: str | None = None
     """The model_id that the embedding views show."""
 
@@ -72,10 +74,16 @@ class Manifest(BaseModel, frozen=True):
         """As subjects of results. Job ids sort by time."""
         return {name for number, by in self.cohorts.items() if by > job_id for name in cohort_subjects(number)}
 
-    def taken_over(self, result: Result, champion: str | None) -> set[str]:
-        """The subjects of `result` that `champion` also answers, if it is a later version of the same method."""
-        theirs = (new for new in self.results if new.model_id == champion and new.asks_the_same(result))
-        return {subject for new in theirs for subject in new.subjects} if result.precedes(champion) else set()
+    def successor_of(self, result: Result) -> str | None:
+        """The champion of the result's method, if that is a later version than the one that gave it."""
+        champion = self.champions.get(result.method)
+        return champion if result.precedes(champion) else None
+
+    def taken_over(self, result: Result) -> set[str]:
+        """The subjects of `result` that a later version of its method also answers, up to the champion."""
+        champion = self.successor_of(result)
+        later = (new for new in self.results if result.precedes(new.model_id) and new.asks_the_same(result))
+        return {one for new in later if new.model_id == champion or new.precedes(champion) for one in new.subjects}
 
     def displaced_by(self, new: Result) -> list[Result]:
         """The parts of stored results that `new` takes the place of."""

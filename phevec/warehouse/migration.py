@@ -32,8 +32,10 @@ def from_format_1(content: dict[str, Any], log_of: Callable[[str], DeltaLog]) ->
         results += _risks(read, manifest.served_model)
     if "subtype_result" in manifest.versions:
         results += _subtypes(read)
+    listed = read("model").to_table().to_pylist() if "model" in manifest.versions else []
+    champions = {row["method"]: row["model_id"] for row in listed if row["alias"] == "champion"}
     on_this_build = {"phecode_map_hash": manifest.build.phecode_map_hash}
-    manifest = manifest.changed(data=manifest.build.build_id)
+    manifest = manifest.changed(data=manifest.build.build_id, champions=champions)
     return manifest.with_results(
         one.model_copy(update=on_this_build) if manifest.is_current(one) else one for one in results
     )

@@ -10,7 +10,7 @@ from phevec.warehouse.tables import TABLES
 
 log = logging.getLogger(__name__)
 
-_OWN_FOLDERS = ("tables", "staging", "snapshots", "checkpoints", "reports", "journal", "set-aside")
+_OWN_FOLDERS = ("tables", "staging", "snapshots", "checkpoints", "reports", "set-aside")
 
 
 def committing(warehouse: Warehouse) -> Location:
@@ -45,19 +45,23 @@ def set_aside(warehouse: Warehouse, table: Table, job_id: str) -> None:
 
 
 def _resume_from_newest_manifest(warehouse: Warehouse) -> None:
-    copies = warehouse.manifest_copies()
-    if copies and (newest := warehouse.read_manifest(copies[-1])).sequence > warehouse.manifest.sequence:
-        if warehouse.manifest.versions:
+    """A manifest that was restored alone is older than its tables. One that was restored with them stands."""
+    for copy in reversed(warehouse.manifest_copies()):
+        newest = warehouse.read_manifest(copy)
+        if newest.sequence <= warehouse.manifest.sequence:
+            break
+        if all(warehouse.log(name).has(version) for name, version in newest.versions.items()):
             log.warning("manifest.json is older than the tables. Going on from the last job that finished.")
-        warehouse.write_manifest(newest)
-    elif not (warehouse.location / "manifest.json").exists():
+            warehouse.write_manifest(newest)
+            break
+        copy.remove()
+    if not (warehouse.location / "manifest.json").exists():
         _claim(warehouse)
 
 
 def _claim(warehouse: Warehouse) -> None:
     found = [child.name for child in warehouse.location.children() if child.name in _OWN_FOLDERS]
-    # A first job that was killed while it wrote the first manifest leaves a journal alone.
-    if set(found) - {"journal"}:
+    if found and not warehouse.manifest_copies():
         raise InputError(
             f"{warehouse.location} has {', '.join(found)} but no manifest.json. "
             "Restore the manifest, or name an empty folder in the setting warehouse."

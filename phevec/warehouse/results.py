@@ -25,7 +25,7 @@ class Result(BaseModel, frozen=True):
     follows_data: bool = False
     """The index date is the end of the data, and moves with it."""
     fitted_by: str | None = None
-    """The analysis whose probes gave the risks."""
+    """The name under which its probes or mixtures are pinned with the model."""
     is_scheduled: bool = True
     """False for the test people's risks that an evaluation in format 1 left here, which nobody asked for."""
 
@@ -36,6 +36,10 @@ class Result(BaseModel, frozen=True):
     phecode_map_hash: str | None = None
     split: SplitSettings | None = None
     """The split that the model was trained under. None for another site's model."""
+
+    @property
+    def method(self) -> str:
+        return self.model_id.partition("/")[0]
 
     @property
     def scope(self) -> Scope:

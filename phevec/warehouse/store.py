@@ -31,7 +31,9 @@ class Warehouse:
         self.manifest = self.read_manifest()
 
     def read_manifest(self, file: Location | None = None) -> Manifest:
-        file = file or self.location / "manifest.json"
+        """By default `manifest.json`, or the journal's copy if that is lost."""
+        main = self.location / "manifest.json"
+        file = file or (main if main.exists() else next(reversed(self.manifest_copies()), main))
         if not file.exists():
             return Manifest()
         try:

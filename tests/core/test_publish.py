@@ -147,6 +147,22 @@ def test_restoring_an_older_manifest_loses_no_cohort(spark, folder, with_journal
     assert (cohorts(folder), kept) == (([1, 2], []) if with_journal else ([2], [member(1)]))
 
 
+def test_a_manifest_that_is_restored_with_its_tables_stands(spark, folder, original):
+    store_cohort(spark, folder, 1)
+    shutil.rmtree(folder / "tables")
+    shutil.copytree(original / "tables", folder / "tables")
+    shutil.copy(original / "manifest.json", folder)
+    store_cohort(spark, folder, 2)
+    assert (codes(folder), cohorts(folder)) == (["A", "B"], [2])
+
+
+def test_a_lost_manifest_comes_back_from_the_journal(spark, folder):
+    (folder / "manifest.json").unlink()
+    assert codes(folder) == ["A", "B"]
+    with publication(spark, Warehouse(folder), "embed"):
+        assert (folder / "manifest.json").exists()
+
+
 def test_a_row_that_somebody_else_wrote_is_never_published_and_never_lost(spark, folder):
     store_cohort(spark, folder, 1)
     backwards = member(7) | {"cohort_end_date": date(1990, 1, 1)}

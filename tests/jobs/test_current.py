@@ -4,10 +4,12 @@ import shutil
 from datetime import date
 
 import pytest
+from deltalake import DeltaTable
 
 import phevec
 from phevec.errors import InputError, NotReady
 from phevec.jobs import risks
+from phevec.modeling.registry import Registry
 from tests import cdm_edits
 from tests.published import manifest, published
 from tests.served import served_results, stale_results, view
@@ -93,6 +95,8 @@ def test_a_promoted_model_takes_over_the_risks(file, site):
     assert served_results(file) == EVERYTHING | {("vectors", "svd/2", None), ("onset", "svd/2", "250.2")}
     risks = view(site, "SELECT * FROM high_risk('250.2', top => 9999)")
     assert (set(risks["model_id"]), set(risks["person_id"])) == ({"svd/2"}, people)
+    phevec.predict(site, "onset", withdraw=True)
+    assert manifest(file).of_kind("risks") == []
 
 
 @pytest.mark.slow
@@ -119,3 +123,29 @@ def test_every_target_for_everyone_has_a_limit_and_risks_can_be_withdrawn(file, 
         phevec.predict(site, "onset")
     assert phevec.predict(site, "onset", withdraw=True).targets == ("250.2",)
     assert (len(published(file, "prediction")), manifest(file).of_kind("risks")) == (0, [])
+
+
+@pytest.mark.slow
+def test_a_refresh_assigns_with_the_mixture_that_was_served_even_if_its_job_died_before_keeping_it(
+    file, site, monkeypatch
+):
+    def attach(registry, version, name, content):
+        if name.startswith("subtypes/"):
+            raise OSError("No space left on device")
+        original(registry, version, name, content)
+
+    original = Registry.attach
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):  # noqa: PT012
+        patch.setattr(Registry, "attach", attach)
+        phevec.subtypes(phevec.load_site(site, {"subtypes.count": 3}), ["250.2"])
+    before = published(file, "subtype_assignment")["subtype"]
+    phevec.refresh(site)
+    assert (published(file, "subtype_assignment")["subtype"].equals(before), before.max()) == (True, 3)
+
+
+@pytest.mark.slow
+def test_rows_deleted_by_hand_outdate_everything_when_an_erasure_publishes_their_loss(file, site):
+    DeltaTable(file.parent / "warehouse" / "tables" / "code_event").delete("code = 'I10'")
+    phevec.forget(site, [3])
+    phevec.embed(site)
+    assert served_results(file) == EVERYTHING - stale_results(file) == {("vectors", "svd/1", None)}
