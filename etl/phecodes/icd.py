@@ -1,6 +1,7 @@
 """The ICD classifications as packages ship them: codes, names and CMS's equivalence mappings."""
 
 import csv
+from collections import defaultdict
 from functools import cache
 from importlib.metadata import distribution
 from itertools import product
@@ -50,11 +51,24 @@ def billable(vocabulary: str) -> set[str]:
 def name_of(vocabulary: str, code: str) -> str | None:
     if name := cms_names(vocabulary).get(code.replace(".", "")):
         return name
-    if vocabulary == "ICD9CM":
-        return icd9_heading_names().get(code)
+    if vocabulary in ("ICD9CM", "ICD9Proc"):
+        title = icd9_heading_names().get(code) if vocabulary == "ICD9CM" else None
+        return title or _examples(vocabulary).get(code)
     # A retired or later code, or one of a national edition, goes by its nearest heading.
     names = tabular_names(vocabulary)
     return next((names[one] for one in (code, *headings(code)) if one in names), None)
+
+
+@cache
+def _examples(vocabulary: str) -> dict[str, str]:
+    """No package titles every heading of ICD-9, so those go by the first codes under them."""
+    under = defaultdict(list)
+    for code, name in cms_names(vocabulary).items():
+        for heading in headings(dotted(vocabulary, code)):
+            under[heading].append(name)
+    return {
+        heading: f"Heading of: {'; '.join(names[:2])}{'; ...' * (len(names) > 2)}" for heading, names in under.items()
+    }
 
 
 def headings(code: str) -> list[str]:

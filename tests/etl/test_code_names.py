@@ -1,5 +1,5 @@
 from phevec.etl.cdm.reader import open_cdm
-from phevec.etl.code_names import code_names, names_in_use
+from phevec.etl.code_names import code_names, name_of, names_in_use
 from phevec.etl.settings import CdmSettings
 from tests.etl.cdms import rows, write_tables
 
@@ -56,3 +56,8 @@ def test_every_kind_of_code_has_its_own_name_for_as_long_as_an_event_has_it(spar
 
     events = spark.sql("SELECT 'ICD10CM' AS vocabulary_id, 'I21.9' AS code")
     assert rows(names_in_use(spark.createDataFrame(names), events), "code") == [("I21",), ("I21.9",)]
+
+
+def test_an_icd9_heading_without_a_title_goes_by_the_codes_under_it():
+    assert name_of("ICD9CM:V22").startswith("Heading of: Supervision of normal first pregnancy; ")
+    assert name_of("ICD9Proc:47").startswith("Heading of: Laparoscopic appendectomy; Other appendectomy")
