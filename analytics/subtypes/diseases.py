@@ -11,21 +11,21 @@ _SUGGESTIONS = 6
 
 
 def resolve(asked: Sequence[str], catalogue: pd.DataFrame) -> list[str]:
-    """Each is a phecode, a name, or words that only one name holds. Case and spacing do not matter."""
+    """Each is a phecode, a name, or a phrase or words that only one name holds. Case and spacing do not matter."""
     return list(dict.fromkeys(_resolve(text, catalogue) for text in asked))
 
 
 def _resolve(text: str, catalogue: pd.DataFrame) -> str:
     wanted = _plain(text)
+    is_words = bool(wanted) and not wanted[0].isdigit()
     codes, names = catalogue.index.to_series().map(_plain), catalogue["name"].map(_plain)
     for matches in (
         codes == wanted,
         # A spreadsheet turns 008.5 into 8.5.
         codes.str.lstrip("0") == wanted,
         names == wanted,
-        names.map(
-            lambda name: bool(wanted) and not wanted[0].isdigit() and all(word in name for word in wanted.split())
-        ),
+        names.map(lambda name: is_words and wanted in name),
+        names.map(lambda name: is_words and all(word in name for word in wanted.split())),
     ):
         found = catalogue.index[matches]
         if len(found) == 1:

@@ -64,7 +64,7 @@ class Publication:
         self.manifest = warehouse.manifest
         """As this job will publish it."""
         self._confirm_lock = confirm_lock
-        self._staging = warehouse.location / "staging"
+        self._staging = warehouse.location / "staging" / self.job_id
         self._staged: dict[str, _Staged] = {}
         self._scratch_numbers = itertools.count()
 

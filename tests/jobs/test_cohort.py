@@ -95,6 +95,7 @@ def test_real_risks_become_a_cohort(site):
     ((target,),) = rows(
         site, "SELECT min(target) FROM evaluation_prediction WHERE model_id = 'svd/1' AND task = 'phenotyping'"
     )
+    phevec.predict(site, "phenotyping", targets=[target])
     parameters = {"target": target, "top": 7, "task": "phenotyping"}
     assert phevec.cohort(site, 6, template="high_risk", parameters=parameters).people == 7
 

@@ -1,11 +1,13 @@
 """Whenever a job dies, readers see the last good state, and the next run needs no help."""
 
+import fcntl
 import itertools
 import os
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,7 +60,11 @@ JOBS = {
 
 def run_until(point, *arguments):
     command = [sys.executable, kill_at.__file__, str(point), *arguments, *QUICK_JVM]
-    return subprocess.run(command, start_new_session=True, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, start_new_session=True, capture_output=True, text=True, check=False)
+    # Java was killed too, and holds the lock until it has gone.
+    with (Path(arguments[arguments.index("-c") + 1]).parent / "warehouse" / "lock").open("a") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+    return done
 
 
 def count_points(monkeypatch, *arguments):

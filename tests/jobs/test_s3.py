@@ -11,6 +11,7 @@ from pyarrow import fs
 import phevec
 from tests import cdm_edits
 from tests.jobs.conftest import FEW_CASES
+from tests.published import files_holding
 from tests.servers import free_ports, server, wait_until
 
 KEY, SECRET = "testkey", "testsecret"
@@ -95,4 +96,11 @@ def test_run_and_refresh_work_with_the_cdm_and_the_warehouse_on_s3(s3, tmp_path)
     assert "encoded 1 of" in command("refresh")
     query = f"SELECT data_through FROM person_embedding WHERE person_id = {cdm_edits.PLANTED_ID}"
     assert json.loads(command("sql", query, "--format", "json")) == [{"data_through": "2024-01-01"}]
+    command("forget", str(cdm_edits.PLANTED_ID))
+    left = [
+        file.path for file in store.get_file_info(fs.FileSelector("bucket/warehouse", recursive=True)) if file.is_file
+    ]
+    assert [path for path in left if "/staging/" in path] == []
+    fs.copy_files("bucket/warehouse", str(tmp_path / "copy"), source_filesystem=store)
+    assert files_holding(tmp_path / "copy", cdm_edits.PLANTED_ID) == []
     assert not (cdm.parent / "warehouse").exists()

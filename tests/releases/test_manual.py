@@ -56,7 +56,7 @@ def prepare(folder):
     phevec.subtypes(folder, ["250.2"])
 
 
-def run_shell(block, home, monkeypatch):
+def failing_commands(block, home, monkeypatch, capsys):
     for line in re.sub(r"\\\n|\n +(?=FROM)", " ", block).splitlines():
         for command in line.split(" && "):
             words = shlex.split(command.split(" > ")[0].replace("/data/omop", str(home / "cdm")), comments=True)
@@ -67,7 +67,8 @@ def run_shell(block, home, monkeypatch):
             elif words[0] not in OTHER_PROGRAMS:
                 stand_in(words, home)
                 monkeypatch.setattr("sys.stdin", io.StringIO("SELECT 1;"))
-                assert main(words[1:]) == 0, command
+                if main(words[1:]):
+                    yield command, capsys.readouterr().err[-400:]
 
 
 def stand_in(words, home):
@@ -80,8 +81,8 @@ def stand_in(words, home):
         shutil.copy(home.parent / "kit.zip", "kit.zip")
 
 
-def test_every_example_runs(release, spark, monkeypatch):
-    home = release / "site"
+def test_every_example_runs(release, spark, monkeypatch, capsys):
+    home, failed = release / "site", []
     # Tiny networks under every preset.
     monkeypatch.setattr(site_file, "_preset_values", lambda _, method: METHODS[method])
     monkeypatch.chdir(home)
@@ -90,7 +91,7 @@ def test_every_example_runs(release, spark, monkeypatch):
         monkeypatch.chdir(home)
         for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.S):
             if language == "sh":
-                run_shell(block, home, monkeypatch)
+                failed += failing_commands(block, home, monkeypatch, capsys)
             elif language == "sql":
                 for statement in filter(str.strip, block.split(";")):
                     phevec.sql(home, statement).collect()
@@ -99,3 +100,4 @@ def test_every_example_runs(release, spark, monkeypatch):
             elif language == "python":
                 monkeypatch.chdir(home if "synth(" not in block else release)
                 exec(block, {"spark": spark})
+    assert not failed, "\n".join(map(str, failed))
