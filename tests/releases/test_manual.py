@@ -75,7 +75,7 @@ def stand_in(words, home):
     """What would have come from other sites."""
     if words[1] == "pool":
         for name in words[2:]:
-            about = shutil.copytree(home.parent / "results", name) / "result.json"
+            about = shutil.copytree(home.parent / "results", Path(name)) / "result.json"
             about.write_text(about.read_text().replace('"partner"', f'"{name.strip("/")}"', 1))
     if "kit.zip" in words and words[1] != "export" and not Path("kit.zip").exists():
         shutil.copy(home.parent / "kit.zip", "kit.zip")
