@@ -71,6 +71,7 @@ def submit(tmp_path, *arguments):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_spark_submit_refreshes_on_a_standalone_cluster(new_served_site, tmp_path):
     site = new_served_site()
     cdm_edits.append(
