@@ -68,9 +68,7 @@ def _withdraw(
     kept, gone = [], []
     for result in job.manifest.results:
         # Earlier versions' too, which would otherwise be owed again.
-        is_own = result.model_id == model_id or (
-            result.precedes(model_id) and job.manifest.successor_of(result) == model_id
-        )
+        is_own = model_id in (result.model_id, job.manifest.successor_of(result))
         is_meant = is_own and result.task == task and index_date in (None, result.index_date)
         gone += result.only(targets or result.subjects) if is_meant else []
         kept += result.without(targets or result.subjects) if is_meant else [result]

@@ -44,10 +44,11 @@ def run(site: SiteLike = "site.toml", *, preset: str | None = None) -> Ran:
     registry = Registry(site.mlflow)
     champion = registry.resolve(site.method)
     embedded = [embed(site, model_id)]
-    if not is_fit_for(registry.load(champion), built.build):
-        log.info("%s", promote(site, model_id))
-    elif champion.model_id != model_id:
-        embedded.insert(0, embed(site))
+    if champion.model_id != model_id:
+        if is_fit_for(registry.load(champion), built.build):
+            embedded.insert(0, embed(site))
+        else:
+            log.info("%s", promote(site, model_id))
     built = built.as_published(Warehouse(site.warehouse))
     try:
         return Ran(built, trained, tuple(embedded), evaluate(site, "onset", models=[model_id]), None)
