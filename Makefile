@@ -28,7 +28,7 @@ lint: install
 	$(BIN)/lint-imports
 
 docs: install
-	$(BIN)/python -m phevec.jobs.reference docs
+	$(BIN)/python -m phevec.jobs.cli.manual_pages docs
 
 # Adds what pyproject.toml newly needs. Delete constraints.txt first to move every pin to its latest version.
 pins:

@@ -14,10 +14,10 @@ import pandas as pd
 from tabulate import tabulate
 
 import phevec
-from phevec.analytics.comparison.compare import BASELINES
+from phevec.analytics.evaluation.comparison.compare import BASELINES
 from phevec.jobs.site import Site, load_site
 from phevec.modeling.methods import METHODS, method_named
-from phevec.modeling.registry import Registry
+from phevec.modeling.serving.registry import Registry
 from phevec.spark import session
 from phevec.warehouse.store import Warehouse
 

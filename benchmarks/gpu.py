@@ -18,9 +18,9 @@ from benchmarks.workloads import (
     year_work,
 )
 from phevec.histories import PEOPLE_PER_GROUP, Histories
-from phevec.modeling.networks.bert_sequences import EHR_BERT
-from phevec.modeling.networks.devices import best_device, to_device
-from phevec.modeling.networks.years import PersonYears
+from phevec.modeling.methods.bert.sequences import EHR_BERT
+from phevec.modeling.methods.three_stage.years import PersonYears
+from phevec.modeling.training.devices import best_device, to_device
 
 
 def gpu(_: Path) -> Iterator[Cells]:

@@ -20,10 +20,10 @@ from benchmarks.workloads import Cells, seconds_to_train
 from phevec.jobs.train import snapshotted
 from phevec.modeling.method import Corpus
 from phevec.modeling.methods.three_stage.year_stage import YearHeads
+from phevec.modeling.methods.three_stage.years import PersonYears, year_batches
 from phevec.modeling.model import Model
-from phevec.modeling.networks.years import PersonYears, year_batches
-from phevec.modeling.registry import Registry
-from phevec.modeling.snapshot import Snapshot
+from phevec.modeling.serving.registry import Registry
+from phevec.modeling.training.snapshot import Snapshot
 from phevec.warehouse.store import Warehouse
 
 # A job and its baseline take turns, since a machine's speed drifts by a fifth within minutes.

@@ -22,7 +22,7 @@ from benchmarks.workloads import (
     year_work,
 )
 from phevec.histories import Histories
-from phevec.modeling.networks.devices import best_device
+from phevec.modeling.training.devices import best_device
 
 _BERT_BATCH = 128
 

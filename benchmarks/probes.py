@@ -16,13 +16,13 @@ from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from phevec.analytics.comparison.compare import Contender, compare
-from phevec.analytics.comparison.tables import result_rows
-from phevec.analytics.probes.batches import in_batches
-from phevec.analytics.probes.design import CASE, CONTROL, Design, Penalty
-from phevec.analytics.probes.solver import solve
-from phevec.analytics.settings import EvaluateSettings
-from phevec.analytics.tasks.study import Definition, Study, Target, label
+from phevec.analytics.evaluation.comparison.compare import Contender, compare
+from phevec.analytics.evaluation.comparison.tables import result_rows
+from phevec.analytics.evaluation.probes.batches import in_batches
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, Design, Penalty
+from phevec.analytics.evaluation.probes.solver import solve
+from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.tasks.study import Definition, Study, Target, label
 
 PEOPLE, WIDTH = 100_000, 50
 

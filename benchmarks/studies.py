@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from phevec.analytics.comparison.examination import Examination
-from phevec.analytics.metrics.bootstrap import mean_of
+from phevec.analytics.evaluation.comparison.examination import Examination
+from phevec.analytics.evaluation.entrants import with_rows
+from phevec.analytics.evaluation.metrics.bootstrap import mean_of
+from phevec.analytics.evaluation.probes.covariates import Covariates
+from phevec.analytics.evaluation.probes.fitting import Columns, Tuner
+from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.tasks.catalogue import task_named
+from phevec.analytics.evaluation.tasks.study import Study
 from phevec.analytics.multisite.transfer import ExternalSettings
-from phevec.analytics.probes.covariates import Covariates
-from phevec.analytics.probes.fitting import Columns, Tuner
-from phevec.analytics.settings import EvaluateSettings
-from phevec.analytics.tasks.catalogue import task_named
-from phevec.analytics.tasks.study import Study
 from phevec.histories import Histories
 from phevec.jobs.evaluate import source_of
-from phevec.jobs.evaluate_models import with_rows
 from phevec.jobs.site import Site, load_site
 from phevec.jobs.train import fit_model, snapshotted
-from phevec.modeling.in_memory import MemoryJournal
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
-from phevec.modeling.snapshot import Snapshot
+from phevec.modeling.training.in_memory import MemoryJournal
+from phevec.modeling.training.snapshot import Snapshot
 from phevec.spark import session
 from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse

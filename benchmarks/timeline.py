@@ -15,7 +15,7 @@ import numpy as np
 
 import phevec
 from benchmarks.studies import Collected, collected, mean_auroc, own_probes, trained
-from phevec.analytics.metrics.bootstrap import interval
+from phevec.analytics.evaluation.metrics.bootstrap import interval
 from phevec.etl.synth import write_cdm
 from phevec.jobs.site import Site
 from phevec.modeling.model import Model

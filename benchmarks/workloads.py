@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 from phevec.histories import TRAITS, Histories, offsets_of
-from phevec.modeling.networks.bert_sequences import BEHRT, Layout, Sequencer
-from phevec.modeling.networks.year_transformer import YearEncoder, YearObjective
-from phevec.modeling.networks.years import PersonYears, year_batches
-from phevec.modeling.trainer import Plan, train
+from phevec.modeling.methods.bert.sequences import BEHRT, Layout, Sequencer
+from phevec.modeling.methods.three_stage.year_transformer import YearEncoder, YearObjective
+from phevec.modeling.methods.three_stage.years import PersonYears, year_batches
+from phevec.modeling.training.trainer import Plan, train
 from phevec.modeling.vocabulary import Vocabulary
 
 YEAR_CODES, BERT_CODES, MEAN_LENGTH = 34_851, 9_462, 24

@@ -15,8 +15,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from phevec.errors import InputError, PhevecError, SettingsError, SetupError
-from phevec.etl.cdm.database import Database
 from phevec.etl.settings import PASSWORD_IN_URL
+from phevec.etl.sources.database import Database
 from phevec.settings import Settings
 from phevec.warehouse.forgotten import Forgotten
 

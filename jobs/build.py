@@ -8,22 +8,22 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 
 from phevec.errors import ValidationFailed
-from phevec.etl import outcomes
-from phevec.etl.cdm.reader import Cdm, open_cdm
-from phevec.etl.code_names import code_names
-from phevec.etl.extract import extract
-from phevec.etl.findings import Findings, hidden, listing
-from phevec.etl.measurements import Norms
+from phevec.etl.build import outcomes
+from phevec.etl.build.code_names import code_names
+from phevec.etl.build.extract import extract
+from phevec.etl.build.findings import Findings, hidden, listing
+from phevec.etl.build.measurements import Norms
+from phevec.etl.build.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
 from phevec.etl.phecodes.maps import PhecodeMap, load_categories
+from phevec.etl.phecodes.site_map import map_notice, site_map
+from phevec.etl.sources.reader import Cdm, open_cdm
 from phevec.etl.synth import SOURCE_NAME
-from phevec.etl.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
-from phevec.jobs.departures import stage_departures
-from phevec.jobs.erasure import share_forgotten
-from phevec.jobs.out_of_date import OutOfDate, out_of_date, stale_listing
 from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.jobs.site_map import map_notice, site_map
 from phevec.spark import session
+from phevec.warehouse.departures import stage_departures
+from phevec.warehouse.erasure import share_forgotten
 from phevec.warehouse.manifest import Build
+from phevec.warehouse.out_of_date import OutOfDate, out_of_date, stale_listing
 from phevec.warehouse.publish import Publication, publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables import build as tables

@@ -9,16 +9,16 @@ from pyspark.sql import functions as F
 
 from phevec.driver import collect
 from phevec.errors import InputError
-from phevec.etl import outcomes
-from phevec.etl.cdm import tables
-from phevec.etl.cdm.reader import Cdm, open_cdm
-from phevec.etl.extract import extract
-from phevec.etl.findings import Findings
-from phevec.etl.measurements import Norms
+from phevec.etl.build import outcomes
+from phevec.etl.build.extract import extract
+from phevec.etl.build.findings import Findings
+from phevec.etl.build.measurements import Norms
+from phevec.etl.build.tolerances import Audit, mostly_lost, plausibility, require_usable_rows
 from phevec.etl.phecodes.maps import load_categories
-from phevec.etl.tolerances import Audit, mostly_lost, plausibility, require_usable_rows
+from phevec.etl.phecodes.site_map import site_map
+from phevec.etl.sources import tables
+from phevec.etl.sources.reader import Cdm, open_cdm
 from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.jobs.site_map import site_map
 from phevec.spark import session
 from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.store import Warehouse

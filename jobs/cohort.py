@@ -9,12 +9,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from phevec.analytics.cohorts.intervals import count_unobserved, leave_out_strangers, rows_of_cohort, valid_cohort
 from phevec.errors import InputError, SettingsError
-from phevec.etl.cdm import tables as cdm_tables
-from phevec.etl.cdm.reader import open_table
-from phevec.etl.cohorts import count_unobserved, leave_out_strangers, rows_of_cohort, valid_cohort
-from phevec.jobs.query import Parameters, Queries, Script, explained
+from phevec.etl.sources import tables as cdm_tables
+from phevec.etl.sources.reader import open_table
 from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.jobs.sql import Parameters, Queries, Script, explained
 from phevec.jobs.templates import template_script
 from phevec.spark import session
 from phevec.warehouse.publish import Publication, publication

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from phevec.jobs.opened import open_model
 from phevec.jobs.site import SiteLike
-from phevec.jobs.vectors import stage_vectors
-from phevec.modeling.registry import CHAMPION
+from phevec.modeling.serving.registry import CHAMPION
+from phevec.modeling.serving.vectors import stage_vectors
 from phevec.spark import session
 from phevec.warehouse.publish import publication
 

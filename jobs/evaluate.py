@@ -12,21 +12,21 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import functions as F
 
-from phevec.analytics.comparison.compare import Comparison, compare
-from phevec.analytics.comparison.protocols import HeldOut
-from phevec.analytics.comparison.tables import attrition_rows, prediction_rows, result_rows
-from phevec.analytics.metrics.bootstrap import Interval, interval
-from phevec.analytics.probes.frozen import Origin, Probes
-from phevec.analytics.report.page import report
-from phevec.analytics.report.summary import metrics_of, summary_text
-from phevec.analytics.settings import EvaluateSettings
-from phevec.analytics.tasks.catalogue import task_named
-from phevec.analytics.tasks.source import Prepared, Source
-from phevec.jobs.evaluate_models import Encodings, Entrant, entrants, named_models
-from phevec.jobs.model_table import require_unseen_test_people, stage_models
-from phevec.jobs.probes import keep_as_latest
+from phevec.analytics.evaluation.comparison.compare import Comparison, compare
+from phevec.analytics.evaluation.comparison.protocols import HeldOut
+from phevec.analytics.evaluation.comparison.tables import attrition_rows, prediction_rows, result_rows
+from phevec.analytics.evaluation.entrants import Encodings, Entrant, entrants, named_models
+from phevec.analytics.evaluation.kept_probes import keep_as_latest
+from phevec.analytics.evaluation.metrics.bootstrap import Interval, interval
+from phevec.analytics.evaluation.probes.frozen import Origin, Probes
+from phevec.analytics.evaluation.report.page import report
+from phevec.analytics.evaluation.report.summary import metrics_of, summary_text
+from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.tasks.catalogue import task_named
+from phevec.analytics.evaluation.tasks.source import Prepared, Source
 from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.modeling.registry import Registry
+from phevec.modeling.serving.model_table import require_unseen_test_people, stage_models
+from phevec.modeling.serving.registry import Registry
 from phevec.spark import session
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication, publication

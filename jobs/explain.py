@@ -9,19 +9,19 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from tabulate import tabulate
 
-from phevec.analytics.comparison.compare import DEMOGRAPHICS
-from phevec.analytics.probes.frozen import Probes
+from phevec.analytics.evaluation.comparison.compare import DEMOGRAPHICS
+from phevec.analytics.evaluation.kept_probes import probe_of
+from phevec.analytics.evaluation.probes.frozen import Probes
 from phevec.driver import collect
 from phevec.errors import InputError, NotReady, SettingsError
-from phevec.etl.code_names import name_of
+from phevec.etl.build.code_names import name_of
 from phevec.histories import Histories
 from phevec.history_rows import history_rows
 from phevec.jobs.opened import open_model
-from phevec.jobs.probes import probe_of
 from phevec.jobs.site import SiteLike
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
-from phevec.modeling.occlusion import MAX_CODES, code_effects, cosine_to
+from phevec.modeling.serving.occlusion import MAX_CODES, code_effects, cosine_to
 from phevec.spark import session
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, CODE_NAME, PERSON

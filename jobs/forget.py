@@ -7,10 +7,10 @@ from pathlib import Path
 
 from phevec.errors import InputError
 from phevec.etl.results import ResultsErased, erase_from_results
-from phevec.jobs.erasure import erase, share_forgotten
 from phevec.jobs.site import SiteLike, load_site
+from phevec.query.catalog import keep_registered
 from phevec.spark import session
-from phevec.warehouse.catalog import keep_registered
+from phevec.warehouse.erasure import erase, share_forgotten
 from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.model import Model
-from phevec.modeling.registry import ModelVersion, Registry
+from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.warehouse.store import Warehouse
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 
+from phevec.analytics.evaluation.kept_probes import kept_probes
+from phevec.analytics.evaluation.risks import Scoring
 from phevec.errors import NotReady
 from phevec.jobs.opened import open_model
-from phevec.jobs.probes import kept_probes
-from phevec.jobs.risks import Scoring
 from phevec.jobs.site import SiteLike
 from phevec.spark import session
 from phevec.warehouse.publish import Publication, publication

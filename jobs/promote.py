@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from phevec.analytics.evaluation.succession import Succession
 from phevec.errors import NotReady
-from phevec.jobs.model_table import stage_models
-from phevec.jobs.out_of_date import OutOfDate, out_of_date, stale_listing
 from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.jobs.succession import Succession
 from phevec.modeling.methods import METHODS
-from phevec.modeling.registry import CHAMPION, PREVIOUS, ModelVersion, Registry
+from phevec.modeling.serving.model_table import stage_models
+from phevec.modeling.serving.registry import CHAMPION, PREVIOUS, ModelVersion, Registry
 from phevec.spark import session
+from phevec.warehouse.out_of_date import OutOfDate, out_of_date, stale_listing
 from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
 

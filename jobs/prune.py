@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from phevec.errors import SettingsError
 from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.modeling.registry import Registry
-from phevec.modeling.snapshot import Snapshot
+from phevec.modeling.serving.registry import Registry
+from phevec.modeling.training.snapshot import Snapshot
 from phevec.spark import session
 from phevec.warehouse.publish import Publication, publication
 from phevec.warehouse.store import Warehouse

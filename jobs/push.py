@@ -9,12 +9,12 @@ from pyspark.sql import DataFrame, SparkSession
 from phevec.errors import NotReady, SettingsError
 from phevec.etl.results import Results
 from phevec.jobs.site import SiteLike, load_site
+from phevec.query.library import names_used
+from phevec.query.on_spark import create_temporary
 from phevec.spark import session
-from phevec.warehouse.library import names_used
 from phevec.warehouse.lock import writer_lock
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
-from phevec.warehouse.views import create_temporary
 
 _EMBEDDING_VIEWS = ("person_embedding", "person_year_embedding", "code_embedding")
 

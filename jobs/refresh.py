@@ -6,19 +6,19 @@ from datetime import date
 import pyarrow as pa
 from pyspark.sql import functions as F
 
+from phevec.analytics.renewal import Renewal
 from phevec.errors import InputError
-from phevec.etl.cdm.reader import open_cdm
+from phevec.etl.sources.reader import open_cdm
 from phevec.jobs.build import Built, groupings_of, stage_build
-from phevec.jobs.model_table import is_fit_for, require_unseen_test_people
-from phevec.jobs.out_of_date import describe
-from phevec.jobs.renewal import Renewal
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.jobs.upkeep_settings import RefreshSettings
-from phevec.jobs.vectors import StagedVectors, stage_vectors
-from phevec.modeling.embedding_tables import mean_vector
 from phevec.modeling.model import Model
-from phevec.modeling.registry import CHAMPION, ModelVersion, Registry
+from phevec.modeling.serving.embedding_tables import mean_vector
+from phevec.modeling.serving.model_table import is_fit_for, require_unseen_test_people
+from phevec.modeling.serving.registry import CHAMPION, ModelVersion, Registry
+from phevec.modeling.serving.vectors import StagedVectors, stage_vectors
 from phevec.spark import session
+from phevec.warehouse.out_of_date import describe
 from phevec.warehouse.publish import Publication, publication
 from phevec.warehouse.results import Result
 from phevec.warehouse.store import Warehouse

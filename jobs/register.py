@@ -3,11 +3,11 @@
 import logging
 from dataclasses import dataclass
 
-from phevec.jobs.query import queryable
 from phevec.jobs.site import SiteLike, load_site
+from phevec.jobs.sql import queryable
+from phevec.query.attach_script import SCRIPT, write_script
+from phevec.query.catalog import keep_registered
 from phevec.spark import session
-from phevec.warehouse.attach_script import SCRIPT, write_script
-from phevec.warehouse.catalog import keep_registered
 from phevec.warehouse.lock import writer_lock
 
 log = logging.getLogger(__name__)

@@ -7,11 +7,11 @@ from phevec.errors import Unsupported
 from phevec.jobs.build import Built, build
 from phevec.jobs.embed import Embedded, embed
 from phevec.jobs.evaluate import Evaluated, evaluate
-from phevec.jobs.model_table import is_fit_for
 from phevec.jobs.promote import promote
 from phevec.jobs.site import SiteLike, load_site
 from phevec.jobs.train import Trained, train
-from phevec.modeling.registry import Registry
+from phevec.modeling.serving.model_table import is_fit_for
+from phevec.modeling.serving.registry import Registry
 from phevec.warehouse.store import Warehouse
 
 log = logging.getLogger(__name__)

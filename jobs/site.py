@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.multisite.settings import MultisiteSettings
-from phevec.analytics.settings import EvaluateSettings
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.errors import SettingsError
 from phevec.etl.phecodes.settings import PhecodeSettings
@@ -18,7 +18,7 @@ from phevec.etl.settings import CdmSettings, CheckSettings
 from phevec.jobs.upkeep_settings import PromoteSettings, RefreshSettings
 from phevec.modeling.method import MethodSettings
 from phevec.modeling.methods import DEFAULT_METHOD, METHODS, method_named
-from phevec.modeling.registry import MlflowSettings
+from phevec.modeling.serving.registry import MlflowSettings
 from phevec.modeling.vocabulary import TokenKind
 from phevec.settings import Place, Settings, SparkSettings
 from phevec.split import SplitSettings

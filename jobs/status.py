@@ -8,13 +8,13 @@ from pathlib import Path
 from tabulate import tabulate
 
 from phevec.errors import SetupError
-from phevec.jobs.job_log import JobRecord, records
-from phevec.jobs.out_of_date import OutOfDate, describe, out_of_date, stale_listing
+from phevec.etl.phecodes.site_map import map_notice
+from phevec.jobs.cli.job_log import JobRecord, records
 from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.jobs.site_map import map_notice
 from phevec.modeling.methods import METHODS
-from phevec.modeling.registry import ModelVersion, Registry
+from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.warehouse.manifest import Manifest
+from phevec.warehouse.out_of_date import OutOfDate, describe, out_of_date, stale_listing
 from phevec.warehouse.store import Warehouse
 
 _JOBS_SHOWN = 5

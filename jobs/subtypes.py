@@ -11,15 +11,15 @@ from pyspark.sql import functions as F
 from phevec.analytics.subtypes import frozen as stored
 from phevec.analytics.subtypes.explorer.page import INDEX_COLUMNS, explorer
 from phevec.analytics.subtypes.frozen import FrozenSubtypes
+from phevec.analytics.subtypes.run import Work
+from phevec.analytics.subtypes.selection import Request, select
 from phevec.analytics.subtypes.summary import Finding
 from phevec.errors import InputError, NotReady, SettingsError
-from phevec.jobs.model_table import result_of, stage_models
 from phevec.jobs.opened import open_model
 from phevec.jobs.site import Site, SiteLike
-from phevec.jobs.subtypes_selection import Request, select
-from phevec.jobs.subtypes_work import Work
 from phevec.modeling.model import Model
-from phevec.modeling.registry import ModelVersion, Registry
+from phevec.modeling.serving.model_table import result_of, stage_models
+from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.spark import session
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication, publication

@@ -3,8 +3,8 @@
 import re
 
 from phevec.errors import SettingsError
-from phevec.jobs.query import Parameters, Script
-from phevec.warehouse.library import SqlFile, sql_files
+from phevec.jobs.sql import Parameters, Script
+from phevec.query.library import SqlFile, sql_files
 
 _PARAMETER = re.compile(r":(?P<name>\w+)(?: = (?P<default>\S+))?  (?P<meaning>.*)")
 

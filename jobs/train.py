@@ -10,15 +10,15 @@ from typing import Any
 
 from phevec.errors import SettingsError, SetupError
 from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.modeling.in_memory import MemoryJournal
-from phevec.modeling.journal import FinishedModel, TrainingJournal
 from phevec.modeling.method import Corpus, Journal, Method, MethodSettings
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
-from phevec.modeling.reference import Reference
-from phevec.modeling.registry import ModelVersion, Registry
-from phevec.modeling.run import Run
-from phevec.modeling.snapshot import Snapshot
+from phevec.modeling.serving.registry import ModelVersion, Registry
+from phevec.modeling.serving.run import Run
+from phevec.modeling.training.in_memory import MemoryJournal
+from phevec.modeling.training.journal import FinishedModel, TrainingJournal
+from phevec.modeling.training.snapshot import Snapshot
+from phevec.modeling.training_profile import Reference
 from phevec.spark import session
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import publication
@@ -62,7 +62,7 @@ def train(
         raise SettingsError(f"Training takes from 1 to {_MAX_PROCESSES} processes.")
     if processes > 1 or int(os.environ.get("WORLD_SIZE", 1)) > 1:
         # Imported here, since it loads PyTorch, which the baselines do without.
-        from phevec.jobs.train_team import distribute, train_as_member
+        from phevec.modeling.training.distributed import distribute, train_as_member
 
         return distribute(site, name, processes) if processes > 1 else train_as_member(site, name)
     return Training(site, name, snapshotted(site)).lead()

@@ -10,7 +10,7 @@ from phevec.jobs.promote import Promotion, promote
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.jobs.train import train
 from phevec.modeling.methods import METHODS
-from phevec.modeling.registry import ModelVersion, Registry
+from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.warehouse.store import Warehouse
 
 

@@ -13,7 +13,7 @@ from phevec.errors import InputError
 from phevec.histories import Histories
 from phevec.modeling.method import Encoder, MethodSettings, Vectors
 from phevec.modeling.methods import method_named
-from phevec.modeling.reference import Reference
+from phevec.modeling.training_profile import Reference
 from phevec.modeling.vocabulary import Vocabulary
 from phevec.warehouse.manifest import Build
 

@@ -13,27 +13,27 @@ if TYPE_CHECKING:
     from phevec.jobs.embed import embed
     from phevec.jobs.evaluate import evaluate
     from phevec.jobs.explain import explain
+    from phevec.jobs.export import export
     from phevec.jobs.forget import forget
+    from phevec.jobs.import_kit import import_kit
     from phevec.jobs.init import init
-    from phevec.jobs.multisite.export import export
-    from phevec.jobs.multisite.import_kit import import_kit
-    from phevec.jobs.multisite.leave_out import leave_out
-    from phevec.jobs.multisite.pool import pool
-    from phevec.jobs.multisite.validate import validate
+    from phevec.jobs.leave_out import leave_out
+    from phevec.jobs.pool import pool
     from phevec.jobs.predict import predict
     from phevec.jobs.promote import promote, rollback
     from phevec.jobs.prune import prune
     from phevec.jobs.push import push
-    from phevec.jobs.query import attach, sql
     from phevec.jobs.refresh import refresh
     from phevec.jobs.register import register
     from phevec.jobs.run import run
     from phevec.jobs.site import load_site
+    from phevec.jobs.sql import attach, sql
     from phevec.jobs.status import status
     from phevec.jobs.subtypes import subtypes
     from phevec.jobs.synth import synth
     from phevec.jobs.train import train
     from phevec.jobs.upgrade_map import upgrade_map
+    from phevec.jobs.validate import validate
 
 __all__ = [
     "attach",

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrameWriter, SparkSession
 
 from phevec.etl import results
 from phevec.jobs.cli import main
-from phevec.modeling.registry import Registry
+from phevec.modeling.serving.registry import Registry
 from phevec.warehouse.delta import DeltaLog
 from phevec.warehouse.location import Location
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 
 import phevec
-from phevec.analytics.probes.frozen import Probes
+from phevec.analytics.evaluation.probes.frozen import Probes
 from phevec.analytics.subtypes import frozen
 from phevec.histories import TRAITS, Histories
-from phevec.modeling.registry import Registry
+from phevec.modeling.serving.registry import Registry
 from tests.published import manifest, published
 
 

@@ -9,9 +9,9 @@ import torch
 
 from benchmarks.gpu import epochs
 from benchmarks.workloads import YEAR_CODES, random_people, seconds_to_train, year_work
-from phevec.modeling.networks.devices import best_device, to_device
-from phevec.modeling.networks.optimiser import Optimiser
-from phevec.modeling.networks.plan import Plan
+from phevec.modeling.training.devices import best_device, to_device
+from phevec.modeling.training.optimiser import Optimiser
+from phevec.modeling.training.plan import Plan
 
 BARE_HOST = """
 import sys

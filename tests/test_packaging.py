@@ -4,7 +4,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from phevec.jobs.reference import pages
+from phevec.jobs.cli.manual_pages import pages
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("etl", "modeling", "analytics", "sql", "jobs", "conf")

@@ -6,19 +6,19 @@ from typing import ClassVar
 
 import numpy as np
 
-from phevec.analytics.comparison.examination import Examination, Measured
 from phevec.analytics.disclosure import Disclosure, significant
-from phevec.analytics.metrics.bootstrap import mean_of, standard_error
-from phevec.analytics.metrics.calibration import recalibration
+from phevec.analytics.evaluation.comparison.examination import Examination, Measured
+from phevec.analytics.evaluation.metrics.bootstrap import mean_of, standard_error
+from phevec.analytics.evaluation.metrics.calibration import recalibration
+from phevec.analytics.evaluation.probes.batches import in_batches
+from phevec.analytics.evaluation.probes.covariates import Covariates
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Vectors
+from phevec.analytics.evaluation.probes.fitting import Columns, Tuner
+from phevec.analytics.evaluation.probes.frozen import Origin, Probes
+from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.tasks.study import Part, Study
 from phevec.analytics.multisite.result import Row
 from phevec.analytics.multisite.tables import BASELINES, PREDICTION, PREDICTION_MEANS, PROBES, phecode_text
-from phevec.analytics.probes.batches import in_batches
-from phevec.analytics.probes.covariates import Covariates
-from phevec.analytics.probes.design import CASE, CONTROL, NEITHER, Vectors
-from phevec.analytics.probes.fitting import Columns, Tuner
-from phevec.analytics.probes.frozen import Origin, Probes
-from phevec.analytics.settings import EvaluateSettings
-from phevec.analytics.tasks.study import Part, Study
 from phevec.warehouse.table import Table
 
 _WITH_ERRORS = ("auroc", "calibration_slope", "calibration_intercept")

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from phevec.etl.cdm.tables import CONDITION, DRUG, OBSERVATION, PROCEDURE
 from phevec.etl.codes import forms, known
 from phevec.etl.codes.cells import Written
 from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, PROCEDURE_VOCABULARIES, VOCABULARIES
 from phevec.etl.settings import CdmSettings
+from phevec.etl.sources.tables import CONDITION, DRUG, OBSERVATION, PROCEDURE
 
 _SUPPLY_TABLES = (PROCEDURE.name, "device_exposure", DRUG.name)
 _DIGITS_BEFORE_DOT = {"ICD9CM": 3, "ICD9Proc": 2}

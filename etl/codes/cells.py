@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from phevec.etl import outcomes
+from phevec.etl.build import outcomes
 from phevec.etl.codes import forms, known
 
 UNCONFIRMED = (

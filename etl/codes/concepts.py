@@ -9,11 +9,11 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from phevec.etl.cdm.reader import Cdm
-from phevec.etl.cdm.source import MALFORMED
-from phevec.etl.cdm.tables import CONCEPT, CONCEPT_CPT4, CONCEPT_RELATIONSHIP
 from phevec.etl.codes.candidates import Code
 from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, VOCABULARIES, dotted_sql
+from phevec.etl.sources.reader import Cdm
+from phevec.etl.sources.source import MALFORMED
+from phevec.etl.sources.tables import CONCEPT, CONCEPT_CPT4, CONCEPT_RELATIONSHIP
 
 # With fewer concepts than this, CONCEPT holds an extract of the vocabulary, and a code's absence shows nothing.
 _WHOLE_VOCABULARY = {"ICD9CM": 17_000, "ICD10CM": 90_000, "ICD10": 14_000, "HCPCS": 7_000, "CPT4": 10_000}

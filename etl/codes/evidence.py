@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from phevec.etl.cdm.tables import CONDITION, PROCEDURE
 from phevec.etl.codes import known
 from phevec.etl.codes.candidates import Code
 from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, ICD10_VOCABULARIES, PROCEDURE_VOCABULARIES
+from phevec.etl.sources.tables import CONDITION, PROCEDURE
 
 _MOST, _MOST_HEADINGS = 0.8, 0.9
 _NEARLY_ALL, _MANY = 0.95, 30

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from phevec.etl import outcomes
-from phevec.etl.cdm.tables import CONDITION, OBSERVATION, PROCEDURE
-from phevec.etl.cdm.typed import NULLS
+from phevec.etl.build import outcomes
 from phevec.etl.codes import forms, known
 from phevec.etl.codes.candidates import Code, candidates, code_of, with_zeros
 from phevec.etl.codes.cells import Cell, Written, described_caveat, habits_of, read_cell
@@ -16,6 +14,8 @@ from phevec.etl.codes.concepts import Concept, Vocabulary
 from phevec.etl.codes.evidence import Column, Value, proven
 from phevec.etl.codes.forms import FIRST_LOCAL_CONCEPT, PROCEDURE_VOCABULARIES, VOCABULARIES
 from phevec.etl.settings import CdmSettings
+from phevec.etl.sources.tables import CONDITION, OBSERVATION, PROCEDURE
+from phevec.etl.sources.typed import NULLS
 
 BY_STANDARD_CONCEPT = "standard concept"
 CONCEPT_IDS = "OMOP"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from phevec.errors import InputError
 from phevec.etl.codes import forms
-from phevec.etl.layout import Layout, decode, find_layout, unclosed_quote
 from phevec.etl.phecodes.definitions import Definition, in_ranges, with_zeros
+from phevec.etl.sources.text_table import Layout, decode, find_layout, unclosed_quote
 
 MAX_BYTES = 200 * 2**20
 

@@ -8,15 +8,15 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from phevec.driver import collect
-from phevec.etl.cdm.reader import Cdm
-from phevec.etl.cdm.tables import CONCEPT_RELATIONSHIP
+from phevec.etl.build.events import Coded
 from phevec.etl.codes.concepts import described_concepts
 from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, ICD10_VOCABULARIES, VOCABULARIES
 from phevec.etl.codes.spellings import BY_STANDARD_CONCEPT
-from phevec.etl.events import Coded
 from phevec.etl.phecodes.definitions import finest
 from phevec.etl.phecodes.derivation import derive_unlisted
 from phevec.etl.phecodes.maps import PhecodeMap
+from phevec.etl.sources.reader import Cdm
+from phevec.etl.sources.tables import CONCEPT_RELATIONSHIP
 
 _CODE = ["vocabulary_id", "code"]
 _MAX_CODES = 5_000_000

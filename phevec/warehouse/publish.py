@@ -14,8 +14,8 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from phevec.errors import ValidationFailed
-from phevec.warehouse.attach_script import follow_manifest
-from phevec.warehouse.catalog import keep_registered
+from phevec.query.attach_script import follow_manifest
+from phevec.query.catalog import keep_registered
 from phevec.warehouse.expectations import Outcome, validate
 from phevec.warehouse.fingerprint import fingerprint
 from phevec.warehouse.location import Location

@@ -6,12 +6,12 @@ from textwrap import dedent
 
 from pyspark.sql import functions as F
 
-from phevec.etl.cdm.reader import open_cdm
-from phevec.etl.extract import Extract, extract
-from phevec.etl.measurements import Norms
+from phevec.etl.build.extract import Extract, extract
+from phevec.etl.build.measurements import Norms
 from phevec.etl.phecodes.maps import load_map
 from phevec.etl.phecodes.settings import PhecodeSettings
 from phevec.etl.settings import CdmSettings
+from phevec.etl.sources.reader import open_cdm
 from phevec.warehouse.forgotten import Forgotten
 
 SMALLEST = {

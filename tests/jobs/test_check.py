@@ -1,7 +1,7 @@
 import pytest
 
 import phevec
-from phevec.etl.findings import Findings
+from phevec.etl.build.findings import Findings
 from phevec.jobs.check import SAMPLE_ROWS, Checked, check
 from tests.etl.cdms import SMALLEST, write_tables
 

@@ -13,7 +13,7 @@ import pyspark
 import pytest
 
 import phevec
-from phevec.modeling.registry import Registry
+from phevec.modeling.serving.registry import Registry
 from phevec.spark import SHORT_JOB_JAVA
 from phevec.spark_jars import delta_package
 from tests import cdm_edits

@@ -7,9 +7,9 @@ import pytest
 from deltalake import DeltaTable
 
 import phevec
+from phevec.analytics.evaluation import risks
 from phevec.errors import InputError, NotReady
-from phevec.jobs import risks
-from phevec.modeling.registry import Registry
+from phevec.modeling.serving.registry import Registry
 from tests import cdm_edits
 from tests.published import manifest, published
 from tests.served import served_results, stale_results, view

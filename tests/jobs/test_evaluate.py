@@ -7,13 +7,13 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import phevec
+from phevec.analytics.evaluation.kept_probes import kept_probes
 from phevec.errors import InputError, NotReady, SettingsError
 from phevec.jobs.evaluate import evaluate
-from phevec.jobs.model_table import require_unseen_test_people
 from phevec.jobs.predict import predict
-from phevec.jobs.probes import kept_probes
 from phevec.jobs.site import load_site
-from phevec.modeling.registry import Registry
+from phevec.modeling.serving.model_table import require_unseen_test_people
+from phevec.modeling.serving.registry import Registry
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.store import Warehouse
 

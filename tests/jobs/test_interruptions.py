@@ -14,7 +14,7 @@ import pytest
 
 import phevec
 from phevec.jobs.cli import main
-from phevec.modeling.registry import Registry
+from phevec.modeling.serving.registry import Registry
 from phevec.warehouse.publish import Publication, publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables import TABLES

@@ -16,8 +16,8 @@ import pytest
 import phevec
 from phevec.jobs.cli import main
 from phevec.modeling.method import Split
-from phevec.modeling.registry import Registry, _mlflow
-from phevec.modeling.snapshot import Snapshot
+from phevec.modeling.serving.registry import Registry, _mlflow
+from phevec.modeling.training.snapshot import Snapshot
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables import TABLES
 from tests import cdm_edits

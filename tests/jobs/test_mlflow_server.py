@@ -7,7 +7,7 @@ import pytest
 import phevec
 from phevec.errors import SetupError
 from phevec.jobs import train
-from phevec.modeling.registry import MlflowSettings, Registry, _mlflow
+from phevec.modeling.serving.registry import MlflowSettings, Registry, _mlflow
 from tests.published import manifest
 from tests.servers import free_ports, relay, server
 
@@ -39,7 +39,7 @@ def unsteady(new_site, tracking, monkeypatch, request):
 
     fitted, original = [], train.fit_model
     monkeypatch.setattr(train, "fit_model", fit_model)
-    monkeypatch.setattr("phevec.modeling.run._FLUSH_SECONDS", 0)
+    monkeypatch.setattr("phevec.modeling.serving.run._FLUSH_SECONDS", 0)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     mlflow = {"tracking_uri": tracking.uri, "prefix": request.node.name, "experiment": request.node.name}
     yield phevec.load_site(new_site(), {"method": "svd", "mlflow": mlflow}), fitted
@@ -69,7 +69,7 @@ def test_training_promotion_and_rollback_work_against_a_tracking_server(new_site
 def test_training_goes_on_without_the_server_and_waits_for_it_at_the_end(unsteady, tracking, monkeypatch):
     site, _ = unsteady
     clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: setattr(tracking.network, "is_cut", False))
-    monkeypatch.setattr("phevec.modeling.registry.time", clock)
+    monkeypatch.setattr("phevec.modeling.serving.registry.time", clock)
     assert_logged_whole(tracking, site, phevec.train(site))
 
 

@@ -2,7 +2,7 @@ import csv
 import io
 import json
 
-from phevec.jobs.output import FORMATS, TABLE_ROWS
+from phevec.jobs.cli.output import FORMATS, TABLE_ROWS
 
 ROW = """
 SELECT -9223372036854775807L AS id, '008' AS phecode, DATE'2020-02-29' AS day, CAST(NULL AS int) AS n,

@@ -1,8 +1,8 @@
 import pytest
 
 import phevec
+from phevec.analytics.evaluation import succession
 from phevec.errors import NotReady
-from phevec.jobs import succession
 from phevec.jobs.evaluate import compare_entrants
 from tests.published import manifest, published
 

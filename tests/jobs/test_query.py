@@ -16,9 +16,9 @@ from pyspark.errors import PySparkException
 import phevec
 from phevec.errors import SettingsError
 from phevec.jobs.cli import main
+from phevec.query import catalog, library, statements
+from phevec.query.catalog import keep_registered
 from phevec.spark import delta_package, session
-from phevec.warehouse import catalog, library, statements
-from phevec.warehouse.catalog import keep_registered
 from phevec.warehouse.store import Warehouse
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()

@@ -6,7 +6,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import phevec
 from phevec.errors import InputError, NotReady, SettingsError
-from phevec.modeling.registry import Registry
+from phevec.modeling.serving.registry import Registry
 from phevec.warehouse.tables.subtypes import LISTS
 
 SETTINGS = {"subtypes.min_cases": 50, "subtypes.max_cases": 100, "subtypes.resamples": 5, "subtypes.max_components": 4}
@@ -109,7 +109,7 @@ def test_a_request_that_cannot_be_met_says_why(first, arguments, error, message)
 
 @pytest.mark.slow
 def test_all_takes_every_phecode_with_enough_cases_and_assigns_every_stored_one(first, monkeypatch):
-    monkeypatch.setattr("phevec.jobs.subtypes_cases._DISEASES_PER_BATCH", 2)
+    monkeypatch.setattr("phevec.analytics.subtypes.encoded_cases._DISEASES_PER_BATCH", 2)
     site = phevec.load_site(first.site, {"subtypes.min_cases": 450, "subtypes.max_cases": 450})
     common = set(rows(site, "SELECT phecode FROM person_phecode GROUP BY phecode HAVING count(*) >= 450")["phecode"])
     assert len(common) > 2

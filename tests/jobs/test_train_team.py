@@ -6,10 +6,10 @@ import pytest
 import phevec
 from phevec.errors import PhevecError, SetupError
 from phevec.jobs.train import snapshotted
-from phevec.jobs.train_team import train_as_member
-from phevec.modeling.registry import Registry
-from phevec.modeling.snapshot import Snapshot
-from tests.modeling.test_team import torchrun
+from phevec.modeling.serving.registry import Registry
+from phevec.modeling.training.distributed import train_as_member
+from phevec.modeling.training.snapshot import Snapshot
+from tests.modeling.training.test_process_group import torchrun
 
 STEPS = {"methods.timeline.steps": 60, "methods.timeline.batch_size": 64}
 

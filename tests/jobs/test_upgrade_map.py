@@ -3,11 +3,11 @@ from types import SimpleNamespace
 import pytest
 
 import phevec
+from phevec.analytics.multisite import host
+from phevec.analytics.multisite.kit import Kit
 from phevec.errors import InputError, SettingsError
 from phevec.etl.phecodes.editions import BY_HASH, Edition
-from phevec.jobs.multisite import host
-from phevec.jobs.multisite.kit import Kit
-from phevec.jobs.site_map import map_notice, site_map
+from phevec.etl.phecodes.site_map import map_notice, site_map
 from tests.etl.cdms import write_tables
 from tests.published import manifest, published
 

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from torch import nn
 
 from benchmarks.workloads import YEAR_CODES, random_people, year_work
-from phevec.modeling.networks.devices import prefetched, to_device
-from phevec.modeling.networks.dropout import Dropout
-from phevec.modeling.networks.packing import Packing, token_batches
-from phevec.modeling.networks.transformer import PackedAttention, PackedTransformer
-from phevec.modeling.networks.weights import from_arrays, seeded, to_arrays
-from phevec.modeling.networks.year_transformer import YearBatch, YearEncoder, YearObjective
-from phevec.modeling.trainer import Plan
+from phevec.modeling.layers.dropout import Dropout
+from phevec.modeling.layers.packing import Packing, token_batches
+from phevec.modeling.layers.transformer import PackedAttention, PackedTransformer
+from phevec.modeling.layers.weights import from_arrays, seeded, to_arrays
+from phevec.modeling.methods.three_stage.year_transformer import YearBatch, YearEncoder, YearObjective
+from phevec.modeling.training.devices import prefetched, to_device
+from phevec.modeling.training.trainer import Plan
 
 LENGTHS = st.lists(st.integers(1, 70), min_size=1, max_size=12)
 TORCH_NAMES = {

@@ -12,8 +12,8 @@ import tomli_w
 
 import phevec
 from phevec.jobs import site as site_file
-from phevec.jobs.arguments import parser
 from phevec.jobs.cli import main
+from phevec.jobs.cli.arguments import parser
 from tests import cdm_edits
 from tests.releases.write_site import METHODS
 

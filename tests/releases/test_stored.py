@@ -10,7 +10,7 @@ from deltalake import DeltaTable
 from scipy import sparse
 
 import phevec
-from phevec.warehouse import library
+from phevec.query import library
 from phevec.warehouse.tables import TABLES
 from tests import cdm_edits
 from tests.published import manifest, published

@@ -1,9 +1,9 @@
 import pytest
 
-from phevec.jobs.query import explained
+from phevec.jobs.sql import explained
 from phevec.jobs.templates import template_script
+from phevec.query import library
 from phevec.spark import properties
-from phevec.warehouse import library
 
 # On a few rows, compiling and re-planning cost far more than they save.
 QUICK = {"spark.sql.codegen.wholeStage": "false", "spark.sql.adaptive.enabled": "false"}

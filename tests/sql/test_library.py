@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from phevec.warehouse import library, statements
+from phevec.query import library, statements
 
 
 def test_a_semicolon_in_a_quote_or_comment_ends_nothing():

@@ -8,10 +8,10 @@ import numpy as np
 from phevec.histories import Histories
 from phevec.modeling.method import Corpus, Split
 from phevec.modeling.methods.batches import divide, sample
+from phevec.modeling.methods.bert.network import Masked
+from phevec.modeling.methods.bert.sequences import Sequencer
 from phevec.modeling.methods.bert.settings import BertSettings
-from phevec.modeling.networks.bert import Masked
-from phevec.modeling.networks.bert_sequences import Sequencer
-from phevec.modeling.networks.team import Team
+from phevec.modeling.training.process_group import Team
 
 _FEWEST_CODES = 2
 

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from phevec.histories import Histories
+from phevec.modeling.layers.packing import token_batches
+from phevec.modeling.layers.weights import from_arrays, to_arrays
 from phevec.modeling.method import Corpus, Encoder, Journal
 from phevec.modeling.methods.bert.batches import held_out_batches
+from phevec.modeling.methods.bert.network import Bert
+from phevec.modeling.methods.bert.sequences import Sequencer
 from phevec.modeling.methods.bert.settings import BertSettings
-from phevec.modeling.networks.bert import Bert
-from phevec.modeling.networks.bert_sequences import Sequencer
-from phevec.modeling.networks.devices import best_device, to_device, tokens_at_once
-from phevec.modeling.networks.packing import token_batches
-from phevec.modeling.networks.weights import from_arrays, to_arrays
+from phevec.modeling.training.devices import best_device, to_device, tokens_at_once
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
 _KNOWN = "known."

@@ -1,12 +1,12 @@
 """Train a BERT to recover masked codes."""
 
+from phevec.modeling.layers.weights import seeded
 from phevec.modeling.method import Corpus, Encoder, Journal, Method
 from phevec.modeling.methods.bert.batches import held_out_batches, steps_per_epoch, training_batches
 from phevec.modeling.methods.bert.encoder import BertEncoder, build_network
+from phevec.modeling.methods.bert.sequences import Sequencer
 from phevec.modeling.methods.bert.settings import BehrtSettings, BertSettings, EhrBertSettings, MedBertSettings
-from phevec.modeling.networks.bert_sequences import Sequencer
-from phevec.modeling.networks.weights import seeded
-from phevec.modeling.trainer import Plan, train
+from phevec.modeling.training.trainer import Plan, train
 
 _WARMUP_STEPS = 10_000
 _WEIGHT_DECAY = 0.01

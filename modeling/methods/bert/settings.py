@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from phevec.modeling.method import BatchFactor
 from phevec.modeling.methods.batches import HeldOutSettings
-from phevec.modeling.networks.bert_sequences import BEHRT, EHR_BERT, MED_BERT, Layout
+from phevec.modeling.methods.bert.sequences import BEHRT, EHR_BERT, MED_BERT, Layout
 
 
 class BertSettings(HeldOutSettings):

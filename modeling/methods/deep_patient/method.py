@@ -8,12 +8,12 @@ import torch
 from pydantic import Field
 
 from phevec.histories import Histories
+from phevec.modeling.layers.weights import seeded
 from phevec.modeling.method import Corpus, Encoder, Journal, Method, Split
 from phevec.modeling.methods.batches import HeldOutSettings, divide, epoch_batches, sample
 from phevec.modeling.methods.deep_patient.encoder import DeepPatientEncoder, scaled_counts
 from phevec.modeling.methods.deep_patient.network import DenoisingAutoencoder
-from phevec.modeling.networks.weights import seeded
-from phevec.modeling.trainer import Plan, train
+from phevec.modeling.training.trainer import Plan, train
 from phevec.modeling.vocabulary import Vocabulary
 
 

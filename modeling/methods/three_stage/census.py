@@ -7,7 +7,7 @@ import numpy as np
 
 from phevec.histories import LAST_AGE_WEEK, Histories
 from phevec.modeling.method import Corpus
-from phevec.modeling.networks.years import PersonYears
+from phevec.modeling.methods.three_stage.years import PersonYears
 
 
 class CodeMatrix:

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from scipy.ndimage import uniform_filter1d
 
+from phevec.modeling.layers.weights import seeded
 from phevec.modeling.method import Corpus, Journal
 from phevec.modeling.methods.three_stage.census import CodeMatrix
+from phevec.modeling.methods.three_stage.code_vae import CodeVae, cosines
 from phevec.modeling.methods.three_stage.settings import DIMENSION, VaeSettings
-from phevec.modeling.networks.code_vae import CodeVae, cosines
-from phevec.modeling.networks.weights import seeded
-from phevec.modeling.trainer import Plan, train
+from phevec.modeling.training.trainer import Plan, train
 
 STAGE = "code_vae"
 

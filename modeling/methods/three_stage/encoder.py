@@ -8,15 +8,15 @@ import torch
 from torch import nn
 
 from phevec.histories import Histories, offsets_of
+from phevec.modeling.layers.weights import from_arrays, to_arrays
 from phevec.modeling.method import Corpus, Encoder, Journal, Vectors
 from phevec.modeling.methods.three_stage.pair_stage import new_pair_objective, report_pairs
 from phevec.modeling.methods.three_stage.settings import DIMENSION, ThreeStageSettings, YearTransformerSettings
+from phevec.modeling.methods.three_stage.siamese import SiameseObjective
 from phevec.modeling.methods.three_stage.year_figures import report_years
 from phevec.modeling.methods.three_stage.year_stage import YearHeads, sample_years
-from phevec.modeling.networks.devices import best_device
-from phevec.modeling.networks.siamese import SiameseObjective
-from phevec.modeling.networks.weights import from_arrays, to_arrays
-from phevec.modeling.networks.years import PersonYears
+from phevec.modeling.methods.three_stage.years import PersonYears
+from phevec.modeling.training.devices import best_device
 from phevec.modeling.vocabulary import Vocabulary
 
 _YEARS_PER_BATCH = 2048

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
+from phevec.modeling.layers.weights import seeded
 from phevec.modeling.method import Corpus, Journal, Split
 from phevec.modeling.methods.three_stage.pairs import Pairs, PairSampler
 from phevec.modeling.methods.three_stage.settings import DIMENSION, SiameseSettings, ThreeStageSettings
+from phevec.modeling.methods.three_stage.siamese import PairBatch, Projection, SiameseObjective
 from phevec.modeling.methods.three_stage.year_stage import YearHeads, frozen_vectors, sample_years
-from phevec.modeling.networks.siamese import PairBatch, Projection, SiameseObjective
-from phevec.modeling.networks.weights import seeded
-from phevec.modeling.networks.year_transformer import YearEncoder
-from phevec.modeling.networks.years import PersonYears
-from phevec.modeling.trainer import Plan, train
+from phevec.modeling.methods.three_stage.year_transformer import YearEncoder
+from phevec.modeling.methods.three_stage.years import PersonYears
+from phevec.modeling.training.trainer import Plan, train
 
 STAGE = "siamese"
 

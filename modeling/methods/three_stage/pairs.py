@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phevec.modeling.networks.years import PersonYears
+from phevec.modeling.methods.three_stage.years import PersonYears
 
 
 class Pairs(NamedTuple):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from phevec.modeling.method import Journal
 from phevec.modeling.methods.three_stage.year_stage import STAGE, YearHeads, frozen_vectors
-from phevec.modeling.networks.years import PersonYears, Sets
+from phevec.modeling.methods.three_stage.years import PersonYears, Sets
 from phevec.modeling.vocabulary import UNKNOWN
 
 _MOST_GUESSES = 10

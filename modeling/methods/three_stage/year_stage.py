@@ -8,17 +8,17 @@ import torch
 from torch import nn
 
 from phevec.histories import offsets_of
+from phevec.modeling.layers.weights import seeded
 from phevec.modeling.lineage import lineage
 from phevec.modeling.method import Corpus, Journal, Split
 from phevec.modeling.methods.three_stage.census import Census
+from phevec.modeling.methods.three_stage.kinship import sharing
 from phevec.modeling.methods.three_stage.settings import DIMENSION, TransformerSettings, YearTransformerSettings
-from phevec.modeling.networks.devices import best_device
-from phevec.modeling.networks.kinship import sharing
-from phevec.modeling.networks.team import Team
-from phevec.modeling.networks.weights import seeded
-from phevec.modeling.networks.year_transformer import YearBatch, YearEncoder, YearObjective
-from phevec.modeling.networks.years import PersonYears, Sets, year_batches
-from phevec.modeling.trainer import Plan, train
+from phevec.modeling.methods.three_stage.year_transformer import YearBatch, YearEncoder, YearObjective
+from phevec.modeling.methods.three_stage.years import PersonYears, Sets, year_batches
+from phevec.modeling.training.devices import best_device
+from phevec.modeling.training.process_group import Team
+from phevec.modeling.training.trainer import Plan, train
 from phevec.modeling.vocabulary import Vocabulary
 
 STAGE = "year_transformer"

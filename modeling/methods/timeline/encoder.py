@@ -9,15 +9,15 @@ from scipy import sparse
 from torch import nn
 
 from phevec.histories import Histories, offsets_of
+from phevec.modeling.layers.packing import token_batches
+from phevec.modeling.layers.weights import from_arrays, rough_log, to_arrays
 from phevec.modeling.method import Corpus, Encoder, Journal
 from phevec.modeling.methods.batches import sample
+from phevec.modeling.methods.timeline.network import TimelineEncoder, TimelineObjective
 from phevec.modeling.methods.timeline.reading import CONTEXTS, TIMINGS, Lineages, read
 from phevec.modeling.methods.timeline.settings import TimelineSettings
 from phevec.modeling.methods.timeline.tasks import Questions
-from phevec.modeling.networks.devices import best_device, to_device, tokens_at_once
-from phevec.modeling.networks.packing import token_batches
-from phevec.modeling.networks.timeline import TimelineEncoder, TimelineObjective
-from phevec.modeling.networks.weights import from_arrays, rough_log, to_arrays
+from phevec.modeling.training.devices import best_device, to_device, tokens_at_once
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
 _GUESSES = 10

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from phevec.errors import SettingsError
+from phevec.modeling.layers.weights import seeded
 from phevec.modeling.method import Corpus, Encoder, Journal, Method
 from phevec.modeling.methods.batches import sample
 from phevec.modeling.methods.timeline.encoder import HistoryEncoder, Timeline
+from phevec.modeling.methods.timeline.network import Inputs, Targets
 from phevec.modeling.methods.timeline.settings import TimelineSettings
 from phevec.modeling.methods.timeline.tasks import Questions
-from phevec.modeling.networks.team import Team
-from phevec.modeling.networks.timeline import Inputs, Targets
-from phevec.modeling.networks.weights import seeded
-from phevec.modeling.trainer import Plan, train
+from phevec.modeling.training.process_group import Team
+from phevec.modeling.training.trainer import Plan, train
 
 _WARMUP_STEPS = 300
 _VALIDATION_BATCH = 1024

@@ -9,7 +9,7 @@ import torch
 
 from phevec.histories import Histories, offsets_of, run_starts, spans
 from phevec.modeling.lineage import PHECODE
-from phevec.modeling.networks.timeline import Inputs
+from phevec.modeling.methods.timeline.network import Inputs
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
 _YEAR = 365.25

@@ -9,8 +9,8 @@ import torch
 
 from phevec.histories import FollowUp, Histories, offsets_of, run_starts
 from phevec.modeling.lineage import PHECODE
+from phevec.modeling.methods.timeline.network import HAZARD_EDGES, Inputs, Targets
 from phevec.modeling.methods.timeline.reading import Items, Lineages, days_left_in_year, read
-from phevec.modeling.networks.timeline import HAZARD_EDGES, Inputs, Targets
 from phevec.modeling.vocabulary import Vocabulary
 
 _YEAR = 365.25

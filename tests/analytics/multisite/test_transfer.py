@@ -5,11 +5,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from phevec.analytics.disclosure import Disclosure
+from phevec.analytics.evaluation.probes.frozen import Origin
 from phevec.analytics.multisite.result import frame_of
 from phevec.analytics.multisite.tables import PREDICTION
 from phevec.analytics.multisite.transfer import ExternalSettings, Transfer
-from phevec.analytics.probes.frozen import Origin
-from tests.analytics.studies import COUNTS, INDEX_DATE, MODEL, QUICK, planted, study_of
+from tests.analytics.evaluation.studies import COUNTS, INDEX_DATE, MODEL, QUICK, planted, study_of
 
 EXTERNAL = ExternalSettings(**QUICK.model_dump() | {"min_test_cases": 20})
 

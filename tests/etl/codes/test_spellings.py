@@ -1,6 +1,6 @@
 import pytest
 
-from phevec.etl import outcomes
+from phevec.etl.build import outcomes
 from phevec.etl.codes.concepts import Concept, Vocabulary
 from phevec.etl.codes.spellings import Spelling, resolve_spellings
 from phevec.etl.settings import CdmSettings

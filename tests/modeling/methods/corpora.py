@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from phevec.histories import Histories
-from phevec.modeling.in_memory import MemoryCorpus, MemoryJournal
 from phevec.modeling.methods import method_named
+from phevec.modeling.training.in_memory import MemoryCorpus, MemoryJournal
 from tests.people import history_table
 
 GROUPS = 3

@@ -1,7 +1,7 @@
 import pytest
 
-from phevec.modeling.in_memory import MemoryCorpus
 from phevec.modeling.methods.batches import epoch_batches, sample, step_batches
+from phevec.modeling.training.in_memory import MemoryCorpus
 from tests.modeling.methods.corpora import grouped_people, in_batches
 
 

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from phevec.errors import InputError, SettingsError
-from phevec.modeling.in_memory import MemoryCorpus
 from phevec.modeling.methods import method_named
 from phevec.modeling.methods.bert.encoder import BertEncoder
-from phevec.modeling.networks.bert import MASK
-from phevec.modeling.networks.bert_sequences import Sequencer, nearest
+from phevec.modeling.methods.bert.network import MASK
+from phevec.modeling.methods.bert.sequences import Sequencer, nearest
+from phevec.modeling.training.in_memory import MemoryCorpus
 from tests.modeling.methods.corpora import code, day, fit, grouped_corpus
 from tests.people import histories_of
 

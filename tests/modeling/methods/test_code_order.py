@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from phevec.modeling.in_memory import MemoryCorpus
+from phevec.modeling.training.in_memory import MemoryCorpus
 from tests.modeling.methods.corpora import day, fit
 from tests.people import histories_of
 

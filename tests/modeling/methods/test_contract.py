@@ -14,9 +14,9 @@ from scipy import sparse
 
 from phevec.histories import Histories, year_of
 from phevec.jobs.site import Site
-from phevec.modeling.in_memory import MemoryCorpus, MemoryJournal
 from phevec.modeling.methods import METHODS, method_named
 from phevec.modeling.model import Model
+from phevec.modeling.training.in_memory import MemoryCorpus, MemoryJournal
 from phevec.warehouse.manifest import Build
 from tests.modeling.methods.corpora import code, day, fit, grouped_corpus, grouped_people, in_batches
 from tests.people import histories_of, history_table

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from phevec.modeling.in_memory import MemoryCorpus
+from phevec.modeling.training.in_memory import MemoryCorpus
 from tests.modeling.methods.corpora import fit
 from tests.people import histories_of
 

@@ -3,9 +3,9 @@ import pytest
 from gensim.matutils import Sparse2Corpus
 from gensim.models import LdaModel
 
-from phevec.modeling.in_memory import MemoryCorpus
 from phevec.modeling.methods.counts import count_matrix
 from phevec.modeling.methods.lda import LdaEncoder, LdaSettings, completion_perplexity
+from phevec.modeling.training.in_memory import MemoryCorpus
 from tests.modeling.methods.corpora import (
     CODES_PER_GROUP,
     GROUPS,

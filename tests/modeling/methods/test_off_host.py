@@ -8,8 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from phevec.modeling.networks.devices import to_device
-from phevec.modeling.networks.optimiser import Optimiser
+from phevec.modeling.training.devices import to_device
+from phevec.modeling.training.optimiser import Optimiser
 from tests.modeling.methods.test_contract import train, usual_corpus
 
 META = torch.device("meta")

@@ -7,12 +7,12 @@ import torch
 from scipy import stats
 
 from phevec.histories import FollowUp
-from phevec.modeling.in_memory import MemoryCorpus
+from phevec.modeling.methods.timeline.network import Targets, TimelineEncoder, TimelineObjective
 from phevec.modeling.methods.timeline.reading import CONTEXTS, TIMINGS
 from phevec.modeling.methods.timeline.tasks import Questions
 from phevec.modeling.model import Model
-from phevec.modeling.networks.timeline import Targets, TimelineEncoder, TimelineObjective
-from phevec.modeling.occlusion import code_effects, cosine_to
+from phevec.modeling.serving.occlusion import code_effects, cosine_to
+from phevec.modeling.training.in_memory import MemoryCorpus
 from phevec.modeling.vocabulary import Vocabulary
 from tests.modeling.methods.corpora import day, fit
 from tests.people import histories_of

@@ -1,0 +1,1 @@
+"""OHDSI cohorts, from a template, a query or a file."""

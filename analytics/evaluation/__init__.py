@@ -1,0 +1,1 @@
+"""Tasks, probes, metrics and reports, and the risks that kept probes give."""

@@ -1,0 +1,111 @@
+"""Run every contender through a study, and set each against the baselines."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from phevec.analytics.evaluation.comparison.examination import Examination
+from phevec.analytics.evaluation.comparison.figures import COLUMNS, Figure, differences
+from phevec.analytics.evaluation.comparison.protocols import PROTOCOLS, Trial
+from phevec.analytics.evaluation.metrics.bootstrap import mean_of
+from phevec.analytics.evaluation.probes.covariates import Covariates
+from phevec.analytics.evaluation.probes.design import Vectors
+from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.tasks.study import Study
+
+log = logging.getLogger(__name__)
+
+COUNTS, DEMOGRAPHICS = BASELINES = ("counts", "demographics")
+
+
+@dataclass(frozen=True)
+class Contender:
+    label: str
+    """The method's name for a baseline or a champion, and otherwise the model_id."""
+    model_id: str
+    method: str
+    tokens: str = "codes"
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.label in BASELINES
+
+    @property
+    def yardstick(self) -> str:
+        """Its name in the `against` column. A champion's label would pass to the next champion."""
+        return self.label if self.is_baseline else self.model_id
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One study under one protocol."""
+
+    study: Study
+    covariates: Covariates
+    trials: dict[Contender, Trial]
+    settings: EvaluateSettings
+
+    @property
+    def protocol(self) -> str:
+        return next(iter(self.trials.values())).protocol
+
+    @cached_property
+    def figures(self) -> pd.DataFrame:
+        """`COLUMNS`, with each contender's `label` and `model_id`."""
+        frames = [
+            pd.DataFrame([*trial.figures(), *self._differences(contender)], columns=list(COLUMNS))
+            .astype(dict.fromkeys(("against", "verdict"), object))
+            .assign(label=contender.label, model_id=contender.model_id)
+            for contender, trial in self.trials.items()
+        ]
+        return pd.concat(frames, ignore_index=True)
+
+    def mean_auroc(self, contender: Contender) -> np.ndarray:
+        return mean_of(np.array([measured.draws["auroc"] for measured in self.trials[contender].results.values()]))
+
+    def _differences(self, contender: Contender) -> Iterator[Figure]:
+        for other in self.trials:
+            if _is_yardstick(other, contender):
+                own, theirs = self.trials[contender].results, self.trials[other].results
+                yield from differences(own, theirs, other.yardstick, self.settings.false_discovery_rate)
+
+
+def compare(
+    study: Study,
+    contenders: Sequence[Contender],
+    vectors: Callable[[Contender], Iterable[Vectors]],
+    settings: EvaluateSettings,
+    min_cell_size: int,
+) -> list[Comparison]:
+    """One comparison for each form of the protocol.
+
+    `vectors` gives a contender's matrix for each of the study's parts, and only one is held at a time. It is not
+    asked for `demographics`, whose columns are the covariates that every probe has.
+    """
+    training = study.split("train" if settings.protocol == "held-out" else "test")
+    covariates = Covariates.fit(study.rows.iloc[training], min_cell_size)
+    examination = Examination(study.rows.iloc[study.split("test")], settings)
+    forms = PROTOCOLS[settings.protocol]
+    trials = {contender: [form(study, examination, settings) for form in forms] for contender in contenders}
+    for contender in contenders:
+        log.info("Fitting %s probes of %s on %s", f"{len(study.labels.targets):,}", study.task, contender.model_id)
+        matrices = [None] * len(study.parts) if contender.method == DEMOGRAPHICS else vectors(contender)
+        for part, features in zip(study.parts, matrices, strict=True):
+            for trial in trials[contender] if len(part.columns) else ():
+                trial.run(Columns(covariates.matrix(study.rows_of(part)), features), part.columns)
+    return [
+        Comparison(study, covariates, {contender: trials[contender][form] for contender in contenders}, settings)
+        for form in range(len(forms))
+    ]
+
+
+def _is_yardstick(other: Contender, contender: Contender) -> bool:
+    """Each is set against the baselines below it, and against other versions of its own method."""
+    if other == contender or contender.label == DEMOGRAPHICS:
+        return False
+    return other.is_baseline or other.method == contender.method

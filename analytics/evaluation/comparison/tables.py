@@ -1,0 +1,64 @@
+"""Comparisons as rows of the warehouse's tables, less the columns that are the same throughout an analysis."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from phevec.analytics.evaluation.comparison.compare import Comparison
+from phevec.analytics.evaluation.comparison.protocols import HeldOut
+from phevec.analytics.evaluation.probes.design import NEITHER
+from phevec.analytics.evaluation.tasks.study import Study
+
+_TEXT = ("target", "factor", "level", "against", "verdict")
+_COUNTS = ("n_cases", "n_controls", "n_targets")
+
+
+def result_rows(comparisons: Sequence[Comparison]) -> pa.Table:
+    frames = []
+    for comparison in comparisons:
+        contenders = pd.DataFrame(
+            [(one.model_id, one.method, one.tokens, one.is_baseline) for one in comparison.trials],
+            columns=["model_id", "method", "tokens", "is_baseline"],
+        )
+        figures = comparison.figures.drop(columns="label").merge(contenders)
+        frames.append(figures.assign(task=comparison.study.task, protocol=comparison.protocol))
+    typed = pd.concat(frames).astype(dict.fromkeys(_TEXT, "string") | dict.fromkeys(_COUNTS, "Int64"))
+    return pa.Table.from_pandas(typed, preserve_index=False)
+
+
+def attrition_rows(studies: Sequence[Study]) -> pa.Table:
+    columns = ["task", "target", "step", "reason", "n_removed", "n_remaining", "skipped"]
+    rows = [(study.task, *row) for study in studies for row in _attrition(study)]
+    return pa.Table.from_pandas(pd.DataFrame(rows, columns=columns))
+
+
+def prediction_rows(comparisons: Sequence[Comparison]) -> pa.Table | None:
+    """Test people's risks of the headline targets. `state` has none: its rows are years."""
+    tables = []
+    for comparison in comparisons:
+        study = comparison.study
+        test = study.split("test")
+        for contender, trial in comparison.trials.items():
+            for number, risk in trial.risks.items() if isinstance(trial, HeldOut) and study.task != "state" else ():
+                at_risk = study.labels.values[test, number] != NEITHER
+                table = pa.table(
+                    {"person_id": study.rows["person_id"].to_numpy()[test][at_risk], "risk": risk[at_risk]}
+                )
+                same = {"model_id": contender.model_id, "task": study.task, "target": study.labels.targets[number].id}
+                for name, value in same.items():
+                    table = table.append_column(name, pa.array(np.full(table.num_rows, value, object)))
+                tables.append(table)
+    return pa.concat_tables(tables).combine_chunks() if tables else None
+
+
+def _attrition(study: Study) -> Iterator[tuple[str | None, int, str, int, int, bool]]:
+    for number, step in enumerate(study.attrition):
+        yield None, number, *step, False
+    for target, steps in study.labels.attrition.items():
+        # A target's first step repeats the population's last, and its own steps are numbered on from there.
+        for number, step in enumerate(steps[1:], start=len(study.attrition)):
+            yield target.id, number, *step, False
+        if reason := study.labels.skipped.get(target):
+            yield target.id, len(study.attrition) + len(steps) - 1, reason, steps[-1].remaining, 0, True

@@ -1,0 +1,108 @@
+"""The two ways to fit a probe: with a penalty chosen on validation people, or with a fixed one in folds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Design, Penalty, Vectors
+from phevec.analytics.evaluation.probes.solver import solve
+
+COVARIATE_PENALTY = 0.1
+"""Next to nothing beside a hundred cases. It keeps the weight of a level without cases finite."""
+STRENGTHS = tuple(4.0**power for power in range(3, -7, -1))
+"""Penalties tried, as multiples of the features' total variance, so that a vector's scale does not matter."""
+FOLDS = 4
+
+# Validation loss falls and then rises as the penalty weakens. This far above its lowest, it has turned.
+_CLEARLY_WORSE = 3.0
+# A weaker penalty must gain this much validation log-likelihood to be preferred.
+_NEGLIGIBLE = 0.01
+
+
+class Columns(NamedTuple):
+    """What a probe reads. Without features it is the covariates' own model."""
+
+    covariates: np.ndarray
+    features: Vectors | None
+
+    def take(self, rows: np.ndarray) -> "Columns":
+        return Columns(self.covariates[rows], None if self.features is None else self.features[rows])
+
+    def logits(self, weights: np.ndarray) -> np.ndarray:
+        """`weights` has one column per target, and rows for the intercept, the covariates and the features."""
+        split = 1 + self.covariates.shape[1]
+        logits = weights[0] + self.covariates @ weights[1:split]
+        return logits if self.features is None else logits + self.features @ weights[split:]
+
+
+class Fitted(NamedTuple):
+    weights: np.ndarray
+    strength: np.ndarray
+    """The chosen one of `STRENGTHS`, or infinity where the covariates alone did best."""
+
+
+class Tuner:
+    """Fits on training rows and chooses each target's penalty by the log loss of validation rows."""
+
+    def __init__(self, columns: Columns, train: np.ndarray, validation: np.ndarray) -> None:
+        training = columns.take(train)
+        self._train, self._validation = train, validation
+        self._covariates, self._design = Design(training.covariates), Design(*training)
+        self._held_out = columns.take(validation)
+
+    def fit(self, labels: np.ndarray) -> Fitted:
+        """A target without a training case and control gets zero weights: it ranks nobody."""
+        train, validation = labels[self._train], labels[self._validation]
+        best = Fitted(np.zeros((self._design.width, labels.shape[1])), np.full(labels.shape[1], np.inf))
+        active = np.flatnonzero((train == CASE).any(axis=0) & (train == CONTROL).any(axis=0))
+        if not len(active):
+            return best
+        alone = solve(self._covariates, train.take(active, axis=1), Penalty(COVARIATE_PENALTY, 0))
+        best.weights[: len(alone), active] = self._covariates.uncentred(alone)
+        lowest = _log_loss(self._held_out.logits(best.weights), validation)
+        weights = np.pad(alone, ((0, self._design.n_features), (0, 0)))
+        for strength in STRENGTHS if self._design.spread > 0 else ():
+            penalty = Penalty(COVARIATE_PENALTY, strength * self._design.spread)
+            weights = solve(self._design, train.take(active, axis=1), penalty, weights)
+            raw = self._design.uncentred(weights)
+            loss = _log_loss(self._held_out.logits(raw), validation.take(active, axis=1))
+            better = loss < lowest[active] - _NEGLIGIBLE
+            best.weights[:, active[better]] = raw[:, better]
+            best.strength[active[better]] = strength
+            lowest[active[better]] = loss[better]
+            hopeful = loss < lowest[active] + _CLEARLY_WORSE
+            active, weights = active[hopeful], weights[:, hopeful]
+            if not len(active):
+                break
+        return best
+
+
+class CrossValidator:
+    """Four folds of people and a penalty of 1 on every column as it is, as in Beaney et al."""
+
+    def __init__(self, columns: Columns, person: np.ndarray, seed: int) -> None:
+        self._columns, self._design, self._person = columns, Design(*columns), person
+        self._order = np.random.default_rng(seed).permutation(person.max() + 1)
+
+    def logits(self, labels: np.ndarray) -> np.ndarray:
+        """Each row's score from the probe that did not see its person."""
+        folds = np.column_stack([self._folds(column) for column in labels.T])
+        logits = np.zeros(labels.shape)
+        for fold in range(FOLDS):
+            weights = solve(self._design, np.where(folds == fold, np.int8(NEITHER), labels), Penalty(1, 1))
+            np.copyto(logits, self._columns.logits(self._design.uncentred(weights)), where=folds == fold)
+        return logits
+
+    def _folds(self, labels: np.ndarray) -> np.ndarray:
+        """Stratified: a fold with more cases would get lower scores, and the pooled AUROC would fall."""
+        stratum = np.zeros(len(self._order), np.int8)
+        stratum[self._person[labels == CASE]] += 1
+        stratum[self._person[labels == CONTROL]] += 2
+        dealt = self._order[np.argsort(stratum[self._order], kind="stable")]
+        return (np.argsort(dealt) % FOLDS).astype(np.int8)[self._person]
+
+
+def _log_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    wrong = (-labels * logits).astype(np.float32)
+    losses = np.maximum(np.log1p(np.exp(np.minimum(wrong, 30))), wrong)
+    return (losses * (labels != NEITHER)).sum(axis=0, dtype=np.float64)

@@ -1,0 +1,139 @@
+"""Ridge logistic regression for a batch of targets: one preconditioned L-BFGS each, sharing every pass."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, Design, Pass, Penalty, Preconditioner
+
+log = logging.getLogger(__name__)
+
+TOLERANCE = 1e-3
+"""Stop when the next step would gain less log-likelihood than this: a twentieth of a standard error."""
+
+_MEMORY = 12
+_MAX_STEPS = 1000
+_MAX_RETREATS = 30
+_ROUNDING = 2e-6
+
+Objective = Callable[[np.ndarray, np.ndarray], Pass]
+
+
+class _Pair(NamedTuple):
+    """A step, and the change of gradient along it."""
+
+    step: np.ndarray
+    change: np.ndarray
+    inverse: np.ndarray
+
+
+def solve(
+    design: Design, labels: np.ndarray, penalty: Penalty, start: np.ndarray | None = None, tolerance: float = TOLERANCE
+) -> np.ndarray:
+    """Weights of the centred design, one column per target. Every target needs a case and a control."""
+    objective = partial(_objective, design, design.strengths(penalty)[:, None])
+    weights = _intercepts(design, labels) if start is None else start.astype(np.float32)
+    active, precondition = np.arange(labels.shape[1]), design.preconditioner(penalty)
+    # The shared preconditioner misleads when cases sit in a corner of the space. Once a target has used as many
+    # passes as its own Hessian would cost, it gets one.
+    patience = 4 + design.width // 5 if design.is_dense else _MAX_STEPS
+    for _ in range(0, _MAX_STEPS, patience):
+        weights[:, active], unsettled = _descend(
+            objective, precondition, weights.take(active, axis=1), labels, patience, tolerance
+        )
+        active, labels = active[unsettled], labels.take(unsettled, axis=1)
+        if not len(active):
+            return weights
+        if design.is_dense:
+            precondition = design.exact_preconditioner(penalty, weights.take(active, axis=1), labels)
+    log.warning("%d probes had not converged after %d steps, so their figures may be low", len(active), _MAX_STEPS)
+    return weights
+
+
+def _descend(
+    objective: Objective,
+    precondition: Preconditioner,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    steps: int,
+    tolerance: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights after at most `steps`, and the targets that have not converged. The others leave the batch."""
+    solution, active = weights.copy(), np.arange(labels.shape[1])
+    current = objective(weights, labels)
+    pairs: deque[_Pair] = deque(maxlen=_MEMORY)
+    for _ in range(steps):
+        direction = _direction(current, pairs, precondition, active)
+        unsettled = -_dot(direction, current.gradient) / 2 > tolerance
+        if not unsettled.all():
+            solution[:, active] = weights
+            active, labels, weights, direction = _only(unsettled, (active, labels, weights, direction))
+            if not len(active):
+                break
+            current = Pass(*_only(unsettled, current))
+            pairs = deque((_Pair(*_only(unsettled, pair)) for pair in pairs), maxlen=_MEMORY)
+        step, reached = _line_search(objective, weights, labels, direction, current)
+        change = reached.gradient - current.gradient
+        bend = _dot(step, change)
+        pairs.append(_Pair(step, change, np.divide(1, bend, out=np.zeros_like(bend), where=bend > 1e-20)))
+        weights, current = weights + step, reached
+    solution[:, active] = weights
+    return solution, active
+
+
+def _objective(design: Design, strengths: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> Pass:
+    loss, gradient, curvature = design.evaluate(weights, labels)
+    pull = strengths * weights
+    return Pass(loss + _dot(pull, weights) / 2, gradient + pull, curvature)
+
+
+def _intercepts(design: Design, labels: np.ndarray) -> np.ndarray:
+    weights = np.zeros((design.width, labels.shape[1]), np.float32)
+    weights[0] = np.log((labels == CASE).sum(axis=0) / (labels == CONTROL).sum(axis=0))
+    return weights
+
+
+def _direction(current: Pass, pairs: deque[_Pair], precondition: Preconditioner, targets: np.ndarray) -> np.ndarray:
+    """The two-loop recursion of L-BFGS."""
+    direction, shares = -current.gradient, []
+    for pair in reversed(pairs):
+        shares.append(pair.inverse * _dot(pair.step, direction))
+        direction -= shares[-1] * pair.change
+    direction = precondition(direction, current.curvature, targets)
+    for pair, share in zip(pairs, reversed(shares), strict=True):
+        direction += (share - pair.inverse * _dot(pair.change, direction)) * pair.step
+    return direction
+
+
+def _line_search(
+    objective: Objective,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    step: np.ndarray,
+    current: Pass,
+) -> tuple[np.ndarray, Pass]:
+    """Take the whole step, and shorten it for the targets whose loss does not fall."""
+    reached = objective(weights + step, labels)
+    for _ in range(_MAX_RETREATS):
+        slope = _dot(step, current.gradient)
+        rise = reached.loss - current.loss
+        failed = ~(rise <= 1e-4 * slope + _ROUNDING * (current.loss + 1))
+        if not failed.any():
+            break
+        to_minimum_of_parabola = -slope[failed] / (2 * (rise - slope)[failed])
+        step[:, failed] *= np.clip(np.nan_to_num(to_minimum_of_parabola), 0.1, 0.5)
+        for whole, part in zip(reached, objective(*_only(failed, (weights + step, labels))), strict=True):
+            whole[..., failed] = part
+    return step, reached
+
+
+def _only(targets: np.ndarray, arrays: Iterable[np.ndarray]) -> list[np.ndarray]:
+    return [array.compress(targets, axis=-1) for array in arrays]
+
+
+def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", left, right)

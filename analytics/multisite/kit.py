@@ -1,0 +1,178 @@
+"""A kit: a frozen model with all that another site needs to validate it."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel, Field
+
+from phevec.analytics.evaluation.probes.frozen import Probes
+from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.tasks.to_score import SCORED_TASKS
+from phevec.analytics.multisite import archive, result_files
+from phevec.analytics.multisite.result import Result
+from phevec.analytics.multisite.settings import SiteName
+from phevec.analytics.subtypes import frozen
+from phevec.analytics.subtypes.frozen import FrozenSubtypes
+from phevec.analytics.subtypes.settings import SubtypeSettings
+from phevec.errors import InputError, SettingsError
+from phevec.etl.codes.forms import DRUGS, LABS, LOCAL, is_local
+from phevec.etl.phecodes.editions import BY_HASH, LATEST, Edition
+from phevec.etl.settings import CdmSettings
+from phevec.histories import TRAITS, Histories
+from phevec.modeling.model import FILES, Model
+
+FORMAT_VERSION = 1
+MAX_TOKENS = 500_000
+_OPTIONAL_EVENTS = {DRUGS: "drugs", LABS: "measurements"}
+"""Vocabularies that a build has only with a setting of [cdm]."""
+
+
+class Description(BaseModel, frozen=True):
+    """kit.json."""
+
+    format_version: int = FORMAT_VERSION
+    site: SiteName
+    model_id: str
+    phecodes: str
+    phecode_map_hash: str
+    min_cell_size: int
+    population: str
+    """One digest of all of the site's people, by which that site knows its own kit."""
+    population_sketch: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
+    """The same once people have come and gone. Older kits have none."""
+    evaluate: EvaluateSettings
+    subtypes: SubtypeSettings
+
+
+@dataclass(frozen=True)
+class Kit:
+    description: Description
+    model: Model
+    probes: Mapping[str, Probes]
+    """By task."""
+    subtypes: Mapping[str, FrozenSubtypes]
+    """By phecode."""
+    reference: Result | None = None
+    id: str | None = None
+    """A digest of the files, so there is none until they are packed."""
+
+    @property
+    def attachments(self) -> dict[str, bytes]:
+        """Named as in the registry."""
+        return {Probes.file_name(task): probes.to_bytes() for task, probes in self.probes.items()} | {
+            f"{frozen.FOLDER}/{frozen.file_name(phecode)}": found.to_bytes() for phecode, found in self.subtypes.items()
+        }
+
+    def to_files(self) -> dict[str, bytes]:
+        reference = result_files.to_files(self.reference) if self.reference else {}
+        return {
+            "kit.json": self.description.model_dump_json(indent=2).encode(),
+            **{f"model/{name}": content for name, content in self.model.to_files().items()},
+            **{f"reference/{name}": content for name, content in reference.items()},
+            **self.attachments,
+        }
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        path = Path(path).expanduser()
+        kit_id, files = archive.unpack(path)
+        with _reading(path, "kit.json"):
+            if (version := json.loads(files["kit.json"])["format_version"]) > FORMAT_VERSION:
+                raise InputError(
+                    f"The kit {path} has format {version}, and this phevec reads up to {FORMAT_VERSION}. "
+                    "Upgrade phevec."
+                )
+            description = Description.model_validate_json(files["kit.json"])
+        with _reading(path, "its model"):
+            model = _model({name: files[f"model/{name}"] for name in FILES})
+        with _reading(path, "a file of probes"):
+            names = {task: name for task in SCORED_TASKS if (name := Probes.file_name(task)) in files}
+            probes = {task: _probes(files[name], model) for task, name in names.items()}
+        with _reading(path, "a file of subtypes"):
+            named = {frozen.phecode_of(name): content for name, content in _inside(files, frozen.FOLDER).items()}
+            subtypes = {
+                code: FrozenSubtypes.from_bytes(data, code, model.encoder.dimension) for code, data in named.items()
+            }
+        reference = result_files.from_files(_inside(files, "reference"), f"{path}/reference")
+        return cls(description, model, probes, subtypes, reference, kit_id)
+
+    def away_from_home(self) -> Self:
+        """With its site's own drugs and tests renamed, since another site gives the same ids to other things."""
+        vocabulary = self.model.vocabulary
+        # A source value is in lower case, so none gives such a name.
+        names = tuple(name.replace(":", f":{LOCAL}KIT/", 1) if is_local(name) else name for name in vocabulary.names)
+        return replace(self, model=replace(self.model, vocabulary=replace(vocabulary, names=names)))
+
+    def require_events(self, cdm: CdmSettings, codes: Iterable[str]) -> list[str]:
+        """Refuse a site whose `codes` lack a kind that the model reads, by a setting. Returns those it lacks anyway."""
+        read = {token.partition(":")[0] for token in self.model.vocabulary.tokens_of if not is_local(token)}
+        read -= {code.partition(":")[0] for code in codes}
+        lacking = [setting for vocabulary, setting in _OPTIONAL_EVENTS.items() if vocabulary in read]
+        if off := [setting for setting in lacking if not getattr(cdm, setting)]:
+            raise SettingsError(
+                f"The kit's model reads {' and '.join(off)}, which this site leaves out. Set "
+                f"{' and '.join(f'cdm.{setting} = true' for setting in off)}, even if the CDM has none, and build."
+            )
+        return lacking
+
+    def require_map(self, name: str, digest: str) -> None:
+        if digest != self.description.phecode_map_hash:
+            raise InputError(
+                f"The kit uses the phecode map {self.description.phecodes!r} "
+                f"({self.description.phecode_map_hash[:8]}), and this site another: {name!r} ({digest[:8]}). "
+                + _way_to(self.description.phecode_map_hash, digest)
+            )
+
+
+def _way_to(wanted_hash: str, own_hash: str) -> str:
+    wanted, own = BY_HASH.get(wanted_hash), BY_HASH.get(own_hash)
+    if wanted is None:
+        return "Name the kit's map in the setting phecodes.map and build, in a warehouse of its own if need be."
+    way = f"For this kit, use another `warehouse` with the settings {wanted}."
+    is_upgrade = own and wanted == Edition(own.map, LATEST) and own.number < LATEST
+    return f"{way} Or move this site to that edition with `phevec upgrade-map`." if is_upgrade else way
+
+
+@contextmanager
+def _reading(path: Path, part: str) -> Iterator[None]:
+    """A stranger's file can fail in any way, and every way means the same to the user."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError | SettingsError) and "Upgrade phevec" in str(error):
+            raise
+        raise archive.damaged(path, f"{part} cannot be used, or needs a later phevec") from None
+
+
+def _inside(files: Mapping[str, bytes], folder: str) -> dict[str, bytes]:
+    return {name.partition("/")[2]: content for name, content in files.items() if name.startswith(f"{folder}/")}
+
+
+def _model(files: Mapping[str, bytes]) -> Model:
+    """Tried on one history, so that a model which cannot work fails now and not on the executors."""
+    if len(json.loads(files["vocabulary.json"])["names"]) > MAX_TOKENS:
+        raise ValueError("too many tokens")
+    model = Model.from_files(files)
+    codes = ["NONE:NONE", *list(model.vocabulary.tokens_of)[-1:]]
+    person = {"person_id": [1], "birth_date": [date(1970, 1, 1)], "dates": [[date(2020, 1, 1)] * len(codes)]}
+    vector = model.encode(Histories.from_arrow(pa.table(person | {"codes": [codes]} | {name: [""] for name in TRAITS})))
+    is_finite = all(np.isfinite(array).all() for array in (vector.sum(), *model.encoder.arrays().values()))
+    if model.reference is None or not is_finite or not np.isfinite(model.reference.drift(vector.sum(axis=0))):
+        raise ValueError("the model gives no finite vector")
+    return model
+
+
+def _probes(content: bytes, model: Model) -> Probes:
+    probes = Probes.from_bytes(content)
+    if len(probes.weights) != 1 + probes.covariates.width + model.encoder.dimension or not probes.targets:
+        raise ValueError("the probes are of another model")
+    if not set(probes.covariates.levels) <= set(TRAITS):
+        raise ValueError("the probes read an unknown trait")
+    return probes

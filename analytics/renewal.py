@@ -1,0 +1,79 @@
+"""Make stored risks and subtypes again, on the build of a job."""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+
+from phevec.analytics.evaluation.kept_probes import probes_behind
+from phevec.analytics.evaluation.risks import Scoring
+from phevec.analytics.subtypes.population import COHORT_PREFIX
+from phevec.analytics.subtypes.selection import Request
+from phevec.errors import InputError, NotReady, SettingsError
+from phevec.jobs.site import Site
+from phevec.jobs.subtypes import stage_subtypes, write_explorer
+from phevec.modeling.model import Model
+from phevec.modeling.serving.registry import ModelVersion, Registry
+from phevec.warehouse.publish import Publication
+from phevec.warehouse.results import Result
+from phevec.warehouse.tables.evaluation import PREDICTION
+from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
+
+log = logging.getLogger(__name__)
+
+CANNOT_RENEW = (InputError, NotReady, SettingsError)
+"""The data or the model no longer supports the result, which then stays out of date."""
+
+
+class Renewal:
+    """Of every stored risk and subtype. What cannot be renewed loses its rows, and stays listed."""
+
+    def __init__(self, job: Publication, site: Site, registry: Registry) -> None:
+        self._job, self._site, self._registry = job, site, registry
+        self._load: Callable[[ModelVersion], Model] = cache(registry.load)
+        self._subtyped: dict[ModelVersion, str] = {}
+
+    def stage(self) -> None:
+        job = self._job
+        stored = [result for result in job.manifest.results if result.kind != "vectors" and result.is_scheduled]
+        job.manifest = job.manifest.with_results([*job.manifest.of_kind("vectors"), *map(Result.emptied, stored)])
+        job.drop(PREDICTION)
+        job.drop(SUBTYPE_ASSIGNMENT)
+        scoring = Scoring(job, self._registry)
+        for result in self._still_wanted(stored):
+            try:
+                version = self._registry.resolve(result.model_id)
+                if result.kind == "risks":
+                    stage_risks_again(scoring, self._registry, version, self._load(version), result)
+                else:
+                    self._assign(version, result)
+            except CANNOT_RENEW as reason:
+                log.warning("The %s of %s were not renewed. %s", result.kind, result.model_id, reason)
+
+    def write_pages(self) -> None:
+        """After the job has published."""
+        for version, first in self._subtyped.items():
+            write_explorer(self._job, version, self._site.min_cell_size, first)
+
+    def _still_wanted(self, stored: list[Result]) -> list[Result]:
+        """Not what a later champion has taken over, nor what rests on a cohort that has been replaced."""
+        manifest, wanted = self._job.manifest, []
+        for result in sorted(stored, key=lambda result: not result.follows_data):
+            for part in result.without(manifest.cohorts_replaced_since(result.job_id) | manifest.taken_over(result)):
+                # Each cohort apart, since one that has lost every member stops its analysis.
+                cohorts = [name for name in part.subjects if name.startswith(COHORT_PREFIX)]
+                wanted += [*part.without(cohorts), *(one for name in cohorts for one in part.only([name]))]
+        return wanted
+
+    def _assign(self, version: ModelVersion, result: Result) -> None:
+        request = Request(result.subjects, None, every=False, assign=True, pinned=result.fitted_by)
+        stage_subtypes(self._job, self._site, self._registry, version, self._load(version), request)
+        self._subtyped[version] = result.subjects[0]
+
+
+def stage_risks_again(scoring: Scoring, registry: Registry, version: ModelVersion, model: Model, risks: Result) -> None:
+    """With the probes that gave them before."""
+    probes = probes_behind(registry, version, risks)
+    targets = [target for target in risks.subjects if probes and target in probes.targets]
+    if probes is None or not targets:
+        raise NotReady(f"It has no probes for those targets of {risks.task}.")
+    scoring.stage(version, model, probes, targets, None if risks.follows_data else risks.index_date)

@@ -1,0 +1,199 @@
+"""From the CDM's event tables to coded rows, with the fate of every row."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import reduce
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from phevec.driver import collect
+from phevec.etl.build import measurements, outcomes
+from phevec.etl.build.derived_tables import Keep
+from phevec.etl.build.drugs import ingredients
+from phevec.etl.build.measurements import Norms
+from phevec.etl.build.people import judge_dated
+from phevec.etl.codes.candidates import Code
+from phevec.etl.codes.cells import UNCONFIRMED
+from phevec.etl.codes.concepts import Vocabulary, described_concepts, needed_concepts, vocabulary_of
+from phevec.etl.codes.context import settle
+from phevec.etl.codes.forms import DRUGS, LABS, LOCAL, UNPADDED
+from phevec.etl.codes.spellings import Event, Reading, Spelling, resolve_spellings
+from phevec.etl.settings import CdmSettings
+from phevec.etl.sources.reader import Cdm
+from phevec.etl.sources.source import MALFORMED
+from phevec.etl.sources.tables import (
+    CONCEPT,
+    CONCEPT_CPT4,
+    CONDITION,
+    DRUG,
+    EVENT_TABLES,
+    MEASUREMENT,
+    PROCEDURE,
+    CdmTable,
+)
+
+SOURCE_TABLES = [table.name for table in EVENT_TABLES]
+"""By a row's `source`. The second and later events of one row have the number after the last."""
+
+_LONGEST_VALUE = 300
+_ANY_TEXT = "text"
+_MAX_SPELLINGS = 5_000_000
+_MAX_BROADCAST = 500_000
+# To be diagnosed by a procedure, and preliminary as CDM 5.4 and 5.3 have it.
+_UNCONFIRMED_CONCEPTS = (32892, 32899, 4033240)
+_EVENT = ("person_id", "event_date", "vocabulary_id", "code")
+_KEY = [*Spelling._fields, "level"]
+_CODE = pa.struct(dict.fromkeys(Code._fields, pa.string()))
+_SPELLINGS = pa.schema(
+    {name: pa.int64() if name.endswith("_id") else pa.string() for name in _KEY}
+    | {"source": pa.int32(), "candidates": pa.list_(_CODE), "evidence": pa.string(), "outcome": pa.string()}
+)
+
+
+@dataclass(frozen=True)
+class Coded:
+    rows: DataFrame
+    """The columns of code_event and `source`. An event may come several times."""
+    codes: DataFrame
+    """vocabulary_id and code of all that are among them."""
+    counts: Counter[tuple[str, str]]
+    """Rows by source table and outcome. Every row with a code counts as a duplicate so far."""
+    unproven: Counter[str]
+    """By source table, the rows whose value looks like a code and was not read as one."""
+    spellings: DataFrame
+    """Each event of each usable spelling, with its candidates and evidence."""
+    concepts: DataFrame
+    """From `needed_concepts`."""
+    ranges: DataFrame | None
+    """The rows of measurement_range, if measurements are read."""
+
+
+def dated_rows(cdm: Cdm, people: DataFrame, settings: CdmSettings, as_of: date | None) -> DataFrame:
+    """The rows of every event table, with the outcome that their person and date decide."""
+    parts = (_source_rows(cdm, table, settings) for table in EVENT_TABLES if cdm.has(table))
+    return (
+        judge_dated(reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), parts), people, as_of)
+        .fillna({"value": "", "source_concept_id": 0, "concept_id": 0, "type_concept_id": 0})
+        .withColumnRenamed("date", "event_date")
+    )
+
+
+def coded_rows(cdm: Cdm, rows: DataFrame, settings: CdmSettings, norms: Norms, keep: Keep) -> Coded:
+    """`rows` are from `dated_rows`. All the work on strings is done on the distinct spellings."""
+    rows = rows.withColumn("outcome", F.coalesce("outcome", F.when(F.col("unconfirmed"), outcomes.UNCONFIRMED)))
+    ranges = None
+    if settings.measurements and cdm.has(MEASUREMENT):
+        ranges = keep(measurements.ranges(rows.where("outcome IS NULL"), norms))
+        rows = measurements.with_level(rows, ranges)
+    else:
+        rows = rows.withColumn("level", F.lit(""))
+    tally, counts = _tally(rows)
+    distinct = list(dict.fromkeys(spelling for spelling, _ in tally))
+
+    used = _ids(cdm, {id_ for spelling in distinct for id_ in (spelling.source_concept_id, spelling.concept_id)})
+    concepts, vocabulary = needed_concepts(described_concepts(cdm), used), Vocabulary()
+    if cdm.has(CONCEPT) or cdm.has(CONCEPT_CPT4):
+        concepts = keep(concepts)
+        vocabulary = vocabulary_of(cdm, concepts)
+    readings = resolve_spellings(distinct, vocabulary, settings)
+    drugs = {spelling.concept_id for spelling in distinct if spelling.source_table == DRUG.name}
+    active = ingredients(cdm, _ids(cdm, drugs)) if settings.drugs and drugs else {}
+
+    found, unproven = [], Counter[str]()
+    for (spelling, level), n_rows in tally.items():
+        reading, table = readings[spelling], spelling.source_table
+        events = [*reading.events, *_drug_or_test(spelling, level, reading, active, settings)]
+        counts[table, reading.fault if reading.fault and not events else outcomes.DUPLICATE] += n_rows
+        unproven[table] += n_rows * (reading.is_unproven and len(events) == len(reading.events))
+        for number, event in enumerate(events):
+            source = len(SOURCE_TABLES) if number else SOURCE_TABLES.index(table)
+            found.append((*spelling, level, source, event, reading.evidence, None))
+    columns = [[row[number] for row in found] for number in range(len(_SPELLINGS))]
+    spellings = cdm.spark.createDataFrame(pa.table(columns, schema=_SPELLINGS)).coalesce(1)
+
+    def spelled(condition: str, *columns: str) -> DataFrame:
+        """The rows of the spellings that meet `condition`, with these expressions of the spelling."""
+        picked = spellings.where(condition).selectExpr(*_KEY, "source", *columns)
+        return rows.where("outcome IS NULL").join(F.broadcast(picked) if len(found) < _MAX_BROADCAST else picked, _KEY)
+
+    certain = spelled("size(candidates) = 1", "inline(candidates)")
+    coded = certain.select(*_EVENT, "source")
+    codes = {event[0] for event in columns[_SPELLINGS.names.index("candidates")] if len(event) == 1}
+    if any(len(event) > 1 for reading in readings.values() for event in reading.events):
+        located = ("source", "person_id", "event_date", "visit_occurrence_id", "candidates")
+        settled = keep(settle(spelled("size(candidates) > 1", "candidates").select(*located), certain))
+        coded = coded.union(settled.where("code IS NOT NULL").select(*_EVENT, "source"))
+        for source, *code, n_rows in settled.groupBy("source", *Code._fields).count().collect():
+            if all(code):
+                codes.add(Code(*code))
+            elif source < len(SOURCE_TABLES):
+                counts[SOURCE_TABLES[source], outcomes.AMBIGUOUS] += n_rows
+                counts[SOURCE_TABLES[source], outcomes.DUPLICATE] -= n_rows
+    listed = cdm.spark.createDataFrame(pa.Table.from_struct_array(pa.array(sorted(codes), _CODE))).coalesce(1)
+    return Coded(coded, listed, counts, +unproven, spellings, concepts, ranges)
+
+
+def _source_rows(cdm: Cdm, table: CdmTable, settings: CdmSettings) -> DataFrame:
+    rows, unconfirmed = cdm.read(table), F.lit(False)
+    columns = [*(field.name for field in PROCEDURE.fields if field.name != "value"), MALFORMED]
+    if table is CONDITION:
+        status = F.translate(F.lower("status"), "_", " ")
+        unconfirmed = F.col("status_concept_id").isin(*_UNCONFIRMED_CONCEPTS) | status.rlike(UNCONFIRMED)
+    if table is MEASUREMENT and settings.measurements:
+        rows = measurements.with_own_level(rows)
+        columns += measurements.RESULT
+    value = F.left("value", F.lit(_LONGEST_VALUE))
+    if not _makes_tokens(table.name, settings):
+        # Free text would make a spelling of nearly every row. A long one matters only if it may hold a code.
+        value = F.when((F.length("value") <= 20) | F.col("value").rlike(r"\d"), value).otherwise(_ANY_TEXT)
+        value = F.when(F.isnotnull("value"), value)
+    return rows.select(
+        *columns, value.alias("value"), unconfirmed.alias("unconfirmed"), F.lit(table.name).alias("source_table")
+    )
+
+
+def _tally(rows: DataFrame) -> tuple[dict[tuple[Spelling, str], int], Counter[tuple[str, str]]]:
+    """The usable rows by spelling and level, in order, and the others by table and outcome."""
+    spelled = (F.when(F.isnull("outcome"), F.col(name)).alias(name) for name in _KEY[1:])
+    grouped = rows.groupBy("outcome", "source_table", *spelled).count()
+    remedy = "Leave out the table whose source values are free text with cdm.skip_tables."
+    found = collect(grouped, limit=_MAX_SPELLINGS, what="distinct source values", remedy=remedy)
+    tally, counts = {}, Counter[tuple[str, str]]()
+    ordered = found.sort_by([(name, "ascending") for name in _KEY]).to_pydict()
+    for outcome, *spelling, level, n_rows in zip(*ordered.values(), strict=True):
+        if outcome:
+            counts[spelling[0], outcome] = n_rows
+        else:
+            tally[Spelling(*spelling), level] = n_rows
+    return tally, counts
+
+
+def _makes_tokens(table: str, settings: CdmSettings) -> bool:
+    return (table == DRUG.name and settings.drugs) or (table == MEASUREMENT.name and settings.measurements)
+
+
+def _drug_or_test(
+    spelling: Spelling, level: str, reading: Reading, active: Mapping[int, Sequence[int]], settings: CdmSettings
+) -> list[Event]:
+    """`active` has the ingredients of drugs. A billing code says as much as a site's own name, and more widely."""
+    if not _makes_tokens(spelling.source_table, settings) or (
+        reading.events and not spelling.has_standard and not level
+    ):
+        return []
+    # A dot would be taken for the start of a test's result.
+    text = " ".join(spelling.value.lower().removeprefix(UNPADDED).split()).replace(".", "_")
+    concept = next((id_ for id_ in (spelling.concept_id, spelling.source_concept_id) if id_ > 0), None)
+    if concept is None and not spelling.has_value:
+        return []
+    name = str(concept) if concept else LOCAL + text
+    if spelling.source_table == DRUG.name:
+        return [(Code(DRUGS, str(one)),) for one in active.get(spelling.concept_id, [name])]
+    return [(Code(LABS, f"{name}.{level}" if level else name),)]
+
+
+def _ids(cdm: Cdm, ids: set[int]) -> DataFrame:
+    return cdm.spark.createDataFrame(pa.table({"concept_id": pa.array(sorted(ids), pa.int64())})).coalesce(1)

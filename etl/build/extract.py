@@ -1,0 +1,139 @@
+"""Everything that a build takes from a CDM. `phevec check` runs the same steps on a sample."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import date
+from functools import reduce
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from phevec.etl.build import outcomes
+from phevec.etl.build.deaths import credible_deaths, credible_own_deaths, last_alive, restored
+from phevec.etl.build.derived_tables import Digest, Keep
+from phevec.etl.build.events import SOURCE_TABLES, coded_rows, dated_rows
+from phevec.etl.build.measurements import Norms
+from phevec.etl.build.people import judge_deaths, judge_deprivation, judge_people, person_table
+from phevec.etl.build.placeholders import ENDS, STARTS, Placeholders, count_days
+from phevec.etl.build.spans import judge_periods, judge_visits, longest_visits, periods_from_events
+from phevec.etl.build.tolerances import Audit
+from phevec.etl.phecodes.mapping import all_links
+from phevec.etl.phecodes.maps import PhecodeMap
+from phevec.etl.settings import CdmSettings
+from phevec.etl.sources import tables
+from phevec.etl.sources.reader import Cdm
+from phevec.warehouse.forgotten import Forgotten
+
+
+@dataclass(frozen=True)
+class Extract:
+    people: DataFrame
+    digest: Digest
+    links: DataFrame
+    """The rows of phecode_map."""
+    ranges: DataFrame | None
+    visits: DataFrame
+    periods: DataFrame
+    periods_derived: bool
+    audit: Audit
+    unproven: dict[str, int]
+    """By source table, the rows whose value looks like a code and was not read as one."""
+    n_doubted: int
+    """People whose care goes on after a death, which is set aside."""
+    spellings: DataFrame
+    """As in `Coded`."""
+
+
+def extract(
+    cdm: Cdm,
+    settings: CdmSettings,
+    phecodes: PhecodeMap,
+    keep: Keep,
+    *,
+    as_of: date | None,
+    forgotten: Forgotten,
+    norms: Norms,
+) -> Extract:
+    def kept(table: tables.CdmTable, rows: DataFrame) -> DataFrame:
+        return keep(rows) if cdm.has(table) else rows
+
+    persons = keep(judge_people(forgotten.mark(cdm.read(tables.PERSON)), as_of))
+    listed = persons.where("outcome <=> absence")
+    deaths = kept(tables.DEATH, judge_deaths(cdm.read(tables.DEATH), listed, as_of))
+    deprivation = kept(tables.DEPRIVATION, judge_deprivation(cdm.read(tables.DEPRIVATION), listed))
+    known = keep(person_table(listed, _usable(deaths), _usable(deprivation), as_of))
+    rows = keep(dated_rows(cdm, known, settings, as_of))
+    visits = kept(tables.VISIT, judge_visits(cdm.read(tables.VISIT), cdm.read(tables.CONCEPT_ANCESTOR), known, as_of))
+    periods = kept(tables.OBSERVATION_PERIOD, judge_periods(cdm.read(tables.OBSERVATION_PERIOD), known, as_of))
+
+    care = rows.select("person_id", "source_table", F.col("event_date").alias("day"), "outcome")
+    if cdm.has(tables.VISIT):
+        care = care.union(visits.select("person_id", F.lit(tables.VISIT.name), "start_date", "outcome"))
+    dated = [care.drop("person_id"), known.select(F.lit(tables.DEATH.name), "death_date", "absence")]
+    if cdm.has(tables.OBSERVATION_PERIOD):
+        dated.append(periods.selectExpr(f"stack(2, '{STARTS}', start_date, '{ENDS}', end_date)", "outcome"))
+    days, outlived = count_days(dated)
+    placeholders = Placeholders.of(days)
+    alive = last_alive(care, placeholders)
+    n_doubted = (alive := keep(alive)).count() if outlived else 0
+    if n_doubted or any(day in placeholders for day in days.get(tables.DEATH.name, ())):
+        deaths = kept(tables.DEATH, credible_deaths(deaths, alive, placeholders))
+        listed = credible_own_deaths(listed, alive, placeholders)
+        before, known = known, keep(person_table(listed, _usable(deaths), _usable(deprivation), as_of))
+        revived = keep(known.select("person_id", "death_date").exceptAll(before.select("person_id", "death_date")))
+        rows = restored(rows, "event_date", revived)
+        visits = kept(tables.VISIT, longest_visits(restored(visits, "start_date", revived)))
+    rows, visits = placeholders.set_aside(rows, "event_date"), placeholders.set_aside(visits, "start_date")
+    open_ended = placeholders.include(F.col("end_date"))
+    visits = visits.withColumn("end_date", F.when(open_ended, F.col("start_date")).otherwise(F.col("end_date")))
+
+    coded = coded_rows(cdm, rows, settings, norms, keep)
+    links = keep(all_links(phecodes, cdm, coded))
+    digest = Digest.of(coded.rows, coded.codes, known, links, keep)
+    judged = {
+        tables.PERSON: persons,
+        tables.DEATH: deaths,
+        tables.DEPRIVATION: deprivation,
+        tables.VISIT: visits,
+        tables.OBSERVATION_PERIOD: periods,
+    }
+    audit = _audit(coded.counts, digest.tally("source"), {t.name: found for t, found in judged.items() if cdm.has(t)})
+    derived = tables.OBSERVATION_PERIOD.name not in audit
+    people = known.where("absence IS NULL").drop("absence")
+    periods = periods_from_events(digest.events) if derived else _usable(periods)
+    return Extract(
+        people,
+        digest,
+        links,
+        coded.ranges,
+        _usable(visits),
+        periods,
+        derived,
+        audit,
+        coded.unproven,
+        n_doubted,
+        coded.spellings,
+    )
+
+
+def _usable(rows: DataFrame) -> DataFrame:
+    return rows.where("outcome IS NULL").drop("outcome")
+
+
+def _audit(event_counts: Counter[tuple[str, str]], distinct: dict[int, int], judged: dict[str, DataFrame]) -> Audit:
+    others = (
+        rows.select(F.lit(name).alias("source_table"), F.coalesce("outcome", F.lit(outcomes.KEPT)).alias("outcome"))
+        for name, rows in judged.items()
+    )
+    counted = reduce(DataFrame.union, others).groupBy("source_table", "outcome").count().collect()
+    counts = event_counts + Counter({(table, outcome): n_rows for table, outcome, n_rows in counted})
+    for source, table in enumerate(SOURCE_TABLES):
+        counts[table, outcomes.KEPT] = distinct.get(source, 0)
+        counts[table, outcomes.DUPLICATE] -= distinct.get(source, 0)
+    audit: dict[str, dict[str, int]] = {table.name: {} for table in tables.TABLES}
+    for (table, outcome), n_rows in sorted(
+        counts.items(), key=lambda row: (row[0][1] != outcomes.KEPT, -row[1], row[0])
+    ):
+        if n_rows:
+            audit[table][outcome] = n_rows
+    return {table: counts for table, counts in audit.items() if counts}

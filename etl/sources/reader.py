@@ -1,0 +1,137 @@
+"""Open a CDM: find its tables, check their columns, and hand them out typed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import reduce
+
+from pyspark.sql import DataFrame, SparkSession
+
+from phevec.errors import InputError
+from phevec.etl.settings import CdmSettings
+from phevec.etl.sources import tables
+from phevec.etl.sources.catalog import SCHEME, CatalogSource
+from phevec.etl.sources.folder import FolderSource
+from phevec.etl.sources.jdbc import JdbcSource
+from phevec.etl.sources.packed import unpacked
+from phevec.etl.sources.refusal import refusals
+from phevec.etl.sources.source import Part, Source
+from phevec.etl.sources.tables import CdmTable
+from phevec.etl.sources.typed import no_rows, typed
+from phevec.spark import properties
+
+_READ_CONF = {
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    "spark.sql.legacy.javaCharsets": "true",
+    # A session that skips bad files would lose their rows unseen.
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    # Rows from the driver would otherwise become part of the query plan, and be walked by every optimizer rule.
+    "spark.sql.execution.arrow.localRelationThreshold": "0",
+}
+
+
+@dataclass(frozen=True)
+class Cdm:
+    spark: SparkSession
+    frames: dict[str, DataFrame]
+    """The typed rows of each table that was found."""
+    columns: dict[str, set[str]]
+    """The columns that each is stored with."""
+
+    def has(self, table: CdmTable) -> bool:
+        return table.name in self.frames
+
+    def read(self, table: CdmTable) -> DataFrame:
+        """An absent table has no rows."""
+        return self.frames[table.name] if self.has(table) else self.spark.sql(no_rows(table))
+
+    def identity(self) -> tuple[str | None, str]:
+        """The name that the CDM gives itself, and its version: stated, or else judged by its columns."""
+        row = self.read(tables.CDM_SOURCE).first() if self.has(tables.CDM_SOURCE) else None
+        stated = row and row.cdm_version and row.cdm_version.lower().removeprefix("cdm").strip(" v")
+        return row.cdm_source_name if row else None, stated or self._version_by_columns()
+
+    def _version_by_columns(self) -> str:
+        stored = set().union(*self.columns.values())
+        if "death_datetime" in self.columns["person"]:
+            return "6.0, by its columns"
+        if stored & {"procedure_end_date", "admitted_from_concept_id", "observation_event_id"}:
+            return "5.4, by its columns"
+        if "visit_detail_id" in stored:
+            return "5.3, by its columns"
+        return "5.2, by its columns" if "qualifier_source_value" in stored else "not stated"
+
+
+@contextmanager
+def open_cdm(spark: SparkSession, settings: CdmSettings) -> Iterator[Cdm]:
+    """The frames can be computed only inside the block, which also turns a fault in a file into a plain message."""
+    with properties(spark, _READ_CONF), refusals(), ExitStack() as stack:
+        parts = _find(spark, settings, stack)
+        frames = {
+            table.name: reduce(DataFrame.union, (typed(part, table, settings.date_order) for part in found))
+            for table, found in parts.items()
+        }
+        columns = {table.name: {c for part in found for c in part.frame.columns} for table, found in parts.items()}
+        yield Cdm(spark, frames, columns)
+
+
+@contextmanager
+def open_table(spark: SparkSession, settings: CdmSettings, table: CdmTable, file: str | None) -> Iterator[DataFrame]:
+    """One table of the CDM, or a `file` of it, as in `open_cdm`. A field that it does not store is left out."""
+    with properties(spark, _READ_CONF), refusals(), ExitStack() as stack:
+        if file is None:
+            source = _source(spark, settings, stack, (table,))
+            place, parts = source.place, source.read(table)
+        else:
+            place, parts = file, FolderSource(spark, file, "--import", settings).read_whole(table)
+        if not parts:
+            raise InputError(f"{place} has no {table.name} table.")
+        stored = {column for part in parts for column in part.frame.columns}
+        rows = reduce(DataFrame.union, (typed(part, table, settings.date_order) for part in parts))
+        yield rows.drop(*(field.name for field in table.fields if stored.isdisjoint(field.columns)))
+
+
+def _find(spark: SparkSession, settings: CdmSettings, stack: ExitStack) -> dict[CdmTable, list[Part]]:
+    wanted = [table for table in tables.TABLES if table.name not in settings.skip_tables]
+    if settings.vocabulary or settings.jdbc_vocabulary_schema:
+        source = _source(spark, settings, stack, [table for table in wanted if not table.is_vocabulary])
+        vocabulary = _source(spark, settings, stack, [table for table in wanted if table.is_vocabulary])
+    else:
+        source = vocabulary = _source(spark, settings, stack, wanted)
+    parts = {}
+    for table in tables.TABLES:
+        if table is tables.DEPRIVATION and settings.deprivation:
+            file = FolderSource(spark, settings.deprivation, "cdm.deprivation", settings)
+            parts[table] = file.read_whole(table)
+            if not parts[table]:
+                raise InputError(f"{file.place} is empty. Correct or remove the setting cdm.deprivation.")
+        elif table.name not in settings.skip_tables:
+            parts[table] = (vocabulary if table.is_vocabulary else source).read(table)
+    if not parts[tables.PERSON]:
+        raise InputError(
+            f"{source.place} has no person table. "
+            "Point the setting cdm.location at the folder or database that holds the CDM's tables."
+        )
+    if not any(parts.get(table) for table in tables.EVENT_TABLES):
+        names = ", ".join(table.name for table in tables.EVENT_TABLES if table in parts)
+        raise InputError(f"{source.place} has no event table. Add at least one of: {names or 'cdm.skip_tables'}.")
+    if vocabulary is not source and not parts[tables.CONCEPT]:
+        raise InputError(f"{vocabulary.place} has no concept table. Correct or remove the vocabulary's setting.")
+    return {table: found for table, found in parts.items() if found}
+
+
+def _source(spark: SparkSession, settings: CdmSettings, stack: ExitStack, wanted: Sequence[CdmTable]) -> Source:
+    """The source of the `wanted` tables, which are looked for beside the first. It stays open as long as `stack`."""
+    place, setting, schema = settings.location, "cdm.location", settings.jdbc_schema
+    if wanted[0].is_vocabulary:
+        place, setting, schema = settings.vocabulary or place, "cdm.vocabulary", settings.jdbc_vocabulary_schema
+        # Athena's files are UTF-8, whatever the site's own are.
+        settings = settings.model_copy(update={"encoding": "utf-8"})
+    if place.startswith("jdbc:"):
+        return JdbcSource(spark, place, schema, settings)
+    if place.startswith(SCHEME):
+        return CatalogSource(spark, place, setting)
+    folder = stack.enter_context(unpacked(spark, place, setting, schema, wanted))
+    return FolderSource(spark, folder, setting, settings, beside=wanted[0])

@@ -1,0 +1,36 @@
+"""What folders, catalogs and databases have in common."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from pyspark.sql import DataFrame
+
+from phevec.etl.sources.tables import CdmTable
+from phevec.etl.sources.text_table import column_names
+
+MALFORMED = "_malformed"
+"""A column that a source may add: true where a row's cells cannot be trusted to be in their columns."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows of one table that share their columns, which are named in lower case and typed as stored."""
+
+    place: str
+    frame: DataFrame
+    head: Mapping[str, Sequence[str]] | None = None
+    """The first values of each column, where the source has seen them anyway."""
+
+
+class Source(Protocol):
+    place: str
+    """Names the source in messages."""
+
+    def read(self, table: CdmTable) -> list[Part]:
+        """The table's parts, or none if it is absent."""
+        ...
+
+
+def named_part(frame: DataFrame, table: CdmTable, place: str) -> Part:
+    return Part(place, frame.toDF(*column_names(frame.columns, table.headers, place)))

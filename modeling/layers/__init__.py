@@ -1,0 +1,1 @@
+"""PyTorch parts that several networks share."""

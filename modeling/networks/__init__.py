@@ -1,1 +1,0 @@
-"""PyTorch parts that methods share. They need only torch and numpy, so they run on a bare GPU host."""

@@ -1,0 +1,381 @@
+"""MLflow: runs, registered models, and what is kept with a model. Only aggregate figures go there."""
+
+import logging
+import os
+import re
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, wraps
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from pydantic import Field
+
+from phevec.errors import NotReady, SettingsError, SetupError
+from phevec.modeling.methods import method_named
+from phevec.modeling.model import FILES, Model
+from phevec.modeling.serving.embedded_store import EmbeddedStore
+from phevec.modeling.serving.outbox import Attachment, Item, Outbox
+from phevec.modeling.serving.run import Run, RunRecord, milliseconds
+from phevec.settings import Place, Settings
+
+log = logging.getLogger(__name__)
+
+CHAMPION = "champion"
+PREVIOUS = "previous"
+_REFERENCE = re.compile(r"(?P<method>[^@/]+)(?:@(?P<alias>[\w-]+)|/(?P<version>\d{1,9}))?")
+_REQUIREMENTS = ("numpy", "pandas", "pyarrow", "pydantic", "safetensors", "scipy", "torch")
+_MODEL_FILES = "model/data/phevec"
+_RETRY_SECONDS = 5
+_QUIET_FACTOR = 20
+"""Calls to a store that is away take about a twentieth of a job's time."""
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class MlflowSettings(Settings):
+    """Where runs and models are kept. Credentials come from MLflow's own environment variables."""
+
+    folder: Place = "mlflow"
+    """Folder of the embedded store: a SQLite file and the artifacts. With a server, of what it could not be sent."""
+    tracking_uri: str | None = None
+    """A tracking server to use instead of the embedded store."""
+    experiment: str = "phevec"
+    """The experiment that runs are logged to."""
+    prefix: str = Field("", pattern=r"^[\w.-]*$")
+    """Put before each registered model's name, where several warehouses share a server."""
+    wait_seconds: float = Field(300, ge=0)
+    """How long a running job waits for a server that has gone away, when it cannot go on without it."""
+
+    @property
+    def uri(self) -> str:
+        return self.tracking_uri or f"sqlite:///{self.folder}/mlflow.db"
+
+
+@dataclass(frozen=True)
+class ModelVersion:
+    method: str
+    version: int
+    run_id: str
+    aliases: tuple[str, ...]
+
+    @property
+    def model_id(self) -> str:
+        return f"{self.method}/{self.version}"
+
+
+def _waiting(
+    method: Callable[Concatenate["Registry", _Arguments], _Result],
+) -> Callable[Concatenate["Registry", _Arguments], _Result]:
+    """For a call that a job cannot do without: repeat it while the server is away, for up to `wait_seconds`."""
+
+    @wraps(method)
+    def call(self: "Registry", /, *arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        deadline = time.monotonic() + self._settings.wait_seconds
+        while True:
+            try:
+                return method(self, *arguments, **named)
+            except (OSError, _mlflow().MlflowException) as error:
+                if self._embedded:
+                    raise
+                if (status := _http_status(error)) in (401, 403):
+                    raise SetupError(
+                        f"MLflow's server refused this user (HTTP {status}). Check the login, and run it again."
+                    ) from None
+                if not _is_outage(error):
+                    raise
+                if time.monotonic() >= deadline:
+                    raise SetupError(
+                        f"MLflow's server has been away for over {self._settings.wait_seconds:g} seconds (setting "
+                        "mlflow.wait_seconds). Run the command again when it is back."
+                    ) from None
+                log.warning("Waiting for MLflow's server")
+                time.sleep(_RETRY_SECONDS)
+
+    return call
+
+
+class Registry:
+    def __init__(self, settings: MlflowSettings) -> None:
+        self._settings = settings
+        self._outbox = Outbox(settings.folder, settings.tracking_uri)
+        self._quiet_until, self._has_kept = 0.0, False
+        self._embedded = None if settings.tracking_uri else EmbeddedStore(Path(settings.folder))
+        if self._embedded:
+            self._embedded.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._client = _mlflow().MlflowClient(settings.uri, settings.uri)
+            self._experiment_id = self._experiment()
+        except _mlflow().MlflowException as error:
+            # The library's message repeats the URI, which may hold a password.
+            raise SetupError(
+                f"MLflow's store cannot be used ({error.error_code}). Check the [mlflow] settings, that the server "
+                "is up, and that the experiment has not been deleted."
+            ) from None
+        if self._embedded:
+            self._embedded.relocate(settings.experiment)
+        with suppress(OSError, _mlflow().MlflowException):
+            self._send_outbox()
+
+    @contextmanager
+    def run(self, name: str, params: Mapping[str, Any]) -> Iterator[Run]:
+        """Logging never fails the job. What the store has not taken by the end goes to the outbox."""
+        with self.resumed(RunRecord(name=name)) as run:
+            run.params(params)
+            yield run
+
+    @contextmanager
+    def resumed(self, record: RunRecord) -> Iterator[Run]:
+        """Go on with an earlier job's run. A store that does not have it gets a new one, with all that it logged."""
+        if record.run_id and not self._has_run(record.run_id):
+            record.run_id, record.params_sent, record.metrics_sent = None, 0, 0
+        status = "FAILED"
+        try:
+            yield Run(record, self._offer)
+            status = "FINISHED"
+        finally:
+            record.status, record.ended = status, milliseconds()
+            self._send_or_keep(record)
+
+    @_waiting
+    def register(self, model: Model, run: Run) -> ModelVersion:
+        """Add a version, once for each run. It becomes the champion if the method has none."""
+        run_id = self._send_run(run.record)
+        earlier = [found.version for found in self.versions(model.method) if found.run_id == run_id]
+        number = earlier[0] if earlier else self._add_version(model, run_id)
+        if CHAMPION not in (self._aliases(model.method) or {}):
+            self._client.set_registered_model_alias(self._settings.prefix + model.method, CHAMPION, str(number))
+        return self.resolve(f"{model.method}/{number}")
+
+    def _add_version(self, model: Model, run_id: str) -> int:
+        with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+            model.save(Path(scratch, "phevec"))
+            _mlflow().pyfunc.save_model(
+                str(Path(scratch, "model")),
+                loader_module="phevec.modeling.pyfunc",
+                data_path=str(Path(scratch, "phevec")),
+                # A local suffix such as +cu130 names a build that pip cannot find.
+                pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in _REQUIREMENTS],
+            )
+            self._artifacts(run_id).log_artifacts(str(Path(scratch, "model")), "model")
+        name = self._settings.prefix + model.method
+        if self._aliases(model.method) is None:
+            self._client.create_registered_model(name)
+        source = f"{self._artifact_uri(run_id)}/model"
+        return int(self._client.create_model_version(name, source, run_id, {"build_id": model.build.build_id}).version)
+
+    @_waiting
+    def find(self, reference: str) -> ModelVersion | None:
+        """The version that `name`, `name@alias` or `name/version` means now, if there is one."""
+        parts = _REFERENCE.fullmatch(reference)
+        if parts is None:
+            raise SettingsError(f"{reference!r} is not a model. Write a method's name, name@alias or name/version.")
+        method = method_named(parts["method"]).name
+        aliases = self._aliases(method) or {}
+        number = int(parts["version"]) if parts["version"] else aliases.get(parts["alias"] or CHAMPION)
+        name = self._settings.prefix + method
+        found = None if number is None else self._unless_missing(self._client.get_model_version, name, str(number))
+        return None if found is None else _described(method, found, aliases)
+
+    def resolve(self, reference: str) -> ModelVersion:
+        found = self.find(reference)
+        if found is None:
+            method = re.split("[@/]", reference)[0]
+            if numbers := ", ".join(str(entry.version) for entry in self.versions(method)):
+                raise NotReady(f"There is no model {reference}. Name one of the versions of {method}: {numbers}.")
+            raise NotReady(f"There is no model {reference} yet. Run `phevec train {method}` first.")
+        return found
+
+    @_waiting
+    def set_alias(self, model: ModelVersion, alias: str) -> None:
+        self._client.set_registered_model_alias(self._settings.prefix + model.method, alias, str(model.version))
+
+    @_waiting
+    def remove_alias(self, method: str, alias: str) -> None:
+        self._client.delete_registered_model_alias(self._settings.prefix + method, alias)
+
+    @_waiting
+    def versions(self, method: str) -> list[ModelVersion]:
+        """Oldest first."""
+        aliases = self._aliases(method)
+        if aliases is None:
+            return []
+        found = self._client.search_model_versions(f"name = '{self._settings.prefix}{method}'")
+        return sorted((_described(method, entry, aliases) for entry in found), key=lambda entry: entry.version)
+
+    @_waiting
+    def load(self, model: ModelVersion) -> Model:
+        artifacts = self._artifacts(model.run_id)
+        if not set(FILES) <= {Path(entry.path).name for entry in artifacts.list_artifacts(_MODEL_FILES)}:
+            place = self._artifact_uri(model.run_id)
+            raise SetupError(f"The files of {model.model_id} are not at {place}. Put them back.")
+        with tempfile.TemporaryDirectory() as scratch:
+            return Model.load(Path(artifacts.download_artifacts(_MODEL_FILES, scratch)))
+
+    @_waiting
+    def params(self, model: ModelVersion) -> dict[str, str]:
+        """Those of the run that registered it."""
+        return self._client.get_run(model.run_id).data.params
+
+    def attach(self, model: ModelVersion, name: str, content: bytes) -> None:
+        """Keep a file that was fitted on this model's vectors, such as `probes/onset.safetensors`, with it."""
+        attachment = Attachment(run_id=model.run_id, name=name, content=content)
+        if self._embedded:
+            self._upload(attachment)
+        else:
+            self._send_or_keep(attachment)
+
+    @_waiting
+    def attachments(self, model: ModelVersion, folder: str) -> list[str]:
+        """Names of the files attached under `folder`."""
+        self._send_outbox()
+        entries = self._artifacts(model.run_id).list_artifacts(Path("attached", folder).as_posix())
+        return sorted(Path(entry.path).name for entry in entries if not entry.is_dir)
+
+    @_waiting
+    def attachment(self, model: ModelVersion, name: str) -> bytes | None:
+        path = Path("attached", name)
+        if path.name not in self.attachments(model, Path(name).parent.as_posix()):
+            return None
+        with tempfile.TemporaryDirectory() as scratch:
+            return Path(self._artifacts(model.run_id).download_artifacts(path.as_posix(), scratch)).read_bytes()
+
+    def _offer(self, item: Item) -> bool:
+        """Whether the store took it. After a failure the store is left alone for a while, so that the job gets on."""
+        if (started := time.monotonic()) < self._quiet_until:
+            return False
+        try:
+            self._send(item)
+        except (OSError, _mlflow().MlflowException) as error:
+            if isinstance(item, Attachment) and not _is_outage(error):
+                raise
+            log.warning("MLflow's store is not taking this job's records. The job goes on, and they are kept.")
+            now = time.monotonic()
+            self._quiet_until = now + _QUIET_FACTOR * (now - started)
+            return False
+        return True
+
+    def _send_or_keep(self, item: Item) -> None:
+        if not self._has_kept:
+            self._quiet_until = 0
+        if not self._offer(item):
+            self._has_kept = True
+            self._outbox.put(item)
+            log.warning("Kept %s in %s. The next job that reaches MLflow sends it.", item.name, self._outbox.folder)
+
+    def _send_outbox(self) -> None:
+        for file, item in self._outbox.items():
+            try:
+                if not self._is_outdated(item):
+                    self._send(item)
+            except (OSError, _mlflow().MlflowException) as error:
+                if not self._embedded and _is_outage(error):
+                    raise
+                if _http_status(error) not in (400, 404):
+                    continue
+                log.warning("MLflow refuses %s, perhaps because its run was deleted. It is dropped.", item.name)
+            file.unlink(missing_ok=True)
+
+    def _is_outdated(self, item: Item) -> bool:
+        """Whether another job has attached the same file while this one waited."""
+        if isinstance(item, RunRecord):
+            return False
+        return item.made < int(self._client.get_run(item.run_id).data.tags.get(item.tag, 0))
+
+    def _send(self, item: Item) -> None:
+        if isinstance(item, RunRecord):
+            self._send_run(item)
+        else:
+            self._upload(item)
+            self._client.set_tag(item.run_id, item.tag, item.made)
+
+    def _send_run(self, record: RunRecord) -> str:
+        """Safe to repeat: MLflow ignores a parameter or a metric that it already has."""
+        client, entities = self._client, _mlflow().entities
+        if record.run_id is None:
+            record.run_id = client.create_run(self._experiment_id, record.started, run_name=record.name).info.run_id
+        client.log_batch(
+            record.run_id,
+            metrics=[entities.Metric(*metric) for metric in record.metrics[record.metrics_sent :]],
+            params=[entities.Param(*param) for param in list(record.params.items())[record.params_sent :]],
+            tags=[entities.RunTag("mlflow.note.content", "\n\n".join(record.notes))] if record.notes else [],
+        )
+        record.params_sent, record.metrics_sent = len(record.params), len(record.metrics)
+        if record.status:
+            client.set_terminated(record.run_id, record.status, record.ended)
+        return record.run_id
+
+    def _upload(self, attachment: Attachment) -> None:
+        path = Path("attached", attachment.name)
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, path.name)
+            file.write_bytes(attachment.content)
+            self._artifacts(attachment.run_id).log_artifact(str(file), path.parent.as_posix())
+
+    @_waiting
+    def _has_run(self, run_id: str) -> bool:
+        found = self._unless_missing(self._client.get_run, run_id)
+        return found is not None and found.info.lifecycle_stage == "active"
+
+    def _artifact_uri(self, run_id: str) -> str:
+        return self._embedded.artifact_uri(run_id) if self._embedded else self._client.get_run(run_id).info.artifact_uri
+
+    def _artifacts(self, run_id: str) -> Any:
+        # The client's own artifact calls remember a place for each run id, which a site shares with its copy.
+        return _mlflow().artifacts.get_artifact_repository(self._artifact_uri(run_id), self._settings.uri)
+
+    def _experiment(self) -> str:
+        if found := self._client.get_experiment_by_name(self._settings.experiment):
+            return found.experiment_id
+        artifacts = self._embedded.artifact_root if self._embedded else None
+        return self._client.create_experiment(self._settings.experiment, artifacts)
+
+    def _aliases(self, method: str) -> dict[str, int] | None:
+        found = self._unless_missing(self._client.get_registered_model, self._settings.prefix + method)
+        return None if found is None else {alias: int(number) for alias, number in found.aliases.items()}
+
+    @staticmethod
+    def _unless_missing(getter: Any, *arguments: str) -> Any:
+        try:
+            return getter(*arguments)
+        except _mlflow().MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+
+
+def _described(method: str, entry: Any, aliases: Mapping[str, int]) -> ModelVersion:
+    number = int(entry.version)
+    own = sorted((alias for alias in aliases if aliases[alias] == number), key=lambda alias: (alias != CHAMPION, alias))
+    return ModelVersion(method, number, entry.run_id, tuple(own))
+
+
+def _http_status(error: Any) -> int | None:
+    """MLflow gives 500 for a server that does not answer. Files go through `requests`, whose errors are OSErrors."""
+    if isinstance(error, OSError):
+        return None if error.errno else getattr(getattr(error, "response", None), "status_code", 500)
+    return error.get_http_status_code()
+
+
+def _is_outage(error: Exception) -> bool:
+    status = _http_status(error) or 0
+    return status >= 500 or status == 429
+
+
+@cache
+def _mlflow() -> Any:
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+    with warnings.catch_warnings(action="ignore"):
+        import mlflow
+        import mlflow.pyfunc
+
+    return mlflow

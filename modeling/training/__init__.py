@@ -1,0 +1,1 @@
+"""The snapshot, the Petastorm stream and the trainer."""

@@ -1,0 +1,1 @@
+"""The views and functions of sql/, on Spark and in process."""

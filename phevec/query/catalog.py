@@ -1,0 +1,153 @@
+"""Register the views and functions in a database of Spark's catalog, pinned to the published versions."""
+
+import hashlib
+import secrets
+import textwrap
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from phevec.errors import SettingsError, SetupError
+from phevec.query import library
+from phevec.spark import condition_of
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.table import Column, literal
+
+_OWNER = "phevec.warehouse"
+_DIGEST = "phevec.digest"
+_PIN, _NEXT_PIN, _POSITION = "phevec.pin", "phevec.next_pin", "phevec.position"
+_SWITCH = "phevec_switch"
+_LONGEST_COMMENT = 255  # in Hive's metastore
+
+Properties = dict[str, str]
+
+
+def catalog_database(spark: SparkSession) -> str | None:
+    """The setting spark.catalog_database, which `session` hands on."""
+    return spark.conf.get("spark.phevec.catalogDatabase", None) or None
+
+
+def keep_registered(spark: SparkSession, warehouse: Warehouse) -> None:
+    """Bring the catalog up to the manifest, if the site has one. Views that are current are not touched."""
+    database = catalog_database(spark)
+    if database is None:
+        return
+    try:
+        # The job's session keeps its current database, and its temporary views and functions hide nothing.
+        _register(spark.newSession(), warehouse, database)
+    except (PySparkException, Py4JError) as error:
+        raise SetupError(
+            f"The warehouse is sound, but the catalog's database {database} could not be brought up to date with it: "
+            f"{condition_of(error)}. Check the metastore and this user's rights, then run `phevec register`."
+        ) from None
+
+
+def _register(spark: SparkSession, warehouse: Warehouse, database: str) -> None:
+    if not spark.catalog.databaseExists(f"`{database}`"):
+        spark.sql(f"CREATE DATABASE `{database}`")
+    spark.sql(f"USE `{database}`")
+    registered = _own_views(spark, warehouse, database)
+    stored_functions = _stored_functions(spark, database)
+    if not registered and (taken := stored_functions & set(library.functions())):
+        raise _taken(database, taken)
+    # Functions carry no property, so the views' digests cover them: a new release rewrites everything.
+    release = "".join(file.code for file in [*library.functions().values(), *library.derived_views().values()])
+    pins = {name: _pin(name, warehouse) for name in library.every_name() if name not in library.functions()}
+    queries = {name: _query(name, pin, warehouse, database) for name, pin in pins.items()}
+    digests = {name: hashlib.sha256(f"{release}{query}".encode()).hexdigest()[:16] for name, query in queries.items()}
+    stale = {name for name in pins if registered.get(name, {}).get(_DIGEST) != digests[name]}
+    moving = {
+        name: registered[name] for name in pins if name in stale & registered.keys() - library.derived_views().keys()
+    }
+    if len(moving) > 1:
+        _switch_together(spark, warehouse, database, moving)
+    # This view comes last, so that while it is stale the next run takes up a killed one's work on the functions.
+    last = library.SERVED_MODEL
+    for name in sorted(library.every_name(), key=lambda name: name == last and last in registered):
+        if name in stale:
+            _create_view(spark, warehouse, database, name, queries[name], {_DIGEST: digests[name], _PIN: pins[name]})
+        elif name in library.functions() and (last in stale or name not in stored_functions):
+            spark.sql(library.function_statement(name, database))
+
+
+def _switch_together(spark: SparkSession, warehouse: Warehouse, database: str, views: dict[str, Properties]) -> None:
+    """A catalog replaces one view at a time. So each first learns to follow a switch, and one statement throws it."""
+    switch, position = f"`{database}`.{_SWITCH}", secrets.token_hex(8)
+    spark.sql(f"CREATE VIEW IF NOT EXISTS {switch} AS SELECT '' AS position")
+    current = spark.table(switch).collect()[0][0]
+    is_thrown = f"(SELECT position FROM {switch}) = '{position}'"
+    for name, found in views.items():
+        shown = found.get(_NEXT_PIN if found.get(_POSITION) == current else _PIN, "")
+        new = _pin(name, warehouse)
+        before, after = (_query(name, pin, warehouse, database) for pin in (shown, new))
+        # A table that an upgrade gave other columns has no state in common with its last.
+        before = before if spark.sql(before).columns == spark.sql(after).columns else after
+        query = f"SELECT * FROM ({before}) WHERE NOT {is_thrown} UNION ALL SELECT * FROM ({after}) WHERE {is_thrown}"
+        _create_view(spark, warehouse, database, name, query, {_PIN: shown, _NEXT_PIN: new, _POSITION: position})
+    spark.sql(f"CREATE OR REPLACE VIEW {switch} AS SELECT '{position}' AS position")
+
+
+def _own_views(spark: SparkSession, warehouse: Warehouse, database: str) -> dict[str, Properties]:
+    """Each view registered from this warehouse. Anything else under one of our names is refused."""
+    listed = {row.tableName for row in spark.sql(f"SHOW TABLES IN `{database}`").collect() if not row.isTemporary}
+    properties = {
+        name: {row.key: row.value for row in spark.sql(f"SHOW TBLPROPERTIES `{database}`.{name}").collect()}
+        for name in listed & set(library.view_names())
+    }
+    if taken := {name for name, found in properties.items() if found.get(_OWNER) != _mark(warehouse)}:
+        raise _taken(database, taken)
+    return properties
+
+
+def _stored_functions(spark: SparkSession, database: str) -> set[str]:
+    listed = [row.function for row in spark.sql(f"SHOW USER FUNCTIONS IN `{database}`").collect()]
+    return {name.rsplit(".", 1)[-1] for name in listed}
+
+
+def _taken(database: str, names: set[str]) -> SettingsError:
+    shown = textwrap.shorten(", ".join(sorted(names)), 80, placeholder=" ...")
+    return SettingsError(
+        f"The catalog's database {database} already has {shown}, and not from this warehouse, so it was left alone. "
+        "Name an empty database in the setting spark.catalog_database."
+    )
+
+
+def _mark(warehouse: Warehouse) -> str:
+    # Spark hides a property whose value holds a word such as "secret", as a path may.
+    return hashlib.sha256(warehouse.location.url.encode()).hexdigest()[:16]
+
+
+def _pin(name: str, warehouse: Warehouse) -> str:
+    """What a view's rows depend on: its table's version and the rows served, or the served model."""
+    if name == library.SERVED_MODEL:
+        return warehouse.manifest.served_model or ""
+    table = library.WHOLE_TABLES.get(name)
+    if table is None or not warehouse.has(table):
+        return ""
+    return f"{warehouse.manifest.versions[table.name]} {warehouse.served_rows(table)}"
+
+
+def _query(name: str, pin: str, warehouse: Warehouse, database: str) -> str:
+    table = library.WHOLE_TABLES.get(name)
+    if table is None:
+        return library.view_query(name, pin or None, database)
+    version, _, condition = pin.partition(" ")
+    return warehouse.pinned_query(table, int(version) if version else None, condition or "true")
+
+
+def _create_view(
+    spark: SparkSession, warehouse: Warehouse, database: str, name: str, query: str, properties: Properties
+) -> None:
+    listed = ", ".join(f"'{key}' = {literal(value)}" for key, value in {_OWNER: _mark(warehouse), **properties}.items())
+    # A derived view's column means what it does in the nearest table.
+    declared = {column.name: column for table in reversed(library.tables_behind(name)) for column in table.columns}
+    columns = ", ".join(f"`{column}`{_comment(declared.get(column))}" for column in spark.sql(query).columns)
+    spark.sql(
+        f"CREATE OR REPLACE VIEW `{database}`.{name} ({columns}) COMMENT {literal(library.describe(name))} "
+        f"TBLPROPERTIES ({listed}) AS {query}"
+    )
+
+
+def _comment(column: Column | None) -> str:
+    return f" COMMENT {literal(textwrap.shorten(column.meaning, _LONGEST_COMMENT))}" if column else ""

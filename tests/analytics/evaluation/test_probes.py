@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+import safetensors.numpy
+from scipy import sparse
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+from phevec.analytics.evaluation.probes.covariates import Covariates
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Design, Penalty
+from phevec.analytics.evaluation.probes.fitting import COVARIATE_PENALTY, Columns, CrossValidator, Tuner
+from phevec.analytics.evaluation.probes.frozen import Origin, Probes
+from phevec.analytics.evaluation.probes.solver import solve
+from phevec.errors import InputError
+from tests.analytics.evaluation.studies import INDEX_DATE, QUICK, people
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+ROWS = 3000
+TRAIN, VALIDATION = np.arange(2000), np.arange(2000, ROWS)
+
+
+def problem(kind):
+    """Correlated or sparse features, and targets from common to rare, each of which leaves some people out."""
+    random = np.random.default_rng(1)
+    covariates = random.normal(size=(ROWS, 3)).astype(np.float32)
+    if kind == "dense":
+        features = (random.normal(size=(ROWS, 12)) * np.geomspace(3, 0.03, 12)) @ random.normal(size=(12, 12)) + 5
+    else:
+        features = np.log1p(random.poisson(np.geomspace(0.8, 0.002, 60), size=(ROWS, 60)))
+    signal = features @ random.normal(size=(features.shape[1], 4))
+    logits = 1.5 * (signal - signal.mean(axis=0)) / signal.std(axis=0) + covariates[:, :1] + [0, -2, -4, -6]
+    labels = np.where(random.random(logits.shape) < expit(logits), CASE, CONTROL).astype(np.int8)
+    labels[random.random(labels.shape) < 0.2] = NEITHER
+    features = features.astype(np.float32)
+    return Columns(covariates, features if kind == "dense" else sparse.csr_array(features)), labels
+
+
+def reference_risks(columns, labels, penalty):
+    """scikit-learn has one penalty, so each block of columns is scaled to make its own equal to 1."""
+    features = columns.features.toarray() if sparse.issparse(columns.features) else columns.features
+    scaled = np.hstack([columns.covariates / penalty.covariates**0.5, features / penalty.features**0.5], dtype=float)
+    kept = labels != NEITHER
+    fitted = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(scaled[kept], labels[kept])
+    return fitted.predict_proba(scaled)[:, 1]
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+@pytest.mark.parametrize("strength", [0.05, 30])
+def test_the_solver_equals_a_tightly_converged_scikit_learn(kind, strength):
+    columns, labels = problem(kind)
+    design, penalty = Design(*columns), Penalty(COVARIATE_PENALTY, strength)
+    expected = np.column_stack([reference_risks(columns, column, penalty) for column in labels.T])
+    tight = expit(columns.logits(design.uncentred(solve(design, labels, penalty, tolerance=1e-10))))
+    usual = expit(columns.logits(design.uncentred(solve(design, labels, penalty))))
+    np.testing.assert_allclose(tight, expected, atol=5e-5)
+    assert np.abs(usual - expected).mean() < 3e-4
+
+
+@pytest.mark.parametrize("as_matrix", [np.asarray, sparse.csr_array])
+def test_a_code_that_defines_a_rare_target_does_not_derail_the_solver(as_matrix):
+    columns, _ = problem("sparse")
+    features = columns.features.toarray()
+    labels = np.where(features[:, [52]] > 0, CASE, CONTROL).astype(np.int8)
+    columns, penalty = columns._replace(features=as_matrix(features)), Penalty(COVARIATE_PENALTY, 0.001)
+    design = Design(*columns)
+    risks = expit(columns.logits(design.uncentred(solve(design, labels, penalty, tolerance=1e-8))))
+    np.testing.assert_allclose(risks[:, 0], reference_risks(columns, labels[:, 0], penalty), atol=1e-3)
+
+
+def test_the_scale_and_centre_of_a_representation_do_not_change_its_risks():
+    columns, labels = problem("dense")
+    moved = columns._replace(features=columns.features / 1024 + 0.25)
+    one, other = (found.logits(Tuner(found, TRAIN, VALIDATION).fit(labels).weights) for found in (columns, moved))
+    np.testing.assert_allclose(expit(one), expit(other), atol=0.01)
+
+
+def test_noise_gets_a_stronger_penalty_than_signal_and_spares_the_covariates():
+    random = np.random.default_rng(0)
+    age, features = random.normal(size=(ROWS, 1)), random.normal(size=(ROWS, 100)).astype(np.float32)
+    logits = np.column_stack([2 * age, 0.4 * features.sum(axis=1)])
+    labels = np.where(random.random(logits.shape) < expit(logits), CASE, CONTROL).astype(np.int8)
+    fitted = Tuner(Columns(age, features), TRAIN, VALIDATION).fit(labels)
+    assert fitted.strength[0] >= 16 > 1 > fitted.strength[1]
+    assert fitted.weights[1, 0] == pytest.approx(2, abs=0.2)
+
+
+def test_rows_outside_training_and_validation_do_not_reach_the_probe():
+    columns, labels = problem("dense")
+    rest = slice(2500, None)
+    before = Tuner(columns, TRAIN, VALIDATION[:500]).fit(labels)
+    columns.features[rest] *= 100
+    labels[rest] *= -1
+    np.testing.assert_array_equal(Tuner(columns, TRAIN, VALIDATION[:500]).fit(labels).weights, before.weights)
+
+
+def test_constant_vectors_and_a_target_with_one_class_give_finite_weights():
+    columns, labels = problem("dense")
+    labels[:, 1] = CONTROL
+    fitted = Tuner(columns._replace(features=np.full((ROWS, 4), 0.3, np.float32)), TRAIN, VALIDATION).fit(labels)
+    assert np.isfinite(fitted.weights).all()
+    assert fitted.weights[1, 0] > 0
+    assert not fitted.weights[:, 1].any()
+
+
+def test_cross_validation_keeps_each_persons_rows_out_of_their_own_probe():
+    """Each person's rows share one random label and one random vector, which a probe can only memorise."""
+    random = np.random.default_rng(0)
+    person = np.repeat(np.arange(200), 5)
+    features = random.normal(size=(200, 150)).astype(np.float32)[person]
+    labels = random.choice([CASE, CONTROL], (200, 1)).astype(np.int8)[person]
+    logits = CrossValidator(Columns(np.empty((1000, 0)), features), person, seed=0).logits(labels)
+    assert (np.sign(logits) == labels).mean() == pytest.approx(0.5, abs=0.12)
+
+
+def test_a_constant_covariate_is_skipped_and_a_rare_level_is_not_kept():
+    rows = people(500, race=["a"] * 400 + ["b"] * 90 + ["rare"] * 10, n_codes=3)
+    covariates = Covariates.fit(rows, min_people=11)
+    assert covariates.constant == ["number of codes", "ethnicity", "deprivation"]
+    assert covariates.levels["race"] == ("b",)
+    assert covariates.matrix(rows).shape == (500, covariates.width) == (500, 4)
+
+
+@pytest.fixture
+def probes():
+    covariates = Covariates.fit(people(200), 11)
+    names = dict.fromkeys(("model_id", "analysis_id", "build_id", "phecode_map_hash", "task"), "x")
+    weights = np.random.default_rng(0).normal(size=(1 + covariates.width + 3, 2))
+    origin = Origin(**names, index_date=INDEX_DATE, settings=QUICK)
+    return Probes(origin, ("250", "401"), covariates, weights, np.array([1, np.inf]))
+
+
+def test_saved_probes_score_people_of_another_site_whose_traits_they_never_saw(probes):
+    strangers, vectors = people(5, seed=3, sex="unknown", race="other"), np.ones((5, 3), np.float32)
+    loaded = Probes.from_bytes(probes.to_bytes())
+    assert loaded.origin == probes.origin
+    np.testing.assert_allclose(loaded.only(("401",)).risks(strangers, vectors), probes.risks(strangers, vectors)[:, 1:])
+
+
+def test_damaged_or_newer_probes_are_refused(probes):
+    content = probes.to_bytes()
+    with pytest.raises(InputError, match="damaged"):
+        Probes.from_bytes(content[:-20])
+    with pytest.raises(InputError, match="damaged"):
+        Probes.from_bytes(safetensors.numpy.save(safetensors.numpy.load(content) | {"weights": np.ones((2, 5))}))
+    with pytest.raises(InputError, match="Upgrade"):
+        Probes.from_bytes(content.replace(b'"format_version":1', b'"format_version":9'))

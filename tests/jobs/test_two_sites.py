@@ -1,0 +1,182 @@
+"""One kit, from the site that trained it to another and back."""
+
+import io
+import json
+import shutil
+import zipfile
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pyspark.sql import functions as F
+
+import phevec
+from phevec.analytics.multisite import result_files, tables
+from phevec.analytics.multisite.home import is_at_home
+from phevec.analytics.multisite.host import Host
+from phevec.analytics.multisite.kit import Kit
+from phevec.errors import InputError, NotReady, Unsupported
+from phevec.jobs import leave_out
+from phevec.jobs.cli import main
+from phevec.warehouse.manifest import Manifest
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.tables.build import PERSON
+from tests import cdm_edits
+from tests.published import files_holding, published
+
+FEW = {
+    "evaluate.min_train_cases": 20,
+    "evaluate.min_test_cases": 11,
+    "evaluate.resamples": 50,
+    "evaluate.few_labels": [],
+}
+PLANTED = (cdm_edits.PLANTED_ID, cdm_edits.PLANTED_CODE, cdm_edits.PLANTED_TEXT, cdm_edits.PLANTED_DATE)
+
+
+@pytest.fixture(scope="module")
+def study(new_served_site, tmp_path_factory):
+    folder, file = tmp_path_factory.mktemp("study"), new_served_site()
+    home = phevec.load_site(file, FEW | {"subtypes.resamples": 5, "subtypes.max_components": 2})
+    evaluated = phevec.evaluate(home, "outcomes")
+    phevec.subtypes(home, ["401.1"])
+    kit = phevec.export(home, folder / "kit.zip").kit
+    # The partner has the kit and its own CDM, and nothing else.
+    cdm = phevec.synth(folder / "partner" / "cdm", persons=1500, seed=1)
+    cdm_edits.plant(cdm)
+    partner = phevec.init(folder / "partner", cdm=cdm, overrides={"method": "svd", "subtypes.resamples": 5})
+    assert main(["validate", str(kit), "--out", str(folder / "out"), "--task", "outcomes", "-c", str(partner)]) == 0
+    result = result_files.read(folder / "out")
+    return SimpleNamespace(**locals())
+
+
+def test_the_kits_reference_figures_are_those_of_the_evaluation(study):
+    figures = study.evaluated.figures.query("kind == 'target' and name == 'auroc' and model_id == 'svd/1'")
+    reference = study.result.reference[tables.PREDICTION].query("probe == 'frozen'")
+    assert (
+        dict(zip(reference["target"], reference["auroc"], strict=True))
+        == figures.set_index("target")["value"].round(3).to_dict()
+    )
+
+
+def test_the_partner_scores_every_form_of_the_probes_and_both_partitions(study):
+    result = study.result
+    assert (result.about.site, result.about.is_internal, result.about.uses_stand_ins) == ("partner", False, False)
+    assert set(result[tables.PREDICTION]["probe"]) == set(tables.PROBES)
+    frozen = result[tables.PREDICTION].query("people == 'everyone'").set_index("target")
+    assert frozen.loc["any-hypertension", "auroc"] > 0.75
+    assert set(result[tables.SUBTYPES]["partition"]) == set(tables.PARTITIONS)
+    assert not (study.partner.parent / "mlflow").exists()
+    assert ", frozen: AUROC" in str(phevec.pool([study.folder / "out"], out=study.folder / "page.html"))
+
+
+def test_neither_the_kit_nor_the_results_hold_a_person_a_rare_code_or_a_small_count(study, tmp_path):
+    zipfile.ZipFile(study.kit).extractall(tmp_path)
+    for folder in (tmp_path, study.folder / "out"):
+        assert [files_holding(folder, value) for value in PLANTED] == [[]] * len(PLANTED)
+        for file in folder.rglob("*.csv"):
+            counts = pd.read_csv(io.BytesIO(file.read_bytes()), dtype=str).filter(regex="^n_").to_numpy().ravel()
+            assert all(count in ("<11", "hidden", "0") or (int(count) > 11 and count[-1] == "0") for count in counts)
+    events = published(study.file, "code_event")
+    holders = events.groupby(events["vocabulary_id"] + ":" + events["code"])["person_id"].nunique()
+    assert holders[json.loads((tmp_path / "model" / "vocabulary.json").read_text())["names"][1:]].min() >= 11
+
+
+def test_an_imported_model_fills_the_partners_tables_once(study):
+    assert [phevec.import_kit(study.partner, study.kit).model_id for _ in range(2)] == ["svd/1", "svd/1"]
+    own, theirs = (published(site, "code_embedding")["embedding"] for site in (study.partner, study.file))
+    np.testing.assert_array_equal(np.stack(own), np.stack(theirs))
+    assert set(published(study.partner, "person_embedding")["person_id"]) == set(
+        published(study.partner, "code_event")["person_id"]
+    )
+
+
+def test_a_site_knows_its_own_kit_in_a_new_warehouse_whose_people_have_changed(study, spark, tmp_path):
+    def at_home(kit, site, name, *, is_stored):
+        def read(table):
+            rows = warehouse.read(spark, table)
+            # A tenth have left, and another tenth are new.
+            moved = F.expr("IF(person_id % 10 = 1, -person_id, person_id)")
+            return rows.where("person_id % 10 > 0").withColumn("person_id", moved) if table is PERSON else rows
+
+        site = phevec.load_site(site, {} if is_stored else {"mlflow.folder": str(tmp_path / "none")})
+        warehouse = Warehouse(site.warehouse)
+        rebuilt = warehouse.build.model_copy(update={"build_id": "rebuilt"})
+        return is_at_home(kit, Host(site, name, SimpleNamespace(read=read), rebuilt), Manifest())
+
+    kit = Kit.open(study.kit)
+    older = replace(kit, description=kit.description.model_copy(update={"population_sketch": None}))
+    assert at_home(kit, study.home, "renamed", is_stored=False)
+    assert at_home(older, study.home, "renamed", is_stored=True)
+    assert at_home(older, study.home, kit.description.site, is_stored=False)
+    # The partner has the same person_ids and as many people, and has imported the model.
+    assert not at_home(kit, study.partner, kit.description.site, is_stored=True)
+    assert not at_home(older, study.partner, "partner", is_stored=True)
+
+
+def test_another_phecode_map_is_refused_before_anything_is_built(study, tmp_path):
+    site = phevec.init(tmp_path, cdm=study.cdm, overrides={"phecodes.map": "X"})
+    with pytest.raises(InputError, match=r"phecode map '1\.2'.*another: 'X'"):
+        phevec.validate(site, study.kit, out=tmp_path / "out")
+    assert not (tmp_path / "warehouse").exists()
+
+
+def test_a_model_trained_under_a_lower_minimum_is_not_exported(study, tmp_path):
+    with pytest.raises(NotReady, match="min_cell_size of 11"):
+        phevec.export(phevec.load_site(study.home, {"min_cell_size": 20}), tmp_path / "kit.zip")
+
+
+@pytest.mark.slow
+def test_the_site_that_made_a_kit_scores_only_its_test_people(study, tmp_path):
+    result = phevec.validate(study.home, study.kit, out=tmp_path / "out", tasks=["outcomes"]).result
+    assert result.about.is_internal
+    assert set(result[tables.PREDICTION]["people"]) == {"test"}
+
+
+@pytest.mark.slow
+def test_a_site_that_the_model_cannot_read_is_told_so(study, tmp_path, capsys):
+    cdm = shutil.copytree(study.cdm, tmp_path / "cdm")
+    rows = cdm_edits.read(cdm, "condition_occurrence")
+    recoded = rows.to_pandas().assign(condition_source_value="ICD10CM:Y93.1", condition_source_concept_id=0)
+    cdm_edits.write(cdm, "condition_occurrence", pa.Table.from_pandas(recoded, rows.schema))
+    site = phevec.init(tmp_path, cdm=cdm, overrides={"cdm.skip_tables": ["procedure_occurrence"]})
+    assert main(["validate", str(study.kit), "--out", str(tmp_path / "out"), "-c", str(site)]) == 5
+    assert "It was not scored" in capsys.readouterr().out
+    failure = phevec.status(site).last_failure
+    assert (failure.command, failure.exit_code) == ("validate", 5)
+    assert "can represent only" in failure.message
+    result = result_files.read(tmp_path / "out")
+    assert result[tables.PREDICTION].empty
+    assert result[tables.UNKNOWN_CODES]["code"][0] == "ICD10CM:Y93.1"
+    with pytest.raises(Unsupported, match="can represent only"):
+        phevec.import_kit(site, study.kit)
+
+
+@pytest.mark.slow
+def test_a_model_of_phecodes_travels_without_its_map(study, tmp_path):
+    model = phevec.train(phevec.load_site(study.home, {"tokens": "phecodes"})).model.model_id
+    kit = phevec.export(study.home, tmp_path / "kit.zip", model=model).kit
+    assert not Kit.open(kit).model.vocabulary.groups
+    result = phevec.validate(study.partner, kit, out=tmp_path / "out", tasks=["outcomes"]).result
+    assert set(result[tables.PREDICTION]["probe"]) == {"refitted", "counts", "demographics"}
+    assert result.about.drift < 0.2
+
+
+def test_nothing_is_trained_on_the_care_site_that_is_left_out(study, tmp_path, monkeypatch):
+    def fit_model(method, settings, snapshot, *more):
+        seen.update(
+            *(batch.person_id for split in ("train", "validation", "test") for batch in snapshot.histories(split))
+        )
+        return original(method, settings, snapshot, *more)
+
+    seen, original, people = set(), leave_out.fit_model, published(study.file, "person")
+    monkeypatch.setattr(leave_out, "fit_model", fit_model)
+    left_out = people["site"].mode()[0]
+    site = phevec.load_site(study.home, {"multisite.min_site_people": 100})
+    assert phevec.leave_out(site, [left_out], out=tmp_path, tasks=["outcomes"]).report == tmp_path / "pooled.html"
+    assert set(people[people["person_id"].isin(seen)]["site"]) == set(people["site"]) - {left_out}
+    result = result_files.read(tmp_path / f"care-site-{left_out}")
+    assert int(result.about.n_people) < (people["site"] == left_out).sum() + 10
+    assert "frozen" in set(result[tables.PREDICTION].query("people == 'everyone'")["probe"])

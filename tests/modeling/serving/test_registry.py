@@ -1,0 +1,166 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from phevec.errors import InputError, NotReady, SettingsError
+from phevec.modeling.methods import method_named
+from phevec.modeling.model import Model
+from phevec.modeling.pyfunc import CodeListEncoder
+from phevec.modeling.serving.registry import MlflowSettings, Registry, _mlflow
+from phevec.modeling.training.in_memory import MemoryCorpus, MemoryJournal
+from phevec.modeling.vocabulary import Vocabulary
+from phevec.split import SplitSettings
+from phevec.warehouse.manifest import Build
+from tests.people import histories_of
+from tests.plain_data import is_plain_data
+
+CODES = ["ICD10CM:E11.9", "ICD10CM:I10", "ICD9CM:250.00", "ICD9CM:401.9"]
+
+
+@pytest.fixture(scope="module")
+def model():
+    people = {person: [("2010-01-01", code) for code in CODES[: 1 + person % 4]] for person in range(60)}
+    corpus = MemoryCorpus({"train": [histories_of(people)]})
+    method = method_named("svd")
+    settings = method.settings()
+    build = Build(build_id="b", split=SplitSettings(), phecodes="1.2", phecode_map_hash="abc")
+    return Model("svd", settings, corpus.vocabulary, method.fit(corpus, settings, MemoryJournal()), build)
+
+
+@pytest.fixture(scope="module")
+def registry(model, tmp_path_factory):
+    registry = Registry(MlflowSettings(folder=str(tmp_path_factory.mktemp("mlflow"))))
+    for _ in range(2):
+        with registry.run("train", {}) as run:
+            registry.register(model, run)
+    return registry
+
+
+def test_the_first_version_stays_champion(registry):
+    assert registry.resolve("svd").model_id == registry.resolve("svd@champion").model_id == "svd/1"
+    assert registry.resolve("svd/2").aliases == ()
+
+
+@pytest.mark.parametrize(
+    ("reference", "error", "message"),
+    [
+        ("counts", NotReady, "Run `phevec train counts` first"),
+        ("svd/9", NotReady, "versions of svd: 1, 2"),
+        ("svd@other", NotReady, "versions of svd: 1, 2"),
+        ("svd/latest", SettingsError, "name@alias or name/version"),
+        ("word2vec", SettingsError, "no method 'word2vec'"),
+    ],
+)
+def test_a_wrong_reference_gets_the_remedy(registry, reference, error, message):
+    with pytest.raises(error, match=message):
+        registry.resolve(reference)
+
+
+def test_a_model_comes_back_whole(registry, model):
+    assert registry.load(registry.resolve("svd")).to_files() == model.to_files()
+
+
+def test_an_attachment_stays_with_its_own_version(registry):
+    registry.attach(registry.resolve("svd/1"), "probes/onset.bin", b"weights")
+    assert registry.attachment(registry.resolve("svd/1"), "probes/onset.bin") == b"weights"
+    assert registry.attachment(registry.resolve("svd/2"), "probes/onset.bin") is None
+
+
+def test_a_copied_or_moved_store_uses_only_its_own_files(model, tmp_path):
+    def contents(folder):
+        return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+    first, copied = tmp_path / "50% of a site", tmp_path / "50% of a site copy"
+    original = Registry(MlflowSettings(folder=str(first)))
+    with original.run("train", {}) as run:
+        version = original.register(model, run)
+    original.attach(version, "probes/onset.bin", b"original")
+    shutil.copytree(first, copied)
+    before = contents(first)
+
+    settings = MlflowSettings(folder=str(copied), experiment="another")
+    copy = Registry(settings)
+    copy.attach(version, "probes/onset.bin", b"copy")
+    with copy.run("train", {}) as run:
+        copy.register(model, run)
+    assert contents(first) == before
+    assert original.attachment(version, "probes/onset.bin") == b"original"
+
+    shutil.rmtree(first)
+    assert copy.attachment(version, "probes/onset.bin") == b"copy"
+    assert copy.load(version).to_files() == model.to_files()
+    _mlflow().set_tracking_uri(settings.uri)
+    try:
+        for name in ("svd@champion", "svd/2"):
+            loaded = _mlflow().pyfunc.load_model(f"models:/{name}")
+            np.testing.assert_array_equal(loaded.predict([CODES]), CodeListEncoder(model).predict([CODES]))
+    finally:
+        _mlflow().set_tracking_uri(None)
+
+
+def test_a_model_is_plain_files_and_a_newer_format_is_refused(model, registry, tmp_path):
+    model.save(tmp_path)
+    assert {file.suffix for file in Path(tmp_path).iterdir()} == {".json", ".safetensors"}
+    stored = [file for file in Path(registry._settings.folder, "artifacts").rglob("model/**/*") if file.is_file()]
+    assert "MLmodel" in {file.name for file in stored}
+    assert [file.name for file in stored if not is_plain_data(file.name, file.read_bytes())] == []
+    description = json.loads((tmp_path / "model.json").read_text())
+    assert description["build"]["phecode_map_hash"] == "abc"
+    (tmp_path / "model.json").write_text(json.dumps(description | {"format_version": 99}))
+    with pytest.raises(InputError, match="Upgrade phevec"):
+        Model.load(tmp_path)
+
+
+def test_a_code_list_may_be_undotted_or_lower_case(model):
+    exact, loose, other = CodeListEncoder(model).predict([["ICD10CM:E11.9"], ["icd10cm:e119 "], ["ICD10CM:Z99"]])
+    np.testing.assert_allclose(exact, loose, atol=1e-6)
+    assert not np.allclose(exact, other)
+
+
+@pytest.mark.parametrize("kind", ["codes", "phecodes", "categories", "lineage"])
+def test_a_loosely_spelled_code_reaches_the_model_as_the_warehouse_spells_it(model, kind):
+    spellings = {
+        "ICD10CM:E119": "ICD10CM:E11.9",  # the only one with a phecode
+        "ICD10CM:Z0000": "ICD10CM:Z00.00",
+        "icd9proc:8154": "ICD9Proc:81.54",
+        "ICD9CM:E8120": "ICD9CM:E812.0",
+        "lab:3004501.high": "LAB:3004501.HIGH",
+        # Unknown, but with a known parent or a stand-in.
+        "ICD10CM:Z0001": "ICD10CM:Z00.01",
+        "ICD-10-CM:e1165": "ICD10CM:E11.65",
+        "ICD10CM:E11X": "ICD10CM:E11",
+    }
+    stored = list(spellings.values())
+    training = histories_of({1: [("2000-01-01", code) for code in stored[:5]]})
+    vocabulary = Vocabulary.fit([training], 1, kind, {stored[0]: ["PHECODE:250.2"]})
+    vocabulary = replace(vocabulary, stand_ins={} if kind == "lineage" else {"ICD10CM:E11.65": stored[0]})
+
+    def tokens(histories):
+        names = histories.names.take(histories.token).to_pylist()
+        return [vocabulary.lineage_of(name) for name in names] if kind == "lineage" else names
+
+    reader = replace(model, vocabulary=vocabulary, encoder=SimpleNamespace(reads_age=False, encode=tokens))
+    for loose, exact in spellings.items():
+        expected = reader.encode(histories_of({1: [("2000-01-01", exact)]}))
+        assert CodeListEncoder(reader).predict([[loose]]) == expected, loose
+
+
+@pytest.mark.parametrize(
+    ("people", "message"),
+    [
+        ([["E11.9"]], "with their vocabulary"),
+        ([[]], "one or more codes"),
+        (pd.DataFrame({"code": [CODES]}), "needs the column codes"),
+        (pd.DataFrame({"codes": [CODES], "dates": [["2010-01-01"]]}), "differ in length"),
+        (pd.DataFrame({"codes": [CODES[:1]], "dates": [["01/02/2010"]]}), "2020-12-31"),
+    ],
+)
+def test_a_bad_code_list_is_explained(model, people, message):
+    with pytest.raises(InputError, match=message):
+        CodeListEncoder(model).predict(people)
