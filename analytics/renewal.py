@@ -6,10 +6,10 @@ from functools import cache
 
 from phevec.analytics.evaluation.kept_probes import probes_behind
 from phevec.analytics.evaluation.risks import Scoring
+from phevec.analytics.settings import AnalyticsSettings
 from phevec.analytics.subtypes.population import COHORT_PREFIX
 from phevec.analytics.subtypes.selection import Request
 from phevec.errors import InputError, NotReady, SettingsError
-from phevec.jobs.site import Site
 from phevec.jobs.subtypes import stage_subtypes, write_explorer
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import ModelVersion, Registry
@@ -27,7 +27,7 @@ CANNOT_RENEW = (InputError, NotReady, SettingsError)
 class Renewal:
     """Of every stored risk and subtype. What cannot be renewed loses its rows, and stays listed."""
 
-    def __init__(self, job: Publication, site: Site, registry: Registry) -> None:
+    def __init__(self, job: Publication, site: AnalyticsSettings, registry: Registry) -> None:
         self._job, self._site, self._registry = job, site, registry
         self._load: Callable[[ModelVersion], Model] = cache(registry.load)
         self._subtyped: dict[ModelVersion, str] = {}

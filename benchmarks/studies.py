@@ -17,6 +17,7 @@ from phevec.analytics.evaluation.tasks.catalogue import task_named
 from phevec.analytics.evaluation.tasks.study import Study
 from phevec.analytics.multisite.transfer import ExternalSettings
 from phevec.histories import Histories
+from phevec.jobs.context import Context
 from phevec.jobs.evaluate import source_of
 from phevec.jobs.site import Site, load_site
 from phevec.jobs.train import fit_model, snapshotted
@@ -24,9 +25,6 @@ from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
 from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.snapshot import Snapshot
-from phevec.spark import session
-from phevec.warehouse.publish import publication
-from phevec.warehouse.store import Warehouse
 
 Draws = dict[str, np.ndarray]
 """Of each target's AUROC."""
@@ -77,7 +75,7 @@ def collected(site: Site, task: str, like: Collected | None = None) -> Collected
     if like is not None:
         phecodes = [target.id for target in like.study.labels.targets]
         settings = ExternalSettings.parse(settings.model_dump() | {"phecodes": phecodes})
-    with session(site.spark) as spark, publication(spark, Warehouse(site.warehouse), "benchmark") as job:
+    with Context(site).publishing("benchmark") as job:
         study, *frames = task_named(task).prepare(source_of(job), None, settings)[-1]
         whole, hidden = (frame and Histories.from_arrow(frame.toArrow().sort_by("person_id")) for frame in frames)
     return Collected(study, whole, hidden, settings)

@@ -9,50 +9,19 @@ from functools import reduce
 from typing import Any
 
 from py4j.protocol import Py4JError
-from pydantic import Field, field_validator
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from phevec.errors import InputError, PhevecError, SettingsError, SetupError
-from phevec.etl.settings import PASSWORD_IN_URL
+from phevec.etl.settings import RESULTS_PASSWORD_VARIABLE, ResultsSettings
 from phevec.etl.sources.database import Database
-from phevec.settings import Settings
 from phevec.warehouse.forgotten import Forgotten
 
-RESULTS_PASSWORD_VARIABLE = "PHEVEC_RESULTS_PASSWORD"
 _CONNECTIONS = 4
 _BATCH_ROWS = 5000
 _TABLE_OF_PEOPLE = re.compile(r"phevec_(person_embedding|person_year_embedding|subtype_assignment|staging_\w+_\d+)")
 _PERSON_COLUMNS = ("person_id", "subject_id")
-
-
-class ResultsSettings(Settings):
-    """The database schema that `phevec push` writes to."""
-
-    jdbc_url: str | None = Field(None, pattern=r"^jdbc:\w+:")
-    """Such as jdbc:postgresql://host/database."""
-    jdbc_schema: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
-    """The results schema, which must exist."""
-    jdbc_user: str | None = None
-    """The database user. The password comes from the environment variable PHEVEC_RESULTS_PASSWORD."""
-    jdbc_driver: str | None = None
-    """Class of the JDBC driver, as for the CDM."""
-    cohort_table: str = Field("phevec_cohort", pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,39}$")
-    """A table in OHDSI's cohort layout, created if it is missing. `cohort` is ATLAS's own, whose ids may collide."""
-
-    @field_validator("jdbc_url")
-    @classmethod
-    def _holds_no_password(cls, url: str | None) -> str | None:
-        if url and PASSWORD_IN_URL.search(url):
-            raise ValueError(f"take the password out of the URL, and put it in {RESULTS_PASSWORD_VARIABLE}")
-        return url
-
-    def address(self) -> tuple[str, str]:
-        """The URL and the schema."""
-        if self.jdbc_url is None or self.jdbc_schema is None:
-            raise SettingsError("Name the database in the settings results.jdbc_url and results.jdbc_schema.")
-        return self.jdbc_url, self.jdbc_schema
 
 
 @dataclass(frozen=True)

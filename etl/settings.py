@@ -6,7 +6,10 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from phevec.errors import SettingsError
+from phevec.etl.phecodes.settings import PhecodeSettings
 from phevec.settings import Place, Settings
+from phevec.warehouse.settings import WarehouseSettings
 
 Vocabulary = Literal["ICD9CM", "ICD10CM", "ICD10", "ICD9Proc", "ICD10PCS", "CPT4", "HCPCS"]
 EventTable = Literal[
@@ -15,6 +18,7 @@ EventTable = Literal[
 DateOrder = Literal["day-first", "month-first"]
 
 PASSWORD_VARIABLE = "PHEVEC_CDM_PASSWORD"
+RESULTS_PASSWORD_VARIABLE = "PHEVEC_RESULTS_PASSWORD"
 PASSWORD_IN_URL = re.compile(
     r"[?&;:,(]\w*(password|pwd|secret|token)\s*=|://[^/@;?]*:[^/@;?]*@|^jdbc:oracle:\w+:[^@]*/[^@]*@", re.IGNORECASE
 )
@@ -93,3 +97,38 @@ class CheckSettings(Settings):
     """Rows lost since the published build. Set it to 1 for one build to accept a CDM that has really shrunk."""
     tolerated_rows: int = Field(20, ge=0)
     """So many rows never fail a build, whatever their share, unless they are most of their table."""
+
+
+class ResultsSettings(Settings):
+    """The database schema that `phevec push` writes to."""
+
+    jdbc_url: str | None = Field(None, pattern=r"^jdbc:\w+:")
+    """Such as jdbc:postgresql://host/database."""
+    jdbc_schema: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    """The results schema, which must exist."""
+    jdbc_user: str | None = None
+    """The database user. The password comes from the environment variable PHEVEC_RESULTS_PASSWORD."""
+    jdbc_driver: str | None = None
+    """Class of the JDBC driver, as for the CDM."""
+    cohort_table: str = Field("phevec_cohort", pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,39}$")
+    """A table in OHDSI's cohort layout, created if it is missing. `cohort` is ATLAS's own, whose ids may collide."""
+
+    @field_validator("jdbc_url")
+    @classmethod
+    def _holds_no_password(cls, url: str | None) -> str | None:
+        if url and PASSWORD_IN_URL.search(url):
+            raise ValueError(f"take the password out of the URL, and put it in {RESULTS_PASSWORD_VARIABLE}")
+        return url
+
+    def address(self) -> tuple[str, str]:
+        """The URL and the schema."""
+        if self.jdbc_url is None or self.jdbc_schema is None:
+            raise SettingsError("Name the database in the settings results.jdbc_url and results.jdbc_schema.")
+        return self.jdbc_url, self.jdbc_schema
+
+
+class EtlSettings(WarehouseSettings):
+    cdm: CdmSettings
+    phecodes: PhecodeSettings = Field(default_factory=dict)  # type: ignore[assignment]
+    checks: CheckSettings = Field(default_factory=dict)  # type: ignore[assignment]
+    results: ResultsSettings = Field(default_factory=dict)  # type: ignore[assignment]

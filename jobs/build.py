@@ -1,4 +1,4 @@
-"""`phevec build`: from the CDM to validated Delta tables."""
+"""`phevec build`: turn the CDM into validated Delta tables."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -13,20 +13,23 @@ from phevec.etl.build.code_names import code_names
 from phevec.etl.build.extract import extract
 from phevec.etl.build.findings import Findings, hidden, listing
 from phevec.etl.build.measurements import Norms
+from phevec.etl.build.people import split_of
 from phevec.etl.build.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
 from phevec.etl.phecodes.maps import PhecodeMap, load_categories
 from phevec.etl.phecodes.site_map import map_notice, site_map
 from phevec.etl.sources.reader import Cdm, open_cdm
 from phevec.etl.synth import SOURCE_NAME
-from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.spark import session
+from phevec.jobs.context import Context
+from phevec.jobs.site import Site, SiteLike
 from phevec.warehouse.departures import stage_departures
 from phevec.warehouse.erasure import share_forgotten
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.out_of_date import OutOfDate, out_of_date, stale_listing
-from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.publish import Publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables import build as tables
+
+ARGUMENTS = {"--as-of": {}}
 
 log = logging.getLogger(__name__)
 
@@ -75,11 +78,11 @@ class Built:
 
 def build(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Built:
     """Read the CDM and publish the build's tables. With `as_of`, nothing dated later is used."""
-    site = load_site(site)
-    warehouse = Warehouse(site.warehouse)
+    context = Context(site, needs_build=False)
+    site, warehouse = context.site, context.warehouse
     # A bad map or CDM is found before the warehouse is touched.
     before, groupings = warehouse.manifest.build, groupings_of(site, warehouse)
-    with session(site.spark) as spark, open_cdm(spark, site.cdm) as cdm, publication(spark, warehouse, "build") as job:
+    with context.spark() as spark, open_cdm(spark, site.cdm) as cdm, context.publishing("build") as job:
         # The edition of the map follows the build, which recovery or another job may have moved on.
         groupings = groupings if warehouse.manifest.build == before else groupings_of(site, warehouse)
         built = stage_build(job, site, cdm, groupings, as_of)
@@ -119,7 +122,7 @@ def _stage(
     _stage_audit(job, site, found.audit, as_of)
 
     log.info("Writing the tables")
-    job.stage(tables.PERSON, found.people.withColumn("split", site.split.assign(F.col("person_id"))))
+    job.stage(tables.PERSON, found.people.withColumn("split", split_of(F.col("person_id"), site.split)))
     job.stage(tables.CODE_EVENT, found.digest.events)
     codes, is_synthetic = found.digest.codes, cdm.identity()[0] == SOURCE_NAME
     in_use = zip(codes["vocabulary_id"], codes["code"], strict=True)
@@ -150,7 +153,7 @@ def _stage(
 
 def _norms(job: Publication, site: Site, as_of: date | None) -> Norms:
     """Earlier ranges are kept, unless they saw people who no longer train, or days after `as_of`."""
-    is_training, before = site.split.assign(F.col("person_id")) == "train", job.warehouse.manifest.build
+    is_training, before = split_of(F.col("person_id"), site.split) == "train", job.warehouse.manifest.build
     holds = before and before.split == site.split and (before.as_of or date.max) <= (as_of or date.max)
     has_ranges = holds and site.cdm.measurements and job.warehouse.has(tables.MEASUREMENT_RANGE)
     return Norms(is_training, job.read(tables.MEASUREMENT_RANGE) if has_ranges else None)

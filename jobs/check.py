@@ -1,4 +1,4 @@
-"""`phevec check`: look at the first rows of a CDM, and say what a build would make of it. Nothing is written."""
+"""`phevec check`: look at the CDM before a long build, and say what to fix."""
 
 import textwrap
 from dataclasses import dataclass, replace
@@ -22,6 +22,8 @@ from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.spark import session
 from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.store import Warehouse
+
+IS_RECORDED = False
 
 SAMPLE_ROWS = 20_000
 # People and the vocabulary are read whole, because the rows of the others are judged against them.
@@ -80,6 +82,12 @@ def check(site: SiteLike = "site.toml") -> Checked:
         findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
         problems, losses = _problems(found.audit, site), tuple(mostly_lost(found.audit, site.cdm))
         return Checked(cdm.identity()[1], tuple(cdm.frames), findings, problems, site.min_cell_size, losses)
+
+
+def command_line(site: Site) -> Checked:
+    # check reads a sample, and its Spark ends with this process.
+    is_chosen = "small_data" in site.spark.model_fields_set
+    return check(load_site(site, None if is_chosen else {"spark.small_data": True}))
 
 
 def _first_rows(cdm: Cdm) -> Cdm:

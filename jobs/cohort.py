@@ -10,20 +10,38 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.analytics.cohorts.intervals import count_unobserved, leave_out_strangers, rows_of_cohort, valid_cohort
+from phevec.analytics.cohorts.templates import template_script
 from phevec.errors import InputError, SettingsError
 from phevec.etl.sources import tables as cdm_tables
 from phevec.etl.sources.reader import open_table
-from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.jobs.context import Context
+from phevec.jobs.site import Site, SiteLike
 from phevec.jobs.sql import Parameters, Queries, Script, explained
-from phevec.jobs.templates import template_script
-from phevec.spark import session
-from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import cohort_subjects
-from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import OBSERVATION_PERIOD, PERSON
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
 from phevec.warehouse.tables.evaluation import PREDICTION
 from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
+
+ARGUMENTS = {
+    "cohort_id": {"type": "int", "metavar": "ID", "help": "its cohort_definition_id"},
+    "query": {
+        "nargs": "?",
+        "metavar": "QUERY",
+        "help": "gives subject_id, cohort_start_date and maybe cohort_end_date",
+    },
+    "--template": {
+        "metavar": "NAME",
+        "help": "such as phecode_cases; with no --param, lists its parameters",
+    },
+    "--import": {"dest": "import_file", "metavar": "FILE", "help": "a cohort table in CSV or Parquet"},
+    "--import-cdm": {"action": "store_true", "help": "read the CDM's own cohort table"},
+    "--source-id": {"type": "int", "metavar": "ID", "help": "the cohort to take from the rows; default: ID"},
+    "--name": {"metavar": "TEXT", "help": "its name in the view cohort_definition"},
+    "-f --file": {"metavar": "FILE", "help": "read the SQL from a file"},
+    "--param": {},
+}
 
 
 @dataclass(frozen=True)
@@ -69,11 +87,10 @@ def cohort(
         raise SettingsError("An import takes no --param.")
     else:
         script, origin = None, "import"
-    site = load_site(site)
-    warehouse = Warehouse(site.warehouse)
-    warehouse.require_build()
-    with session(site.spark) as spark, publication(spark, warehouse, "cohort") as job:
-        people = warehouse.read(spark, PERSON)
+    context = Context(site)
+    site, warehouse = context.site, context.warehouse
+    with context.publishing("cohort") as job:
+        people = warehouse.read(job.spark, PERSON)
         with explained(), _rows(job, site, script, import_file) as offered:
             rows = rows_of_cohort(offered, cohort_id if source_id is None else source_id)
             made = valid_cohort(rows if script else leave_out_strangers(rows, people), people, job.scratch)
@@ -83,7 +100,7 @@ def cohort(
         )
         n_people, n_intervals = staged.agg(F.count_distinct("subject_id"), F.count("*")).collect()[0]
         tallies = dict(made.tallies)
-        if unobserved := count_unobserved(staged, warehouse.read(spark, OBSERVATION_PERIOD)):
+        if unobserved := count_unobserved(staged, warehouse.read(job.spark, OBSERVATION_PERIOD)):
             tallies["intervals start outside an observation period, and OHDSI's tools may drop them"] = unobserved
         phecode = _phecode_of_cases(template, parameters)
         job.stage(COHORT_DEFINITION, _definition(job, cohort_id, name, origin, phecode), replace=this_cohort)

@@ -1,4 +1,4 @@
-"""`phevec demo`: the whole product on a synthetic CDM."""
+"""`phevec demo`: write a synthetic CDM and run everything on it."""
 
 import shlex
 from collections.abc import Mapping
@@ -12,6 +12,11 @@ from phevec.jobs.run import Ran, run
 from phevec.jobs.site import load_site
 from phevec.jobs.subtypes import Subtyped, subtypes
 from phevec.jobs.synth import synth
+
+ARGUMENTS = {
+    "directory": {"nargs": "?", "metavar": "DIR", "help": "default: phevec-demo"},
+    "--persons": {"type": "int", "metavar": "N", "help": "default: 10000"},
+}
 
 PERSONS = 10_000
 DISEASES = ("153", "695.42")

@@ -1,13 +1,13 @@
-"""`phevec embed`: write one model's vectors for the published build."""
+"""`phevec embed`: write a model's embedding tables."""
 
 from dataclasses import dataclass
 
-from phevec.jobs.opened import open_model
+from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 from phevec.modeling.serving.registry import CHAMPION
 from phevec.modeling.serving.vectors import stage_vectors
-from phevec.spark import session
-from phevec.warehouse.publish import publication
+
+ARGUMENTS = {"--model": {}}
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,15 @@ class Embedded:
 
 def embed(site: SiteLike = "site.toml", model: str | None = None) -> Embedded:
     """Write code, person-year and person vectors. `model` defaults to the champion of the default method."""
-    site, warehouse, registry, version, loaded = open_model(site, model)
+    context = Context(site)
+    site, warehouse, registry, (version, loaded) = (
+        context.site,
+        context.warehouse,
+        context.registry,
+        context.model(model),
+    )
     served = version.method == site.method and CHAMPION in version.aliases
-    with session(site.spark) as spark, publication(spark, warehouse, "embed") as job:
+    with context.publishing("embed") as job:
         staged = stage_vectors(job, registry, {version: loaded}, reuse=False)[version.model_id]
         rows = {table.name: frame.count() for table, frame in staged.frames.items()}
         if served:

@@ -1,4 +1,4 @@
-"""`phevec evaluate`: compare models with `counts` and `demographics` on one task."""
+"""`phevec evaluate`: compare models with counts and demographics."""
 
 import hashlib
 from collections.abc import Sequence
@@ -24,16 +24,22 @@ from phevec.analytics.evaluation.report.summary import metrics_of, summary_text
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.catalogue import task_named
 from phevec.analytics.evaluation.tasks.source import Prepared, Source
+from phevec.jobs.context import Context
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.serving.model_table import require_unseen_test_people, stage_models
 from phevec.modeling.serving.registry import Registry
-from phevec.spark import session
 from phevec.warehouse.manifest import Build
-from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.publish import Publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PERSON_PHECODE
 from phevec.warehouse.tables.evaluation import ATTRITION, EVALUATION_PREDICTION, EVALUATION_RESULT
+
+ARGUMENTS = {
+    "task": {"choices": ["onset", "phenotyping", "outcomes", "state"]},
+    "--model": {"dest": "models", "action": "append"},
+    "--index-date": {},
+}
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ def evaluate(
     build = warehouse.require_build()
     registry = Registry(site.mlflow)
     named = named_models(registry, build, models or [site.method])
-    with session(site.spark) as spark, publication(spark, warehouse, "evaluate") as job:
+    with Context(site).publishing("evaluate") as job:
         for version, model in named.items():
             # Another job may have built with a new split before this one got the lock.
             require_unseen_test_people(version.model_id, model, job.build)

@@ -1,4 +1,4 @@
-"""`phevec explain`: the codes that most move a person's or a subtype's similarity, or risk."""
+"""`phevec explain`: list the codes that most move a person's or a subtype's similarity or risk."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from phevec.errors import InputError, NotReady, SettingsError
 from phevec.etl.build.code_names import name_of
 from phevec.histories import Histories
 from phevec.history_rows import history_rows
-from phevec.jobs.opened import open_model
+from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
@@ -26,6 +26,20 @@ from phevec.spark import session
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, CODE_NAME, PERSON
 from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
+
+ARGUMENTS = {
+    "person_id": {"nargs": "?", "metavar": "PERSON_ID"},
+    "--subtype": {"metavar": "PHECODE:N", "help": "explain a subtype instead of a person"},
+    "--like": {"metavar": "PERSON_ID", "help": "the similarity to this person"},
+    "--risk": {"metavar": "TARGET", "help": "the risk of this phecode or outcome"},
+    "--task": {
+        "choices": ["onset", "outcomes", "phenotyping", "phenotyping-hidden"],
+        "help": "whose probe gives the risk; default: onset",
+    },
+    "--model": {},
+    "--top": {"type": "int", "metavar": "N", "help": "default: 15"},
+}
+IS_RECORDED = False
 
 Score = Callable[[Vectors], np.ndarray]
 _MEMBERS = 300
@@ -60,7 +74,13 @@ def explain(
     """
     if (person_id is None) == (subtype is None) or (like is not None and risk is not None) or top < 1:
         raise SettingsError("Name a person or a --subtype, at most one of --like and --risk, and a --top of 1 or more.")
-    site, warehouse, registry, version, loaded = open_model(site, model)
+    context = Context(site)
+    site, warehouse, registry, (version, loaded) = (
+        context.site,
+        context.warehouse,
+        context.registry,
+        context.model(model),
+    )
     probes = None if risk is None else probe_of(registry, version, warehouse.manifest, task, risk)
     with session(site.spark) as spark:
         if person_id is not None:

@@ -1,4 +1,4 @@
-"""`phevec export`: write a kit."""
+"""`phevec export`: write a model, its probes and its subtypes as a kit for other sites."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +10,12 @@ from phevec.analytics.multisite.host import Host, name_of
 from phevec.analytics.multisite.kit import Kit
 from phevec.analytics.multisite.model_card import model_card
 from phevec.analytics.multisite.shareable import require_shareable, shareable, stored_probes, stored_subtypes
+from phevec.jobs.context import Context
 from phevec.jobs.evaluate import source_of
-from phevec.jobs.opened import open_model
 from phevec.jobs.site import SiteLike
 from phevec.modeling.serving.model_table import require_unseen_test_people
-from phevec.spark import session
-from phevec.warehouse.publish import publication
+
+ARGUMENTS = {"kit": {"metavar": "KIT", "help": "the zip file to write"}, "--model": {}}
 
 _CARD = "MODEL_CARD.md"
 
@@ -43,11 +43,17 @@ class Exported:
 
 def export(site: SiteLike = "site.toml", kit: str | Path = "kit.zip", *, model: str | None = None) -> Exported:
     """Write a model, its probes and subtypes, and its figures on this site's test people, as one zip file."""
-    site, warehouse, registry, version, loaded = open_model(site, model)
+    context = Context(site)
+    site, warehouse, registry, (version, loaded) = (
+        context.site,
+        context.warehouse,
+        context.registry,
+        context.model(model),
+    )
     file = Path(kit).expanduser().resolve()
     require_shareable(registry, version, loaded, warehouse.build, site.min_cell_size)
     require_replaceable_file(file, is_kit, "kit")
-    with session(site.spark) as spark, publication(spark, warehouse, "export") as job:
+    with context.publishing("export") as job:
         build = warehouse.build
         require_unseen_test_people(version.model_id, loaded, build)
         home = Host(site, name_of(site), source_of(job), build)

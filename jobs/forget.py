@@ -1,4 +1,4 @@
-"""`phevec forget`: erase people from the warehouse, and keep them out of later builds."""
+"""`phevec forget`: erase people, and keep them out of later builds."""
 
 import re
 from collections.abc import Iterable
@@ -15,6 +15,11 @@ from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import PERSON
+
+ARGUMENTS = {
+    "person_ids": {"nargs": "*", "metavar": "PERSON_ID"},
+    "--file": {"metavar": "FILE", "help": "one id per line, which keeps them out of the shell's history"},
+}
 
 MAX_PEOPLE = 1_000_000
 _ID = re.compile(r"([+-]?\d{1,19})(?:\.0+)?")

@@ -1,4 +1,4 @@
-"""`phevec import`: register a kit's model at this site, and write its vectors."""
+"""`phevec import`: register a kit's model here, and write its vectors."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,15 +8,16 @@ from phevec.analytics.multisite.home import is_at_home
 from phevec.analytics.multisite.host import Host, built_for, name_of
 from phevec.analytics.multisite.kit import Kit
 from phevec.errors import Unsupported
+from phevec.jobs.context import Context
 from phevec.jobs.embed import Embedded, embed
 from phevec.jobs.evaluate import source_of
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import Registry
 from phevec.modeling.training_profile import Reference
-from phevec.spark import session
-from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
+
+ARGUMENTS = {"kit": {"metavar": "KIT"}}
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def import_kit(site: SiteLike = "site.toml", kit: str | Path = "kit.zip") -> Imp
 
 
 def _adapted(kit: Kit, site: Site, warehouse: Warehouse) -> Model:
-    with session(site.spark) as spark, publication(spark, warehouse, "import") as job:
+    with Context(site).publishing("import") as job:
         host = Host(site, name_of(site), source_of(job), warehouse.build)
         is_foreign = not is_at_home(kit, host, warehouse.manifest)
         coding = Coding.of(host.source, (kit.away_from_home() if is_foreign else kit).model)

@@ -1,4 +1,4 @@
-"""`phevec init`: write a commented site file."""
+"""`phevec init`: write a commented DIR/site.toml."""
 
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,11 @@ from phevec.errors import InputError, SettingsError
 from phevec.jobs.site import Site, checked_site, overridden
 from phevec.settings import Settings
 from phevec.warehouse.location import Location
+
+ARGUMENTS = {
+    "directory": {"metavar": "DIR"},
+    "--cdm": {"required": True, "metavar": "LOCATION", "help": "where the OMOP CDM is"},
+}
 
 _HEADER = """\
 # A phevec site. A commented setting shows its default. Relative paths start at this file's folder.
@@ -41,6 +46,10 @@ def init(directory: str | Path, *, cdm: str | Path, overrides: Mapping[str, Any]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n".join([_HEADER, *_lines(site, values), methods]), encoding="utf-8")
     return path
+
+
+def command_line(directory: str, cdm: str, overrides: Mapping[str, Any]) -> str:
+    return f"Wrote {init(directory, cdm=cdm, overrides=overrides)}. Next: `phevec check`, then `phevec run`."
 
 
 def _lines(group: Settings, values: Mapping[str, Any], section: str = "") -> Iterator[str]:

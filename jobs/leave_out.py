@@ -1,4 +1,4 @@
-"""`phevec leave-out`: validate across the care sites of one CDM, training anew without each."""
+"""`phevec leave-out`: train without each care site in turn, and validate there."""
 
 import logging
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ from phevec.analytics.multisite.result import Result
 from phevec.analytics.subtypes.selection import Request, select
 from phevec.errors import SettingsError, Unsupported
 from phevec.histories import UNKNOWN_TRAIT
+from phevec.jobs.context import Context
 from phevec.jobs.evaluate import source_of
 from phevec.jobs.pool import Pooling, is_pooled_page, pool
 from phevec.jobs.site import Site, SiteLike, load_site
@@ -27,11 +28,25 @@ from phevec.jobs.train import fit_model
 from phevec.modeling.methods import method_named
 from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.snapshot import Snapshot
-from phevec.spark import session
-from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.publish import Publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import PERSON
+
+ARGUMENTS = {
+    "care_sites": {"nargs": "*", "metavar": "CARE_SITE_ID", "help": "default: each that is large enough"},
+    "--method": {"metavar": "METHOD", "help": "default: the site's method"},
+    "--subtypes": {"dest": "phecodes", "action": "append", "metavar": "PHECODE", "help": "also replicate its subtypes"},
+    "--preset": {},
+    "--out": {"required": True, "metavar": "DIR", "help": "the folder for the results"},
+    "--task": {
+        "dest": "tasks",
+        "action": "append",
+        "choices": ["onset", "phenotyping", "outcomes"],
+        "help": "default: all",
+    },
+    "--index-date": {},
+}
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +75,7 @@ def leave_out(
     warehouse = Warehouse(site.warehouse)
     warehouse.require_build()
     require_replaceable_file(folder / "pooled.html", is_pooled_page, "pooled page")
-    with session(site.spark) as spark, publication(spark, warehouse, "leave-out") as job:
+    with Context(site).publishing("leave-out") as job:
         source = source_of(job)
         places = {name: folder / f"care-site-{name}" for name in _chosen(source, site, list(map(str, care_sites)))}
         for place in places.values():

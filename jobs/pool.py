@@ -13,6 +13,11 @@ from phevec.analytics.multisite.pooling import Network
 from phevec.analytics.multisite.summary import network_summary
 from phevec.errors import InputError, SettingsError
 
+ARGUMENTS = {
+    "directories": {"nargs": "+", "metavar": "DIR"},
+    "--out": {"metavar": "FILE", "help": "default: pooled.html"},
+}
+
 MAX_SITES = 200
 
 

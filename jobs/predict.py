@@ -1,4 +1,4 @@
-"""`phevec predict`: write everyone's risks, from the probes that `evaluate` kept with a model."""
+"""`phevec predict`: write everyone's risks from the probes that an evaluation kept."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +7,18 @@ from datetime import date
 from phevec.analytics.evaluation.kept_probes import kept_probes
 from phevec.analytics.evaluation.risks import Scoring
 from phevec.errors import NotReady
-from phevec.jobs.opened import open_model
+from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
-from phevec.spark import session
-from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.publish import Publication
 from phevec.warehouse.tables.evaluation import PREDICTION
+
+ARGUMENTS = {
+    "task": {"choices": ["onset", "outcomes", "phenotyping", "phenotyping-hidden"]},
+    "--model": {},
+    "--target": {"dest": "targets", "action": "append", "metavar": "T", "help": "default: every target"},
+    "--index-date": {},
+    "--withdraw": {"action": "store_true", "help": "remove these risks, so that refresh stops scoring them"},
+}
 
 
 @dataclass(frozen=True)
@@ -46,10 +53,11 @@ def predict(
 
     `refresh` keeps these risks current until they are withdrawn.
     """
-    site, warehouse, registry, version, loaded = open_model(site, model)
+    context = Context(site)
+    registry, (version, loaded) = context.registry, context.model(model)
     if not withdraw:
         kept_probes(registry, version, task, targets)
-    with session(site.spark) as spark, publication(spark, warehouse, "predict") as job:
+    with context.publishing("predict") as job:
         if withdraw:
             predicted = Predicted(
                 version.model_id, None, _withdraw(job, version.model_id, task, targets, index_date), 0

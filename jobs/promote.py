@@ -1,18 +1,21 @@
-"""`phevec promote` and `phevec rollback`: change a method's champion, and the views with it."""
+"""`phevec promote`: make a candidate the champion if it is no worse."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from phevec.analytics.evaluation.succession import Succession
-from phevec.errors import NotReady
+from phevec.jobs.context import Context
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.methods import METHODS
 from phevec.modeling.serving.model_table import stage_models
 from phevec.modeling.serving.registry import CHAMPION, PREVIOUS, ModelVersion, Registry
-from phevec.spark import session
 from phevec.warehouse.out_of_date import OutOfDate, out_of_date, stale_listing
-from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
+
+ARGUMENTS = {
+    "model": {"nargs": "?", "metavar": "M", "help": "default: the latest version of the site's method"},
+    "--force": {"action": "store_true", "help": "skip the comparison"},
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def promote(site: SiteLike = "site.toml", model: str | None = None, *, force: bo
         return Promotion(candidate.model_id, False, "There is no other candidate.", stale)
     reason, compared = "No comparison was made.", []
     if champion is not None and not force:
-        with session(site.spark) as spark, publication(spark, Warehouse(site.warehouse), "promote") as job:
+        with Context(site).publishing("promote") as job:
             accepted, reason = Succession(job, site, registry, candidate).compare(champion)
         if not accepted:
             return Promotion(champion.model_id, False, reason)
@@ -61,23 +64,6 @@ def promote(site: SiteLike = "site.toml", model: str | None = None, *, force: bo
     )
 
 
-def rollback(site: SiteLike = "site.toml", method: str | None = None) -> Promotion:
-    """Bring back the champion that the last promotion replaced."""
-    site = load_site(site)
-    Warehouse(site.warehouse).require_build()
-    registry = Registry(site.mlflow)
-    name = method or site.method
-    previous = registry.find(f"{name}@{PREVIOUS}")
-    if previous is None:
-        raise NotReady(
-            f"{name} has no previous champion. `phevec promote {name}/VERSION --force` brings back any version."
-        )
-    stale = _serve(site, registry, previous, registry.find(name), lambda: registry.set_alias(previous, CHAMPION))
-    # Last, so that a killed rollback can be repeated, and a finished one never swaps the two back.
-    registry.remove_alias(name, PREVIOUS)
-    return Promotion(previous.model_id, True, "Rolled back.", stale)
-
-
 def _serve(
     site: Site,
     registry: Registry,
@@ -87,12 +73,13 @@ def _serve(
     tasks: Sequence[str] = (),
 ) -> tuple[OutOfDate, ...]:
     """Results first, then the alias, then the views: whichever step a kill falls after, the views are complete."""
-    warehouse = Warehouse(site.warehouse)
-    with session(site.spark) as spark:
-        with publication(spark, warehouse, "promote") as job:
+    context = Context(site)
+    warehouse = context.warehouse
+    if True:
+        with context.publishing("promote") as job:
             Succession(job, site, registry, version).stage(outgoing, tasks)
             job.publish()
-        with publication(spark, warehouse, "promote") as job:
+        with context.publishing("promote") as job:
             move_aliases()
             stage_models(job, registry, {})
             if version.method == site.method:

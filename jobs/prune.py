@@ -4,14 +4,18 @@ import time
 from dataclasses import dataclass
 
 from phevec.errors import SettingsError
-from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.jobs.context import Context
+from phevec.jobs.site import Site, SiteLike
 from phevec.modeling.serving.registry import Registry
 from phevec.modeling.training.snapshot import Snapshot
-from phevec.spark import session
-from phevec.warehouse.publish import Publication, publication
-from phevec.warehouse.store import Warehouse
+from phevec.warehouse.publish import Publication
 from phevec.warehouse.tables import TABLES
 from phevec.warehouse.tables.embeddings import CODE_EMBEDDING
+
+ARGUMENTS = {
+    "--keep-days": {"type": "int", "metavar": "N", "help": "keep what was replaced since then; default: 7"},
+    "--models": {"action": "store_true", "help": "also drop the vectors of models with no alias"},
+}
 
 MAX_KEEP_DAYS = 36_500
 
@@ -34,10 +38,9 @@ def prune(site: SiteLike = "site.toml", *, keep_days: int = 7, models: bool = Fa
     """
     if not 0 <= keep_days <= MAX_KEEP_DAYS:
         raise SettingsError(f"--keep-days must lie between 0 and {MAX_KEEP_DAYS}.")
-    site = load_site(site)
-    warehouse = Warehouse(site.warehouse)
-    warehouse.require_build()
-    with session(site.spark) as spark, publication(spark, warehouse, "prune") as job:
+    context = Context(site)
+    site, warehouse = context.site, context.warehouse
+    with context.publishing("prune") as job:
         before = warehouse.location.size()
         current = Snapshot.of(warehouse).location.name
         for folder in (*warehouse.snapshots.children(), *warehouse.checkpoints.children()):

@@ -1,4 +1,4 @@
-"""`phevec push`: write cohorts, embeddings and subtypes to a database's results schema."""
+"""`phevec push`: write cohorts, embeddings or subtypes to a database's results schema, all or nothing."""
 
 import hashlib
 from collections.abc import Sequence
@@ -15,6 +15,13 @@ from phevec.spark import session
 from phevec.warehouse.lock import writer_lock
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
+
+ARGUMENTS = {
+    "--cohort": {"dest": "cohorts", "action": "append", "type": "int", "metavar": "ID", "help": "may be repeated"},
+    "--embeddings": {"action": "store_true", "help": "the served model's code, person and yearly vectors"},
+    "--subtypes": {"action": "store_true", "help": "each case's subtype"},
+    "--replace": {"action": "store_true", "help": "replace a cohort there that phevec did not write"},
+}
 
 _EMBEDDING_VIEWS = ("person_embedding", "person_year_embedding", "code_embedding")
 
@@ -45,7 +52,7 @@ def push(
     warehouse = Warehouse(site.warehouse)
     warehouse.require_build()
     # The lock keeps a vacuum from the versions being read, and a second push from the staging tables.
-    with session(site.spark) as spark, writer_lock(spark, warehouse.location):
+    with session(site.spark) as spark, writer_lock(warehouse.location):
         warehouse.manifest = warehouse.read_manifest()
         results = Results(spark, site.results, hashlib.sha256(warehouse.location.url.encode()).hexdigest()[:8])
         if cohorts:

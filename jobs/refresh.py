@@ -1,4 +1,4 @@
-"""`phevec refresh`: rebuild, encode only the people whose history changed, and score and assign again."""
+"""`phevec refresh`: rebuild, and bring vectors, risks and subtypes up to date."""
 
 from dataclasses import asdict, dataclass
 from datetime import date
@@ -10,20 +10,21 @@ from phevec.analytics.renewal import Renewal
 from phevec.errors import InputError
 from phevec.etl.sources.reader import open_cdm
 from phevec.jobs.build import Built, groupings_of, stage_build
-from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.jobs.upkeep_settings import RefreshSettings
+from phevec.jobs.context import Context
+from phevec.jobs.site import Site, SiteLike
 from phevec.modeling.model import Model
 from phevec.modeling.serving.embedding_tables import mean_vector
 from phevec.modeling.serving.model_table import is_fit_for, require_unseen_test_people
 from phevec.modeling.serving.registry import CHAMPION, ModelVersion, Registry
 from phevec.modeling.serving.vectors import StagedVectors, stage_vectors
-from phevec.spark import session
+from phevec.modeling.settings import RefreshSettings
 from phevec.warehouse.out_of_date import describe
-from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import Result
-from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Rule, literal
 from phevec.warehouse.tables.embeddings import REFRESH_RESULT
+
+ARGUMENTS = {"--as-of": {}}
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,12 @@ class Refreshed:
 
 def refresh(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Refreshed:
     """Publish a new build together with every embedded champion's vectors, and the stored risks and subtypes."""
-    site = load_site(site)
-    warehouse = Warehouse(site.warehouse)
-    warehouse.require_build()
+    context = Context(site)
+    site, warehouse = context.site, context.warehouse
     registry = Registry(site.mlflow)
-    with session(site.spark) as spark, publication(spark, warehouse, "refresh") as job:
+    with context.publishing("refresh") as job:
         served, models = _champions(job, site, registry)
-        with open_cdm(spark, site.cdm) as cdm:
+        with open_cdm(job.spark, site.cdm) as cdm:
             built = stage_build(job, site, cdm, groupings_of(site, warehouse), as_of)
         staged = stage_vectors(job, registry, models, reuse=True)
         results = [_measure(version.model_id, model, staged[version.model_id]) for version, model in models.items()]

@@ -1,4 +1,4 @@
-"""`phevec register`: offer the published views and functions to other Spark sessions."""
+"""`phevec register`: rewrite the script for spark-sql, and the views and functions in the site's catalog."""
 
 import logging
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ def register(site: SiteLike = "site.toml") -> Registered:
     site = load_site(site)
     warehouse = queryable(site)
     database = site.spark.catalog_database
-    with session(site.spark) as spark, writer_lock(spark, warehouse.location):
+    with session(site.spark) as spark, writer_lock(warehouse.location):
         warehouse.manifest = warehouse.read_manifest()
         write_script(warehouse)
         keep_registered(spark, warehouse)

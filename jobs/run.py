@@ -1,4 +1,4 @@
-"""`phevec run`: the main job."""
+"""`phevec run`: build, train, embed and report."""
 
 import logging
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from phevec.jobs.train import Trained, train
 from phevec.modeling.serving.model_table import is_fit_for
 from phevec.modeling.serving.registry import Registry
 from phevec.warehouse.store import Warehouse
+
+ARGUMENTS = {"--preset": {}}
 
 log = logging.getLogger(__name__)
 

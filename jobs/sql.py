@@ -1,4 +1,4 @@
-"""`phevec sql`: query the views."""
+"""`phevec sql`: query the views; with no query, open a shell."""
 
 import logging
 import re
@@ -17,6 +17,14 @@ from phevec.query import library, statements
 from phevec.query.on_spark import create_temporary
 from phevec.spark import session
 from phevec.warehouse.store import Warehouse
+
+ARGUMENTS = {
+    "query": {"nargs": "?", "metavar": "QUERY"},
+    "--format": {"choices": ["table", "csv", "json"], "help": "default: table, which shows 100 rows"},
+    "-f --file": {"metavar": "FILE", "help": "read the SQL from a file"},
+    "--param": {},
+}
+IS_RECORDED = False
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +45,10 @@ def sql(
         return Queries(spark, warehouse).last_result(script)
 
 
-def attach(spark: SparkSession, site: SiteLike = "site.toml") -> None:
-    """Give a session every view and function, as published now. A view whose job has not run yet is empty."""
-    site = load_site(site)
-    warehouse = queryable(site)
-    with session(site.spark):
-        create_temporary(spark, warehouse, library.every_name())
+def command_line(site: Site, **arguments: Any) -> None:
+    from phevec.jobs.cli.shell import print_sql
+
+    print_sql(site, **arguments)
 
 
 def queryable(site: Site) -> Warehouse:

@@ -1,4 +1,4 @@
-"""`phevec status`: builds, models, freshness and the last failure. It needs no Java."""
+"""`phevec status`: show builds, models, freshness and the last failure."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.warehouse.manifest import Manifest
 from phevec.warehouse.out_of_date import OutOfDate, describe, out_of_date, stale_listing
 from phevec.warehouse.store import Warehouse
+
+IS_RECORDED = False
 
 _JOBS_SHOWN = 5
 _BUILDS_SHOWN = 10

@@ -1,4 +1,4 @@
-"""`phevec subtypes`: find subtypes within diseases, describe them, and write the explorer."""
+"""`phevec subtypes`: find and describe subtypes of a disease."""
 
 import json
 import secrets
@@ -15,16 +15,24 @@ from phevec.analytics.subtypes.run import Work
 from phevec.analytics.subtypes.selection import Request, select
 from phevec.analytics.subtypes.summary import Finding
 from phevec.errors import InputError, NotReady, SettingsError
-from phevec.jobs.opened import open_model
+from phevec.jobs.context import Context
 from phevec.jobs.site import Site, SiteLike
 from phevec.modeling.model import Model
 from phevec.modeling.serving.model_table import result_of, stage_models
 from phevec.modeling.serving.registry import ModelVersion, Registry
-from phevec.spark import session
 from phevec.warehouse.manifest import Build
-from phevec.warehouse.publish import Publication, publication
+from phevec.warehouse.publish import Publication
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PERSON_PHECODE
 from phevec.warehouse.tables.subtypes import SUBTYPE_RESULT
+
+ARGUMENTS = {
+    "phecodes": {"nargs": "*", "metavar": "PHECODE", "help": "a phecode or its name"},
+    "--model": {},
+    "--cohort": {"type": "int", "metavar": "ID", "help": "use an OHDSI cohort instead of a phecode"},
+    "--all": {"dest": "every", "action": "store_true", "help": "every phecode with enough cases"},
+    "--assign": {"action": "store_true", "help": "use the stored subtypes instead of fitting new ones"},
+    "--figures": {"metavar": "DIR", "help": "also save each figure there as SVG and PNG"},
+}
 
 _LISTED = 10
 
@@ -66,9 +74,15 @@ def subtypes(
     `assign` gives today's cases the subtypes stored with the model. `figures` is a folder for SVG and PNG files.
     """
     request = Request([phecodes] if isinstance(phecodes, str) else list(map(str, phecodes)), cohort, every, assign)
-    site, warehouse, registry, version, loaded = open_model(site, model)
+    context = Context(site)
+    site, warehouse, registry, (version, loaded) = (
+        context.site,
+        context.warehouse,
+        context.registry,
+        context.model(model),
+    )
     folder = None if figures is None else _figure_folder(figures)
-    with session(site.spark) as spark, publication(spark, warehouse, "subtypes") as job:
+    with context.publishing("subtypes") as job:
         stage_models(job, registry, {version: loaded})
         work = stage_subtypes(job, site, registry, version, loaded, request, folder)
         job.publish()

@@ -1,4 +1,4 @@
-"""`phevec train`: fit a method on the published build and register it."""
+"""`phevec train`: train and register a model."""
 
 import hashlib
 import logging
@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from phevec.errors import SettingsError, SetupError
+from phevec.jobs.context import Context
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.method import Corpus, Journal, Method, MethodSettings
 from phevec.modeling.methods import method_named
@@ -19,11 +20,15 @@ from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.journal import FinishedModel, TrainingJournal
 from phevec.modeling.training.snapshot import Snapshot
 from phevec.modeling.training_profile import Reference
-from phevec.spark import session
 from phevec.warehouse.manifest import Build
-from phevec.warehouse.publish import publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
+
+ARGUMENTS = {
+    "method": {"nargs": "?", "metavar": "METHOD", "help": "default: the site's method"},
+    "--preset": {},
+    "--processes": {"type": "int", "metavar": "N", "help": "train data-parallel, on Spark; one per GPU"},
+}
 
 log = logging.getLogger(__name__)
 
@@ -70,14 +75,14 @@ def train(
 
 def snapshotted(site: Site) -> Warehouse:
     """The warehouse, once its build has a training snapshot."""
-    warehouse = Warehouse(site.warehouse)
-    warehouse.require_build()
+    context = Context(site)
+    warehouse = context.warehouse
     warehouse.require_unedited([PERSON, CODE_EVENT])
     if not Snapshot.of(warehouse).exists():
         log.info("Writing the training snapshot")
-        with session(site.spark) as spark, publication(spark, warehouse, "train") as job:
+        with context.publishing("train") as job:
             if not Snapshot.of(warehouse).exists():
-                Snapshot.of(warehouse).write(job.read)
+                Snapshot.of(warehouse).write(job)
     return warehouse
 
 

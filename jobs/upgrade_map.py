@@ -1,4 +1,4 @@
-"""`phevec upgrade-map`: move a site to the latest edition of its phecode map."""
+"""`phevec upgrade-map`: move to the latest edition of the phecode map: rebuild, retrain and promote."""
 
 from dataclasses import dataclass, replace
 

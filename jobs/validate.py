@@ -13,11 +13,23 @@ from phevec.analytics.multisite.host import Host, built_for, name_of
 from phevec.analytics.multisite.kit import Kit
 from phevec.analytics.multisite.result import Result
 from phevec.analytics.multisite.summary import site_summary
+from phevec.jobs.context import Context
 from phevec.jobs.evaluate import source_of
 from phevec.jobs.site import SiteLike, load_site
 from phevec.modeling.serving.model_table import require_unseen_test_people
-from phevec.spark import session
-from phevec.warehouse.publish import publication
+
+ARGUMENTS = {
+    "kit": {"metavar": "KIT"},
+    "--name": {"metavar": "NAME", "help": "this site's name in the results; default: its folder's"},
+    "--out": {"required": True, "metavar": "DIR", "help": "the folder for the results"},
+    "--task": {
+        "dest": "tasks",
+        "action": "append",
+        "choices": ["onset", "phenotyping", "outcomes"],
+        "help": "default: all",
+    },
+    "--index-date": {},
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,7 @@ def validate(
     opened = Kit.open(kit)
     require_replaceable_folder(folder, result_files.is_result)
     warehouse = built_for(opened, site)
-    with session(site.spark) as spark, publication(spark, warehouse, "validate") as job:
+    with Context(site).publishing("validate") as job:
         host = Host(site, name_of(site), source_of(job), warehouse.build)
         if is_internal := is_at_home(opened, host, warehouse.manifest):
             require_unseen_test_people(opened.description.model_id, opened.model, warehouse.build)

@@ -1,84 +1,52 @@
-"""Patient embeddings for an OMOP warehouse. Each command is a function here, imported when it is first used."""
+"""Patient embeddings for an OMOP warehouse. Each module of jobs/ gives a function here, imported on first use."""
 
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any
 
-from phevec import errors
+from phevec import errors as errors
 
 if TYPE_CHECKING:
-    from phevec.jobs.build import build
-    from phevec.jobs.check import check
-    from phevec.jobs.cohort import cohort
-    from phevec.jobs.demo import demo
-    from phevec.jobs.embed import embed
-    from phevec.jobs.evaluate import evaluate
-    from phevec.jobs.explain import explain
-    from phevec.jobs.export import export
-    from phevec.jobs.forget import forget
-    from phevec.jobs.import_kit import import_kit
-    from phevec.jobs.init import init
-    from phevec.jobs.leave_out import leave_out
-    from phevec.jobs.pool import pool
-    from phevec.jobs.predict import predict
-    from phevec.jobs.promote import promote, rollback
-    from phevec.jobs.prune import prune
-    from phevec.jobs.push import push
-    from phevec.jobs.refresh import refresh
-    from phevec.jobs.register import register
-    from phevec.jobs.run import run
-    from phevec.jobs.site import load_site
-    from phevec.jobs.sql import attach, sql
-    from phevec.jobs.status import status
-    from phevec.jobs.subtypes import subtypes
-    from phevec.jobs.synth import synth
-    from phevec.jobs.train import train
-    from phevec.jobs.upgrade_map import upgrade_map
-    from phevec.jobs.validate import validate
+    from phevec.jobs.attach import attach as attach
+    from phevec.jobs.build import build as build
+    from phevec.jobs.check import check as check
+    from phevec.jobs.cohort import cohort as cohort
+    from phevec.jobs.demo import demo as demo
+    from phevec.jobs.embed import embed as embed
+    from phevec.jobs.evaluate import evaluate as evaluate
+    from phevec.jobs.explain import explain as explain
+    from phevec.jobs.export import export as export
+    from phevec.jobs.forget import forget as forget
+    from phevec.jobs.import_kit import import_kit as import_kit
+    from phevec.jobs.init import init as init
+    from phevec.jobs.leave_out import leave_out as leave_out
+    from phevec.jobs.pool import pool as pool
+    from phevec.jobs.predict import predict as predict
+    from phevec.jobs.promote import promote as promote
+    from phevec.jobs.prune import prune as prune
+    from phevec.jobs.push import push as push
+    from phevec.jobs.refresh import refresh as refresh
+    from phevec.jobs.register import register as register
+    from phevec.jobs.rollback import rollback as rollback
+    from phevec.jobs.run import run as run
+    from phevec.jobs.site import load_site as load_site
+    from phevec.jobs.sql import sql as sql
+    from phevec.jobs.status import status as status
+    from phevec.jobs.subtypes import subtypes as subtypes
+    from phevec.jobs.synth import synth as synth
+    from phevec.jobs.train import train as train
+    from phevec.jobs.upgrade_map import upgrade_map as upgrade_map
+    from phevec.jobs.validate import validate as validate
 
-__all__ = [
-    "attach",
-    "build",
-    "check",
-    "cohort",
-    "demo",
-    "embed",
-    "errors",
-    "evaluate",
-    "explain",
-    "export",
-    "forget",
-    "import_kit",
-    "init",
-    "leave_out",
-    "load_site",
-    "pool",
-    "predict",
-    "promote",
-    "prune",
-    "push",
-    "refresh",
-    "register",
-    "rollback",
-    "run",
-    "sql",
-    "status",
-    "subtypes",
-    "synth",
-    "train",
-    "upgrade_map",
-    "validate",
-]
+__version__ = "0.2.0"
 
-_MODULES = {
-    "attach": "query",
-    "sql": "query",
-    "load_site": "site",
-    "rollback": "promote",
-    **{name: f"multisite.{name}" for name in ("export", "import_kit", "leave_out", "pool", "validate")},
-}
+_MODULES = {found.name: found.name for found in iter_modules([f"{__path__[0]}/jobs"]) if not found.ispkg}
+_MODULES["load_site"] = _MODULES.pop("site")
+del _MODULES["context"]
+__all__ = sorted([*_MODULES, "errors"])
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'phevec' has no attribute {name!r}")
-    return getattr(import_module(f"phevec.jobs.{_MODULES.get(name, name)}"), name)
+    return getattr(import_module(f"phevec.jobs.{_MODULES[name]}"), name)

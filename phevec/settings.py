@@ -47,10 +47,10 @@ class Settings(BaseModel):
 
     @classmethod
     def groups(cls) -> dict[str, type["Settings"]]:
-        """The fields that are tables of further settings."""
+        """The fields that are tables of further settings, the required ones first."""
         return {
             name: kind
-            for name, field in cls.model_fields.items()
+            for name, field in sorted(cls.model_fields.items(), key=lambda item: not item[1].is_required())
             for kind in (field.annotation, *get_args(field.annotation))
             if isinstance(kind, type) and issubclass(kind, Settings)
         }
@@ -115,3 +115,11 @@ class SparkSettings(Settings):
         )
         conf |= {"spark.hadoop.fs.s3.impl": "org.apache.hadoop.fs.s3a.S3AFileSystem"}
         return self.model_copy(update={"packages": (*self.packages, *connector), "conf": {**conf, **self.conf}})
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    values = dict(base)
+    for name, value in changes.items():
+        both_tables = isinstance(value, Mapping) and isinstance(values.get(name), Mapping)
+        values[name] = merged(values[name], value) if both_tables else value
+    return values

@@ -58,8 +58,7 @@ def session(settings: SparkSettings) -> Iterator[SparkSession]:
     # These two print a failed query's message, which may quote a row.
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True
-    conf = _JOB_CONF | {"spark.phevec.catalogDatabase": settings.catalog_database or ""}
-    with _reporting_interrupts(), _reporting_death(spark), properties(spark, conf):
+    with _reporting_interrupts(), _reporting_death(spark), properties(spark, _JOB_CONF):
         try:
             yield spark
         except (PySparkException, Py4JError) as error:

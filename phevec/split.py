@@ -3,8 +3,6 @@
 from typing import Self
 
 from pydantic import Field, model_validator
-from pyspark.sql import Column
-from pyspark.sql import functions as F
 
 from phevec.settings import Settings
 
@@ -32,11 +30,3 @@ class SplitSettings(Settings):
         """
         covers_validation = self.test + self.validation >= other.test + other.validation
         return self.salt == other.salt and self.test >= other.test and (covers_validation or not validation)
-
-    def assign(self, person_id: Column) -> Column:
-        """`train`, `validation` or `test`, from the first 32 bits of the SHA-256 of `salt:person_id`."""
-        digest = F.sha2(F.concat(F.lit(f"{self.salt}:"), person_id.cast("string")), 256)
-        draw = F.conv(F.substring(digest, 1, 8), 16, 10).cast("double") / 2**32
-        return (
-            F.when(draw < self.test, "test").when(draw < self.test + self.validation, "validation").otherwise("train")
-        )

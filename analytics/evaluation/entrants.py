@@ -13,15 +13,16 @@ from phevec.analytics.evaluation.probes.design import Vectors
 from phevec.analytics.evaluation.tasks.population import FEWER_PEOPLE
 from phevec.analytics.evaluation.tasks.source import Prepared
 from phevec.analytics.evaluation.tasks.study import Part
+from phevec.analytics.settings import AnalyticsSettings
 from phevec.driver import collect
 from phevec.errors import InputError
 from phevec.histories import run_starts
-from phevec.jobs.site import Site
 from phevec.jobs.train import train
 from phevec.modeling.model import Model
+from phevec.modeling.serving.encoding import as_matrix
 from phevec.modeling.serving.model_table import require_unseen_test_people
 from phevec.modeling.serving.registry import CHAMPION, ModelVersion, Registry
-from phevec.modeling.serving.scoring import as_matrix, encode
+from phevec.modeling.serving.scoring import encode
 from phevec.modeling.training.snapshot import Snapshot
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication
@@ -43,7 +44,9 @@ def named_models(registry: Registry, build: Build, references: Sequence[str]) ->
     return models
 
 
-def entrants(job: Publication, site: Site, registry: Registry, models: Mapping[ModelVersion, Model]) -> list[Entrant]:
+def entrants(
+    job: Publication, site: AnalyticsSettings, registry: Registry, models: Mapping[ModelVersion, Model]
+) -> list[Entrant]:
     """The named models in order, then the baselines, which are trained if this build has none."""
     baselines = dict(_baseline(job, site, registry, method) for method in BASELINES)
     named = {version: model for version, model in models.items() if version not in baselines}
@@ -89,7 +92,7 @@ def _with_hidden(model: Model, whole: Vectors, hidden: DataFrame, parts: Sequenc
             yield with_rows(whole, keys[own] % size, changed[own])
 
 
-def _baseline(job: Publication, site: Site, registry: Registry, method: str) -> tuple[ModelVersion, Model]:
+def _baseline(job: Publication, site: AnalyticsSettings, registry: Registry, method: str) -> tuple[ModelVersion, Model]:
     """One from an earlier build would not know newer codes, and would be too easy to beat."""
     build = job.build
     wanted = (build.build_id, site.tokens, site.method_settings(method))
@@ -101,7 +104,7 @@ def _baseline(job: Publication, site: Site, registry: Registry, method: str) -> 
             break
     # `train` would take the lock to write it, and this job holds the lock.
     if not (snapshot := Snapshot.of(job.warehouse)).exists():
-        snapshot.write(job.read)
+        snapshot.write(job)
     version = train(site, method).model
     return version, registry.load(version)
 

@@ -64,3 +64,12 @@ class EvaluateSettings(Settings):
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds every sample, fold and bootstrap."""
     outcomes: OutcomeSettings = Field(default_factory=dict)  # type: ignore[assignment]
+
+
+class PromoteSettings(Settings):
+    """When a candidate replaces the champion."""
+
+    task: Literal["onset", "phenotyping", "outcomes", "state"] = "onset"
+    """The evaluation on which the two are compared."""
+    tolerance: float = Field(0.0, ge=0, le=1)
+    """How much lower the candidate's mean AUROC may be."""

@@ -17,9 +17,9 @@ from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.catalogue import task_named
 from phevec.analytics.evaluation.tasks.source import Source
 from phevec.analytics.renewal import CANNOT_RENEW, stage_risks_again
+from phevec.analytics.settings import AnalyticsSettings
 from phevec.errors import InputError, Unsupported
 from phevec.jobs.evaluate import compare_entrants, fitted_probes, source_of
-from phevec.jobs.site import Site
 from phevec.modeling.serving.model_table import is_fit_for, require_unseen_test_people, result_of
 from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.modeling.serving.vectors import stage_vectors
@@ -35,7 +35,7 @@ _NO_FIGURES = {"protocol": "held-out", "few_labels": (), "headline_targets": 0}
 
 
 class Succession:
-    def __init__(self, job: Publication, site: Site, registry: Registry, version: ModelVersion) -> None:
+    def __init__(self, job: Publication, site: AnalyticsSettings, registry: Registry, version: ModelVersion) -> None:
         self._job, self._site, self._registry = job, site, registry
         self._candidate = self._entrant(version)
         self._fitted: dict[tuple[str, str], dict[str, Probes]] = {}

@@ -3,7 +3,7 @@
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from phevec.recording import followed_until
+from phevec.warehouse.recording import followed_until
 
 COHORT_PREFIX = "cohort:"
 

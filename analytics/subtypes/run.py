@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from phevec.analytics.settings import AnalyticsSettings
 from phevec.analytics.subtypes import population
 from phevec.analytics.subtypes.analysis import Analysis, analyse
 from phevec.analytics.subtypes.case_vectors import assignments
@@ -21,7 +22,6 @@ from phevec.analytics.subtypes.rows import result_row
 from phevec.analytics.subtypes.selection import Selection
 from phevec.analytics.subtypes.summary import Finding, finding_of, metrics_of, words_of
 from phevec.jobs.evaluate import source_of
-from phevec.jobs.site import Site
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import ModelVersion, Run
 from phevec.warehouse.publish import Publication
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 class Work:
     """One run. `frozen` holds the stored subtypes to apply; the diseases without any are fitted."""
 
-    site: Site
+    site: AnalyticsSettings
     job: Publication
     version: ModelVersion
     model: Model

@@ -9,6 +9,7 @@ from phevec.etl.build import outcomes
 from phevec.etl.build.outcomes import clipped, first_that_holds, is_later
 from phevec.etl.sources.source import MALFORMED
 from phevec.histories import UNKNOWN_TRAIT
+from phevec.split import SplitSettings
 
 _OLDEST = 125
 _DAYS_AFTER_DEATH = 60
@@ -166,3 +167,10 @@ def _named(column: str, names: dict[int, str], otherwise: Column) -> Column:
 
 def _id_as_text(column: str) -> Column:
     return F.when(F.col(column) != 0, F.col(column).cast("string"))
+
+
+def split_of(person_id: Column, split: SplitSettings) -> Column:
+    """`train`, `validation` or `test`, from the first 32 bits of the SHA-256 of `salt:person_id`."""
+    digest = F.sha2(F.concat(F.lit(f"{split.salt}:"), person_id.cast("string")), 256)
+    draw = F.conv(F.substring(digest, 1, 8), 16, 10).cast("double") / 2**32
+    return F.when(draw < split.test, "test").when(draw < split.test + split.validation, "validation").otherwise("train")

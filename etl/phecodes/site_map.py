@@ -8,7 +8,7 @@ from phevec.etl.build.findings import code_listing, hidden
 from phevec.etl.phecodes.additions import DERIVED, OFFICIAL, added_definitions, additions
 from phevec.etl.phecodes.editions import BY_HASH, LATEST
 from phevec.etl.phecodes.maps import PhecodeMap, load_map
-from phevec.jobs.site import Site
+from phevec.etl.settings import EtlSettings
 from phevec.warehouse.manifest import Build
 
 _SHOWN = 10
@@ -21,12 +21,12 @@ _EXAMPLES = {
 }
 
 
-def site_map(site: Site, build: Build | None) -> PhecodeMap:
+def site_map(site: EtlSettings, build: Build | None) -> PhecodeMap:
     """In the edition of the published `build`, unless the settings name one."""
     return load_map(site.phecodes.keeping(build.phecode_map_hash) if build else site.phecodes, site.cdm.icd10)
 
 
-def map_notice(site: Site, build: Build | None, codes: pd.DataFrame | None = None) -> str:
+def map_notice(site: EtlSettings, build: Build | None, codes: pd.DataFrame | None = None) -> str:
     """What the build's edition misses, or nothing if it is the latest. It needs no Spark.
 
     With the site's `codes`, as in `Digest.codes`, it also says which of them the latest edition would map.

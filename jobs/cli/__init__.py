@@ -1,11 +1,13 @@
 """The command line: parse, call the Python function of the same name, print."""
 
+import inspect
 import logging
 import os
 import sys
 import warnings
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from typing import Any
 
 import phevec
@@ -15,9 +17,6 @@ from phevec.jobs.cli.failures import explain
 from phevec.jobs.cli.logs import logging_to_stderr
 
 log = logging.getLogger(__name__)
-
-_UNRECORDED = ("check", "explain", "status")
-FUNCTIONS = {"import": "import_kit", "leave-out": "leave_out", "upgrade-map": "upgrade_map"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,42 +47,36 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: dict[str, Any]) -> int:
-    command = arguments.pop("command")
+    """Call the module's `command_line`, or else its function of the same name, and print what it gives."""
+    command, name = arguments.pop("command"), arguments.pop("module")
     config = arguments.pop("config", "site.toml")
     overrides = dict([*arguments.pop("early_overrides", []), *arguments.pop("overrides", [])])
     if "parameters" in arguments:
         arguments["parameters"] = dict(arguments["parameters"])
-    if command == "synth":
-        print(f"Wrote a synthetic CDM to {phevec.synth(**arguments)}")
-    elif command == "init":
-        print(f"Wrote {phevec.init(**arguments, overrides=overrides)}. Next: `phevec check`, then `phevec run`.")
-    elif command == "demo":
-        print(phevec.demo(**arguments, overrides=overrides))
-    elif command == "pool":
-        print(phevec.pool(**arguments))
-    elif command == "sql":
-        from phevec.jobs.cli.shell import print_sql
-
-        print_sql(phevec.load_site(config, overrides), **arguments)
-    else:
-        return _run_job(command, config, overrides, arguments)
-    return 0
-
-
-def _run_job(command: str, config: str, overrides: dict[str, Any], arguments: dict[str, Any]) -> int:
-    from phevec.jobs.cli.job_log import recording
-
-    # check reads a sample, and its Spark ends with this process.
-    site = phevec.load_site(config, ({"spark.small_data": True} if command == "check" else {}) | overrides)
+    module = import_module(f"phevec.jobs.{name}")
+    function = getattr(module, "command_line", None) or getattr(module, name)
+    takes = inspect.signature(function).parameters
+    if "site" in takes:
+        arguments["site"] = phevec.load_site(config, overrides)
+    if "overrides" in takes:
+        arguments["overrides"] = overrides
     # Under torchrun, the first process speaks for all.
-    is_follower = command == "train" and int(os.environ.get("RANK", 0)) > 0
-    if is_follower:
+    if command == "train" and int(os.environ.get("RANK", 0)) > 0:
         logging.getLogger("phevec").setLevel(logging.WARNING)
-    with nullcontext() if command in _UNRECORDED or is_follower else recording(site.job_log, command) as fail:
-        result = getattr(phevec, FUNCTIONS.get(command, command))(site, **arguments)
+        function(**arguments)
+        return 0
+    is_recorded = "site" in takes and getattr(module, "IS_RECORDED", True)
+    with _recording(arguments["site"].job_log, command) if is_recorded else nullcontext() as fail:
+        result = function(**arguments)
         is_ok = getattr(result, "ok", True)
         if fail and not is_ok:
             fail(InputError(" ".join(getattr(result, "problems", ()))))
-    if not is_follower:
+    if result is not None:
         print(result)
     return 0 if is_ok else InputError.exit_code
+
+
+def _recording(folder: str, command: str) -> AbstractContextManager[Callable[[PhevecError], None]]:
+    from phevec.jobs.cli.job_log import recording
+
+    return recording(folder, command)

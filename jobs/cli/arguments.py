@@ -1,157 +1,59 @@
-"""The command line's grammar. It imports nothing heavy, so that help is instant."""
+"""The command line's grammar, gathered from the modules of jobs/.
+
+A command's module names it in its docstring, and lists argparse's keywords for each argument in `ARGUMENTS`. Both are
+read from its source, since importing every command would make help take seconds.
+"""
 
 import argparse
+import ast
 import tomllib
-from collections.abc import Callable
+from collections.abc import Iterator
 from datetime import date
-from importlib.metadata import version
+from importlib.resources import files
 from typing import Any
 
-from phevec.jobs.cli.sql_arguments import add_sql_commands
+import phevec
 
-_MODEL = "a method's name (its champion), name@alias or name/version"
-_SCORED_TASKS = ("onset", "outcomes", "phenotyping", "phenotyping-hidden")
+_SHARED: dict[str, dict[str, Any]] = {
+    "--as-of": {"type": "date", "metavar": "DATE", "help": "leave out all that came after this day"},
+    "--index-date": {"type": "date", "metavar": "DATE", "help": "the last day that predictions may see"},
+    "--model": {"metavar": "M", "help": "a method's name (its champion), name@alias or name/version"},
+    "--param": {"dest": "parameters", "action": "append", "type": "pair", "metavar": "NAME=TEXT", "help": "bind :NAME"},
+    "--preset": {"choices": ("paper", "demo"), "help": "model sizes; default: the site's preset"},
+}
+"""Keywords that an option has in every command that lists it."""
 
 
 def parser() -> argparse.ArgumentParser:
-    """Each argument's name is that of the Python function's parameter."""
-    top = argparse.ArgumentParser(prog="phevec", description="Patient embeddings for an OMOP warehouse.")
-    top.add_argument("--version", action="version", version=f"phevec {version('phevec')}")
+    """Each argument's name is that of the Python function's parameter, and `module` that of the function."""
+    top = argparse.ArgumentParser(
+        prog="phevec",
+        description="Patient embeddings for an OMOP warehouse.",
+        epilog="Start with `phevec demo`, or on your own CDM with init, check and run.",
+    )
+    top.add_argument("--version", action="version", version=f"phevec {phevec.__version__}")
     _add_site_options(top)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, does: str) -> argparse.ArgumentParser:
+    for module, heading, arguments in _declarations():
+        name, _, does = heading.removeprefix("`phevec ").removesuffix(".").partition("`: ")
         # An argument that is left out is not passed on, so the function's default is the only one.
-        added = commands.add_parser(name, help=does, description=does, argument_default=argparse.SUPPRESS)
-        _add_site_options(added)
-        return added
-
-    demo = command("demo", "write a synthetic CDM and run everything on it")
-    demo.add_argument("directory", nargs="?", metavar="DIR", help="default: phevec-demo")
-    demo.add_argument("--persons", type=int, metavar="N", help="default: 10000")
-
-    synth = command("synth", "write a synthetic CDM")
-    synth.add_argument("directory", metavar="DIR")
-    synth.add_argument("--persons", type=int, required=True, metavar="N")
-    synth.add_argument("--seed", type=int, metavar="S")
-    synth.add_argument("--drugs-and-labs", action="store_true", help="also write drug_exposure and measurement")
-
-    init = command("init", "write a commented DIR/site.toml")
-    init.add_argument("directory", metavar="DIR")
-    init.add_argument("--cdm", required=True, metavar="LOCATION", help="where the OMOP CDM is")
-
-    command("check", "look at the CDM before a long build, and say what to fix")
-
-    run = command("run", "build, train, embed and report")
-    _add_preset(run)
-
-    _add_as_of(command("build", "turn the CDM into validated Delta tables"))
-
-    train = command("train", "train and register a model")
-    train.add_argument("method", nargs="?", metavar="METHOD", help="default: the site's method")
-    _add_preset(train)
-    train.add_argument("--processes", type=int, metavar="N", help="train data-parallel, on Spark; one per GPU")
-
-    embed = command("embed", "write a model's embedding tables")
-    embed.add_argument("--model", metavar="M", help=_MODEL)
-
-    evaluate = command("evaluate", "compare models with counts and demographics")
-    evaluate.add_argument("task", choices=("onset", "phenotyping", "outcomes", "state"))
-    evaluate.add_argument("--model", dest="models", action="append", metavar="M", help=f"{_MODEL}; repeat to compare")
-    evaluate.add_argument("--index-date", type=_date, metavar="DATE", help="the last day that predictions may see")
-
-    predict = command("predict", "write everyone's risks from the probes that an evaluation kept")
-    predict.add_argument("task", choices=_SCORED_TASKS)
-    predict.add_argument("--model", metavar="M", help=_MODEL)
-    predict.add_argument("--target", dest="targets", action="append", metavar="T", help="default: every target")
-    predict.add_argument("--index-date", type=_date, metavar="DATE", help="the last day that predictions may see")
-
-    predict.add_argument(
-        "--withdraw", action="store_true", help="remove these risks, so that refresh stops scoring them"
-    )
-
-    subtypes = command("subtypes", "find and describe subtypes of a disease")
-    subtypes.add_argument("phecodes", nargs="*", metavar="PHECODE", help="a phecode or its name")
-    subtypes.add_argument("--model", metavar="M", help=_MODEL)
-    subtypes.add_argument("--cohort", type=int, metavar="ID", help="use an OHDSI cohort instead of a phecode")
-    subtypes.add_argument("--all", dest="every", action="store_true", help="every phecode with enough cases")
-    subtypes.add_argument("--assign", action="store_true", help="use the stored subtypes instead of fitting new ones")
-    subtypes.add_argument("--figures", metavar="DIR", help="also save each figure there as SVG and PNG")
-
-    explain = command("explain", "list the codes that most move a person's or a subtype's similarity or risk")
-    explain.add_argument("person_id", nargs="?", metavar="PERSON_ID")
-    explain.add_argument("--subtype", metavar="PHECODE:N", help="explain a subtype instead of a person")
-    explain.add_argument("--like", metavar="PERSON_ID", help="the similarity to this person")
-    explain.add_argument("--risk", metavar="TARGET", help="the risk of this phecode or outcome")
-    explain.add_argument("--task", choices=_SCORED_TASKS, help="whose probe gives the risk; default: onset")
-    explain.add_argument("--model", metavar="M", help=_MODEL)
-    explain.add_argument("--top", type=int, metavar="N", help="default: 15")
-
-    add_sql_commands(command, _pair)
-    _add_upkeep(command)
-    _add_multisite(command)
+        command = commands.add_parser(name, help=does, description=does, argument_default=argparse.SUPPRESS)
+        command.set_defaults(module=module)
+        for kind, convert in (("int", int), ("date", _date), ("pair", _pair)):
+            command.register("type", kind, convert)
+        _add_site_options(command)
+        for flags, keywords in arguments.items():
+            command.add_argument(*flags.split(), **(_SHARED.get(flags, {}) | keywords))
     return top
 
 
-def _add_multisite(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
-    export = command("export", "write a model, its probes and its subtypes as a kit for other sites")
-    export.add_argument("kit", metavar="KIT", help="the zip file to write")
-    export.add_argument("--model", metavar="M", help=_MODEL)
-
-    validate = command("validate", "measure a kit on this site's people, and write what may be sent back")
-    validate.add_argument("kit", metavar="KIT")
-    validate.add_argument("--name", metavar="NAME", help="this site's name in the results; default: its folder's")
-    _add_validation(validate)
-
-    command("import", "register a kit's model here, and write its vectors").add_argument("kit", metavar="KIT")
-
-    pool = command("pool", "combine sites' results in one page")
-    pool.add_argument("directories", nargs="+", metavar="DIR")
-    pool.add_argument("--out", metavar="FILE", help="default: pooled.html")
-
-    leave_out = command("leave-out", "train without each care site in turn, and validate there")
-    leave_out.add_argument("care_sites", nargs="*", metavar="CARE_SITE_ID", help="default: each that is large enough")
-    leave_out.add_argument("--method", metavar="METHOD", help="default: the site's method")
-    leave_out.add_argument(
-        "--subtypes", dest="phecodes", action="append", metavar="PHECODE", help="also replicate its subtypes"
-    )
-    _add_preset(leave_out)
-    _add_validation(leave_out)
-
-
-def _add_validation(target: argparse.ArgumentParser) -> None:
-    target.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
-    target.add_argument(
-        "--task", dest="tasks", action="append", choices=("onset", "phenotyping", "outcomes"), help="default: all"
-    )
-    target.add_argument("--index-date", type=_date, metavar="DATE", help="the last day that predictions may see")
-
-
-def _add_upkeep(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
-    _add_as_of(command("refresh", "rebuild, and bring vectors, risks and subtypes up to date"))
-
-    command("status", "show builds, models, freshness and the last failure")
-
-    promote = command("promote", "make a candidate the champion if it is no worse")
-    promote.add_argument("model", nargs="?", metavar="M", help="default: the latest version of the site's method")
-    promote.add_argument("--force", action="store_true", help="skip the comparison")
-
-    rollback = command("rollback", "bring back the champion that the last promotion replaced")
-    rollback.add_argument("method", nargs="?", metavar="METHOD", help="default: the site's method")
-
-    command("upgrade-map", "move to the latest edition of the phecode map: rebuild, retrain and promote")
-
-    forget = command("forget", "erase people, and keep them out of later builds")
-    forget.add_argument("person_ids", nargs="*", metavar="PERSON_ID")
-    forget.add_argument("--file", metavar="FILE", help="one id per line, which keeps them out of the shell's history")
-
-    prune = command("prune", "free the space of old versions and snapshots")
-    prune.add_argument("--keep-days", type=int, metavar="N", help="keep what was replaced since then; default: 7")
-    prune.add_argument("--models", action="store_true", help="also drop the vectors of models with no alias")
-
-
-def _add_as_of(target: argparse.ArgumentParser) -> None:
-    target.add_argument("--as-of", type=_date, metavar="DATE", help="leave out all that came after this day")
+def _declarations() -> Iterator[tuple[str, str, dict[str, dict[str, Any]]]]:
+    for file in sorted((files("phevec") / "jobs").iterdir(), key=lambda file: file.name):
+        source = ast.parse(file.read_bytes() if file.name.endswith(".py") else "")
+        if (heading := ast.get_docstring(source) or "").startswith("`phevec "):
+            assignments = (node for node in source.body if isinstance(node, ast.Assign))
+            found = [node.value for node in assignments if ast.unparse(node.targets[0]) == "ARGUMENTS"]
+            yield file.name.removesuffix(".py"), heading, ast.literal_eval(found[0]) if found else {}
 
 
 def _add_site_options(target: argparse.ArgumentParser) -> None:
@@ -167,10 +69,6 @@ def _add_site_options(target: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="override one setting",
     )
-
-
-def _add_preset(target: argparse.ArgumentParser) -> None:
-    target.add_argument("--preset", choices=("paper", "demo"), help="model sizes; default: the site's preset")
 
 
 def _pair(text: str) -> tuple[str, str]:

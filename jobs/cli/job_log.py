@@ -48,7 +48,7 @@ class JobRecord(BaseModel, frozen=True):
 def recording(folder: str, command: str) -> Iterator[Callable[[PhevecError], None]]:
     """Gives a function with which a job that returns a result can still be recorded as failed."""
     record = JobRecord(command=command, started=datetime.now(UTC), host=socket.gethostname(), pid=os.getpid())
-    log = Location.of(folder)
+    log = Location.plain(folder)
     file = log / f"{record.started:%Y%m%dT%H%M%S%f}-{secrets.token_hex(2)}.json"
 
     def save(**changes: object) -> None:
@@ -73,7 +73,7 @@ def recording(folder: str, command: str) -> Iterator[Callable[[PhevecError], Non
 
 def records(folder: str) -> list[JobRecord]:
     """Oldest first."""
-    return [record for _, record in _read(Location.of(folder))]
+    return [record for _, record in _read(Location.plain(folder))]
 
 
 def _read(log: Location) -> Iterator[tuple[Location, JobRecord]]:

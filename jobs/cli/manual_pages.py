@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from phevec.analytics.cohorts.templates import parameters_of
 from phevec.jobs.init import toml_value
 from phevec.jobs.site import Site
-from phevec.jobs.templates import parameters_of
 from phevec.modeling.methods import METHODS, method_named
 from phevec.query import library
 from phevec.settings import Settings

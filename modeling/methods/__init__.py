@@ -1,10 +1,12 @@
 """Every method, by name. Each is imported only when it is used."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from phevec.errors import SettingsError
-from phevec.modeling.method import Method
+
+if TYPE_CHECKING:
+    from phevec.modeling.method import Method
 
 DEFAULT_METHOD = "three-stage"
 
@@ -26,7 +28,7 @@ METHODS = {
 }
 
 
-def method_named(name: str) -> Method[Any]:
+def method_named(name: str) -> "Method[Any]":
     if name not in METHODS:
         raise SettingsError(f"There is no method {name!r}. Choose from {', '.join(METHODS)}.")
     module, attribute = METHODS[name].split(":")

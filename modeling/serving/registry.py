@@ -12,9 +12,7 @@ from dataclasses import dataclass
 from functools import cache, wraps
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
-
-from pydantic import Field
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from phevec.errors import NotReady, SettingsError, SetupError
 from phevec.modeling.methods import method_named
@@ -22,7 +20,7 @@ from phevec.modeling.model import FILES, Model
 from phevec.modeling.serving.embedded_store import EmbeddedStore
 from phevec.modeling.serving.outbox import Attachment, Item, Outbox
 from phevec.modeling.serving.run import Run, RunRecord, milliseconds
-from phevec.settings import Place, Settings
+from phevec.modeling.settings import MlflowSettings
 
 log = logging.getLogger(__name__)
 
@@ -38,25 +36,6 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-class MlflowSettings(Settings):
-    """Where runs and models are kept. Credentials come from MLflow's own environment variables."""
-
-    folder: Place = "mlflow"
-    """Folder of the embedded store: a SQLite file and the artifacts. With a server, of what it could not be sent."""
-    tracking_uri: str | None = None
-    """A tracking server to use instead of the embedded store."""
-    experiment: str = "phevec"
-    """The experiment that runs are logged to."""
-    prefix: str = Field("", pattern=r"^[\w.-]*$")
-    """Put before each registered model's name, where several warehouses share a server."""
-    wait_seconds: float = Field(300, ge=0)
-    """How long a running job waits for a server that has gone away, when it cannot go on without it."""
-
-    @property
-    def uri(self) -> str:
-        return self.tracking_uri or f"sqlite:///{self.folder}/mlflow.db"
-
-
 @dataclass(frozen=True)
 class ModelVersion:
     method: str
@@ -67,6 +46,15 @@ class ModelVersion:
     @property
     def model_id(self) -> str:
         return f"{self.method}/{self.version}"
+
+
+class LoadedModel(NamedTuple):
+    version: ModelVersion
+    model: Model
+
+    @property
+    def model_id(self) -> str:
+        return self.version.model_id
 
 
 def _waiting(
@@ -216,6 +204,10 @@ class Registry:
             raise SetupError(f"The files of {model.model_id} are not at {place}. Put them back.")
         with tempfile.TemporaryDirectory() as scratch:
             return Model.load(Path(artifacts.download_artifacts(_MODEL_FILES, scratch)))
+
+    def loaded(self, reference: str) -> LoadedModel:
+        version = self.resolve(reference)
+        return LoadedModel(version, self.load(version))
 
     @_waiting
     def params(self, model: ModelVersion) -> dict[str, str]:

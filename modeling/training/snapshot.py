@@ -5,7 +5,7 @@ A Delta folder also holds the files of older versions, deleted people included, 
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self, get_args
 
@@ -19,10 +19,10 @@ from phevec.history_rows import history_rows, with_history_hash
 from phevec.modeling.method import WHOLE, Shard, Split
 from phevec.modeling.training.stream import row_groups, stream
 from phevec.modeling.vocabulary import Vocabulary, VocabularyKind
-from phevec.recording import diagnoses, followed_until
 from phevec.warehouse.location import Location
+from phevec.warehouse.publish import Publication
+from phevec.warehouse.recording import diagnoses, followed_until
 from phevec.warehouse.store import Warehouse
-from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import CATEGORY_MAP, CODE_EVENT, OBSERVATION_PERIOD, PERSON, PHECODE_MAP
 
 FORMAT_VERSION = 3
@@ -44,13 +44,13 @@ class Snapshot:
     def exists(self) -> bool:
         return self._description.exists()
 
-    def write(self, read: Callable[[Table], DataFrame]) -> None:
-        """Copy the tables as `read` gives them. The caller holds the warehouse's lock."""
-        self.location.remove()
+    def write(self, job: Publication) -> None:
+        """Spark writes only to the job's own folder, since the Java of a killed job may run on."""
+        read, staged = job.read, job.scratch_folder()
         people = read(PERSON)
         source_ends = {
-            "diagnoses_end": followed_until(diagnoses(read(CODE_EVENT), read(PHECODE_MAP)), "event_date"),
-            "deaths_end": followed_until(people, "death_date"),
+            "diagnoses_end": F.lit(followed_until(diagnoses(job.db), "event_date")).cast("date"),
+            "deaths_end": F.lit(followed_until(job.db.read(PERSON), "death_date")).cast("date"),
         }
         (
             with_history_hash(history_rows(read(CODE_EVENT), people))
@@ -62,8 +62,11 @@ class Snapshot:
             .sortWithinPartitions("split", F.xxhash64("person_id"), "person_id")
             .write.option("parquet.block.row.count.limit", PEOPLE_PER_GROUP)
             .partitionBy("split")
-            .parquet((self.location / "histories").url)
+            .parquet(staged.url)
         )
+        self.location.remove()
+        for file in staged.parquet_files():
+            file.move(self.location / "histories" / file.path.removeprefix(f"{staged.path}/"))
         groups = {
             "phecodes": _groups(read(PHECODE_MAP).where("direct"), "phecode"),
             "lineage": _groups(read(PHECODE_MAP), "phecode"),

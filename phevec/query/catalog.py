@@ -23,16 +23,8 @@ _LONGEST_COMMENT = 255  # in Hive's metastore
 Properties = dict[str, str]
 
 
-def catalog_database(spark: SparkSession) -> str | None:
-    """The setting spark.catalog_database, which `session` hands on."""
-    return spark.conf.get("spark.phevec.catalogDatabase", None) or None
-
-
-def keep_registered(spark: SparkSession, warehouse: Warehouse) -> None:
-    """Bring the catalog up to the manifest, if the site has one. Views that are current are not touched."""
-    database = catalog_database(spark)
-    if database is None:
-        return
+def keep_registered(spark: SparkSession, warehouse: Warehouse, database: str) -> None:
+    """Bring a database of the catalog up to the manifest. Views that are current are not touched."""
     try:
         # The job's session keeps its current database, and its temporary views and functions hide nothing.
         _register(spark.newSession(), warehouse, database)

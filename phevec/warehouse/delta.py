@@ -13,6 +13,7 @@ from deltalake import CommitProperties, DeltaTable, Schema
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
 from phevec.warehouse.location import Location
+from phevec.warehouse.table import StoredRows
 
 _MARK, _JOB = "phevec", "phevec.job"
 _FOREVER = "interval 36500 days"
@@ -34,17 +35,6 @@ class Commit(NamedTuple):
     """False for compaction, vacuum and a change of properties."""
 
 
-class Version(NamedTuple):
-    schema: dict[str, Any]
-    """As Spark writes a schema in JSON."""
-    files: list[str]
-    """Relative to the table's folder."""
-
-    @property
-    def columns(self) -> list[str]:
-        return [field["name"] for field in self.schema["fields"]]
-
-
 @dataclass(frozen=True)
 class DeltaLog:
     folder: Location
@@ -52,11 +42,11 @@ class DeltaLog:
     def open(self, version: int | None = None) -> DeltaTable:
         return DeltaTable(str(self.folder), version, storage_options=self._options)
 
-    def at(self, version: int | None = None) -> Version:
+    def at(self, version: int | None = None) -> StoredRows:
         """By default the latest."""
         table = self.open(version)
-        paths = pa.table(table.get_add_actions())["path"].to_pylist()
-        return Version(json.loads(table.schema().to_json()), sorted(map(unquote, paths)))
+        paths = sorted(map(unquote, table.get_add_actions()["path"].to_pylist()))
+        return StoredRows([self.folder / path for path in paths], [field.name for field in table.schema().fields])
 
     @property
     def latest(self) -> int | None:
@@ -75,7 +65,7 @@ class DeltaLog:
     def commit(
         self,
         staged: Sequence[Location],
-        schema: dict[str, Any],
+        schema: pa.Schema,
         partition_by: Sequence[str],
         job_id: str,
         *,
@@ -84,7 +74,7 @@ class DeltaLog:
     ) -> None:
         """Move the very files that were validated into the table, in place of all or those of `partitions`."""
         added: list[Any] = [action for folder in staged for action in self._moved(folder)]
-        typed, by = Schema.from_json(json.dumps(schema)), list(partition_by)
+        typed, by = Schema.from_arrow(schema), list(partition_by)
         options: dict[str, Any] = {"partition_by": by, "commit_properties": _marked(job_id)}
         if self.latest is None:
             options |= {"configuration": PROPERTIES, "storage_options": self._options}
@@ -112,8 +102,10 @@ class DeltaLog:
         else:
             names = (file.path.removeprefix(f"{self.folder.path}/") for file in self.folder.files())
             listed = [name for name in names if not name.startswith("_delta_log/")]
-        for name in set(listed) - {*self.at(published).files, *self.at().files}:
-            (self.folder / name).remove()
+        needed = {file.path for version in (published, None) for file in self.at(version).files}
+        for file in (self.folder / name for name in listed):
+            if file.path not in needed:
+                file.remove()
 
     @property
     def _options(self) -> dict[str, str] | None:

@@ -10,7 +10,6 @@ from pyspark.sql import functions as F
 
 from phevec.etl.build.code_names import names_in_use
 from phevec.etl.build.derived_tables import Digest
-from phevec.jobs.site import Site
 from phevec.warehouse.departures import stage_removal_counts
 from phevec.warehouse.fingerprint import fingerprint
 from phevec.warehouse.forgotten import Forgotten
@@ -18,6 +17,7 @@ from phevec.warehouse.location import Location
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.recovery import set_aside
 from phevec.warehouse.results import Result
+from phevec.warehouse.settings import WarehouseSettings
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables import TABLES
@@ -27,9 +27,11 @@ from phevec.warehouse.tables.cohorts import COHORT
 log = logging.getLogger(__name__)
 
 
-def share_forgotten(site: Site, warehouse: Warehouse, person_ids: frozenset[int] = frozenset()) -> Forgotten:
+def share_forgotten(
+    site: WarehouseSettings, warehouse: Warehouse, person_ids: frozenset[int] = frozenset()
+) -> Forgotten:
     """Everyone whom the warehouse or the site lists, and `person_ids`. Both lists then have them all."""
-    own = Location.of(site.forgotten)
+    own = Location.plain(site.forgotten)
     # Format 1 kept the list in the warehouse alone, so a site that has moved on may have it only in the default one.
     first = Location(own.filesystem, own.path.rpartition("/")[0]) / "warehouse" / warehouse.forgotten_file.name
     everyone = warehouse.forgotten.merged(Forgotten.read(own)).merged(Forgotten.read(first)).including(person_ids)

@@ -1,25 +1,25 @@
-"""Check a table's declaration against its rows, with Great Expectations."""
+"""Check a table's declaration against its rows, with Great Expectations.
+
+The library sees only one flag per row and rule, so no row's value can reach its results.
+"""
 
 import logging
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pyarrow as pa
-from pyspark.sql import DataFrame, Window
-from pyspark.sql import functions as F
-
-from phevec.histories import run_starts
+from phevec.warehouse.database import Database, Relation, from_spark_sql
 from phevec.warehouse.table import Rule, Table
 
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
 _UNIQUE = "_key_count"
-_BUCKET_BITS = 10
-_BATCHES_AT_ONCE = 200
+_FLAGS_PER_BATCH = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -46,76 +46,74 @@ def rules_of(table: Table) -> list[Rule]:
     return [*rules, Rule(f"({', '.join(table.key)}) is unique", f"{_UNIQUE} = 1"), *table.rules]
 
 
-def validate(table: Table, frame: DataFrame, extra: Sequence[Rule] = (), *, is_large: bool = False) -> list[Outcome]:
-    """Great Expectations sees only one flag per row and rule, so no row's value can reach its results."""
-    gx = _library()
+def validate(db: Database, table: Table, rows: Relation, extra: Sequence[Rule] = ()) -> list[Outcome]:
+    """On pandas, a batch of flags at a time."""
+    rules, key = [*rules_of(table), *extra], ", ".join(f'"{name}"' for name in table.key)
+    hashes_differ = rows.aggregate(f"count(*) = count(DISTINCT hash({key}))").fetchall()[0][0]
+    flags = rows.select(f"*, {from_spark_sql(_copies(table, hashes_differ))}")
+    batches = db.batches(flags.select(", ".join(map(from_spark_sql, _flags(rules)))), _FLAGS_PER_BATCH)
+    frames = (batch.to_pandas() for batch in batches)
+    first = next(frames, batches.schema.empty_table().to_pandas())
+    return _judge(table, rules, "pandas", (frame for part in ([first], frames) for frame in part))
+
+
+def validate_on_spark(table: Table, frame: "DataFrame", extra: Sequence[Rule] = ()) -> list[Outcome]:
+    """For a table that is too large for one process."""
+    from phevec.warehouse.key_hashes import hashes_differ
+
     rules = [*rules_of(table), *extra]
-    is_unique = is_large and _hashes_differ(frame, table.key)
-    copies = F.lit(1) if is_unique else F.count("*").over(Window.partitionBy(*table.key))
-    flags = frame.withColumn(_UNIQUE, copies).selectExpr(
-        *(f"IF(NOT ({rule.condition}), 1, 0) AS rule_{number}" for number, rule in enumerate(rules))
-    )
+    flags = frame.selectExpr("*", _copies(table, hashes_differ(frame, table.key))).selectExpr(*_flags(rules))
+    return _judge(table, rules, "spark", [flags])
+
+
+def _copies(table: Table, hashes_differ: bool) -> str:
+    """Distinct hashes prove the keys distinct. A repeated one leaves it to the keys themselves."""
+    key = ", ".join(f"`{name}`" for name in table.key)
+    return f"{1 if hashes_differ else f'count(*) OVER (PARTITION BY {key})'} AS {_UNIQUE}"
+
+
+def _flags(rules: Sequence[Rule]) -> list[str]:
+    return [f"IF(NOT ({rule.condition}), 1Y, 0Y) AS rule_{number}" for number, rule in enumerate(rules)]
+
+
+def _judge(table: Table, rules: Sequence[Rule], engine: str, batches: Iterable[Any]) -> list[Outcome]:
+    gx = _library()
     # A sum is an aggregate, and Great Expectations computes all of a suite's aggregates in one pass.
-    expectations = [
-        gx.expectations.ExpectColumnSumToBeBetween(column=column, min_value=0, max_value=0) for column in flags.columns
-    ]
-    expectations.append(gx.expectations.ExpectTableRowCountToBeBetween(min_value=0 if table.may_be_empty else 1))
-    results = {
-        result.expectation_config.kwargs.get("column"): result for result in _run(table.name, flags, expectations)
+    sums = {
+        f"rule_{number}": gx.expectations.ExpectColumnSumToBeBetween(column=f"rule_{number}", min_value=0, max_value=0)
+        for number in range(len(rules))
     }
-    counted = results[None]
-    n_rows = int(counted.result["observed_value"])
+    size = gx.expectations.ExpectTableRowCountToBeBetween(min_value=0 if table.may_be_empty else 1)
+    observed: Counter[str | None] = Counter()
+    failed = set()
+    for flags in batches:
+        with warnings.catch_warnings(action="ignore"):
+            batch = _batch_definition(engine).get_batch({"dataframe": flags})
+            results = batch.validate(gx.ExpectationSuite(table.name, [one.copy() for one in (*sums.values(), size)]))
+        for result in results.results:
+            if "observed_value" not in result.result:
+                # The library swallows the engine's error. Repeating the read raises it.
+                flags.groupBy().sum().collect() if engine == "spark" else None
+                raise RuntimeError(f"Great Expectations could not check {table.name}")
+            column = result.expectation_config.kwargs.get("column")
+            observed[column] += int(result.result["observed_value"] or 0)
+            failed |= set() if result.success else {column}
+    n_rows = observed[None]
     outcomes = [
-        Outcome(
-            table.name,
-            rule.statement,
-            results[column].expectation_config.type,
-            bool(results[column].success),
-            n_rows,
-            int(results[column].result["observed_value"]),
-        )
-        for rule, column in zip(rules, flags.columns, strict=True)
+        Outcome(table.name, rule.statement, summed.expectation_type, column not in failed, n_rows, observed[column])
+        for rule, (column, summed) in zip(rules, sums.items(), strict=True)
         if n_rows  # the sum of no rows is undefined
     ]
-    size = "the rows can be counted" if table.may_be_empty else "there is at least one row"
-    return [*outcomes, Outcome(table.name, size, counted.expectation_config.type, bool(counted.success), n_rows, 0)]
+    statement = "the rows can be counted" if table.may_be_empty else "there is at least one row"
+    return [*outcomes, Outcome(table.name, statement, size.expectation_type, None not in failed, n_rows, 0)]
 
 
-def _hashes_differ(frame: DataFrame, key: Sequence[str]) -> bool:
-    """Proves the keys distinct by shuffling eight bytes a row. A repeated hash leaves it to the keys themselves."""
-
-    def repeats(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        hashes = np.sort(np.concatenate([np.empty(0, np.int64), *(batch[0].flatten().to_numpy() for batch in batches)]))
-        yield pa.record_batch({"n": [int((hashes[1:] == hashes[:-1]).sum())]})
-
-    def by_bucket(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        source = (batch[0].to_numpy() for batch in batches)
-        while parts := list(islice(source, _BATCHES_AT_ONCE)):
-            hashes = np.sort(np.concatenate(parts))
-            bucket = hashes >> (64 - _BUCKET_BITS)
-            starts = np.flatnonzero(run_starts(bucket))
-            lists = pa.ListArray.from_arrays(np.append(starts, len(hashes)).astype(np.int32), hashes)
-            yield pa.record_batch({"bucket": bucket[starts], "hashes": lists})
-
-    # Spark pays for each row that it shuffles, so the hashes travel in lists.
-    lists = frame.select(F.xxhash64(*key)).mapInArrow(by_bucket, "bucket bigint, hashes array<bigint>")
-    counted = lists.repartition("bucket").select("hashes").mapInArrow(repeats, "n bigint")
-    return not any(row.n for row in counted.collect())
-
-
-def _run(name: str, flags: DataFrame, expectations: list[Any]) -> list[Any]:
-    gx = _library()
-    with warnings.catch_warnings(action="ignore"):
-        context = gx.get_context(mode="ephemeral")
-        context.variables.progress_bars = {"globally": False}
-        asset = context.data_sources.add_spark("warehouse", persist=False).add_dataframe_asset(name)
-        batch = asset.add_batch_definition_whole_dataframe("staged").get_batch({"dataframe": flags})
-        results = batch.validate(gx.ExpectationSuite(name, expectations)).results
-    if any("observed_value" not in result.result for result in results):
-        # The library swallows Spark's error. Repeating the read raises it.
-        flags.groupBy().sum().collect()
-        raise RuntimeError(f"Great Expectations could not check {name}")
-    return results
+def _batch_definition(engine: str) -> Any:
+    context = _library().get_context(mode="ephemeral")
+    context.variables.progress_bars = {"globally": False}
+    sources = context.data_sources
+    source = sources.add_spark("warehouse", persist=False) if engine == "spark" else sources.add_pandas("warehouse")
+    return source.add_dataframe_asset("flags").add_batch_definition_whole_dataframe("staged")
 
 
 @cache

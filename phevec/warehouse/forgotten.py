@@ -4,14 +4,17 @@ import hashlib
 import secrets
 from bisect import bisect_left
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from pydantic import BaseModel, Field, ValidationError
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from phevec.errors import InputError
 from phevec.warehouse.location import Location
+from phevec.warehouse.table import literal
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 
 class Forgotten(BaseModel, frozen=True):
@@ -44,14 +47,15 @@ class Forgotten(BaseModel, frozen=True):
         salt = next(iter(both), self.salt)
         return Forgotten(salt=salt, digests=both.pop(salt, ()), other_salts=both)
 
-    def mark(self, rows: DataFrame, person_id: str = "person_id") -> DataFrame:
+    def mark(self, rows: "DataFrame", person_id: str = "person_id") -> "DataFrame":
         """`rows` with one more column, the boolean `forgotten`. The id column must be a bigint."""
-        rows = rows.withColumn("forgotten", F.lit(False))
+        names = [f"`{name}`" for name in rows.columns]
+        rows = rows.selectExpr(*names, "false AS forgotten")
         for salt, digests in self._by_salt.items():
-            listed = rows.sparkSession.createDataFrame(pa.table({"_digest": digests}))
-            digest = F.sha2(F.concat(F.lit(f"{salt}:"), F.col(person_id).cast("string")), 256)
-            rows = rows.join(F.broadcast(listed), digest == F.col("_digest"), "left")
-            rows = rows.withColumn("forgotten", F.col("forgotten") | F.col("_digest").isNotNull()).drop("_digest")
+            listed = rows.sparkSession.createDataFrame(pa.table({"_listed": digests})).hint("broadcast")
+            rows = rows.selectExpr("*", f"sha2(concat({literal(f'{salt}:')}, string(`{person_id}`)), 256) AS _digest")
+            rows = rows.join(listed, rows["_digest"] == listed["_listed"], "left")
+            rows = rows.selectExpr(*names, "forgotten OR _listed IS NOT NULL AS forgotten")
         return rows
 
     @property

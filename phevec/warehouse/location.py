@@ -1,17 +1,21 @@
 """A folder on a disk or on S3, reached through one filesystem interface."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+from uuid import uuid4
 
+import pyarrow as pa
 from pyarrow import fs
 
 from phevec.errors import SettingsError
 
 # Spark reads these in a path as a pattern or a separator, and delta-rs reads % as an escape.
 _UNSAFE = "[]{}*?\\%`#:"
+_ROWS_PER_GROUP = 100_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,11 @@ class Location:
                 "Choose another folder in the setting warehouse."
             )
         return cls(_s3() if on_s3 else fs.LocalFileSystem(), path)
+
+    @classmethod
+    def plain(cls, path: str | Path) -> Self:
+        """A file or folder that only Python opens, so that any path will do."""
+        return cls.of(path) if is_s3(str(path)) else cls(fs.LocalFileSystem(), str(Path(path).resolve()))
 
     @property
     def is_local(self) -> bool:
@@ -92,6 +101,28 @@ class Location:
         """In the folder and below."""
         entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
         return [entry for entry in entries if entry.is_file]
+
+    def parquet_files(self) -> list[Self]:
+        """In the folder and below."""
+        paths = sorted(file.path for file in self.files() if file.base_name.endswith(".parquet"))
+        return [type(self)(self.filesystem, path) for path in paths]
+
+    def write_parquet(self, rows: pa.RecordBatchReader, partition: Sequence[str] = ()) -> None:
+        """Add files that have names of their own, laid out as Spark would."""
+        from pyarrow.dataset import write_dataset
+
+        write_dataset(
+            rows,
+            self.path,
+            filesystem=self.filesystem,
+            format="parquet",
+            basename_template=f"part-{{i}}-{uuid4()}.parquet",
+            partitioning=list(partition) or None,
+            partitioning_flavor="hive" if partition else None,
+            min_rows_per_group=_ROWS_PER_GROUP,
+            existing_data_behavior="overwrite_or_ignore",
+            create_dir=self.is_local,
+        )
 
     def move(self, target: Self) -> None:
         if self.is_local:

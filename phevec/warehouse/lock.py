@@ -1,5 +1,6 @@
 """One writer at a time."""
 
+import fcntl
 import hashlib
 import os
 import secrets
@@ -7,9 +8,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-from pyspark.sql import SparkSession
 
 from phevec.errors import LockHeld
 from phevec.warehouse.location import Location
@@ -22,16 +20,16 @@ _held: set[Path] = set()
 
 
 @contextmanager
-def writer_lock(spark: SparkSession, warehouse: Location) -> Iterator[Callable[[], None]]:
+def writer_lock(warehouse: Location) -> Iterator[Callable[[], None]]:
     """Gives a function to call before committing, which raises if the lock has been lost."""
     if warehouse.is_local:
-        with _file_lock(spark, Path(warehouse.path, "lock"), warehouse) as confirm:
-            yield confirm
+        with _file_lock(Path(warehouse.path, "lock"), warehouse):
+            yield lambda: None
         return
     # S3 has no locks. A local one settles matters on this host, at once even after a kill, and a lease between hosts.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = cache / "phevec" / hashlib.sha256(warehouse.url.encode()).hexdigest()[:16]
-    with _file_lock(spark, folder / "lock", warehouse):
+    with _file_lock(folder / "lock", warehouse):
         holder = folder / "holder"
         if not holder.exists():
             Location.of(holder).write(secrets.token_hex(8).encode())
@@ -75,24 +73,21 @@ def lease(warehouse: Location, holder: str) -> Iterator[Callable[[], None]]:
 
 
 @contextmanager
-def _file_lock(spark: SparkSession, path: Path, warehouse: Location) -> Iterator[Callable[[], None]]:
-    """The JVM holds the lock, because it outlives a killed Python driver and can still write."""
+def _file_lock(path: Path, warehouse: Location) -> Iterator[None]:
+    """A POSIX lock, which network file systems honour, and which no child process inherits."""
     if path in _held:
         raise _refusal(warehouse)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch()
-    jvm: Any = spark._jvm
-    file = jvm.java.io.RandomAccessFile(str(path), "rw")
-    _held.add(path)
-    try:
-        lock = file.getChannel().tryLock()
-        if lock is None:
-            raise _refusal(warehouse)
-        # The call fails if the JVM has died, and the lock with it.
-        yield lock.isValid
-    finally:
-        _held.discard(path)
-        file.close()
+    with path.open("a") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise _refusal(warehouse) from None
+        _held.add(path)
+        try:
+            yield
+        finally:
+            _held.discard(path)
 
 
 def _refusal(warehouse: Location) -> LockHeld:

@@ -7,29 +7,31 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, overload
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from phevec.errors import ValidationFailed
-from phevec.query.attach_script import follow_manifest
-from phevec.query.catalog import keep_registered
-from phevec.warehouse.expectations import Outcome, validate
+from phevec.warehouse.database import Database, Relation, connect, constant
+from phevec.warehouse.expectations import Outcome, validate, validate_on_spark
 from phevec.warehouse.fingerprint import fingerprint
 from phevec.warehouse.location import Location
 from phevec.warehouse.lock import writer_lock
 from phevec.warehouse.manifest import Build
-from phevec.warehouse.recovery import committing, recover, set_aside
+from phevec.warehouse.recovery import clear_staging, committing, recover, set_aside
 from phevec.warehouse.results import Result, Scope
-from phevec.warehouse.store import Warehouse
-from phevec.warehouse.table import Rule, Table, literal
+from phevec.warehouse.store import Warehouse, read_on_spark
+from phevec.warehouse.table import Rule, StoredRows, Table
 from phevec.warehouse.tables.jobs import VALIDATION_RESULT
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
 
 log = logging.getLogger(__name__)
 
-_LARGE_BYTES = 2**21
+MAX_ROWS_IN_PROCESS = 20_000_000
+"""A larger table that Spark staged is validated on Spark."""
 
 
 @dataclass
@@ -37,15 +39,11 @@ class _Staged:
     """A table's new rows, which may come in several parts."""
 
     table: Table
-    frames: list[DataFrame] = field(default_factory=list)
     folders: list[Location] = field(default_factory=list)
     scopes: list[Scope] = field(default_factory=list)
     """The published rows that go."""
     rules: list[Rule] = field(default_factory=list)
-
-    @property
-    def rows(self) -> DataFrame:
-        return reduce(DataFrame.union, self.frames)
+    by_spark: bool = False
 
     @property
     def is_whole(self) -> bool:
@@ -55,18 +53,32 @@ class _Staged:
 class Publication:
     """The outputs of one job. Readers see all of them or none."""
 
-    def __init__(self, spark: SparkSession, warehouse: Warehouse, job: str, confirm_lock: Callable[[], None]) -> None:
-        self.spark = spark
+    db: Database
+    """The tables in this process, each as `stored` gives it."""
+
+    def __init__(
+        self,
+        warehouse: Warehouse,
+        job: str,
+        start_spark: Callable[[], "SparkSession"],
+        confirm_lock: Callable[[], None],
+        announce: Callable[[], None],
+    ) -> None:
         self.warehouse = warehouse
         self.job = job
         self.started = datetime.now(UTC)
         self.job_id = f"{self.started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(2)}"
         self.manifest = warehouse.manifest
         """As this job will publish it."""
-        self._confirm_lock = confirm_lock
+        self._start_spark, self._confirm_lock, self._announce = start_spark, confirm_lock, announce
         self._staging = warehouse.location / "staging" / self.job_id
         self._staged: dict[str, _Staged] = {}
         self._scratch_numbers = itertools.count()
+
+    @cached_property
+    def spark(self) -> "SparkSession":
+        """Java starts only when a job first asks for this."""
+        return self._start_spark()
 
     @property
     def build(self) -> Build:
@@ -77,44 +89,73 @@ class Publication:
         """A new place inside the warehouse, which goes when the job ends."""
         return self._staging / str(next(self._scratch_numbers))
 
-    def scratch(self, frame: DataFrame) -> DataFrame:
-        """Compute `frame` once, into a scratch folder."""
-        return self._written(frame, self.scratch_folder())
+    def scratch(self, rows: "DataFrame | Relation") -> "DataFrame":
+        """Compute `rows` once, into a scratch folder, for Spark to read."""
+        folder = self.scratch_folder()
+        if not isinstance(rows, Relation):
+            rows.write.parquet(folder.url)
+            return self.spark.read.schema(rows.schema).parquet(folder.url)
+        empty = self.spark.createDataFrame(rows.limit(0).to_arrow_table())
+        self._write(rows, folder)
+        return self.spark.read.schema(empty.schema).parquet(folder.url) if folder.parquet_files() else empty
+
+    @overload
+    def stage(
+        self, table: Table, rows: "DataFrame", *, replace: Scope | None = None, rules: Sequence[Rule] = ()
+    ) -> "DataFrame": ...
+
+    @overload
+    def stage(
+        self, table: Table, rows: Relation | pa.Table, *, replace: Scope | None = None, rules: Sequence[Rule] = ()
+    ) -> Relation: ...
 
     def stage(
-        self, table: Table, rows: DataFrame | pa.Table, *, replace: Scope | None = None, rules: Sequence[Rule] = ()
-    ) -> DataFrame:
+        self,
+        table: Table,
+        rows: "DataFrame | Relation | pa.Table",
+        *,
+        replace: Scope | None = None,
+        rules: Sequence[Rule] = (),
+    ) -> "DataFrame | Relation":
         """Write a table's new rows aside and return them as read back, so that what is checked is what is published.
 
         They replace the whole table, or only the rows that `replace` picks. `rules` are checked beside the declared.
         """
-        frame = rows if isinstance(rows, DataFrame) else self._from_driver(table, rows)
-        if missing := [column.name for column in table.columns if column.name not in frame.columns]:
+        if isinstance(rows, pa.Table):
+            rows = self.db.connection.from_arrow(rows) if rows.num_rows else self.db.read(table, _files_in(table, []))
+            rows = self.db.keep(rows)
+        if missing := [name for name in table.names if name not in rows.columns]:
             raise ValueError(f"{table.name} is staged without {', '.join(missing)}")
-        typed = frame.selectExpr(*(f"CAST(`{c.name}` AS {c.type}) AS `{c.name}`" for c in table.columns))
-        folder = self.scratch_folder()
-        written = self._written(typed, folder, table.partition)
-        staged = self._staged.setdefault(table.name, _Staged(table))
-        staged.table = table
-        if not replace:
-            staged.frames, staged.folders = [], []
-        staged.frames.append(written)
-        staged.folders.append(folder)
+        folder, staged = self.scratch_folder(), self._staged.get(table.name) or _Staged(table)
+        if isinstance(rows, Relation):
+            self._write(self.db.typed(table, rows), folder, table.partition)
+        else:
+            typed = rows.selectExpr(*(column.cast() for column in table.columns))
+            typed.write.partitionBy(*table.partition).parquet(folder.url)
+            staged.by_spark = True
+        self._staged[table.name] = staged
+        staged.folders = [*staged.folders, folder] if replace else [folder]
         staged.scopes.append(replace or {})
         staged.rules += rules
-        return written
+        written = _files_in(table, [folder])
+        return self.db.read(table, written) if isinstance(rows, Relation) else self._on_spark(table, [folder])
 
     def drop(self, table: Table, scope: Scope | None = None) -> None:
         """Remove the published rows that `scope` picks, or all."""
         if self.warehouse.has(table):
             self._staged.setdefault(table.name, _Staged(table)).scopes.append(scope or {})
 
-    def read(self, table: Table) -> DataFrame:
+    def stored(self, table: Table) -> StoredRows:
         """A table as this job leaves it, if the job replaces it whole, and otherwise as it is published."""
-        if not self._replaces(table):
-            return self.warehouse.read(self.spark, table)
-        staged = self._staged[table.name]
-        return staged.rows if staged.frames else self.spark.sql(table.empty_query)
+        if self._replaces(table):
+            return _files_in(table, self._staged[table.name].folders)
+        return self.warehouse.stored(table)
+
+    def read(self, table: Table) -> "DataFrame":
+        """The rows of `stored`, on Spark."""
+        if self._replaces(table):
+            return self._on_spark(table, self._staged[table.name].folders)
+        return self.warehouse.read(self.spark, table)
 
     def require_unedited(self, tables: Sequence[Table]) -> None:
         self.warehouse.require_unedited(table for table in tables if not self._replaces(table))
@@ -137,15 +178,9 @@ class Publication:
 
         `despite_failures` is for a job that only removes rows, and that nothing may hold back.
         """
-        new = [staged for staged in self._staged.values() if staged.frames]
+        new = [staged for staged in self._staged.values() if staged.folders]
         log.info("Validating %d tables", len(new))
-        outcomes = [
-            found
-            for item in new
-            for found in validate(
-                item.table, item.rows, item.rules, is_large=sum(map(Location.size, item.folders)) > _LARGE_BYTES
-            )
-        ]
+        outcomes = [outcome for staged in new for outcome in self._validate(staged)]
         failures = [outcome for outcome in outcomes if not (outcome.success or despite_failures)]
         if failures:
             self._staged.clear()
@@ -163,77 +198,88 @@ class Publication:
         committing(self.warehouse).remove()
         self.manifest = self.warehouse.manifest
         self._staged.clear()
-        follow_manifest(self.warehouse)
-        keep_registered(self.spark, self.warehouse)
+        self._announce()
         if failures:
             raise ValidationFailed(_explain(self.job, failures))
 
     def _replaces(self, table: Table) -> bool:
         return table.name in self._staged and self._staged[table.name].is_whole
 
-    def _written(self, frame: DataFrame, folder: Location, partition: Sequence[str] = ()) -> DataFrame:
-        frame.write.partitionBy(*partition).parquet(folder.url)
-        written = self.spark.read.schema(frame.schema).parquet(folder.url)
-        return written.select(*frame.columns) if partition else written
+    def _write(self, rows: Relation, folder: Location, partition: Sequence[str] = ()) -> None:
+        folder.write_parquet(self.db.batches(rows), partition)
 
-    def _from_driver(self, table: Table, rows: pa.Table) -> DataFrame:
-        if rows.num_rows == 0:
-            return self.spark.sql(table.empty_query)
-        return self.spark.createDataFrame(rows).coalesce(1)
+    def _on_spark(self, table: Table, folders: Sequence[Location]) -> "DataFrame":
+        parts = [read_on_spark(self.spark, table, _files_in(table, [folder]), folder) for folder in folders]
+        return reduce(lambda one, other: one.union(other), parts or [self.spark.sql(table.empty_query)])
+
+    def _validate(self, staged: _Staged) -> list[Outcome]:
+        table = staged.table
+        rows = self.db.read(table, _files_in(table, staged.folders))
+        if staged.by_spark and len(rows) > MAX_ROWS_IN_PROCESS:
+            return validate_on_spark(table, self._on_spark(table, staged.folders), staged.rules)
+        return validate(self.db, table, rows, staged.rules)
 
     def _stage_results(self, outcomes: list[Outcome]) -> None:
         origin = {"job_id": self.job_id, "job": self.job, "checked_at": self.started}
         rows = pa.Table.from_pylist([origin | asdict(outcome) for outcome in outcomes])
-        frame = self.stage(VALIDATION_RESULT, rows, replace={"job_id": [self.job_id]})
-        if failures := [outcome for outcome in validate(VALIDATION_RESULT, frame) if not outcome.success]:
+        staged = self.stage(VALIDATION_RESULT, rows, replace={"job_id": [self.job_id]})
+        if failures := [outcome for outcome in validate(self.db, VALIDATION_RESULT, staged) if not outcome.success]:
             raise ValidationFailed(_explain(self.job, failures))
 
     def _prepare(self, staged: _Staged) -> Callable[[], None]:
         """The commit of one table. Rows that stay come from the published version, and never from a later one."""
         table, scopes, warehouse = staged.table, staged.scopes, self.warehouse
         delta, folders = warehouse.log(table.name), list(staged.folders)
-        schema = self.spark.read.schema(table.schema).parquet().schema.jsonValue()
+        schema = self.db.read(table, _files_in(table, [])).to_arrow_table().schema
         commit = partial(delta.commit, folders, schema, table.partition, self.job_id)
         has_strayed = any(found.changes_rows for found in warehouse.unpublished_commits(table.name))
         if has_strayed:
             set_aside(warehouse, table, self.job_id)
         if staged.is_whole or not warehouse.has(table):
             return commit
-        kept = warehouse.read(self.spark, table).where(~reduce(Column.__or__, map(_picked, scopes)))
+        kept = self.db.read(table).filter(f"NOT ({' OR '.join(map(_picked, scopes))})")
         if not has_strayed and delta.at().columns == table.names:
             if all(list(scope.values()) == [[self.job_id]] for scope in scopes):
                 # No earlier row can carry this job's id.
                 return partial(commit, append=True)
             if table.partition and all(set(table.partition) <= set(scope) for scope in scopes):
                 touched = {name: [value for scope in scopes for value in scope[name]] for name in table.partition}
-                commit, kept = partial(commit, partitions=touched), kept.where(_picked(touched))
+                commit, kept = partial(commit, partitions=touched), kept.filter(_picked(touched))
                 if all(set(scope) == set(table.partition) for scope in scopes):
                     return commit
         folders.append(self.scratch_folder())
-        kept.write.partitionBy(*table.partition).parquet(folders[-1].url)
+        self._write(kept, folders[-1], table.partition)
         return commit
 
 
 @contextmanager
-def publication(spark: SparkSession, warehouse: Warehouse, job: str) -> Iterator[Publication]:
-    """Become the warehouse's one writer. Nothing changes for readers until `publish` is called."""
-    with writer_lock(spark, warehouse.location) as confirm_lock:
-        found = warehouse.manifest = warehouse.read_manifest()
+def publication(
+    warehouse: Warehouse, job: str, start_spark: Callable[[], "SparkSession"], announce: Callable[[], None]
+) -> Iterator[Publication]:
+    """Become the warehouse's one writer. Nothing changes for readers until `publish` is called.
+
+    `announce` is called after recovery and after each publish, to bring what follows the manifest up to it.
+    """
+    with writer_lock(warehouse.location) as confirm_lock:
+        warehouse.manifest = warehouse.read_manifest()
         recover(warehouse)
-        if warehouse.manifest != found:
-            follow_manifest(warehouse)
-        keep_registered(spark, warehouse)
+        announce()
+        opened = Publication(warehouse, job, start_spark, confirm_lock, announce)
+        spill = opened.scratch_folder()
         try:
-            yield Publication(spark, warehouse, job, confirm_lock)
+            with connect(opened.stored, spill) as opened.db:
+                yield opened
         finally:
-            (warehouse.location / "staging").remove()
+            clear_staging(warehouse)
 
 
-def _picked(scope: Scope) -> Column:
-    conditions = (
-        f"`{column}` IN ({', '.join(map(literal, values))})" if values else "false" for column, values in scope.items()
-    )
-    return F.coalesce(F.expr(" AND ".join(conditions)), F.lit(False))
+def _files_in(table: Table, folders: Sequence[Location]) -> StoredRows:
+    return StoredRows([file for folder in folders for file in folder.parquet_files()], table.names)
+
+
+def _picked(scope: Scope) -> str:
+    conditions = (f'"{column}"::VARCHAR IN {constant(values)}' for column, values in scope.items())
+    return f"coalesce({' AND '.join(conditions)}, false)"
 
 
 def _explain(job: str, failures: list[Outcome]) -> str:

@@ -1,6 +1,7 @@
 """Put a warehouse in order before a job. Only what the journal proves to be an unfinished job's is removed."""
 
 import logging
+from contextlib import suppress
 
 from phevec.errors import InputError
 from phevec.warehouse.location import Location
@@ -21,7 +22,7 @@ def committing(warehouse: Warehouse) -> Location:
 def recover(warehouse: Warehouse) -> None:
     """The caller holds the lock, and has read the manifest under it."""
     _resume_from_newest_manifest(warehouse)
-    (warehouse.location / "staging").remove()
+    clear_staging(warehouse)
     note = committing(warehouse)
     unfinished = note.read().decode() if note.exists() else None
     pins = {name: version for name in TABLES if (version := _settle(warehouse, name, unfinished)) is not None}
@@ -30,15 +31,22 @@ def recover(warehouse: Warehouse) -> None:
     note.remove()
 
 
+def clear_staging(warehouse: Warehouse) -> None:
+    """The Java of a killed job may still be writing to that job's folder, which then goes with a later job."""
+    with suppress(OSError):
+        (warehouse.location / "staging").remove()
+
+
 def set_aside(warehouse: Warehouse, table: Table, job_id: str) -> None:
     """Copy the files that are in a table of records but not published, before a job writes over them."""
     delta, published = warehouse.log(table.name), warehouse.manifest.versions.get(table.name)
-    files = set(delta.at().files) - set(() if published is None else delta.at(published).files)
+    kept = {file.path for file in ([] if published is None else delta.at(published).files)}
+    files = [file for file in delta.at().files if file.path not in kept]
     if not (table.is_record and files):
         return
     folder = warehouse.set_aside / f"{table.name}-{job_id}"
-    for number, name in enumerate(sorted(files)):
-        (folder / f"part-{number}.parquet").write((delta.folder / name).read())
+    for number, file in enumerate(files):
+        (folder / f"part-{number}.parquet").write(file.read())
     log.warning(
         "The table %s has rows that phevec did not publish. They are left out, and kept in %s.", table.name, folder
     )

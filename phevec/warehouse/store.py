@@ -2,19 +2,24 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import StructType
 
 from phevec.errors import InputError, NotReady
+from phevec.formats import require_format
 from phevec.warehouse.delta import Commit, DeltaLog
 from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.location import Location
 from phevec.warehouse.manifest import FORMAT_VERSION, Build, Manifest
-from phevec.warehouse.migration import from_format_1
-from phevec.warehouse.table import Table, literal
+from phevec.warehouse.table import StoredRows, Table, literal
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+    from phevec.warehouse.database import Database
 
 
 class Warehouse:
@@ -38,13 +43,12 @@ class Warehouse:
             return Manifest()
         try:
             content = json.loads(file.read())
-            if content["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"The warehouse {self.location} has format {content['format_version']}, and this phevec reads "
-                    f"up to {FORMAT_VERSION}. Upgrade phevec."
-                )
-            is_first = content["format_version"] == 1
-            return from_format_1(content, self.log) if is_first else Manifest.model_validate(content)
+            require_format(f"The warehouse {self.location}", content["format_version"], FORMAT_VERSION)
+            if content["format_version"] == FORMAT_VERSION:
+                return Manifest.model_validate(content)
+            from phevec.warehouse.migration import from_format_1
+
+            return from_format_1(content, self.log)
         except (ValueError, KeyError, TypeError, ValidationError):
             raise InputError(f"{file} is not a phevec manifest. Restore it, or choose another warehouse.") from None
 
@@ -94,18 +98,23 @@ class Warehouse:
         """Whether the table's job has yet to run. One that a build left out is empty."""
         return not self.has(table) and not (table.job == "build" and self.manifest.build)
 
-    def read(self, spark: SparkSession, table: Table) -> DataFrame:
+    def stored(self, table: Table) -> StoredRows:
         """Every published row, current or not."""
         if self.awaits(table):
             raise NotReady(f"The warehouse has no {table.name} yet. Run `phevec {table.job}` first.")
-        version = self.log(table.name).at(self.manifest.versions[table.name]) if self.has(table) else None
-        if version is None or not version.files:
-            return spark.sql(table.empty_query)
-        folder = self.folder(table.name)
-        # Delta's own reader would spend a Spark job on each table to list the same files.
-        reader = spark.read.schema(StructType.fromJson(version.schema)).option("basePath", folder.url)
-        rows = reader.parquet(*((folder / name).url for name in version.files))
-        return rows.selectExpr(*table.columns_from(version.columns))
+        if not self.has(table):
+            return StoredRows([], table.names)
+        return self.log(table.name).at(self.manifest.versions[table.name])
+
+    def connect(self) -> AbstractContextManager["Database"]:
+        """The published tables in this process, for a reader who holds no lock."""
+        from phevec.warehouse.database import connect
+
+        return connect(self.stored)
+
+    def read(self, spark: "SparkSession", table: Table) -> "DataFrame":
+        """Delta's own reader would spend a Spark job on each table to list the same files."""
+        return read_on_spark(spark, table, self.stored(table), self.folder(table.name))
 
     def served_rows(self, table: Table) -> str:
         """The condition on which a view shows a row of the table."""
@@ -136,3 +145,11 @@ class Warehouse:
                 f"Rows of {', '.join(edited)} were changed outside phevec since the last build. "
                 "Make the change in the CDM, then run `phevec build`."
             )
+
+
+def read_on_spark(spark: "SparkSession", table: Table, stored: StoredRows, folder: Location) -> "DataFrame":
+    """`folder` holds the files, or the folders of their partitions."""
+    if not stored.files:
+        return spark.sql(table.empty_query)
+    rows = spark.read.schema(table.schema).option("basePath", folder.url).parquet(*(file.url for file in stored.files))
+    return rows.selectExpr(*table.columns_from(stored.columns))

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from phevec.warehouse.location import Location
 from phevec.warehouse.results import Kind
 
 
@@ -17,6 +19,10 @@ class Column:
     """The only values allowed, if any are given."""
     before: str | None = None
     """For a column that a released format lacks: Spark SQL for its value in the rows written then."""
+
+    def cast(self, value: str | None = None) -> str:
+        """Spark SQL that gives `value`, by default the column itself, this name and type."""
+        return f"CAST({value or f'`{self.name}`'} AS {self.type}) AS `{self.name}`"
 
 
 @dataclass(frozen=True)
@@ -70,15 +76,19 @@ class Table:
 
     def columns_from(self, stored: Sequence[str]) -> list[str]:
         """SQL for each column, in a version of the table that has the columns `stored`."""
-        return [
-            f"`{c.name}`" if c.name in stored else f"CAST({c.before} AS {c.type}) AS `{c.name}`" for c in self.columns
-        ]
+        return [f"`{column.name}`" if column.name in stored else column.cast(column.before) for column in self.columns]
 
     @property
     def empty_query(self) -> str:
         """SQL that gives the table's columns and no row."""
-        columns = ", ".join(f"CAST(NULL AS {column.type}) AS `{column.name}`" for column in self.columns)
-        return f"SELECT {columns} WHERE false"
+        return f"SELECT {', '.join(column.cast('NULL') for column in self.columns)} WHERE false"
+
+
+class StoredRows(NamedTuple):
+    """The Parquet files of a table in one state, and the columns that it had then."""
+
+    files: Sequence[Location]
+    columns: Sequence[str]
 
 
 def literal(text: str) -> str:

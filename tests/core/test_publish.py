@@ -14,8 +14,9 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from phevec.errors import InputError, LockHeld, NotReady, SettingsError, ValidationFailed
-from phevec.warehouse.expectations import validate
-from phevec.warehouse.publish import publication
+from phevec.warehouse import publish
+from phevec.warehouse.database import connect
+from phevec.warehouse.expectations import validate, validate_on_spark
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Column, Rule, Table, literal
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON_PHECODE
@@ -27,6 +28,10 @@ PLANTED = 987654321987
 HOLD_LOCK = (
     "import fcntl, sys; f = open(sys.argv[1], 'w'); fcntl.lockf(f, fcntl.LOCK_EX); print(flush=True); sys.stdin.read()"
 )
+
+
+def publishing(warehouse, command, spark=None):
+    return publish.publication(warehouse, command, lambda: spark or pytest.fail("Spark was started"), lambda: None)
 
 
 def events(*rows):
@@ -52,8 +57,8 @@ def member(cohort_id):
     return {"cohort_definition_id": cohort_id, "subject_id": 2, "cohort_start_date": DAY, "cohort_end_date": DAY}
 
 
-def store_cohort(spark, folder, cohort_id):
-    with publication(spark, Warehouse(folder), "cohort") as job:
+def store_cohort(folder, cohort_id):
+    with publishing(Warehouse(folder), "cohort") as job:
         job.stage(COHORT, pa.Table.from_pylist([member(cohort_id)]), replace={"cohort_definition_id": [str(cohort_id)]})
         job.publish()
 
@@ -63,9 +68,9 @@ def cohorts(folder):
 
 
 @pytest.fixture(scope="module")
-def original(spark, tmp_path_factory):
+def original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("warehouse")
-    with publication(spark, Warehouse(folder), "build") as job:
+    with publishing(Warehouse(folder), "build") as job:
         job.stage(CODE_EVENT, events((PLANTED, "A"), (2, "B")))
         job.publish()
     return folder
@@ -77,28 +82,51 @@ def folder(original, tmp_path):
     return Path(shutil.copytree(original, tmp_path / "moved here"))
 
 
-def test_every_kind_of_fault_is_counted(spark):
+@pytest.fixture(params=["pandas", "spark"])
+def check(request):
+    """Validates an Arrow table on one engine."""
+    if request.param == "spark":
+        spark = request.getfixturevalue("spark")
+        yield lambda table, rows: validate_on_spark(table, spark.createDataFrame(rows))
+        return
+    with connect(None) as db:
+        yield lambda table, rows: validate(db, table, db.keep(rows))
+
+
+def test_every_kind_of_fault_is_counted(check):
     columns = (Column("id", "int", ""), Column("kind", "string", "", nullable=True, values=("a",)))
     table = Table("t", "", "build", columns, key=("id",), rules=(Rule("id is small", "id < 5"),), may_be_empty=False)
-    rows = spark.sql("SELECT * FROM VALUES (1, 'a'), (1, NULL), (NULL, 'b'), (7, 'a') AS t(id, kind)")
-    assert {outcome.expectation: outcome.n_unexpected for outcome in validate(table, rows) if not outcome.success} == {
+    rows = pa.table({"id": [1, 1, None, 7], "kind": ["a", None, "b", "a"]})
+    assert {outcome.expectation: outcome.n_unexpected for outcome in check(table, rows) if not outcome.success} == {
         "id is not null": 1,
         "kind is one of a": 1,
         "(id) is unique": 2,
         "id is small": 1,
     }
-    assert [outcome.success for outcome in validate(table, rows.limit(0))] == [False]
+    assert [outcome.success for outcome in check(table, rows.slice(0, 0))] == [False]
 
 
-def test_a_large_table_is_checked_by_hashes_and_one_repeated_key_is_still_found(spark):
-    table = Table("big", "", "build", (Column("id", "bigint", ""),), ("id",))
-    for rows, repeated in ((spark.range(50_000), 0), (spark.range(50_000).union(spark.range(7, 8)), 2)):
-        (unique,) = (found for found in validate(table, rows, is_large=True) if "unique" in found.expectation)
-        assert (unique.success, unique.n_unexpected) == (not repeated, repeated)
+def test_one_repeated_key_and_every_other_fault_is_found_across_batches(check, monkeypatch):
+    monkeypatch.setattr("phevec.warehouse.expectations._FLAGS_PER_BATCH", 20_000)
+    table = Table("big", "", "build", (Column("id", "bigint", ""),), ("id",), (Rule("id is large", "id >= 300"),))
+    for again, repeated in (([], 0), ([777], 2)):
+        found = {one.expectation: one for one in check(table, pa.table({"id": [*range(50_000), *again]}))}
+        unique, large = found["(id) is unique"], found["id is large"]
+        assert (unique.success, unique.n_unexpected, unique.n_rows) == (not again, repeated, 50_000 + len(again))
+        assert (large.success, large.n_unexpected) == (False, 300)
 
 
-def test_a_failed_job_publishes_only_its_results_and_no_row_value(spark, folder):
-    with publication(spark, Warehouse(folder), "build") as job:
+@pytest.mark.parametrize("limit", [0, 10])
+def test_what_spark_staged_is_validated_on_either_engine(spark, folder, monkeypatch, limit):
+    monkeypatch.setattr(publish, "MAX_ROWS_IN_PROCESS", limit)
+    with publishing(Warehouse(folder), "build", spark) as job:
+        job.stage(CODE_EVENT, spark.createDataFrame(events((1, "C"), (1, "C"), (2, "C"))))
+        with pytest.raises(ValidationFailed, match="2 of 3 rows fail"):
+            job.publish()
+
+
+def test_a_failed_job_publishes_only_its_results_and_no_row_value(folder):
+    with publishing(Warehouse(folder), "build") as job:
         job.stage(PERSON_PHECODE, phecodes(1))
         job.stage(CODE_EVENT, events((PLANTED, "SECRET"), (PLANTED, "SECRET")))
         with pytest.raises(ValidationFailed, match=r"code_event: .* is unique; 2 of 2 rows fail") as caught:
@@ -112,11 +140,11 @@ def test_a_failed_job_publishes_only_its_results_and_no_row_value(spark, folder)
         assert value not in f"{caught.value} {results}"
 
 
-def test_a_job_that_dies_before_its_manifest_is_invisible_and_undone(spark, folder, monkeypatch):
+def test_a_job_that_dies_before_its_manifest_is_invisible_and_undone(folder, monkeypatch):
     def die(*_):
         raise OSError("No space left on device")
 
-    with publication(spark, Warehouse(folder), "build") as job, monkeypatch.context() as patch:
+    with publishing(Warehouse(folder), "build") as job, monkeypatch.context() as patch:
         job.stage(CODE_EVENT, events((3, "LOST")))
         job.stage(PERSON_PHECODE, phecodes(3))
         patch.setattr(Warehouse, "write_manifest", die)
@@ -125,7 +153,7 @@ def test_a_job_that_dies_before_its_manifest_is_invisible_and_undone(spark, fold
     assert codes(folder) == ["A", "B"]
     assert not Warehouse(folder).has(PERSON_PHECODE)
 
-    with publication(spark, Warehouse(folder), "embed") as job:
+    with publishing(Warehouse(folder), "embed") as job:
         job.stage(CODE_EVENT, events((4, "it's ${x}")), replace={"code": ["B", "it's ${x}"]})
         job.publish()
     assert codes(folder) == ["A", "it's ${x}"]
@@ -133,42 +161,42 @@ def test_a_job_that_dies_before_its_manifest_is_invisible_and_undone(spark, fold
 
 
 @pytest.mark.parametrize("with_journal", [True, False])
-def test_restoring_an_older_manifest_loses_no_cohort(spark, folder, with_journal):
+def test_restoring_an_older_manifest_loses_no_cohort(folder, with_journal):
     older = (folder / "manifest.json").read_bytes()
-    store_cohort(spark, folder, 1)
+    store_cohort(folder, 1)
     (folder / "manifest.json").write_bytes(older)
     if not with_journal:
         shutil.rmtree(folder / "journal")
-    with publication(spark, Warehouse(folder), "embed"):
+    with publishing(Warehouse(folder), "embed"):
         pass
     assert DeltaTable(folder / "tables" / "cohort").to_pyarrow_table().to_pylist() == [member(1)]
-    store_cohort(spark, folder, 2)
+    store_cohort(folder, 2)
     kept = [row for file in folder.glob("set-aside/*/*") for row in pq.read_table(file).to_pylist()]
     assert (cohorts(folder), kept) == (([1, 2], []) if with_journal else ([2], [member(1)]))
 
 
-def test_a_manifest_that_is_restored_with_its_tables_stands(spark, folder, original):
-    store_cohort(spark, folder, 1)
+def test_a_manifest_that_is_restored_with_its_tables_stands(folder, original):
+    store_cohort(folder, 1)
     shutil.rmtree(folder / "tables")
     shutil.copytree(original / "tables", folder / "tables")
     shutil.copy(original / "manifest.json", folder)
-    store_cohort(spark, folder, 2)
+    store_cohort(folder, 2)
     assert (codes(folder), cohorts(folder)) == (["A", "B"], [2])
 
 
-def test_a_lost_manifest_comes_back_from_the_journal(spark, folder):
+def test_a_lost_manifest_comes_back_from_the_journal(folder):
     (folder / "manifest.json").unlink()
     assert codes(folder) == ["A", "B"]
-    with publication(spark, Warehouse(folder), "embed"):
+    with publishing(Warehouse(folder), "embed"):
         assert (folder / "manifest.json").exists()
 
 
-def test_a_row_that_somebody_else_wrote_is_never_published_and_never_lost(spark, folder):
-    store_cohort(spark, folder, 1)
+def test_a_row_that_somebody_else_wrote_is_never_published_and_never_lost(folder):
+    store_cohort(folder, 1)
     backwards = member(7) | {"cohort_end_date": date(1990, 1, 1)}
     table = DeltaTable(folder / "tables" / "cohort")
     write_deltalake(table, pa.Table.from_pylist([backwards], table.to_pyarrow_dataset().schema), mode="append")
-    store_cohort(spark, folder, 2)
+    store_cohort(folder, 2)
     assert cohorts(folder) == [1, 2]
     assert [pq.read_table(file).to_pylist() for file in folder.glob("set-aside/*/*")] == [[backwards]]
 
@@ -191,10 +219,10 @@ def test_a_pinned_version_stays_readable_when_it_is_old_and_no_longer_the_latest
 
 
 @pytest.mark.parametrize(("keep_days", "is_kept"), [(30, True), (3, True), (1, False)])
-def test_a_vacuum_keeps_replaced_files_for_the_days_that_it_is_given(spark, folder, keep_days, is_kept):
+def test_a_vacuum_keeps_replaced_files_for_the_days_that_it_is_given(folder, keep_days, is_kept):
     table = folder / "tables" / "code_event"
     (old,) = table.glob("*.parquet")
-    with publication(spark, Warehouse(folder), "build") as job:
+    with publishing(Warehouse(folder), "build") as job:
         job.stage(CODE_EVENT, events((5, "NEW")))
         job.publish()
     age(table, days=20 if keep_days == 30 else 2)
@@ -202,10 +230,10 @@ def test_a_vacuum_keeps_replaced_files_for_the_days_that_it_is_given(spark, fold
     assert (old.exists(), codes(folder)) == (is_kept, ["NEW"])
 
 
-def test_rows_deleted_by_hand_are_neither_restored_nor_used(spark, folder):
+def test_rows_deleted_by_hand_are_neither_restored_nor_used(folder):
     DeltaTable(folder / "tables" / "code_event").delete("code = 'A'")
     warehouse = Warehouse(folder)
-    with publication(spark, warehouse, "embed"), pytest.raises(NotReady, match="changed outside phevec"):
+    with publishing(warehouse, "embed"), pytest.raises(NotReady, match="changed outside phevec"):
         warehouse.require_unedited([CODE_EVENT])
     assert DeltaTable(folder / "tables" / "code_event").to_pyarrow_table()["code"].to_pylist() == ["B"]
 
@@ -218,21 +246,21 @@ def test_the_delta_log_holds_no_id_or_date_and_asks_for_no_new_reader(original):
     assert (protocol.min_reader_version, protocol.min_writer_version) == (1, 2)
 
 
-def test_a_second_writer_is_turned_away(spark, folder):
+def test_a_second_writer_is_turned_away(folder):
     command = [sys.executable, "-c", HOLD_LOCK, folder / "lock"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
-        with pytest.raises(LockHeld), publication(spark, Warehouse(folder), "build"):
+        with pytest.raises(LockHeld), publishing(Warehouse(folder), "build"):
             pass
-    with publication(spark, Warehouse(folder), "build"):  # noqa: SIM117
-        with pytest.raises(LockHeld), publication(spark, Warehouse(folder), "build"):
+    with publishing(Warehouse(folder), "build"):  # noqa: SIM117
+        with pytest.raises(LockHeld), publishing(Warehouse(folder), "build"):
             pass
 
 
-def test_tables_without_a_manifest_are_left_alone(spark, folder):
+def test_tables_without_a_manifest_are_left_alone(folder):
     (folder / "manifest.json").unlink()
     shutil.rmtree(folder / "journal")
-    with pytest.raises(InputError, match=r"no manifest\.json"), publication(spark, Warehouse(folder), "build"):
+    with pytest.raises(InputError, match=r"no manifest\.json"), publishing(Warehouse(folder), "build"):
         pass
     assert DeltaTable(folder / "tables" / "code_event").to_pyarrow_table().num_rows == 2
 

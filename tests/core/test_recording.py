@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from phevec.recording import Recording
+from phevec.warehouse.recording import Recording
 
 
 def monthly(first, last, people=1000):

@@ -4,6 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from phevec.errors import SettingsError
+from phevec.etl.build.people import split_of
 from phevec.split import SplitSettings
 
 
@@ -14,7 +15,7 @@ def documented_split(person_id):
 
 def test_the_split_is_a_function_of_the_id_alone(spark):
     ids = spark.range(-1000, 1000).union(spark.range(-(2**63) + 1, -(2**63) + 50))
-    found = dict(ids.select("id", SplitSettings().assign(F.col("id"))).collect())
+    found = dict(ids.select("id", split_of(F.col("id"), SplitSettings())).collect())
     assert found == {person: documented_split(person) for person in found}
     assert list(found.values()).count("train") / len(found) == pytest.approx(0.7, abs=0.03)
 

@@ -1,7 +1,7 @@
 import pytest
 
+from phevec.analytics.cohorts.templates import template_script
 from phevec.jobs.sql import explained
-from phevec.jobs.templates import template_script
 from phevec.query import library
 from phevec.spark import properties
 

@@ -2,8 +2,8 @@ from datetime import date
 
 import pytest
 
+from phevec.analytics.cohorts.templates import template_script
 from phevec.errors import InputError, SettingsError
-from phevec.jobs.templates import template_script
 
 
 def test_high_risk_never_mixes_models_tasks_or_dates(views, ask, from_template):

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from phevec.analytics.evaluation.tasks.source import Source, date_of
 from phevec.errors import SettingsError, Unsupported
-from phevec.recording import Recording
+from phevec.warehouse.recording import Recording
 from phevec.warehouse.tables.build import CODE_EVENT, OBSERVATION_PERIOD
 
 

@@ -17,7 +17,7 @@ from phevec.analytics.evaluation.tasks.source import Prepared, Source
 from phevec.analytics.evaluation.tasks.study import Definition, Study, Target, label, require_targets
 from phevec.driver import collect
 from phevec.errors import SettingsError
-from phevec.recording import Recording
+from phevec.warehouse.recording import Recording
 from phevec.warehouse.tables.build import CODE_EVENT, PHECODE, PHECODE_MAP, VISIT
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
 

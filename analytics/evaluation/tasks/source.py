@@ -10,7 +10,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from phevec.analytics.evaluation.tasks.study import Study
-from phevec.recording import Recording, diagnoses
+from phevec.warehouse.recording import Recording, diagnoses
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PHECODE_MAP, VISIT
 

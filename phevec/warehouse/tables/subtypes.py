@@ -138,12 +138,15 @@ SUBTYPE_RESULT = Table(
         Rule(
             "no more are described than assigned, or assigned than cases", "n_assigned BETWEEN n_described AND n_cases"
         ),
-        Rule("the subtypes' sizes add up", "aggregate(profile, 0, (n, row) -> n + row.n_cases) = n_described"),
+        Rule(
+            "the subtypes' sizes add up",
+            "aggregate(transform(profile, one -> one.n_cases), 0, (total, n) -> total + n) = n_described",
+        ),
         Rule(
             "a corrected p-value is no smaller than the plain",
-            "forall(enrichment, row -> row.q_value >= row.p_value * 0.999999)",
+            "size(filter(enrichment, one -> one.q_value < one.p_value * 0.999999)) = 0",
         ),
-        Rule("survival lies between 0 and 1", "forall(survival, row -> row.survival BETWEEN 0 AND 1)"),
+        Rule("survival lies between 0 and 1", "size(filter(survival, one -> one.survival NOT BETWEEN 0 AND 1)) = 0"),
     ),
     partition=("model_id",),
     every_model=True,

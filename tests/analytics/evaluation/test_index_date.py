@@ -6,7 +6,7 @@ import pytest
 from phevec.analytics.evaluation.tasks.index_date import Coverage, year_after
 from phevec.analytics.evaluation.tasks.source import day_of
 from phevec.errors import SettingsError, Unsupported
-from phevec.recording import Recording
+from phevec.warehouse.recording import Recording
 
 
 def recording(first, last, strays=()):

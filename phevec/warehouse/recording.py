@@ -11,8 +11,8 @@ from datetime import date
 from typing import Self
 
 import numpy as np
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+
+from phevec.warehouse.database import Database, Relation
 
 _BULK_SHARE = 0.9
 _RECENT_MONTHS = 24
@@ -32,10 +32,10 @@ class Recording:
     """Up to here, no record means no event. A sparse source is allowed its usual silence after its last record."""
 
     @classmethod
-    def read(cls, rows: DataFrame, column: str, person: str = "person_id") -> Self | None:
+    def read(cls, rows: Relation, column: str, person: str = "person_id") -> Self | None:
         """From the dates in `column`. None where there is no date."""
-        dated = rows.where(F.col(column).isNotNull())
-        months = dated.groupBy(F.year(column), F.month(column)).agg(F.approx_count_distinct(person)).collect()
+        dated = rows.filter(f"{column} IS NOT NULL")
+        months = dated.aggregate(f"year({column}), month({column}), count(DISTINCT {person})").fetchall()
         return cls.of({(year, month): people for year, month, people in months}) if months else None
 
     @classmethod
@@ -54,15 +54,15 @@ class Recording:
         )
 
 
-def followed_until(rows: DataFrame, column: str) -> Column:
-    """`Recording.followed_until` as a constant, which is null where the source is empty."""
+def followed_until(rows: Relation, column: str) -> date | None:
+    """None where the source is empty."""
     recording = Recording.read(rows, column)
-    return F.lit(recording and recording.followed_until).cast("date")
+    return recording.followed_until if recording else None
 
 
-def diagnoses(events: DataFrame, phecode_map: DataFrame) -> DataFrame:
+def diagnoses(db: Database) -> Relation:
     """The events that give a phecode. Drugs, tests and procedures come from other feeds, which end at other times."""
-    return events.join(F.broadcast(phecode_map.select("vocabulary_id", "code")), ["vocabulary_id", "code"], "left_semi")
+    return db.sql("FROM {code_event} SEMI JOIN {phecode_map} USING (vocabulary_id, code)")
 
 
 def _filled_months(people: dict[int, int]) -> list[int]:

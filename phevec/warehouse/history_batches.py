@@ -1,0 +1,45 @@
+"""Stream people's histories from DuckDB, in the rows that `history_rows` gives on Spark."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from phevec.warehouse.database import Database, Relation
+
+_EVENTS_PER_BATCH = 500_000
+
+
+def history_batches(db: Database, events: Relation, people: Relation) -> Iterator[pa.RecordBatch]:
+    """The rows of `people` who have an event, with their `dates` and `codes`, in order of person_id."""
+    people = db.keep(people)
+    # DuckDB holds a grouping's lists in memory, so they are gathered for one range of people at a time.
+    coded = db.keep(
+        db.sql(
+            """SELECT person_id, event_date, concat_ws(':', vocabulary_id, code) AS code
+            FROM {events} SEMI JOIN {people} USING (person_id) ORDER BY person_id""",
+            events=events,
+            people=people,
+        )
+    )
+    ranges = db.sql(
+        """SELECT min(person_id), max(person_id)
+        FROM (
+          SELECT person_id, sum(count(*)) OVER (ORDER BY person_id) // {size} AS part FROM {coded} GROUP BY person_id
+        )
+        GROUP BY part ORDER BY part""",
+        coded=coded,
+        size=_EVENTS_PER_BATCH,
+    )
+    for first, last in ranges.fetchall():
+        rows = db.sql(
+            """SELECT people.*, [e.event_date FOR e IN events] AS dates, [e.code FOR e IN events] AS codes
+            FROM {people} JOIN (
+              SELECT person_id, list(struct_pack(event_date, code)) AS events
+              FROM {coded} WHERE person_id BETWEEN {first} AND {last} GROUP BY person_id
+            ) USING (person_id) ORDER BY person_id""",
+            people=people,
+            coded=coded,
+            first=first,
+            last=last,
+        )
+        yield from rows.to_arrow_table().combine_chunks().to_batches()

@@ -1,0 +1,36 @@
+"""Prove on Spark that a large table's keys are distinct, by shuffling eight bytes a row."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from phevec.histories import run_starts
+
+_BUCKET_BITS = 10
+_BATCHES_AT_ONCE = 200
+
+
+def hashes_differ(frame: DataFrame, key: Sequence[str]) -> bool:
+    """Whether no two rows have the same 64-bit hash of `key`."""
+
+    def repeats(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        hashes = np.sort(np.concatenate([np.empty(0, np.int64), *(batch[0].flatten().to_numpy() for batch in batches)]))
+        yield pa.record_batch({"n": [int((hashes[1:] == hashes[:-1]).sum())]})
+
+    def by_bucket(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        source = (batch[0].to_numpy() for batch in batches)
+        while parts := list(islice(source, _BATCHES_AT_ONCE)):
+            hashes = np.sort(np.concatenate(parts))
+            bucket = hashes >> (64 - _BUCKET_BITS)
+            starts = np.flatnonzero(run_starts(bucket))
+            lists = pa.ListArray.from_arrays(np.append(starts, len(hashes)).astype(np.int32), hashes)
+            yield pa.record_batch({"bucket": bucket[starts], "hashes": lists})
+
+    # Spark pays for each row that it shuffles, so the hashes travel in lists.
+    lists = frame.select(F.xxhash64(*key)).mapInArrow(by_bucket, "bucket bigint, hashes array<bigint>")
+    counted = lists.repartition("bucket").select("hashes").mapInArrow(repeats, "n bigint")
+    return not any(row.n for row in counted.collect())

@@ -1,0 +1,118 @@
+import random
+from datetime import date
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sqlglot import exp
+
+from phevec.errors import InputError, PhevecError
+from phevec.history_rows import history_rows
+from phevec.warehouse import history_batches
+from phevec.warehouse.database import collect, connect, constant, from_spark_sql
+from phevec.warehouse.hashing import define_xxhash64
+from phevec.warehouse.table import StoredRows, literal
+from phevec.warehouse.tables import TABLES
+
+
+@pytest.fixture(scope="module")
+def db():
+    with connect(lambda table: StoredRows([], table.names)) as opened:
+        yield opened
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0")) | st.dates() | st.integers(-(2**63), 2**63 - 1))
+def test_a_constant_stays_what_it_is(db, value):
+    assert db.sql("SELECT {value}, {values}", value=value, values=[value]).fetchall() == [(value, [value])]
+
+
+def test_a_float_keeps_every_digit(db):
+    values = [0.1, 1 / 3, 1e-300, float("inf"), -float("inf")]
+    assert db.connection.sql(f"SELECT {constant(values)}").fetchall() == [(values,)]
+
+
+def test_a_literal_in_a_rule_means_the_same_in_process(db):
+    for text in ["it's", "back\\slash\\", "${x}"]:
+        assert db.connection.sql(f"SELECT {from_spark_sql(literal(text))}").fetchall() == [(text,)]
+
+
+def test_xxhash64_has_sparks_values(spark, db):
+    rows = pa.table(
+        {"a": [0, -1, 2**63 - 1, None], "b": pa.array([0, -7, None, 5], "int32"), "c": ["", "é" * 40, "x", None]}
+    )
+    hashes = "xxhash64(a), xxhash64(a, b), xxhash64(a, 'turn'), xxhash64(3, c, a)"
+    define_xxhash64(db)
+    define_xxhash64(db)
+    expected = spark.sql(f"SELECT {hashes} FROM {{rows}}", rows=spark.createDataFrame(rows)).collect()
+    assert db.keep(rows).select(hashes).fetchall() == list(map(tuple, expected))
+
+
+def test_histories_are_sparks_whatever_the_batches(spark, db, monkeypatch):
+    monkeypatch.setattr(history_batches, "_EVENTS_PER_BATCH", 3)
+    traits = dict.fromkeys(("split", "sex", "race", "ethnicity", "site", "deprivation"), "x")
+    people = pa.Table.from_pylist([{"person_id": n, "birth_date": date(1950, 1, n), **traits} for n in (5, 1, 3, 4)])
+    events = pa.Table.from_pylist(
+        [
+            {"person_id": person, "event_date": date(2020, 1, day), "vocabulary_id": "V", "code": str(day)}
+            for day in (3, 1, 2)
+            for person in (5, 2, 1, 3)
+        ]
+    )
+
+    def plain(rows):
+        return [(row["person_id"], sorted(zip(row["dates"], row["codes"], strict=True))) for row in rows]
+
+    batches = list(history_batches.history_batches(db, db.keep(events), db.keep(people)))
+    on_spark = history_rows(spark.createDataFrame(events), spark.createDataFrame(people)).toArrow().to_pylist()
+    assert len(batches) == 3
+    assert plain(pa.Table.from_batches(batches).to_pylist()) == sorted(plain(on_spark))
+
+
+def test_too_many_rows_are_refused(db):
+    assert collect(db.sql("FROM range(3)"), limit=3, what="people", remedy="").num_rows == 3
+    with pytest.raises(InputError, match="more than 2 people"):
+        collect(db.sql("FROM range(3)"), limit=2, what="people", remedy="")
+
+
+def test_an_error_quotes_no_row():
+    with pytest.raises(PhevecError, match="ConversionException") as caught, connect(None) as db:
+        db.keep(pa.table({"code": ["SECRET"]})).select("code::INT").fetchall()
+    assert "SECRET" not in str(caught.value)
+
+
+VALUES = {
+    "int": ("-1", "0", "1", "2", "300"),
+    "double": ("-1", "0", "0.5", "1", "2", "'inf'", "'nan'"),
+    "date": ("'2020-01-01'", "'2021-01-01'"),
+    "string": ("''", "'train'", "'a'"),
+    "boolean": ("true", "false"),
+}
+
+
+def values_of(kind):
+    """Spark SQL for some values of a type."""
+    if kind.this == kind.Type.ARRAY:
+        items = values_of(kind.expressions[0])
+        return ["array()", *(f"array({one}, {other})" for one, other in zip(items, items[1:] + items[:1], strict=True))]
+    if kind.this == kind.Type.STRUCT:
+        fields, draw = {field.name: values_of(field.kind) for field in kind.expressions}, random.Random(0)
+        rows = (", ".join(f"'{name}', {draw.choice(of)}" for name, of in fields.items()) for _ in range(12))
+        return [f"named_struct({row})" for row in rows]
+    name = kind.sql("spark").lower()
+    like = {"bigint": "int", "float": "double"}.get(name, name)
+    return [f"CAST({value} AS {name})" for value in (*VALUES.get(like, ()), "NULL")]
+
+
+@pytest.mark.parametrize("table", [table for table in TABLES.values() if table.rules], ids=lambda table: table.name)
+def test_each_declared_rule_means_the_same_on_both_engines(spark, db, table):
+    draw = random.Random(0)
+    conditions = [rule.condition for rule in table.rules]
+    used = [column for column in table.columns if any(column.name in condition for condition in conditions)]
+    offered = {column: values_of(exp.DataType.build(column.type, "spark")) for column in used}
+    values = ", ".join(f"({', '.join(map(draw.choice, offered.values()))})" for _ in range(40))
+    rows = spark.sql(f"SELECT * FROM VALUES {values} AS t({', '.join(column.name for column in used)})")
+    flags = [f"IF(NOT ({condition}), 1, 0)" for condition in conditions]
+    found = db.keep(rows.toArrow()).select(", ".join(map(from_spark_sql, flags))).fetchall()
+    assert found == list(map(tuple, rows.selectExpr(*flags).collect()))
+    assert any(map(any, found))
