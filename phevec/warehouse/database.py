@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
@@ -63,6 +63,14 @@ class Database:
         name = f"kept_{next(self._numbers)}"
         (rows if isinstance(rows, Relation) else self.connection.from_arrow(rows)).create(name)
         return self.connection.table(name)
+
+    def keep_all(self, parts: Iterable[pa.Table]) -> Relation:
+        """One table from a stream of at least one part, which may itself run queries."""
+        parts = iter(parts)
+        kept = self.keep(next(parts))
+        for part in parts:
+            self.connection.from_arrow(part).insert_into(kept.alias)
+        return kept
 
     def batches(self, rows: Relation, size: int = _ROWS_PER_BATCH) -> pa.RecordBatchReader:
         """Stream `rows` on a cursor of their own, since any other query would end a connection's stream."""
