@@ -7,12 +7,13 @@ from functools import cache
 from phevec.analytics.evaluation.kept_probes import probes_behind
 from phevec.analytics.evaluation.risks import Scoring
 from phevec.analytics.settings import AnalyticsSettings
+from phevec.analytics.subtypes.explorer.page import write_explorer
 from phevec.analytics.subtypes.population import COHORT_PREFIX
+from phevec.analytics.subtypes.run import SubtypeRun
 from phevec.analytics.subtypes.selection import Request
 from phevec.errors import InputError, NotReady, SettingsError
-from phevec.jobs.subtypes import stage_subtypes, write_explorer
 from phevec.modeling.model import Model
-from phevec.modeling.serving.registry import ModelVersion, Registry
+from phevec.modeling.serving.registry import LoadedModel, ModelVersion, Registry
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import Result
 from phevec.warehouse.tables.evaluation import PREDICTION
@@ -52,7 +53,7 @@ class Renewal:
     def write_pages(self) -> None:
         """After the job has published."""
         for version, first in self._subtyped.items():
-            write_explorer(self._job, version, self._site.min_cell_size, first)
+            write_explorer(self._job, version.model_id, self._site.min_cell_size, first)
 
     def _still_wanted(self, stored: list[Result]) -> list[Result]:
         """Not what a later champion has taken over, nor what rests on a cohort that has been replaced."""
@@ -65,8 +66,8 @@ class Renewal:
         return wanted
 
     def _assign(self, version: ModelVersion, result: Result) -> None:
-        request = Request(result.subjects, None, every=False, assign=True, pinned=result.fitted_by)
-        stage_subtypes(self._job, self._site, self._registry, version, self._load(version), request)
+        run = SubtypeRun(self._job, self._site, self._registry, LoadedModel(version, self._load(version)))
+        run.stage(Request(result.subjects, assign=True, pinned=result.fitted_by))
         self._subtyped[version] = result.subjects[0]
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from phevec.analytics.subtypes.summary import Subtyped
 from phevec.errors import SettingsError
 from phevec.jobs.init import init
 from phevec.jobs.run import Ran, run
 from phevec.jobs.site import load_site
-from phevec.jobs.subtypes import Subtyped, subtypes
+from phevec.jobs.subtypes import subtypes
 from phevec.jobs.synth import synth
 
 ARGUMENTS = {

@@ -80,7 +80,7 @@ def leave_out(
         places = {name: folder / f"care-site-{name}" for name in _chosen(source, site, list(map(str, care_sites)))}
         for place in places.values():
             require_replaceable_folder(place, result_files.is_result)
-        phecodes = list(select(source.read, Request(phecodes, None, False), 0).n_cases) if phecodes else []
+        phecodes = list(select(job.db, Request(phecodes), 0).n_cases) if phecodes else []
         for name, place in places.items():
             result_files.write(_fold(job, site, name, tasks, phecodes, index_date), place)
     return pool(list(places.values()), out=folder / "pooled.html")

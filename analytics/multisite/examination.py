@@ -178,11 +178,11 @@ class SiteExamination:
             "min_holders": max(study.min_holders, minimum),
         }
         settings = study.model_copy(update=limits)
-        selection = select(host.source.read, Request(phecodes, None, False), settings.min_cases)
+        selection = select(host.source.db, Request(phecodes), settings.min_cases, read=host.source.read)
         landmarks = {phecode: (kit.subtypes.get(phecode) or study).landmark_years for phecode in selection.n_cases}
-        encoded = EncodedCases(host.source, self._model, selection, landmarks, settings)
+        encoded = EncodedCases(selection, self._model, landmarks, settings)
         markers = kit.reference[tables.SUBTYPE_ENRICHMENT] if kit.reference else None
-        for disease, cases in (found for batch in encoded.batches for found in encoded.collected(batch)):
+        for disease, cases in encoded:
             assigned = analyse(
                 disease, cases, selection.catalogue, settings, minimum, kit.subtypes.get(disease.phecode)
             )

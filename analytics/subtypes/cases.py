@@ -1,6 +1,7 @@
 """The cases of one disease, and the arrays that the analyses read."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Self
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from phevec.analytics.subtypes.projection import Vectors
+from phevec.modeling.method import Vectors
 
 _YEAR = 365.25
 
@@ -37,13 +38,23 @@ class Cases:
         return len(self.people)
 
     @classmethod
-    def from_arrow(cls, rows: pa.Table, vectors: Vectors, later_vectors: Vectors, death_grace_days: int) -> Self:
-        """From the rows of `population.with_phecodes`."""
+    def from_arrow(
+        cls,
+        rows: pa.Table,
+        held: pa.Table,
+        vectors: tuple[Vectors, Vectors],
+        followed_until: tuple[date | None, date | None],
+        death_grace_days: int,
+    ) -> Self:
+        """From the rows of `population.with_observation`, and their rows of `person_phecode`.
+
+        `followed_until` is where the warehouse stops recording deaths, and diagnoses.
+        """
         birth, onset, landmark, death, period_end, last_end = (
             _days(rows[name])
             for name in ("birth_date", "onset_date", "landmark", "death_date", "observed_until", "last_observed")
         )
-        deaths_end, diagnoses_end = _days(rows["deaths_end"]), _days(rows["diagnoses_end"])
+        deaths_end, diagnoses_end = _days(pa.chunked_array([followed_until], pa.date32()))
         at_risk = (period_end >= landmark) & ~(death <= landmark) & ~(deaths_end < landmark)
         died = at_risk & (death <= np.fmin(period_end + death_grace_days, deaths_end))
         censored = np.fmin(period_end, deaths_end)
@@ -58,16 +69,14 @@ class Cases:
             died_later=(death > landmark) & ~died,
             years_after_onset=np.fmax(last_diagnosable - onset, 0) / _YEAR,
         )
-        case = np.repeat(np.arange(len(people)), pc.list_value_length(rows["phecodes"]).fill_null(0).to_numpy())
-        held = pc.list_flatten(rows["phecodes"])
-        first = _days(pc.struct_field(held, "first_date"))
+        case, first = pc.index_in(held["person_id"], rows["person_id"]).to_numpy(), _days(held["first_date"])
         phecodes = {
             "case": case,
-            "phecode": pc.struct_field(held, "phecode").to_numpy(),
+            "phecode": held["phecode"].to_numpy(),
             "years_after_onset": (first - onset[case]) / _YEAR,
             "by_landmark": first <= landmark[case],
         }
-        return cls(people, pd.DataFrame(phecodes), vectors, later_vectors)
+        return cls(people, pd.DataFrame(phecodes), *vectors)
 
 
 def _days(dates: pa.ChunkedArray) -> np.ndarray:

@@ -1,79 +1,75 @@
-"""The cases of several diseases: encoded once, and brought to the driver in batches that it can hold."""
+"""The cases of several diseases: encoded once, kept in DuckDB, and brought into memory a disease at a time."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-import pyarrow.compute as pc
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import pyarrow as pa
 
-from phevec.analytics.evaluation.tasks.source import Source
 from phevec.analytics.subtypes import population
 from phevec.analytics.subtypes.case_vectors import case_vectors, unpacked
 from phevec.analytics.subtypes.cases import Cases, Disease
+from phevec.analytics.subtypes.mixture import Mixture
 from phevec.analytics.subtypes.selection import Selection
 from phevec.analytics.subtypes.settings import SubtypeSettings
-from phevec.driver import collect
 from phevec.modeling.model import Model
+from phevec.warehouse.database import Relation, collect, constant
+from phevec.warehouse.recording import followed_until
 from phevec.warehouse.tables.build import CODE_EVENT, OBSERVATION_PERIOD, PERSON, PERSON_PHECODE
 
 log = logging.getLogger(__name__)
 
-_CASES_PER_BATCH = 50_000
-_DISEASES_PER_BATCH = 100
+_ASSIGNED_PER_BATCH = 20_000
+_MAX_PHECODE_ROWS = 50_000_000
 
 
 class EncodedCases:
+    """Iterating gives each disease of the selection with its cases, or with a seeded sample of `max_cases`."""
+
     def __init__(
-        self,
-        source: Source,
-        model: Model,
-        selection: Selection,
-        landmark_years: dict[str, int],
-        settings: SubtypeSettings,
+        self, selection: Selection, model: Model, landmark_years: Mapping[str, int], settings: SubtypeSettings
     ) -> None:
-        self._encoder, self._selection, self._settings = model.encoder, selection, settings
-        self.batches = list(self._batches())
-        cases = population.with_landmarks(selection.onsets, landmark_years)
-        vectors = case_vectors(model, cases, source.read(CODE_EVENT), source.read(PERSON), settings.follow_up_years)
-        is_batched = len(self.batches) > 1
-        self.frame = chosen = source.keep(_by_phecode(vectors) if is_batched else vectors)
-        if max(selection.n_cases.values()) > settings.max_cases:
-            chosen = population.sample(chosen, settings.max_cases, settings.seed)
-        chosen = population.with_phecodes(chosen, *map(source.read, (PERSON, OBSERVATION_PERIOD, PERSON_PHECODE)))
-        # Joined once, since each of hundreds of batches would otherwise read everyone's phecodes.
-        self._chosen = source.keep(_by_phecode(chosen)) if is_batched else chosen
+        self._selection, self._model, self._settings = selection, model, settings
+        db, read = selection.db, selection.read
+        cases = population.with_landmarks(db, selection.onsets, landmark_years)
+        rows = db.keep_all(case_vectors(db, model, cases, read(CODE_EVENT), read(PERSON), settings.follow_up_years))
+        # In this order, a query for one disease skips the row groups of the others.
+        self._rows = db.keep(rows.order("phecode")) if len(landmark_years) > 1 else rows
+        self.n_encoded = dict.fromkeys(landmark_years, 0) | dict(rows.aggregate("phecode, count(*)").fetchall())
+        """By disease. It is fewer than its cases where a cohort's member has no event by the landmark."""
 
-    def collected(self, batch: list[str]) -> Iterator[tuple[Disease, Cases]]:
-        settings, encoder = self._settings, self._encoder
-        collected = collect(
-            self._chosen.where(F.col("phecode").isin(batch)),
-            limit=_CASES_PER_BATCH + settings.max_cases,
-            what="cases in one batch",
-            remedy="Lower the setting subtypes.max_cases.",
-        )
-        for phecode in batch:
-            disease = self._selection.diseases[phecode]
+    def __iter__(self) -> Iterator[tuple[Disease, Cases]]:
+        db, read, settings = self._selection.db, self._selection.read, self._settings
+        people, periods, person_phecode = map(read, (PERSON, OBSERVATION_PERIOD, PERSON_PHECODE))
+        ends = followed_until(people, "death_date"), followed_until(person_phecode, "first_date")
+        remedy = "Lower the setting subtypes.max_cases."
+        for phecode, disease in self._selection.diseases.items():
             log.info("Analysing %s, %s", phecode, disease.name)
-            rows = collected.filter(pc.field("phecode") == phecode).sort_by("person_id")
-            vectors, later = (
-                unpacked(rows[name], encoder.dimension, not encoder.is_sparse) for name in ("vector", "later_vector")
+            cases = self._of(phecode)
+            if self.n_encoded[phecode] > settings.max_cases:
+                cases = population.sample(db, cases, settings.max_cases, settings.seed)
+            observed = population.with_observation(db, cases, people, periods)
+            rows = collect(observed, limit=settings.max_cases, what="cases of one disease", remedy=remedy)
+            own = db.sql(
+                "SELECT person_id, phecode, first_date FROM {held} SEMI JOIN {ids} USING (person_id)",
+                held=person_phecode,
+                ids=rows.select(["person_id"]),
             )
-            yield disease, Cases.from_arrow(rows, vectors, later, settings.death_grace_days)
+            held = collect(own, limit=_MAX_PHECODE_ROWS, what="phecodes of one disease's cases", remedy=remedy)
+            vectors, later = (unpacked(self._model, rows[name]) for name in ("vector", "later_vector"))
+            yield disease, Cases.from_arrow(rows, held, (vectors, later), ends, settings.death_grace_days)
 
-    def _batches(self) -> Iterator[list[str]]:
-        batch: list[str] = []
-        size = 0
-        for phecode, n_cases in self._selection.n_cases.items():
-            batch.append(phecode)
-            size += min(n_cases, self._settings.max_cases)
-            if size >= _CASES_PER_BATCH or len(batch) == _DISEASES_PER_BATCH:
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
+    def assigned(self, mixtures: Mapping[str, Mixture]) -> Iterator[pa.Table]:
+        """Stream every case's subtype, whether or not it was in the sample that its mixture was fitted on."""
+        for phecode, mixture in mixtures.items():
+            reader = self._selection.db.batches(self._of(phecode).drop("n_events", "later_vector"), _ASSIGNED_PER_BATCH)
+            for cases in reader if self.n_encoded[phecode] else [reader.schema.empty_table()]:
+                found = mixture.probabilities(unpacked(self._model, cases["vector"]))
+                yield (
+                    pa.table(cases.drop_columns("vector"))
+                    .append_column("subtype", pa.array(found.argmax(axis=1) + 1, pa.int32()))
+                    .append_column("probability", pa.array(found.max(axis=1)))
+                    .append_column("probabilities", pa.array(list(found), pa.list_(pa.float64())))
+                )
 
-
-def _by_phecode(cases: DataFrame) -> DataFrame:
-    """In this order a batch reads only its own part of the files."""
-    return cases.repartition("phecode").sortWithinPartitions("phecode")
+    def _of(self, phecode: str) -> Relation:
+        return self._rows.filter(f"phecode = {constant(phecode)}")

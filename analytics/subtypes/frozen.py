@@ -12,6 +12,7 @@ from phevec.analytics.subtypes.projection import Projection
 from phevec.analytics.subtypes.search import Evidence
 from phevec.analytics.subtypes.verdict import Verdict
 from phevec.errors import InputError
+from phevec.formats import require_format
 
 FORMAT_VERSION = 1
 FOLDER = "subtypes"
@@ -90,11 +91,8 @@ class FrozenSubtypes(_Header):
             f"The stored subtypes of {phecode} are damaged, or belong to another model. Fit them again."
         )
         try:
-            if (version := _Header.model_validate_json(content).format_version) > FORMAT_VERSION:
-                raise InputError(
-                    f"The stored subtypes of {phecode} have format {version}, and this phevec reads up to "
-                    f"{FORMAT_VERSION}. Upgrade phevec."
-                )
+            version = _Header.model_validate_json(content).format_version
+            require_format(f"The stored mixture of {phecode}", version, FORMAT_VERSION)
             frozen = cls.model_validate_json(content)
         except (ValidationError, OverflowError):
             raise damaged from None

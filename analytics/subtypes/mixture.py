@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import softmax
 
 from phevec.analytics.subtypes.gaussians import Gaussians
-from phevec.analytics.subtypes.projection import Projection, Vectors
+from phevec.analytics.subtypes.projection import Projection
+from phevec.modeling.method import Vectors
 
 
 @dataclass(frozen=True)

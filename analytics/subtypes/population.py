@@ -1,71 +1,72 @@
-"""Spark steps from the warehouse's tables to the cases of each disease."""
+"""Queries from the warehouse's tables to the cases of each disease."""
 
-from pyspark.sql import DataFrame, Window
-from pyspark.sql import functions as F
+from collections.abc import Mapping
 
-from phevec.warehouse.recording import followed_until
+import pyarrow as pa
+
+from phevec.query.in_process import view
+from phevec.warehouse.database import Database, Relation
+from phevec.warehouse.hashing import define_xxhash64
 
 COHORT_PREFIX = "cohort:"
 
 
-def phecode_onsets(person_phecode: DataFrame, phecodes: DataFrame, people: DataFrame) -> DataFrame:
+def phecode_onsets(db: Database, person_phecode: Relation, people: Relation) -> Relation:
     """One code makes a case. Someone recorded as the wrong sex for a phecode is not one."""
-    allowed = F.broadcast(phecodes.select("phecode", F.col("sex").alias("allowed")))
-    return (
-        person_phecode.join(allowed, "phecode")
-        .join(people.select("person_id", "sex"), "person_id")
-        .where((F.col("allowed") == "both") | (F.col("sex") == "unknown") | (F.col("sex") == F.col("allowed")))
-        .select("phecode", "person_id", F.col("first_date").alias("onset_date"))
+    return db.sql(
+        """SELECT phecode, person_id, first_date AS onset_date
+        FROM {person_phecode} JOIN {people} USING (person_id) ANTI JOIN {wrong_sex} USING (phecode, sex)""",
+        person_phecode=person_phecode,
+        people=people,
+        wrong_sex=view(db, "wrong_sex"),
     )
 
 
-def cohort_onsets(cohort: DataFrame) -> DataFrame:
+def cohort_onsets(db: Database, cohort: Relation) -> Relation:
     """A member's onset is their first entry."""
-    phecode = F.concat(F.lit(COHORT_PREFIX), F.col("cohort_definition_id").cast("string"))
-    return cohort.groupBy(phecode.alias("phecode"), F.col("subject_id").alias("person_id")).agg(
-        F.min("cohort_start_date").alias("onset_date")
+    return db.sql(
+        """SELECT {prefix} || cohort_definition_id AS phecode, subject_id AS person_id,
+          min(cohort_start_date) AS onset_date
+        FROM {cohort} GROUP BY cohort_definition_id, subject_id""",
+        prefix=COHORT_PREFIX,
+        cohort=cohort,
     )
 
 
-def with_landmarks(onsets: DataFrame, landmark_years: dict[str, int]) -> DataFrame:
+def with_landmarks(db: Database, onsets: Relation, landmark_years: Mapping[str, int]) -> Relation:
     """The onsets of the diseases in `landmark_years`, each with the last day that its vector may see."""
-    asked = onsets.where(F.col("phecode").isin(list(landmark_years)))
-    years = F.lit(0)
-    for value in set(landmark_years.values()):
-        phecodes = [phecode for phecode, own in landmark_years.items() if own == value]
-        years = F.when(F.col("phecode").isin(phecodes), value).otherwise(years)
-    return asked.withColumn("landmark", F.make_date(F.year("onset_date") + years, F.lit(12), F.lit(31)))
+    return db.sql(
+        """SELECT onsets.*, make_date(year(onset_date) + years, 12, 31) AS landmark
+        FROM {onsets} JOIN {asked} USING (phecode)""",
+        onsets=onsets,
+        asked=pa.table({"phecode": list(landmark_years), "years": list(landmark_years.values())}),
+    )
 
 
-def sample(cases: DataFrame, size: int, seed: int) -> DataFrame:
-    """At most `size` cases of each disease, the same however the rows are partitioned."""
-    draw = Window.partitionBy("phecode").orderBy(F.xxhash64(F.lit(seed), "phecode", "person_id"), "person_id")
-    chosen = cases.select("phecode", "person_id", F.row_number().over(draw).alias("draw")).where(F.col("draw") <= size)
-    return cases.join(chosen, ["phecode", "person_id"], "left_semi")
+def sample(db: Database, cases: Relation, size: int, seed: int) -> Relation:
+    """`size` of one disease's cases, whatever their order."""
+    define_xxhash64(db)
+    return db.sql(
+        """FROM {cases} SEMI JOIN (
+          SELECT person_id FROM {cases} ORDER BY xxhash64({seed}::INTEGER, phecode, person_id), person_id LIMIT {size}
+        ) USING (person_id)""",
+        cases=cases,
+        seed=seed,
+        size=size,
+    )
 
 
-def with_phecodes(cases: DataFrame, people: DataFrame, periods: DataFrame, person_phecode: DataFrame) -> DataFrame:
-    """Add what `Cases.from_arrow` reads. `observed_until` ends the observation period that holds the landmark.
-
-    `deaths_end` and `diagnoses_end` are where the warehouse stops following anyone for these.
-    """
-
-    def gathered(table: DataFrame, name: str, *columns: str) -> DataFrame:
-        own = table.join(cases.select("person_id"), "person_id", "left_semi")
-        return own.groupBy("person_id").agg(F.collect_list(F.struct(*columns)).alias(name))
-
-    observed = {
-        "observed_until": F.expr("get(filter(periods, p -> landmark BETWEEN p.start_date AND p.end_date), 0).end_date"),
-        "last_observed": F.array_max("periods.end_date"),
-        "deaths_end": followed_until(people, "death_date"),
-        "diagnoses_end": followed_until(person_phecode, "first_date"),
-    }
-    return (
-        cases.join(
-            people.select("person_id", "birth_date", "death_date", "sex", "race", "ethnicity", "site"), "person_id"
-        )
-        .join(gathered(periods, "periods", "start_date", "end_date"), "person_id", "left")
-        .join(gathered(person_phecode, "phecodes", "phecode", "first_date"), "person_id", "left")
-        .withColumns(observed)
-        .drop("periods")
+def with_observation(db: Database, cases: Relation, people: Relation, periods: Relation) -> Relation:
+    """One disease's cases with their traits, by person_id. `observed_until` ends the period that holds the landmark."""
+    return db.sql(
+        """SELECT cases.*, birth_date, death_date, sex, race, ethnicity, site, observed_until, last_observed
+        FROM {cases} JOIN {people} USING (person_id) LEFT JOIN (
+          SELECT person_id, max(end_date) FILTER (landmark BETWEEN start_date AND end_date) AS observed_until,
+            max(end_date) AS last_observed
+          FROM {cases} JOIN {periods} USING (person_id) GROUP BY person_id
+        ) USING (person_id)
+        ORDER BY person_id""",
+        cases=cases,
+        people=people,
+        periods=periods,
     )

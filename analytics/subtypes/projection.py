@@ -1,13 +1,12 @@
 """Principal components of dense or sparse vectors."""
 
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.decomposition import PCA
 
-Vectors: TypeAlias = np.ndarray | sparse.csr_array
+from phevec.modeling.method import Vectors
 
 _DENSE_COLUMNS = 100
 

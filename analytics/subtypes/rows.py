@@ -14,7 +14,7 @@ _ARROW_TYPES = {"int": pa.int32(), "double": pa.float64(), "string": pa.string()
 
 
 def result_row(analysis: Analysis, facts: Mapping[str, Any]) -> pa.Table:
-    """One row of `subtype_result`. `facts` are the columns that only the job knows."""
+    """One row of `subtype_result`. `facts` holds the columns that only the job knows."""
     divisions = [
         asdict(division) | {"n_subtypes": len(division.jaccard), "weakest_jaccard": min(division.jaccard)}
         for division in analysis.evidence.divisions

@@ -12,8 +12,9 @@ from sklearn.metrics import adjusted_rand_score
 
 from phevec.analytics.subtypes.gaussians import Grouping, fit_gaussians, groupings
 from phevec.analytics.subtypes.mixture import Mixture
-from phevec.analytics.subtypes.projection import Projection, Vectors
+from phevec.analytics.subtypes.projection import Projection
 from phevec.analytics.subtypes.settings import SubtypeSettings
+from phevec.modeling.method import Vectors
 
 _COVARIANCES = ("tied", "full")
 _SMALLEST_SUBTYPE = 15

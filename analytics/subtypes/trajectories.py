@@ -8,7 +8,8 @@ from scipy.linalg import orth
 from statsmodels.regression.linear_model import OLS
 
 from phevec.analytics.subtypes.covariates import columns_of, indicators
-from phevec.analytics.subtypes.projection import Projection, Vectors
+from phevec.analytics.subtypes.projection import Projection
+from phevec.modeling.method import Vectors
 
 COMPONENTS = 3
 TOP_PHECODES = 15

@@ -3,6 +3,7 @@
 import base64
 import gzip
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
@@ -10,15 +11,23 @@ from markupsafe import Markup
 from phevec.analytics.pages.page import render
 from phevec.analytics.subtypes.explorer.section import follows_current_rules
 from phevec.warehouse.manifest import Build
+from phevec.warehouse.publish import Publication
 
-INDEX_COLUMNS = (
-    *("phecode", "name", "build_id", "verdict", "flagged", "n_subtypes", "n_cases"),
-    *("profile", "page", "page_cell_size"),
-)
+
+def write_explorer(job: Publication, model_id: str, min_cell_size: int, first: str) -> Path | str:
+    """From the model's published results. It returns a path, or a URL in an object store."""
+    rows = job.db.sql(
+        """SELECT phecode, name, build_id, verdict, flagged, n_subtypes, n_cases, profile, page, page_cell_size
+        FROM {subtype_result} WHERE model_id = {model_id}""",
+        model_id=model_id,
+    )
+    file = job.warehouse.reports / f"subtypes-{model_id.replace('/', '-')}.html"
+    file.write(explorer(rows.to_dicts(), first, model_id, job.build, min_cell_size).encode())
+    return Path(file.path) if file.is_local else str(file)
 
 
 def explorer(rows: Sequence[Mapping[str, Any]], first: str, model_id: str, build: Build, min_cell_size: int) -> str:
-    """`rows` hold the `INDEX_COLUMNS` of `subtype_result`. The phecode `first` is open, even without JavaScript."""
+    """`rows` are those of `subtype_result`. The phecode `first` is open, even without JavaScript."""
     drawn = {
         row["phecode"]: row
         for row in sorted(rows, key=lambda row: row["phecode"])

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -27,6 +28,7 @@ from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.analytics.subtypes.shown import with_interval
 from phevec.analytics.subtypes.survival import TOO_FEW_DEATHS
 from phevec.analytics.subtypes.verdict import ARTEFACTS
+from phevec.errors import SettingsError
 
 _FIGURES = ("choice", "tsne", "onset-age", "enrichment", "survival", "anova", "pca", "before", "gained")
 _TABLE_ROWS = 10
@@ -35,11 +37,13 @@ _WIDE, _HALF = 10.0, 4.85
 
 
 @dataclass(frozen=True)
-class Context:
+class Provenance:
     """What the job knows about an analysis."""
 
     analysis_id: str
+    model_id: str
     build_id: str
+    analysed_at: datetime
     fitted_by: str
     n_cases: int
     n_assigned: int
@@ -59,9 +63,9 @@ class _Panel:
     needs_key: bool = True
 
 
-def section(analysis: Analysis, context: Context, folder: Path | None = None) -> bytes:
+def section(analysis: Analysis, provenance: Provenance, folder: Path | None = None) -> bytes:
     """Gzipped HTML. Each figure is also saved in `folder`, if there is one."""
-    view = View(analysis, Disclosure(context.min_cell_size), settings=context.settings)
+    view = View(analysis, Disclosure(provenance.min_cell_size), settings=provenance.settings)
     stem = frozen.file_name(analysis.disease.phecode).removesuffix(".json").replace("=3A", "-")
     if folder:
         # A figure that this analysis lacks must not survive from an earlier one.
@@ -73,12 +77,12 @@ def section(analysis: Analysis, context: Context, folder: Path | None = None) ->
             panel.draw(drawn.figure, view)
             figures[panel.name] = _compact(drawn.svg())
             if folder:
-                _save(drawn.figure, view, panel, context.synthetic, folder / f"{stem}-{panel.name}")
+                _save(drawn.figure, view, panel, provenance.synthetic, folder / f"{stem}-{panel.name}")
     html = fragment(
         "subtypes/explorer/section.html",
-        min_cell_size=context.min_cell_size,
+        min_cell_size=provenance.min_cell_size,
         analysis=analysis,
-        context=context,
+        provenance=provenance,
         view=view,
         no_survival=(analysis.survival.note if analysis.survival.curves.empty else None) or TOO_FEW_DEATHS,
         n_followed=np.bincount(analysis.subtype[analysis.trajectories.followed]).tolist(),
@@ -94,6 +98,15 @@ def section(analysis: Analysis, context: Context, folder: Path | None = None) ->
         at_least=at_least,
     )
     return gzip.compress(_RULES_MARK + html.encode(), mtime=0)
+
+
+def figure_folder(place: str | Path) -> Path:
+    folder = Path(place).expanduser().resolve()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SettingsError(f"Figures cannot be saved in {folder}: {error.strerror}. Name another folder.") from None
+    return folder
 
 
 def follows_current_rules(stored: bytes) -> bool:
