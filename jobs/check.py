@@ -1,113 +1,23 @@
 """`phevec check`: look at the CDM before a long build, and say what to fix."""
 
-import textwrap
-from dataclasses import dataclass, replace
-from typing import Any
-
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-
-from phevec.driver import collect
-from phevec.errors import InputError
-from phevec.etl.build import outcomes
-from phevec.etl.build.extract import extract
-from phevec.etl.build.findings import Findings
-from phevec.etl.build.measurements import Norms
-from phevec.etl.build.tolerances import Audit, mostly_lost, plausibility, require_usable_rows
-from phevec.etl.phecodes.maps import load_categories
-from phevec.etl.phecodes.site_map import site_map
-from phevec.etl.sources import tables
-from phevec.etl.sources.reader import Cdm, open_cdm
+from phevec.etl.build.sample_check import Checked, check_sample
+from phevec.etl.build.staging import groupings_of
+from phevec.etl.sources.reader import open_cdm
+from phevec.jobs.context import Context
 from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.spark import session
-from phevec.warehouse.forgotten import Forgotten
-from phevec.warehouse.store import Warehouse
 
 IS_RECORDED = False
-
-SAMPLE_ROWS = 20_000
-# People and the vocabulary are read whole, because the rows of the others are judged against them.
-_SAMPLED = (*tables.EVENT_TABLES, tables.VISIT, tables.OBSERVATION_PERIOD)
-
-
-@dataclass(frozen=True)
-class Checked:
-    cdm_version: str
-    tables: tuple[str, ...]
-    """Those that were found."""
-    findings: Findings
-    problems: tuple[str, ...]
-    """What would stop a build."""
-    min_cell_size: int
-    losses: tuple[str, ...] = ()
-    """Tables of which a build would use less than half."""
-
-    @property
-    def ok(self) -> bool:
-        return not self.problems
-
-    @property
-    def usable_share(self) -> float:
-        """Of the event rows looked at, the share with a code, a date and a person."""
-        counts = [item for table in tables.EVENT_TABLES for item in self.findings.audit.get(table.name, {}).items()]
-        return sum(n for outcome, n in counts if outcome in outcomes.USED) / max(sum(n for _, n in counts), 1)
-
-    def __str__(self) -> str:
-        absent = [table.name for table in tables.TABLES if table.name not in self.tables]
-        cut = [t.name for t in _SAMPLED if sum(self.findings.audit.get(t.name, {}).values()) == SAMPLE_ROWS]
-        heading = [
-            f"CDM version: {self.cdm_version}",
-            f"Found: {', '.join(self.tables)}",
-            *([f"Not found or skipped: {', '.join(absent)}"] if absent else []),
-            *([f"Judged by their first {SAMPLE_ROWS:,} rows: {', '.join(cut)}"] if cut else []),
-            f"Usable event rows: {self.usable_share:.1%}",
-        ]
-        verdict = [*(f"To fix: {text}" for text in self.problems), *(f"To look at: {text}" for text in self.losses)]
-        if self.ok:
-            verdict.append(
-                f"{'This would not stop a build' if self.losses else 'Nothing to fix'}. Next: `phevec build`."
-            )
-        return "\n\n".join([_wrapped(heading), self.findings.text(self.min_cell_size), _wrapped(verdict)])
 
 
 def check(site: SiteLike = "site.toml") -> Checked:
     """Run a build's own reading on a sample. A table or column that is missing is an error, as it is in a build."""
-    site = load_site(site)
-    phecodes = site_map(site, Warehouse(site.warehouse).manifest.build)
-    categories = load_categories(site.phecodes, site.cdm.icd10)
-    with session(site.spark) as spark, open_cdm(spark, site.cdm) as cdm:
-        sample = _first_rows(cdm)
-        options: dict[str, Any] = {"as_of": None, "forgotten": Forgotten(), "norms": Norms(F.lit(True))}
-        found = extract(sample, site.cdm, phecodes, lambda frame: frame.localCheckpoint(), **options)
-        findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
-        problems, losses = _problems(found.audit, site), tuple(mostly_lost(found.audit, site.cdm))
-        return Checked(cdm.identity()[1], tuple(cdm.frames), findings, problems, site.min_cell_size, losses)
+    context = Context(site, needs_build=False)
+    groupings = groupings_of(context.site, context.warehouse)
+    with context.spark() as spark, open_cdm(spark, context.site.cdm) as cdm:
+        return check_sample(cdm, context.site, *groupings)
 
 
 def command_line(site: Site) -> Checked:
     # check reads a sample, and its Spark ends with this process.
     is_chosen = "small_data" in site.spark.model_fields_set
     return check(load_site(site, None if is_chosen else {"spark.small_data": True}))
-
-
-def _first_rows(cdm: Cdm) -> Cdm:
-    def first(rows: DataFrame) -> DataFrame:
-        # Collected, a limit stops at the first file that fills it. Left in a plan, it opens every one.
-        head = collect(rows.limit(SAMPLE_ROWS), limit=SAMPLE_ROWS, what="sampled rows", remedy="")
-        return cdm.spark.createDataFrame(head).coalesce(1)
-
-    return replace(
-        cdm, frames=cdm.frames | {table.name: first(cdm.read(table)) for table in _SAMPLED if cdm.has(table)}
-    )
-
-
-def _problems(audit: Audit, site: Site) -> tuple[str, ...]:
-    try:
-        require_usable_rows(audit)
-    except InputError as error:
-        return (str(error),)
-    return tuple(tolerance.explanation for tolerance in plausibility(audit, site.checks) if not tolerance.holds(audit))
-
-
-def _wrapped(lines: list[str]) -> str:
-    return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False) for line in lines)

@@ -8,8 +8,9 @@ from pyspark.sql import functions as F
 
 from phevec.analytics.renewal import Renewal
 from phevec.errors import InputError
+from phevec.etl.build.built import Built
+from phevec.etl.build.staging import groupings_of, stage_build
 from phevec.etl.sources.reader import open_cdm
-from phevec.jobs.build import Built, groupings_of, stage_build
 from phevec.jobs.context import Context
 from phevec.jobs.site import Site, SiteLike
 from phevec.modeling.model import Model

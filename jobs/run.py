@@ -4,7 +4,8 @@ import logging
 from dataclasses import dataclass
 
 from phevec.errors import Unsupported
-from phevec.jobs.build import Built, build
+from phevec.etl.build.built import Built
+from phevec.jobs.build import build
 from phevec.jobs.embed import Embedded, embed
 from phevec.jobs.evaluate import Evaluated, evaluate
 from phevec.jobs.promote import promote

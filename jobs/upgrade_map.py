@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 from phevec.errors import SettingsError
+from phevec.etl.build.built import Built
 from phevec.etl.phecodes.editions import LATEST
 from phevec.etl.phecodes.maps import load_map
-from phevec.jobs.build import Built, build
+from phevec.jobs.build import build
 from phevec.jobs.promote import Promotion, promote
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.jobs.train import train

@@ -1,18 +1,19 @@
 """What each code stands for: CONCEPT's name, or else for ICD a package's."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, DRUGS, LABS, LOCAL, UNPADDED, VOCABULARIES
-from phevec.etl.codes.spellings import CONCEPT_IDS
+from phevec.etl.codes.forms import CONCEPT_IDS, DIAGNOSIS_VOCABULARIES, DRUGS, LABS, LOCAL, UNPADDED, VOCABULARIES
 from phevec.etl.phecodes import icd
-from phevec.etl.sources.reader import Cdm
 from phevec.etl.sources.source import MALFORMED
 from phevec.etl.sources.tables import CONCEPT, CONCEPT_CPT4, CONDITION
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from phevec.etl.sources.reader import Cdm
 
 Code = tuple[str, str]
 """vocabulary_id and code."""
@@ -30,7 +31,7 @@ class _Concept(NamedTuple):
 _UNKNOWN = _Concept()
 
 
-def code_names(cdm: Cdm, codes: Iterable[Code], spellings: DataFrame, *, is_synthetic: bool = False) -> pa.Table:
+def code_names(cdm: "Cdm", codes: Iterable[Code], spellings: "DataFrame", *, is_synthetic: bool = False) -> pa.Table:
     """The rows of code_name, for these codes and the headings above them, which some models have vectors for."""
     wanted = sorted({(vocabulary, one) for vocabulary, code in codes for one in (code, *_headings(vocabulary, code))})
     # The synthetic CDM names an ICD code after the condition that it was drawn for.
@@ -40,10 +41,10 @@ def code_names(cdm: Cdm, codes: Iterable[Code], spellings: DataFrame, *, is_synt
     return pa.Table.from_pylist([dict(zip(_SCHEMA.names, row, strict=True)) for row in rows], _SCHEMA)
 
 
-def names_in_use(names: DataFrame, events: DataFrame) -> DataFrame:
+def names_in_use(names: "DataFrame", events: "DataFrame") -> "DataFrame":
     """The rows of code_name that some event still needs. A rare code can be one person's."""
-    starts = F.expr("explode(transform(sequence(1, length(code)), n -> left(code, n)))")
-    return names.join(events.select(*_CODE).distinct().select("vocabulary_id", starts.alias("code")), _CODE, "semi")
+    starts = "explode(transform(sequence(1, length(code)), n -> left(code, n))) AS code"
+    return names.join(events.select(*_CODE).distinct().selectExpr("vocabulary_id", starts), _CODE, "semi")
 
 
 def name_of(token: str) -> str | None:
@@ -72,16 +73,18 @@ def _is_diagnosis(vocabulary: str, code: str, concepts: Mapping[str, _Concept]) 
     return concepts.get(_keys(vocabulary, code)[0], _UNKNOWN).domain == "condition"
 
 
-def _completed(concepts: dict[str, _Concept], codes: list[Code], spellings: DataFrame) -> dict[str, _Concept]:
+def _completed(concepts: dict[str, _Concept], codes: list[Code], spellings: "DataFrame") -> dict[str, _Concept]:
     """Where CONCEPT is silent, a concept's table gives its domain, and a drug's or test's source value its name."""
     standard = (code for code in codes if code[0] not in VOCABULARIES and not code[1].startswith(LOCAL))
     if all(all(concepts.get(_keys(*code)[0], _UNKNOWN)) for code in standard):
         return concepts
     sources = (
-        spellings.select("source_table", "value", F.inline("candidates"))
-        .where(~F.col("vocabulary_id").isin(*VOCABULARIES))
+        spellings.selectExpr("source_table", "value", "inline(candidates)")
+        .where(f"vocabulary_id NOT IN {VOCABULARIES}")
+        .selectExpr(*_CODE, f"source_table = '{CONDITION.name}' AS is_condition", "nullif(value, '') AS value")
         .groupBy(*_CODE)
-        .agg(F.max(F.col("source_table") == CONDITION.name), F.min(F.nullif("value", F.lit(""))))
+        .agg({"is_condition": "max", "value": "min"})
+        .select(*_CODE, "max(is_condition)", "min(value)")
     )
     completed = dict(concepts)
     for vocabulary, code, is_condition, value in sorted(sources.collect(), key=str):
@@ -105,18 +108,18 @@ def _keys(vocabulary: str, code: str) -> list[str]:
     return [f"{vocabulary}:{code.replace('.', '') if vocabulary.startswith('ICD') else code}".upper()]
 
 
-def _concepts(cdm: Cdm, keys: set[str]) -> dict[str, _Concept]:
+def _concepts(cdm: "Cdm", keys: set[str]) -> dict[str, _Concept]:
     if not keys or not (cdm.has(CONCEPT) or cdm.has(CONCEPT_CPT4)):
         return {}
     code = "IF(upper(vocabulary_id) LIKE 'ICD%', translate(concept_code, '.', ''), concept_code)"
-    key = F.expr(f"explode(array(string(concept_id), upper(concat(vocabulary_id, ':', {code}))))")
+    key = f"explode(array(string(concept_id), upper(concat(vocabulary_id, ':', {code})))) AS key"
     wanted = cdm.spark.createDataFrame(pa.table({"key": list(keys)})).coalesce(1)
     found = (
         cdm.read(CONCEPT)
         .union(cdm.read(CONCEPT_CPT4))
-        .where(~F.col(MALFORMED))
-        .select(key.alias("key"), "concept_name", F.lower("domain_id"))
-        .join(F.broadcast(wanted), "key")
+        .where(f"NOT {MALFORMED}")
+        .selectExpr(key, "concept_name", "lower(domain_id)")
+        .join(wanted.hint("broadcast"), "key")
     )
     # The same concept may be in both files, so the order decides which is kept.
     return {key: _Concept(name, domain) for key, name, domain in sorted(found.collect(), key=str)}

@@ -3,8 +3,8 @@
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from phevec.etl.build import outcomes
-from phevec.etl.build.people import first_per_person, is_after_death
+from phevec.etl.build import row_outcomes
+from phevec.etl.build.people import first_per_person, first_that_holds, is_after_death
 from phevec.etl.build.placeholders import Placeholders
 
 _DAYS_OF_CARE = 3
@@ -16,7 +16,7 @@ def last_alive(care: DataFrame, placeholders: Placeholders) -> DataFrame:
     `care` has person_id, `day` and outcome.
     """
     return (
-        care.where((F.col("outcome") == outcomes.AFTER_DEATH) & ~placeholders.include(F.col("day")))
+        care.where((F.col("outcome") == row_outcomes.AFTER_DEATH) & ~placeholders.include(F.col("day")))
         .groupBy("person_id")
         .agg(F.get(F.sort_array(F.collect_set("day"), asc=False), _DAYS_OF_CARE - 1).alias("alive_on"))
         .dropna()
@@ -25,7 +25,7 @@ def last_alive(care: DataFrame, placeholders: Placeholders) -> DataFrame:
 
 def credible_deaths(deaths: DataFrame, alive: DataFrame, placeholders: Placeholders) -> DataFrame:
     """Judge the rows of `judge_deaths` again. A later row may take the place of one that is set aside."""
-    outcome = F.coalesce(F.nullif("outcome", F.lit(outcomes.DUPLICATE)), _doubt(F.col("date"), placeholders))
+    outcome = F.coalesce(F.nullif("outcome", F.lit(row_outcomes.DUPLICATE)), _doubt(F.col("date"), placeholders))
     judged = deaths.join(alive, "person_id", "left").withColumn("outcome", outcome).drop("alive_on")
     return first_per_person(judged, "date")
 
@@ -40,7 +40,7 @@ def credible_own_deaths(people: DataFrame, alive: DataFrame, placeholders: Place
 def restored(rows: DataFrame, day: str, revived: DataFrame) -> DataFrame:
     """Take back the rows that only a death set aside had ruled out. `revived` has person_id and the new death_date."""
     is_after = F.coalesce(is_after_death(F.col(day), F.col("death_date")), F.lit(False))
-    is_back = F.col("revived") & (F.col("outcome") == outcomes.AFTER_DEATH) & ~is_after
+    is_back = F.col("revived") & (F.col("outcome") == row_outcomes.AFTER_DEATH) & ~is_after
     return (
         rows.join(revived.withColumn("revived", F.lit(True)), "person_id", "left")
         .withColumn("outcome", F.when(is_back, None).otherwise(F.col("outcome")))
@@ -49,9 +49,9 @@ def restored(rows: DataFrame, day: str, revived: DataFrame) -> DataFrame:
 
 
 def _doubt(death: Column, placeholders: Placeholders) -> Column:
-    return outcomes.first_that_holds(
+    return first_that_holds(
         {
-            outcomes.PLACEHOLDER: placeholders.include(death),
-            outcomes.DOUBTED_DEATH: is_after_death(F.col("alive_on"), death),
+            row_outcomes.PLACEHOLDER: placeholders.include(death),
+            row_outcomes.DOUBTED_DEATH: is_after_death(F.col("alive_on"), death),
         }
     )

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.driver import collect
-from phevec.etl.build import measurements, outcomes
+from phevec.etl.build import measurements, row_outcomes
 from phevec.etl.build.derived_tables import Keep
 from phevec.etl.build.drugs import ingredients
 from phevec.etl.build.measurements import Norms
@@ -84,7 +84,7 @@ def dated_rows(cdm: Cdm, people: DataFrame, settings: CdmSettings, as_of: date |
 
 def coded_rows(cdm: Cdm, rows: DataFrame, settings: CdmSettings, norms: Norms, keep: Keep) -> Coded:
     """`rows` are from `dated_rows`. All the work on strings is done on the distinct spellings."""
-    rows = rows.withColumn("outcome", F.coalesce("outcome", F.when(F.col("unconfirmed"), outcomes.UNCONFIRMED)))
+    rows = rows.withColumn("outcome", F.coalesce("outcome", F.when(F.col("unconfirmed"), row_outcomes.UNCONFIRMED)))
     ranges = None
     if settings.measurements and cdm.has(MEASUREMENT):
         ranges = keep(measurements.ranges(rows.where("outcome IS NULL"), norms))
@@ -107,7 +107,7 @@ def coded_rows(cdm: Cdm, rows: DataFrame, settings: CdmSettings, norms: Norms, k
     for (spelling, level), n_rows in tally.items():
         reading, table = readings[spelling], spelling.source_table
         events = [*reading.events, *_drug_or_test(spelling, level, reading, active, settings)]
-        counts[table, reading.fault if reading.fault and not events else outcomes.DUPLICATE] += n_rows
+        counts[table, reading.fault if reading.fault and not events else row_outcomes.DUPLICATE] += n_rows
         unproven[table] += n_rows * (reading.is_unproven and len(events) == len(reading.events))
         for number, event in enumerate(events):
             source = len(SOURCE_TABLES) if number else SOURCE_TABLES.index(table)
@@ -131,8 +131,8 @@ def coded_rows(cdm: Cdm, rows: DataFrame, settings: CdmSettings, norms: Norms, k
             if all(code):
                 codes.add(Code(*code))
             elif source < len(SOURCE_TABLES):
-                counts[SOURCE_TABLES[source], outcomes.AMBIGUOUS] += n_rows
-                counts[SOURCE_TABLES[source], outcomes.DUPLICATE] -= n_rows
+                counts[SOURCE_TABLES[source], row_outcomes.AMBIGUOUS] += n_rows
+                counts[SOURCE_TABLES[source], row_outcomes.DUPLICATE] -= n_rows
     listed = cdm.spark.createDataFrame(pa.Table.from_struct_array(pa.array(sorted(codes), _CODE))).coalesce(1)
     return Coded(coded, listed, counts, +unproven, spellings, concepts, ranges)
 

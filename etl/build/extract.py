@@ -8,7 +8,7 @@ from functools import reduce
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from phevec.etl.build import outcomes
+from phevec.etl.build import row_outcomes
 from phevec.etl.build.deaths import credible_deaths, credible_own_deaths, last_alive, restored
 from phevec.etl.build.derived_tables import Digest, Keep
 from phevec.etl.build.events import SOURCE_TABLES, coded_rows, dated_rows
@@ -122,17 +122,17 @@ def _usable(rows: DataFrame) -> DataFrame:
 
 def _audit(event_counts: Counter[tuple[str, str]], distinct: dict[int, int], judged: dict[str, DataFrame]) -> Audit:
     others = (
-        rows.select(F.lit(name).alias("source_table"), F.coalesce("outcome", F.lit(outcomes.KEPT)).alias("outcome"))
+        rows.select(F.lit(name).alias("source_table"), F.coalesce("outcome", F.lit(row_outcomes.KEPT)).alias("outcome"))
         for name, rows in judged.items()
     )
     counted = reduce(DataFrame.union, others).groupBy("source_table", "outcome").count().collect()
     counts = event_counts + Counter({(table, outcome): n_rows for table, outcome, n_rows in counted})
     for source, table in enumerate(SOURCE_TABLES):
-        counts[table, outcomes.KEPT] = distinct.get(source, 0)
-        counts[table, outcomes.DUPLICATE] -= distinct.get(source, 0)
+        counts[table, row_outcomes.KEPT] = distinct.get(source, 0)
+        counts[table, row_outcomes.DUPLICATE] -= distinct.get(source, 0)
     audit: dict[str, dict[str, int]] = {table.name: {} for table in tables.TABLES}
     for (table, outcome), n_rows in sorted(
-        counts.items(), key=lambda row: (row[0][1] != outcomes.KEPT, -row[1], row[0])
+        counts.items(), key=lambda row: (row[0][1] != row_outcomes.KEPT, -row[1], row[0])
     ):
         if n_rows:
             audit[table][outcome] = n_rows

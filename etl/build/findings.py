@@ -4,20 +4,22 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import pandas as pd
 import pyarrow as pa
 from tabulate import tabulate
 
-from phevec.etl.build import outcomes
-from phevec.etl.build.code_names import name_of
-from phevec.etl.build.extract import Extract
+from phevec.etl.build import row_outcomes
+from phevec.etl.build.listings import code_listing, hidden
 from phevec.etl.build.tolerances import Audit
-from phevec.etl.codes.forms import DRUGS, LABS, PROCEDURE_VOCABULARIES
-from phevec.etl.codes.spellings import CONCEPT_IDS
+from phevec.etl.codes.forms import CONCEPT_IDS, DRUGS, LABS, PROCEDURE_VOCABULARIES
 from phevec.etl.settings import CdmSettings
 from phevec.etl.sources import tables
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from phevec.etl.build.extract import Extract
 
 _WITHOUT_PHECODES = (*PROCEDURE_VOCABULARIES, DRUGS, LABS)
 _UNMAPPED_SHOWN = 10
@@ -41,7 +43,7 @@ class Findings:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, extract: Extract, categories: pa.Table, settings: CdmSettings, min_cell_size: int) -> Self:
+    def of(cls, extract: "Extract", categories: pa.Table, settings: CdmSettings, min_cell_size: int) -> Self:
         codes = extract.digest.codes
         coverage = tuple(
             Coverage(name, len(group), int(group["n_events"].sum()), int(group["n_events"][group["mapped"]].sum()))
@@ -76,24 +78,6 @@ class Findings:
         return "\n\n".join(section for section in sections if section)
 
 
-def hidden(count: int, min_cell_size: int) -> str:
-    return f"<{min_cell_size}" if 0 < count < min_cell_size else f"{count:,}"
-
-
-def listing(title: str, items: dict[str, str]) -> str:
-    # The no-break space keeps a name on the line of its count.
-    text = ", ".join(f"{name}\u00a0({count})" for name, count in items.items())
-    lines = textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  ").replace("\u00a0", " ")
-    return f"{title}:\n{lines}" if items else ""
-
-
-def code_listing(title: str, counts: dict[str, int]) -> str:
-    lines = [f"  {code} ({count:,}) {name_of(code) or ''}".rstrip() for code, count in counts.items()]
-    return (
-        "\n".join([f"{title}:", *(line if len(line) <= 100 else f"{line[:97]}..." for line in lines)]) if lines else ""
-    )
-
-
 def _mapped_cells(found: Coverage, min_cell_size: int) -> tuple[str, str]:
     if found.n_events < min_cell_size:
         return "", ""
@@ -107,10 +91,15 @@ def _table(rows: Sequence[tuple[str, ...]], headers: tuple[str, ...], n_text: in
 
 
 def _notes(
-    extract: Extract, codes: pd.DataFrame, categories: pa.Table, coverage: tuple[Coverage, ...], settings: CdmSettings
+    extract: "Extract",
+    codes: "pd.DataFrame",
+    categories: pa.Table,
+    coverage: tuple[Coverage, ...],
+    settings: CdmSettings,
 ) -> list[str]:
     unmapped = {found.vocabulary_id for found in coverage if not found.n_mapped}
     lost: Counter[str] = sum(map(Counter, extract.audit.values()), Counter())
+    n_texts = lost[row_outcomes.FREE_TEXT]
     notes = {
         "The CDM has no observation periods, so each person's runs from their first event to their last.": (
             extract.periods_derived
@@ -128,17 +117,15 @@ def _notes(
         "a full vocabulary in cdm.vocabulary, or drop them with cdm.standard_concepts = false.": CONCEPT_IDS
         in unmapped,
         "Some codes fit several vocabularies and were left out. cdm.vocabularies, cdm.table_vocabularies or a full "
-        "vocabulary may settle them.": lost[outcomes.AMBIGUOUS] > 0,
+        "vocabulary may settle them.": lost[row_outcomes.AMBIGUOUS] > 0,
         f"Source values in {', '.join(extract.unproven)} look like codes, but too few of their like are real codes or "
         f"agree with their standard concept, so {sum(extract.unproven.values()):,} rows were not read as codes. "
         "If they are, name their code system in cdm.table_vocabularies.": bool(extract.unproven),
         f"Care goes on for several days, over 60 days after the death of {extract.n_doubted:,} people. Those deaths "
         "are set aside, and the care is kept.": extract.n_doubted > 0,
-        f"{lost[outcomes.FREE_TEXT]:,} conditions are text without a code or a standard concept, and were left out.": (
-            lost[outcomes.FREE_TEXT] > 0
-        ),
+        f"{n_texts:,} conditions are text without a code or a standard concept, and were left out.": n_texts > 0,
         "The deprivation table gives nobody in the CDM a level. Check its person_id.": (
-            tables.DEPRIVATION.name in extract.audit and outcomes.KEPT not in extract.audit[tables.DEPRIVATION.name]
+            tables.DEPRIVATION.name in extract.audit and row_outcomes.KEPT not in extract.audit[tables.DEPRIVATION.name]
         ),
         "No code of the category list is in the CDM. Check the list's vocabularies.": (
             categories.num_rows > 0 and codes.merge(categories.to_pandas()).empty
@@ -147,7 +134,7 @@ def _notes(
     return [note for note, applies in notes.items() if applies]
 
 
-def _look_like_who(codes: pd.DataFrame) -> bool:
+def _look_like_who(codes: "pd.DataFrame") -> bool:
     """Most ICD-10-CM codes have five characters or more, and almost none of WHO's do."""
     length = codes["code"].str.len()
     return bool((length == len("E11.9")).sum() >= 20 and (length > len("E11.9")).mean() < 0.02)

@@ -5,8 +5,7 @@ from datetime import date
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from phevec.etl.build import outcomes
-from phevec.etl.build.outcomes import clipped, first_that_holds, is_later
+from phevec.etl.build import row_outcomes
 from phevec.etl.sources.source import MALFORMED
 from phevec.histories import UNKNOWN_TRAIT
 from phevec.split import SplitSettings
@@ -58,23 +57,23 @@ def judge_people(rows: DataFrame, as_of: date | None) -> DataFrame:
         "death_datetime",
         first_that_holds(
             {
-                outcomes.MALFORMED_ROW: F.col(MALFORMED),
-                outcomes.NO_PERSON_ID: F.isnull("person_id"),
-                outcomes.NO_BIRTH_YEAR: year.isNull(),
+                row_outcomes.MALFORMED_ROW: F.col(MALFORMED),
+                row_outcomes.NO_PERSON_ID: F.isnull("person_id"),
+                row_outcomes.NO_BIRTH_YEAR: year.isNull(),
             }
         ).alias("outcome"),
         first_that_holds(
             {
-                outcomes.FORGOTTEN: F.col("forgotten"),
-                outcomes.LATER: is_later(F.coalesce(exact, on(month, 1), on(1, 1)), as_of),
+                row_outcomes.FORGOTTEN: F.col("forgotten"),
+                row_outcomes.LATER: is_later(F.coalesce(exact, on(month, 1), on(1, 1)), as_of),
             }
         ).alias("absence"),
     )
     first = first_per_person(people, "birth_date", "sex", "race", "ethnicity", "site", "death_datetime", "absence")
     identity = F.struct("year_of_birth", "sex")
     winner = F.max(F.when(F.isnull("outcome"), identity)).over(Window.partitionBy("person_id"))
-    another = (F.col("outcome") == outcomes.DUPLICATE) & (identity != winner)
-    return first.withColumn("outcome", F.coalesce(F.when(another, outcomes.SHARED_ID), "outcome", "absence"))
+    another = (F.col("outcome") == row_outcomes.DUPLICATE) & (identity != winner)
+    return first.withColumn("outcome", F.coalesce(F.when(another, row_outcomes.SHARED_ID), "outcome", "absence"))
 
 
 def judge_deaths(rows: DataFrame, people: DataFrame, as_of: date | None) -> DataFrame:
@@ -84,10 +83,10 @@ def judge_deaths(rows: DataFrame, people: DataFrame, as_of: date | None) -> Data
 
 def judge_deprivation(rows: DataFrame, people: DataFrame) -> DataFrame:
     faults = {
-        outcomes.MALFORMED_ROW: F.col(MALFORMED),
-        outcomes.NO_PERSON_ID: F.isnull("person_id"),
-        outcomes.UNKNOWN_PERSON: F.isnull("year_of_birth"),
-        outcomes.NO_LEVEL: F.isnull("level"),
+        row_outcomes.MALFORMED_ROW: F.col(MALFORMED),
+        row_outcomes.NO_PERSON_ID: F.isnull("person_id"),
+        row_outcomes.UNKNOWN_PERSON: F.isnull("year_of_birth"),
+        row_outcomes.NO_LEVEL: F.isnull("level"),
     }
     # 3, 3.0 and 3,0 are one level.
     number = F.translate("level", ",", ".").try_cast("double")
@@ -117,24 +116,36 @@ def judge_dated(rows: DataFrame, people: DataFrame, as_of: date | None, *, withi
     """Add to rows with a person_id and a `date` the outcome that these two decide."""
     age = F.year("date") - F.col("year_of_birth")
     reasons = {
-        outcomes.MALFORMED_ROW: F.col(MALFORMED),
-        outcomes.NO_PERSON_ID: F.isnull("person_id"),
-        outcomes.NO_DATE: F.isnull("date") | ~F.year("date").between(1, 9999),
-        outcomes.LATER: is_later(F.col("date"), as_of),
-        outcomes.UNKNOWN_PERSON: F.isnull("year_of_birth"),
+        row_outcomes.MALFORMED_ROW: F.col(MALFORMED),
+        row_outcomes.NO_PERSON_ID: F.isnull("person_id"),
+        row_outcomes.NO_DATE: F.isnull("date") | ~F.year("date").between(1, 9999),
+        row_outcomes.LATER: is_later(F.col("date"), as_of),
+        row_outcomes.UNKNOWN_PERSON: F.isnull("year_of_birth"),
     }
     if within_life:
         reasons |= {
             # Sites impute birthdays too, so only the year is trusted to rule an event out.
-            outcomes.BEFORE_BIRTH: age < 0,
-            outcomes.BEYOND_LIFE: age > _OLDEST,
-            outcomes.AFTER_DEATH: is_after_death(F.col("date"), F.col("death_date")),
+            row_outcomes.BEFORE_BIRTH: age < 0,
+            row_outcomes.BEYOND_LIFE: age > _OLDEST,
+            row_outcomes.AFTER_DEATH: is_after_death(F.col("date"), F.col("death_date")),
         }
     return (
         rows.join(people.select("person_id", "year_of_birth", "death_date", "absence"), "person_id", "left")
         .withColumn("outcome", F.coalesce("absence", first_that_holds(reasons)))
         .drop("year_of_birth", "death_date", "absence", MALFORMED)
     )
+
+
+def first_that_holds(reasons: dict[str, Column]) -> Column:
+    return F.coalesce(*(F.when(condition, reason) for reason, condition in reasons.items()))
+
+
+def is_later(day: Column, as_of: date | None) -> Column:
+    return day > F.lit(as_of).cast("date")
+
+
+def clipped(day: Column, as_of: date | None) -> Column:
+    return F.when(is_later(day, as_of), F.lit(as_of).cast("date")).otherwise(day)
 
 
 def is_after_death(day: Column, death: Column) -> Column:
@@ -145,7 +156,7 @@ def is_after_death(day: Column, death: Column) -> Column:
 def first_per_person(rows: DataFrame, *order: str) -> DataFrame:
     """Of a person's usable rows, all but the first in this `order` become duplicates."""
     rank = F.row_number().over(Window.partitionBy("person_id", "outcome").orderBy(*map(F.asc_nulls_last, order)))
-    return rows.withColumn("outcome", F.coalesce("outcome", F.when(rank > 1, outcomes.DUPLICATE)))
+    return rows.withColumn("outcome", F.coalesce("outcome", F.when(rank > 1, row_outcomes.DUPLICATE)))
 
 
 def _sex() -> Column:

@@ -11,7 +11,7 @@ import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from phevec.etl.build import outcomes
+from phevec.etl.build import row_outcomes
 
 STARTS, ENDS = "period starts", "period ends"
 Days = Mapping[str, Mapping[date, int]]
@@ -65,15 +65,15 @@ class Placeholders:
 
     def set_aside(self, rows: DataFrame, day: str) -> DataFrame:
         """Give the rows that would be used, and have such a `day`, their outcome."""
-        is_used = F.isnull("outcome") | (F.col("outcome") == outcomes.DUPLICATE)
-        found = F.when(is_used & self.include(F.col(day)), outcomes.PLACEHOLDER)
+        is_used = F.isnull("outcome") | (F.col("outcome") == row_outcomes.DUPLICATE)
+        found = F.when(is_used & self.include(F.col(day)), row_outcomes.PLACEHOLDER)
         return rows.withColumn("outcome", F.coalesce(found, "outcome"))
 
 
 def count_days(dated: Iterable[DataFrame]) -> tuple[Days, bool]:
     """Of frames of a table's name, a day and an outcome. Also whether any row lies long after its person's death."""
     rows = reduce(DataFrame.union, dated).toDF("table", "day", "outcome")
-    counted = rows.where(f"day IS NOT NULL AND (outcome IS NULL OR outcome = '{outcomes.AFTER_DEATH}')")
+    counted = rows.where(f"day IS NOT NULL AND (outcome IS NULL OR outcome = '{row_outcomes.AFTER_DEATH}')")
     # One row for each table and day of the calendar, however many people there are.
     found = counted.where(F.year("day").between(1, 9999)).groupBy(*rows.columns).count().toArrow().to_pydict()
     days: dict[str, dict[date, int]] = defaultdict(dict)

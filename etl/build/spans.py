@@ -5,9 +5,8 @@ from datetime import date
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from phevec.etl.build import outcomes
-from phevec.etl.build.outcomes import clipped, first_that_holds
-from phevec.etl.build.people import judge_dated
+from phevec.etl.build import row_outcomes
+from phevec.etl.build.people import clipped, first_that_holds, judge_dated
 
 # A concept under two of these takes the first. After each top concept come its usual places of service, for a CDM
 # without concept_ancestor.
@@ -49,16 +48,16 @@ def judge_visits(rows: DataFrame, ancestors: DataFrame, people: DataFrame, as_of
 
 def longest_visits(visits: DataFrame) -> DataFrame:
     """Judge which visits are duplicates, afresh."""
-    visits = visits.withColumn("outcome", F.nullif("outcome", F.lit(outcomes.DUPLICATE)))
+    visits = visits.withColumn("outcome", F.nullif("outcome", F.lit(row_outcomes.DUPLICATE)))
     rank = F.row_number().over(
         Window.partitionBy("person_id", "start_date", "kind", "outcome").orderBy(F.desc("end_date"))
     )
-    return visits.withColumn("outcome", F.coalesce("outcome", F.when(rank > 1, outcomes.DUPLICATE)))
+    return visits.withColumn("outcome", F.coalesce("outcome", F.when(rank > 1, row_outcomes.DUPLICATE)))
 
 
 def judge_periods(rows: DataFrame, people: DataFrame, as_of: date | None) -> DataFrame:
     """Periods that overlap or touch become one: the first of them is kept, and takes the last end."""
-    faults = {outcomes.NO_DATE: F.isnull("end_date"), outcomes.BACKWARDS: F.col("end_date") < F.col("date")}
+    faults = {row_outcomes.NO_DATE: F.isnull("end_date"), row_outcomes.BACKWARDS: F.col("end_date") < F.col("date")}
     periods = judge_dated(rows, people, as_of, within_life=False).select(
         "person_id",
         F.col("date").alias("start_date"),
@@ -75,7 +74,7 @@ def judge_periods(rows: DataFrame, people: DataFrame, as_of: date | None) -> Dat
             "start_date",
             F.max("end_date").over(Window.partitionBy("person_id", "outcome", "stretch")).alias("end_date"),
             F.lit(False).alias("derived"),
-            F.coalesce("outcome", F.when(~F.col("opens"), outcomes.MERGED)).alias("outcome"),
+            F.coalesce("outcome", F.when(~F.col("opens"), row_outcomes.MERGED)).alias("outcome"),
         )
     )
 

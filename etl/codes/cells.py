@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from phevec.etl.build import outcomes
+from phevec.etl.build import row_outcomes
 from phevec.etl.codes import forms, known
 
 UNCONFIRMED = (
@@ -31,7 +31,7 @@ _TOKEN = re.compile(r"(?P<before>[\W_]*?)(?P<text>\0?[^\W_](?:[^\W_]|\.|[-_](?=[
 _SHAPE = re.compile(r"(?=.*\d)[0-9A-Z]{1,8}(\.[0-9A-Z]{1,4})?|[0-9A-Z]{3}[0-9A-Z]ZZ.|(?=.*\d)[0-9A-Z.]{5,7}")
 _MARKS = re.compile(r"[RLB]?([GVAZD]?)[RLB]?")
 _MARKED = re.compile(r"([A-Z]\d\d\.?\d{0,2})\.?([A-Z]{1,2})")
-_MARK_MEANS = {"V": outcomes.UNCONFIRMED, "A": outcomes.UNCONFIRMED, "Z": outcomes.HISTORY}
+_MARK_MEANS = {"V": row_outcomes.UNCONFIRMED, "A": row_outcomes.UNCONFIRMED, "Z": row_outcomes.HISTORY}
 
 
 class Written(NamedTuple):
@@ -97,7 +97,7 @@ def read_cell(value: str, habits: Habits) -> Cell:
     if _OTHER_SYSTEM.match(description) or _OTHER_SYSTEM.match(text):
         return Cell(())
     if re.search(r"^\?|\?\)?$", text):
-        codes = [code._replace(caveat=outcomes.UNCONFIRMED) for code in codes]
+        codes = [code._replace(caveat=row_outcomes.UNCONFIRMED) for code in codes]
     return Cell(tuple(codes), "" if _NO_DESCRIPTION.fullmatch(description) else text.lower())
 
 
@@ -105,7 +105,7 @@ def described_caveat(description: str, code: str, meaning: str) -> str | None:
     """The outcome that the words beside a code call for, unless they are part of the code's own `meaning`."""
     if re.match("[VYZ]|E[89]", code):
         return None
-    caveats = ((UNCONFIRMED, outcomes.UNCONFIRMED), (_HISTORY, outcomes.HISTORY))
+    caveats = ((UNCONFIRMED, row_outcomes.UNCONFIRMED), (_HISTORY, row_outcomes.HISTORY))
     return next((to for words, to in caveats if re.search(words, description) and not re.search(words, meaning)), None)
 
 

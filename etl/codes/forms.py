@@ -15,6 +15,8 @@ DRUGS, LABS = "DRUG", "LAB"
 A test's result follows a dot: LOW, NORMAL, HIGH, ABNORMAL, POSITIVE, NEGATIVE, or the id of another concept.
 """
 LOCAL = "local/"
+CONCEPT_IDS = "OMOP"
+"""The vocabulary of a standard concept that CONCEPT does not describe. Its code is the concept_id."""
 FIRST_LOCAL_CONCEPT = 2_000_000_000
 UNPADDED = "#"
 """Starts a source value that was stored as a number, and so has lost any leading zeros."""

@@ -6,20 +6,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from phevec.etl.build import outcomes
+from phevec.etl.build import row_outcomes
 from phevec.etl.codes import forms, known
 from phevec.etl.codes.candidates import Code, candidates, code_of, with_zeros
 from phevec.etl.codes.cells import Cell, Written, described_caveat, habits_of, read_cell
 from phevec.etl.codes.concepts import Concept, Vocabulary
 from phevec.etl.codes.evidence import Column, Value, proven
-from phevec.etl.codes.forms import FIRST_LOCAL_CONCEPT, PROCEDURE_VOCABULARIES, VOCABULARIES
+from phevec.etl.codes.forms import CONCEPT_IDS, FIRST_LOCAL_CONCEPT, PROCEDURE_VOCABULARIES, VOCABULARIES
 from phevec.etl.settings import CdmSettings
 from phevec.etl.sources.tables import CONDITION, OBSERVATION, PROCEDURE
 from phevec.etl.sources.typed import NULLS
 
 BY_STANDARD_CONCEPT = "standard concept"
-CONCEPT_IDS = "OMOP"
-"""The vocabulary of a standard concept that CONCEPT does not describe. Its code is the concept_id."""
 
 # Family history (three concepts), history of a finding, history of an event, past history of a procedure.
 _HISTORY_CONCEPTS = (4167217, 4210989, 4051104, 4214956, 1340204, 4215685)
@@ -110,7 +108,7 @@ def _read_column(
         read = [(written, value) for written, value in shaped if written.label or value in accepted]
         reading = _decide(spelling, cells[spelling.value], read, vocabulary, settings)
         if not read and any(not value.description for _, value in shaped):
-            fault = outcomes.UNPROVEN if reading.fault == outcomes.NO_CODE else reading.fault
+            fault = row_outcomes.UNPROVEN if reading.fault == row_outcomes.NO_CODE else reading.fault
             reading = reading._replace(fault=fault, is_unproven=True)
         yield spelling, reading
 
@@ -164,7 +162,7 @@ def _decide(
             elif spelling.has_standard and is_clinical(standard):
                 code = Code(CONCEPT_IDS, str(spelling.concept_id))
             else:
-                return Reading(fault=outcomes.FREE_TEXT if _is_chart_text(spelling, cell) else outcomes.NO_CODE)
+                return Reading(fault=row_outcomes.FREE_TEXT if _is_chart_text(spelling, cell) else row_outcomes.NO_CODE)
         evidence, marked = BY_STANDARD_CONCEPT, [((code,), None)]
     description = "" if evidence == BY_STANDARD_CONCEPT else cell.description
     faults = {event: caveat or _fault(event, description, _is_history(spelling, standard)) for event, caveat in marked}
@@ -183,11 +181,11 @@ def _is_chart_text(spelling: Spelling, cell: Cell) -> bool:
 def _fault(event: Event, description: str, is_history: bool) -> str | None:
     # Z83.3, family history of diabetes, is the patient's own code. E11.9 under a history concept is not.
     if is_history and event[0].code[0] not in "VZ":
-        return outcomes.HISTORY
+        return row_outcomes.HISTORY
     is_procedure = any(code.vocabulary_id in PROCEDURE_VOCABULARIES for code in event)
     # Nearby codes can tell ICD-9 from ICD-10, but not a diagnosis from a procedure.
     if is_procedure:
-        return outcomes.AMBIGUOUS if len(event) > 1 else None
+        return row_outcomes.AMBIGUOUS if len(event) > 1 else None
     return described_caveat(description, event[0].code, event[0].meaning) if description else None
 
 

@@ -1,15 +1,18 @@
 """The edition of the phecode map that a site is on, and what an earlier one misses."""
 
 import textwrap
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from phevec.etl.build.findings import code_listing, hidden
+from phevec.etl.build.listings import code_listing, hidden
 from phevec.etl.phecodes.additions import DERIVED, OFFICIAL, added_definitions, additions
 from phevec.etl.phecodes.editions import BY_HASH, LATEST
-from phevec.etl.phecodes.maps import PhecodeMap, load_map
 from phevec.etl.settings import EtlSettings
 from phevec.warehouse.manifest import Build
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from phevec.etl.phecodes.maps import PhecodeMap
 
 _SHOWN = 10
 _EXAMPLES = {
@@ -21,12 +24,15 @@ _EXAMPLES = {
 }
 
 
-def site_map(site: EtlSettings, build: Build | None) -> PhecodeMap:
+def site_map(site: EtlSettings, build: Build | None) -> "PhecodeMap":
     """In the edition of the published `build`, unless the settings name one."""
+    # Imported here, since `status` needs only the notice below, and no pandas.
+    from phevec.etl.phecodes.maps import load_map
+
     return load_map(site.phecodes.keeping(build.phecode_map_hash) if build else site.phecodes, site.cdm.icd10)
 
 
-def map_notice(site: EtlSettings, build: Build | None, codes: pd.DataFrame | None = None) -> str:
+def map_notice(site: EtlSettings, build: Build | None, codes: "pd.DataFrame | None" = None) -> str:
     """What the build's edition misses, or nothing if it is the latest. It needs no Spark.
 
     With the site's `codes`, as in `Digest.codes`, it also says which of them the latest edition would map.
@@ -52,7 +58,7 @@ def map_notice(site: EtlSettings, build: Build | None, codes: pd.DataFrame | Non
     return text if codes is None else "\n".join(filter(None, [text, _own_codes(codes, missed, site.min_cell_size)]))
 
 
-def _own_codes(codes: pd.DataFrame, missed: set[str], min_cell_size: int) -> str:
+def _own_codes(codes: "pd.DataFrame", missed: set[str], min_cell_size: int) -> str:
     named = codes.assign(token=codes["vocabulary_id"] + ":" + codes["code"])
     own = named[named["token"].isin(missed) & ~named["mapped"]]
     if own.empty:

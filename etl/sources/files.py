@@ -1,7 +1,5 @@
 """List and peek into files through Hadoop, so that any URL that Spark can read will do."""
 
-import re
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -10,30 +8,11 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from phevec.errors import InputError, SetupError
+from phevec.etl.sources.file_names import Entry
 from phevec.etl.sources.refusal import unreadable
 
 HEAD_BYTES = 64 * 1024
 PARQUET_MAGIC = b"PAR1"
-
-
-@dataclass(frozen=True)
-class Entry:
-    url: str
-    is_folder: bool
-    size: int
-
-    @property
-    def name(self) -> str:
-        return self.url.rsplit("/", 1)[-1]
-
-    @property
-    def place(self) -> str:
-        return self.url.removeprefix("file:")
-
-    @property
-    def pattern(self) -> str:
-        """The URL for Spark's readers, which take it for a pattern."""
-        return re.sub(r"([\[\]{}*?\\])", r"\\\1", self.url)
 
 
 class Files:

@@ -14,21 +14,14 @@ from pyspark.sql import functions as F
 
 from phevec.errors import InputError
 from phevec.etl.settings import CdmSettings
-from phevec.etl.sources.files import HEAD_BYTES, PARQUET_MAGIC, Entry, Files
+from phevec.etl.sources.file_names import DATED, READABLE, Entry, entries_of, locate
+from phevec.etl.sources.files import HEAD_BYTES, PARQUET_MAGIC, Files
 from phevec.etl.sources.source import Part, named_part
 from phevec.etl.sources.tables import CdmTable
 from phevec.etl.sources.text import read_text
 from phevec.etl.sources.text_table import Layout, cut_short, decode, find_layout
 
 log = logging.getLogger(__name__)
-
-_SHARD_NUMBER = r"(?:[._-](?:part[._-]?)?\d+)*"
-# A database's schemas, as in dbo.person, or the day of an export.
-_QUALIFIER = r"(?:\[?\w+\]?\.)+|\d[\d_-]*[_-]"
-_DATED = re.compile(r"(?<![^\W_])((19|20)\d\d(\d\d){0,5}|\d{4}(19|20)\d\d|[12]\d[01]\d[0-3]\d)(?![^\W_])")
-_READABLE = re.compile(r"[^.]*|.*\.(csv|tsv|txt|parquet|pq|\d+)(\.gz|\.bz2)?|[^.]*\.gz", re.IGNORECASE)
-_OTHER_DATA = re.compile(r".*\.(xlsx?|zip|zst|xz|orc|avro|jsonl?|sas7bdat|rds|feather)", re.IGNORECASE)
-_FOLDERS_DEEP, _FOLDERS_WIDE = 4, 100
 
 
 class FolderSource:
@@ -37,52 +30,23 @@ class FolderSource:
     def __init__(
         self, spark: SparkSession, place: str, setting: str, settings: CdmSettings, beside: CdmTable | None = None
     ) -> None:
-        self.place = place
         self._spark = spark
         self._settings = settings
         self._files = Files(spark, place, setting)
-        self._entries, self._prefix = self._locate(beside, setting) if beside else ([], "")
+        root = self._files.root
+        folder, self._entries, self._prefix = (
+            locate(beside, root, self._files.children, setting) if beside else (root, [], "")
+        )
+        self.place = place if folder is root else folder.place
 
     def read(self, table: CdmTable) -> list[Part]:
-        matches = _named(self._entries, table, re.escape(self._prefix)) or _named(self._entries, table, "")
-        matches = matches or _named(self._entries, table, _QUALIFIER)
-        # Notes and scripts, such as person.sql, may lie beside a table. Data in another format is refused below.
-        readable = [(entry, found) for entry, found in matches if entry.is_folder or _READABLE.fullmatch(entry.name)]
-        forms = {
-            (entry.is_folder, re.sub(r"\.?\d+", "", f"{found['prefix']} {found['ending'] or ''}".lower()))
-            for entry, found in readable
-        }
-        entries = [entry for entry, _ in readable] or [e for e, _ in matches if _OTHER_DATA.fullmatch(e.name)]
-        if len(forms) > 1 or len({entry.name.lower() for entry in entries}) < len(entries):
-            raise InputError(
-                f"{self.place} holds {table.name} more than once: {', '.join(entry.name for entry in entries[:5])}. "
-                "Keep one."
-            )
+        entries = entries_of(table, self._entries, self._prefix, self.place)
         self._report_near_misses(table, entries)
         return self._read(entries, table)
 
     def read_whole(self, table: CdmTable) -> list[Part]:
         """The file or folder itself, as one table."""
         return self._read([self._files.root], table)
-
-    def _locate(self, table: CdmTable, setting: str) -> tuple[list[Entry], str]:
-        """The entries of the nearest folder that holds `table`, and what their names start with, such as `omop_`."""
-        top = self._files.children(self._files.root)
-        level = {self._files.root: top}
-        for _ in range(_FOLDERS_DEEP):
-            holders = [folder for folder, entries in level.items() if _prefixes(entries, table)]
-            if len(holders) > 1:
-                names = ", ".join(folder.place for folder in holders[:5])
-                raise InputError(f"Several folders hold a {table.name} table: {names}. Name one in {setting}.")
-            if holders:
-                self.place = self.place if holders[0] is self._files.root else holders[0].place
-                prefixes = _prefixes(level[holders[0]], table)
-                return level[holders[0]], prefixes.pop() if len(prefixes) == 1 and not _DATED.match(
-                    min(prefixes)
-                ) else ""
-            below = [entry for entries in level.values() for entry in entries if _is_inner_folder(entry)]
-            level = {folder: self._files.children(folder) for folder in below[:_FOLDERS_WIDE]}
-        return top, ""
 
     def _report_near_misses(self, table: CdmTable, read: list[Entry]) -> None:
         alike = re.compile(
@@ -106,7 +70,7 @@ class FolderSource:
                 files += (shards := self._shards(folder))
                 parts += self._read_files(shards, table, folder)
         below_root = [_place(file).removeprefix(self._files.root.place) for file in files]
-        if len(files) > 1 and any(_DATED.search(name) for name in below_root):
+        if len(files) > 1 and any(DATED.search(name) for name in below_root):
             _require_one_export(parts, table)
         return parts
 
@@ -119,7 +83,7 @@ class FolderSource:
         text: dict[tuple[Layout, bool], list[Entry]] = defaultdict(list)
         heads: dict[Layout, list[list[str]]] = {}
         for file in files:
-            if not _READABLE.fullmatch(file.name):
+            if not READABLE.fullmatch(file.name):
                 raise InputError(f"{_place(file)} is not CSV, gzipped CSV or Parquet. Convert it, or move it away.")
             is_parquet = file.name.endswith(".parquet")
             head = b"" if not file.size else PARQUET_MAGIC if is_parquet else self._files.head(file)
@@ -189,21 +153,6 @@ def text_head(head: bytes, table: CdmTable, place: str, encoding: str = "utf-8")
             f'{place} is not {encoding} text. Name its encoding in the setting cdm.encoding, such as "cp1252".'
         )
     return layout, rows
-
-
-def _named(entries: Sequence[Entry], table: CdmTable, prefix: str) -> list[tuple[Entry, re.Match[str]]]:
-    named = re.compile(rf"(?P<prefix>{prefix})\[?{table.name}\]?{_SHARD_NUMBER}(?P<ending>\..*)?", re.IGNORECASE)
-    return [(entry, found) for entry in entries if (found := named.fullmatch(entry.name))]
-
-
-def _prefixes(entries: Sequence[Entry], table: CdmTable) -> set[str]:
-    """What comes before the table's name, in each entry that may be it."""
-    data = [e for e in entries if e.is_folder or _READABLE.fullmatch(e.name) or _OTHER_DATA.fullmatch(e.name)]
-    return {found["prefix"] for _, found in _named(data, table, r"|[^._].*[._-]")}
-
-
-def _is_inner_folder(entry: Entry) -> bool:
-    return entry.is_folder and not entry.name.startswith(("_", ".")) and "=" not in entry.name
 
 
 def _require_one_export(parts: Sequence[Part], table: CdmTable) -> None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
-
-from pyspark.sql import DataFrame
+from typing import TYPE_CHECKING, Protocol
 
 from phevec.etl.sources.tables import CdmTable
 from phevec.etl.sources.text_table import column_names
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 MALFORMED = "_malformed"
 """A column that a source may add: true where a row's cells cannot be trusted to be in their columns."""
@@ -18,7 +19,7 @@ class Part:
     """Rows of one table that share their columns, which are named in lower case and typed as stored."""
 
     place: str
-    frame: DataFrame
+    frame: "DataFrame"
     head: Mapping[str, Sequence[str]] | None = None
     """The first values of each column, where the source has seen them anyway."""
 
@@ -32,5 +33,5 @@ class Source(Protocol):
         ...
 
 
-def named_part(frame: DataFrame, table: CdmTable, place: str) -> Part:
+def named_part(frame: "DataFrame", table: CdmTable, place: str) -> Part:
     return Part(place, frame.toDF(*column_names(frame.columns, table.headers, place)))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from phevec.analytics.cohorts.templates import parameters_of
-from phevec.jobs.init import toml_value
+from phevec.jobs.cli.site_file import toml_value
 from phevec.jobs.site import Site
 from phevec.modeling.methods import METHODS, method_named
 from phevec.query import library

@@ -32,9 +32,7 @@ def share_forgotten(
 ) -> Forgotten:
     """Everyone whom the warehouse or the site lists, and `person_ids`. Both lists then have them all."""
     own = Location.plain(site.forgotten)
-    # Format 1 kept the list in the warehouse alone, so a site that has moved on may have it only in the default one.
-    first = Location(own.filesystem, own.path.rpartition("/")[0]) / "warehouse" / warehouse.forgotten_file.name
-    everyone = warehouse.forgotten.merged(Forgotten.read(own)).merged(Forgotten.read(first)).including(person_ids)
+    everyone = Forgotten.of_site(own, warehouse.forgotten_file).including(person_ids)
     everyone.write(warehouse.forgotten_file)
     try:
         everyone.write(own)

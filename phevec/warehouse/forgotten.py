@@ -30,6 +30,13 @@ class Forgotten(BaseModel, frozen=True):
         except ValidationError:
             raise InputError(f"{file} is damaged. It says who must stay erased: restore it from a backup.") from None
 
+    @classmethod
+    def of_site(cls, own: Location, in_warehouse: Location) -> "Forgotten":
+        """Everyone in the site's `own` list or in its warehouse's."""
+        # Format 1 kept the list in the warehouse alone, so a site that has moved on may have it only in the first one.
+        first = Location(own.filesystem, own.path.rpartition("/")[0]) / "warehouse" / in_warehouse.name
+        return cls.read(in_warehouse).merged(cls.read(own)).merged(cls.read(first))
+
     def write(self, file: Location) -> None:
         if self.digests and not (file.exists() and Forgotten.read(file) == self):
             file.write(self.model_dump_json().encode())

@@ -2,7 +2,8 @@ import pytest
 
 import phevec
 from phevec.etl.build.findings import Findings
-from phevec.jobs.check import SAMPLE_ROWS, Checked, check
+from phevec.etl.build.sample_check import SAMPLE_ROWS, Checked
+from phevec.jobs.check import check
 from tests.etl.cdms import SMALLEST, write_tables
 
 HEADER = "person_id,condition_start_date,condition_source_value\n"

@@ -1,6 +1,6 @@
 import pytest
 
-from phevec.etl.build import outcomes
+from phevec.etl.build import row_outcomes
 from phevec.etl.codes.concepts import Concept, Vocabulary
 from phevec.etl.codes.spellings import Spelling, resolve_spellings
 from phevec.etl.settings import CdmSettings
@@ -111,7 +111,7 @@ def column(values, table=CONDITION, standard=0, **more):
 )
 def test_what_a_spelling_alone_shows(cases, vocabulary, settings):
     found = [(*case[:3], *verdicts([Spelling(*case[:3])], vocabulary, **settings)) for case in cases]
-    assert [(*case[:3], case[3].replace(outcomes.NO_CODE, "")) for case in found] == cases
+    assert [(*case[:3], case[3].replace(row_outcomes.NO_CODE, "")) for case in found] == cases
 
 
 IN_A_CELL = {
@@ -150,14 +150,14 @@ IN_A_CELL = {
     "Z03.89 Suspected disease ruled out": "Z03.89",
     "T76.11XA Adult physical abuse, suspected": "T76.11XA",
     "C50.9 V, I10 G": "I10",
-    "r/o I26.99": outcomes.UNCONFIRMED,
-    "I26.99?": outcomes.UNCONFIRMED,
-    "G35 (suspected multiple sclerosis)": outcomes.UNCONFIRMED,
-    "I21.9 Z": outcomes.HISTORY,
-    "Family history of diabetes (E11.9)": outcomes.HISTORY,
+    "r/o I26.99": row_outcomes.UNCONFIRMED,
+    "I26.99?": row_outcomes.UNCONFIRMED,
+    "G35 (suspected multiple sclerosis)": row_outcomes.UNCONFIRMED,
+    "I21.9 Z": row_outcomes.HISTORY,
+    "Family history of diabetes (E11.9)": row_outcomes.HISTORY,
     **dict.fromkeys(
         ["#311", "A00-A09", "Fracture of T12", "100 mg", "OPCS4:K40.1", "Read: G30", "G30 - Myocardial infarction"],
-        outcomes.NO_CODE,
+        row_outcomes.NO_CODE,
     ),
 }
 
@@ -167,7 +167,7 @@ def test_codes_are_found_among_words_labels_and_marks():
 
 
 def test_a_letter_after_a_code_is_a_mark_only_where_the_column_uses_germanys():
-    unsure = outcomes.UNCONFIRMED
+    unsure = row_outcomes.UNCONFIRMED
     assert column(["E11.90G", "G20.00V", "C61A", "M17.1RG"], **AT_WHO_SITE) == ["E11.90", unsure, unsure, "M17.1"]
     assert column(["E11.6A", "M72.0G", "E11.3C"], **AT_WHO_SITE) == ["E11.6A", "M72.0G", "E11.3C"]
     assert column(["E113 D", "H360 A", "I10XD", "DI109"], **AT_WHO_SITE) == ["E11.3", "H36.0", "I10", "I10.9"]
@@ -191,7 +191,7 @@ def test_strings_that_only_look_like_icd_take_their_standard_concept(table, valu
 
 def test_survey_items_are_counted_under_their_reason_unless_the_site_declares_them():
     items = ["Q10", "Q11", "A15", "Q12.1"]
-    assert column(items, "observation") == [outcomes.UNPROVEN] * 4
+    assert column(items, "observation") == [row_outcomes.UNPROVEN] * 4
     assert column(items, "observation", table_vocabularies={"observation": ["ICD10CM"]}) == items
 
 
@@ -205,7 +205,7 @@ def test_the_standard_concept_decides_between_strings_that_are_all_real_codes():
 def test_codes_stay_among_text_item_numbers_and_another_type_of_record():
     text = ["Sinus rhythm", "1st AV block", "Paced", "225085", "225106", "88888", "99999"]
     assert column(["E119", "I10", *text])[:2] == ["E11.9", "I10"]
-    assert column(["250.01", "401.9", "1570", *text])[:3] == ["250.01", "401.9", outcomes.UNPROVEN]
+    assert column(["250.01", "401.9", "1570", *text])[:3] == ["250.01", "401.9", row_outcomes.UNPROVEN]
     assert column(["E11", "J45", "I50"]) == ["E11", "J45", "I50"]
     hospital = [Spelling(CONDITION, value, 0, UNNAMED, 32817) for value in ("G301", "I10X")]
     practice = [Spelling(CONDITION, value, 0, UNNAMED, 32840) for value in ("G301", "C10F", "14A")]
@@ -215,4 +215,4 @@ def test_codes_stay_among_text_item_numbers_and_another_type_of_record():
 def test_zeros_are_restored_only_in_a_column_that_has_none():
     assert column(["88", "4019", "25000"]) == ["008.8", "401.9", "250.00"]
     assert column(["42", "38.9", "401.9"]) == ["042", "038.9", "401.9"]
-    assert column(["88", "0389", "4019", "25000", "4280"])[0] == outcomes.NO_CODE
+    assert column(["88", "0389", "4019", "25000", "4280"])[0] == row_outcomes.NO_CODE

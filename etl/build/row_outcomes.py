@@ -1,10 +1,5 @@
 """What can become of a source row. In a frame, an `outcome` of null means that nothing has ruled the row out yet."""
 
-from datetime import date
-
-from pyspark.sql import Column
-from pyspark.sql import functions as F
-
 KEPT = "kept"
 DUPLICATE = "duplicate"
 MERGED = "merged into another period"
@@ -39,15 +34,3 @@ LEFT_OUT = (LATER, FORGOTTEN)
 BROKEN = (MALFORMED_ROW, NO_PERSON_ID, UNKNOWN_PERSON, SHARED_ID, NO_BIRTH_YEAR, NO_DATE, BACKWARDS)
 IMPLAUSIBLE = (BEFORE_BIRTH, BEYOND_LIFE, AFTER_DEATH)
 UNCODED = (NO_CODE, AMBIGUOUS, UNPROVEN)
-
-
-def first_that_holds(reasons: dict[str, Column]) -> Column:
-    return F.coalesce(*(F.when(condition, reason) for reason, condition in reasons.items()))
-
-
-def is_later(day: Column, as_of: date | None) -> Column:
-    return day > F.lit(as_of).cast("date")
-
-
-def clipped(day: Column, as_of: date | None) -> Column:
-    return F.when(is_later(day, as_of), F.lit(as_of).cast("date")).otherwise(day)

@@ -1,0 +1,138 @@
+"""Stage every table of a build in a publication."""
+
+import logging
+from dataclasses import replace
+from datetime import date
+
+import pyarrow as pa
+from pyspark.sql import functions as F
+
+from phevec.errors import ValidationFailed
+from phevec.etl.build.built import Built
+from phevec.etl.build.code_names import code_names, names_in_use
+from phevec.etl.build.derived_tables import Digest
+from phevec.etl.build.extract import extract
+from phevec.etl.build.findings import Findings
+from phevec.etl.build.measurements import Norms
+from phevec.etl.build.people import split_of
+from phevec.etl.build.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
+from phevec.etl.phecodes.maps import PhecodeMap, load_categories
+from phevec.etl.phecodes.site_map import map_notice, site_map
+from phevec.etl.settings import EtlSettings
+from phevec.etl.sources.reader import Cdm
+from phevec.etl.synth import SOURCE_NAME
+from phevec.warehouse.departures import stage_departures
+from phevec.warehouse.erasure import share_forgotten
+from phevec.warehouse.manifest import Build
+from phevec.warehouse.publish import Publication
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.tables import build as tables
+
+log = logging.getLogger(__name__)
+
+
+def stage_build(
+    job: Publication, site: EtlSettings, cdm: Cdm, groupings: tuple[PhecodeMap, pa.Table], as_of: date | None
+) -> Built:
+    """Stage every table of a build, and make it the one that the rest of the job works on."""
+    share_forgotten(site, job.warehouse)
+    built = _stage(job, site, cdm, *groupings, as_of)
+    job.adopt(built.build)
+    return replace(built, departures=stage_departures(job))
+
+
+def groupings_of(site: EtlSettings, warehouse: Warehouse) -> tuple[PhecodeMap, pa.Table]:
+    """The phecode map and the site's own categories."""
+    return site_map(site, warehouse.manifest.build), load_categories(site.phecodes, site.cdm.icd10)
+
+
+def restage_aggregates(job: Publication) -> None:
+    """Stage code_week and code_name from the job's events, after people have left: a rare code can be one person's."""
+    events = job.read(tables.CODE_EVENT).withColumn("source", F.lit(0))
+    derived = Digest.of(events, job.read(tables.CODE_WEEK), job.read(tables.PERSON), None, job.scratch)
+    job.stage(tables.CODE_WEEK, derived.code_weeks)
+    job.stage(tables.CODE_NAME, names_in_use(job.read(tables.CODE_NAME), events))
+
+
+def _stage(
+    job: Publication, site: EtlSettings, cdm: Cdm, phecodes: PhecodeMap, categories: pa.Table, as_of: date | None
+) -> Built:
+    log.info("Reading %s", ", ".join(cdm.frames))
+    found = extract(
+        cdm,
+        site.cdm,
+        phecodes,
+        job.scratch,
+        as_of=as_of,
+        forgotten=job.warehouse.forgotten,
+        norms=_norms(job, site, as_of),
+    )
+    require_usable_rows(found.audit)
+    _stage_audit(job, site, found.audit, as_of)
+
+    log.info("Writing the tables")
+    job.stage(tables.PERSON, found.people.withColumn("split", split_of(F.col("person_id"), site.split)))
+    job.stage(tables.CODE_EVENT, found.digest.events)
+    codes, is_synthetic = found.digest.codes, cdm.identity()[0] == SOURCE_NAME
+    in_use = zip(codes["vocabulary_id"], codes["code"], strict=True)
+    job.stage(tables.CODE_NAME, code_names(cdm, in_use, found.spellings, is_synthetic=is_synthetic))
+    job.stage(tables.VISIT, found.visits)
+    job.stage(tables.OBSERVATION_PERIOD, found.periods)
+    job.stage(tables.PHECODE, phecodes.phecodes)
+    job.stage(tables.CATEGORY_MAP, categories)
+    job.stage(tables.PHECODE_MAP, found.links)
+    job.stage(tables.PERSON_PHECODE, found.digest.person_phecodes)
+    job.stage(tables.PERSON_YEAR_SEQUENCE, found.digest.year_sequences)
+    job.stage(tables.CODE_WEEK, found.digest.code_weeks)
+    if found.ranges is not None or job.warehouse.has(tables.MEASUREMENT_RANGE):
+        job.stage(tables.MEASUREMENT_RANGE, pa.table({}) if found.ranges is None else found.ranges)
+
+    record = Build(
+        build_id=job.job_id,
+        as_of=as_of,
+        split=site.split,
+        phecodes=phecodes.name,
+        phecode_map_hash=phecodes.hash,
+        synthetic=is_synthetic,
+    )
+    findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
+    notice = map_notice(site, record, codes)
+    return Built(record, findings, found.digest.tally("year"), site.min_cell_size, map_notice=notice)
+
+
+def _norms(job: Publication, site: EtlSettings, as_of: date | None) -> Norms:
+    """Earlier ranges are kept, unless they saw people who no longer train, or days after `as_of`."""
+    is_training, before = split_of(F.col("person_id"), site.split) == "train", job.warehouse.manifest.build
+    holds = before and before.split == site.split and (before.as_of or date.max) <= (as_of or date.max)
+    has_ranges = holds and site.cdm.measurements and job.warehouse.has(tables.MEASUREMENT_RANGE)
+    return Norms(is_training, job.read(tables.MEASUREMENT_RANGE) if has_ranges else None)
+
+
+def _stage_audit(job: Publication, site: EtlSettings, audit: Audit, as_of: date | None) -> None:
+    tolerances = list(plausibility(audit, site.checks))
+    if before := _baseline(job):
+        tolerances += continuity(audit, as_of, site.cdm, before, site.checks)
+    rows = [
+        {"source_table": table, "outcome": outcome, "n_rows": n_rows, "reading": reading_of(site.cdm)}
+        for table, counts in audit.items()
+        for outcome, n_rows in counts.items()
+    ]
+    job.stage(tables.SOURCE_AUDIT, pa.Table.from_pylist(rows), rules=[tolerance.rule for tolerance in tolerances])
+    if exceeded := [tolerance for tolerance in tolerances if not tolerance.holds(audit)]:
+        # Publishing now records the failed expectations, and spares the rest of a long build.
+        try:
+            job.publish()
+        except ValidationFailed:
+            lines = [f"  {tolerance.explanation}" for tolerance in exceeded]
+            closing = "The views are unchanged. The view validation_result has every check."
+            raise ValidationFailed("\n".join(["The build was not published:", *lines, closing])) from None
+
+
+def _baseline(job: Publication) -> Baseline | None:
+    if job.warehouse.manifest.build is None or not job.warehouse.has(tables.SOURCE_AUDIT):
+        return None
+    rows = job.db.sql("SELECT source_table, outcome, n_rows, reading FROM {source_audit} ORDER BY ALL").fetchall()
+    audit: dict[str, dict[str, int]] = {}
+    for table, outcome, n_rows, _ in rows:
+        audit.setdefault(table, {})[outcome] = n_rows
+    return Baseline(audit, job.warehouse.build.as_of, rows[0][-1])
