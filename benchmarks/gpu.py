@@ -18,7 +18,7 @@ from benchmarks.workloads import (
     year_work,
 )
 from phevec.histories import PEOPLE_PER_GROUP, Histories
-from phevec.modeling.methods.bert.sequences import EHR_BERT
+from phevec.modeling.methods.bert.layouts import EHR_BERT
 from phevec.modeling.methods.three_stage.years import PersonYears
 from phevec.modeling.training.devices import best_device, to_device
 

@@ -19,7 +19,7 @@ from benchmarks.processes import command, python
 from benchmarks.workloads import Cells, seconds_to_train
 from phevec.jobs.train import snapshotted
 from phevec.modeling.method import Corpus
-from phevec.modeling.methods.three_stage.year_stage import YearHeads
+from phevec.modeling.methods.three_stage.network import YearHeads
 from phevec.modeling.methods.three_stage.years import PersonYears, year_batches
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import Registry

@@ -20,9 +20,10 @@ from phevec.histories import Histories
 from phevec.jobs.context import Context
 from phevec.jobs.evaluate import source_of
 from phevec.jobs.site import Site, load_site
-from phevec.jobs.train import fit_model, snapshotted
+from phevec.jobs.train import snapshotted
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
+from phevec.modeling.training.fitting import fit_model
 from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.snapshot import Snapshot
 

@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 from phevec.histories import TRAITS, Histories, offsets_of
-from phevec.modeling.methods.bert.sequences import BEHRT, Layout, Sequencer
+from phevec.modeling.methods.bert.layouts import BEHRT, SequenceLayout
+from phevec.modeling.methods.bert.sequences import Sequencer
 from phevec.modeling.methods.three_stage.year_transformer import YearEncoder, YearObjective
 from phevec.modeling.methods.three_stage.years import PersonYears, year_batches
 from phevec.modeling.training.trainer import Plan, train
@@ -49,7 +50,7 @@ def year_work(batch_size: int = 32) -> Work:
     return Work(objective, lambda people: year_batches(PersonYears.of(people), YEAR_CODES, batch_size, 0.2, random))
 
 
-def sequencer_of(people: Histories, layout: Layout = BEHRT) -> Sequencer:
+def sequencer_of(people: Histories, layout: SequenceLayout = BEHRT) -> Sequencer:
     names = people.names.to_pylist()
     return Sequencer.fit(Vocabulary(names, [11] * len(names), dict.fromkeys(TRAITS, ())), layout, 128, [people])
 

@@ -14,7 +14,7 @@ from phevec.jobs.evaluate import source_of
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import Registry
-from phevec.modeling.training_profile import Reference
+from phevec.modeling.training_profile import TrainingProfile
 from phevec.warehouse.store import Warehouse
 
 ARGUMENTS = {"kit": {"metavar": "KIT"}}
@@ -60,5 +60,5 @@ def _adapted(kit: Kit, site: Site, warehouse: Warehouse) -> Model:
         if shortfall := coding.shortfall(site.multisite.min_coverage):
             raise Unsupported(f"{shortfall} `phevec validate` lists the codes that it lacks.")
         # A refresh should stop when this site's data changes, not because it differs from the other site's.
-        reference = Reference.of(coding.model.encoder, coding.model.vocabulary, [host.sample()])
-        return replace(coding.model, reference=reference, is_foreign=is_foreign)
+        reference = TrainingProfile.of(coding.model.encoder, coding.model.vocabulary, [host.sample()])
+        return replace(coding.model, training_profile=reference, is_foreign=is_foreign)

@@ -24,8 +24,8 @@ from phevec.jobs.context import Context
 from phevec.jobs.evaluate import source_of
 from phevec.jobs.pool import Pooling, is_pooled_page, pool
 from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.jobs.train import fit_model
 from phevec.modeling.methods import method_named
+from phevec.modeling.training.fitting import fit_model
 from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.snapshot import Snapshot
 from phevec.warehouse.publish import Publication

@@ -93,14 +93,14 @@ def _champions(job: Publication, site: Site, registry: Registry) -> tuple[ModelV
 
 
 def _measure(model_id: str, model: Model, staged: StagedVectors) -> ModelRefresh:
-    if model.reference is None:
+    if model.training_profile is None:
         raise InputError(
             f"{model_id} has no record of its training data to compare with. Train it with `phevec train`."
         )
     people, events, unknown = staged.people.agg(F.count("*"), F.sum("n_events"), F.sum("n_unknown")).collect()[0]
-    drift = model.reference.drift(mean_vector(model, staged.people))
+    drift = model.training_profile.drift(mean_vector(model, staged.people))
     return ModelRefresh(
-        model_id, people, staged.encoded.count(), unknown / events, model.reference.unknown_share, drift
+        model_id, people, staged.encoded.count(), unknown / events, model.training_profile.unknown_share, drift
     )
 
 

@@ -10,9 +10,10 @@ from phevec.jobs.embed import Embedded, embed
 from phevec.jobs.evaluate import Evaluated, evaluate
 from phevec.jobs.promote import promote
 from phevec.jobs.site import SiteLike, load_site
-from phevec.jobs.train import Trained, train
+from phevec.jobs.train import train
 from phevec.modeling.serving.model_table import is_fit_for
 from phevec.modeling.serving.registry import Registry
+from phevec.modeling.training.fitting import Trained
 from phevec.warehouse.store import Warehouse
 
 ARGUMENTS = {"--preset": {}}

@@ -3,21 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Generic, Literal, Protocol, TypeAlias, TypeVar
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Protocol, TypeAlias, TypeVar, Union
 
 import numpy as np
 from pydantic import Field
-from scipy import sparse
 
 from phevec.histories import Histories
 from phevec.modeling.vocabulary import TokenKind, Vocabulary, VocabularyKind
 from phevec.settings import Settings
 
+if TYPE_CHECKING:
+    from scipy import sparse
+
 Split = Literal["train", "validation", "test"]
 Shard = tuple[int, int]
 """A process's rank, and the number of processes."""
 WHOLE = (0, 1)
-Vectors: TypeAlias = np.ndarray | sparse.csr_array
+Vectors: TypeAlias = Union[np.ndarray, "sparse.csr_array"]
 """One float32 row per vector."""
 _ENLARGES = "Multiplies the batch, and the rate by its root. By default 1, and on a GPU up to 32 if the data is large."
 BatchFactor = Annotated[int | None, Field(ge=1, le=256, description=_ENLARGES)]
@@ -92,7 +95,11 @@ class Encoder(ABC):
     def encode_years(self, histories: Histories) -> Vectors:
         """One vector for each of `histories.years`, from no event after that year."""
         parts = [self.encode(batch) for batch in histories.through_each_year()]
-        return sparse.vstack(parts, format="csr") if self.is_sparse else np.concatenate(parts)
+        if not self.is_sparse:
+            return np.concatenate(parts)
+        from scipy import sparse
+
+        return sparse.vstack(parts, format="csr")
 
     def pool_years(self, histories: Histories, yearly: Vectors) -> Vectors:
         """What `encode` would give, from the result of `encode_years`. Of `histories` it reads only the years."""
@@ -118,6 +125,8 @@ S = TypeVar("S", bound=MethodSettings)
 
 @dataclass(frozen=True)
 class Method(Generic[S]):
+    """Reading a site file imports the module that declares a method, so that module imports no heavy library."""
+
     name: str
     settings: type[S]
     fit: Callable[[Corpus, S, Journal], Encoder]
@@ -130,3 +139,8 @@ class Method(Generic[S]):
     def reads(self, tokens: TokenKind) -> VocabularyKind:
         """The kind of vocabulary that it needs, under the setting `tokens`."""
         return "lineage" if self.reads_lineage and tokens == "codes" else tokens
+
+
+def deferred(name: str) -> Callable[..., Any]:
+    """The function `MODULE:NAME`, imported when it is first called."""
+    return lambda *arguments: resolve_name(name)(*arguments)

@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 import safetensors.numpy
 
-from phevec.errors import InputError
+from phevec.formats import require_format
 from phevec.histories import Histories
 from phevec.modeling.method import Encoder, MethodSettings, Vectors
 from phevec.modeling.methods import method_named
-from phevec.modeling.training_profile import Reference
+from phevec.modeling.training_profile import TrainingProfile
 from phevec.modeling.vocabulary import Vocabulary
 from phevec.warehouse.manifest import Build
 
@@ -29,7 +29,7 @@ class Model:
     encoder: Encoder
     build: Build
     """What it was trained on: Delta versions, split and phecode map."""
-    reference: Reference | None = None
+    training_profile: TrainingProfile | None = None
     is_foreign: bool = False
     """It came in a kit from another site, and has seen none of this one's people."""
 
@@ -43,7 +43,7 @@ class Model:
             "method": self.method,
             "settings": self.settings.model_dump(mode="json"),
             "build": self.build.model_dump(mode="json"),
-            "reference": self.reference and asdict(self.reference),
+            "reference": self.training_profile and asdict(self.training_profile),
             "is_foreign": self.is_foreign,
         }
         vocabulary = {field.name: getattr(self.vocabulary, field.name) for field in fields(self.vocabulary)}
@@ -54,18 +54,14 @@ class Model:
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> Self:
         description = json.loads(files["model.json"])
-        if description["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"The model has format {description['format_version']}, and this phevec reads up to {FORMAT_VERSION}. "
-                "Upgrade phevec."
-            )
+        require_format("The model", description["format_version"], FORMAT_VERSION)
         method = method_named(description["method"])
         settings = method.settings.parse(description["settings"])
         vocabulary = Vocabulary(**json.loads(files["vocabulary.json"]))
         encoder = method.restore(vocabulary, settings, safetensors.numpy.load(files["weights.safetensors"]))
-        reference = Reference(**description["reference"]) if description.get("reference") else None
+        profile = TrainingProfile(**description["reference"]) if description.get("reference") else None
         build = Build.model_validate(description["build"])
-        return cls(method.name, settings, vocabulary, encoder, build, reference, description.get("is_foreign", False))
+        return cls(method.name, settings, vocabulary, encoder, build, profile, description.get("is_foreign", False))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ _SAMPLE = 2000
 
 
 @dataclass(frozen=True)
-class Reference:
+class TrainingProfile:
     unknown_share: float
     """Of all training events, those whose code the model does not know."""
     sample: int
@@ -24,7 +24,7 @@ class Reference:
     """Root mean squared distance of a vector from the mean."""
 
     @classmethod
-    def of(cls, encoder: Encoder, vocabulary: Vocabulary, training: Iterable[Histories]) -> "Reference":
+    def of(cls, encoder: Encoder, vocabulary: Vocabulary, training: Iterable[Histories]) -> "TrainingProfile":
         """`training` holds source codes, in batches that each are a random sample."""
         unknown = events = sample = 0
         total, squares = np.zeros(encoder.dimension), 0.0

@@ -36,7 +36,7 @@ class Coding:
         if vocabulary.reads_map:
             vocabulary = _with_phecode_groups(vocabulary, links)
         codes["read_as"] = codes["code"].map(vocabulary.reading)
-        usual = model.reference.unknown_share if model.reference else 0
+        usual = model.training_profile.unknown_share if model.training_profile else 0
         if vocabulary.kind != "lineage" and share_read(codes, "unknown") > usual + _USUAL_EXCESS:
             phecodes = _lists(links)
             # The map's codes too, since an imported model will meet codes that the site has not used yet.

@@ -97,13 +97,13 @@ class SiteExamination:
         """Adds the model's own figures, and returns the drift."""
         log.info("Measuring the model's own figures at %s", self._host.name)
         people, model = self._host.sample(test_only=self._is_internal), self._model
-        if len(people) < self._host.release.minimum or model.reference is None:
+        if len(people) < self._host.release.minimum or model.training_profile is None:
             return None
         self._rows[tables.MODEL_FIGURES] += [
             {"figure": name, "value": round(value, 3), "value_se": significant(error, 2)}
             for name, value, error in self_check(model, people, self._host.release.minimum)
         ]
-        return round(model.reference.drift(model.encode(people).mean(axis=0)), 2)
+        return round(model.training_profile.drift(model.encode(people).mean(axis=0)), 2)
 
     def _transfer(self, task: str, index_date: date | None) -> None:
         host = self._host

@@ -164,7 +164,11 @@ def _model(files: Mapping[str, bytes]) -> Model:
     person = {"person_id": [1], "birth_date": [date(1970, 1, 1)], "dates": [[date(2020, 1, 1)] * len(codes)]}
     vector = model.encode(Histories.from_arrow(pa.table(person | {"codes": [codes]} | {name: [""] for name in TRAITS})))
     is_finite = all(np.isfinite(array).all() for array in (vector.sum(), *model.encoder.arrays().values()))
-    if model.reference is None or not is_finite or not np.isfinite(model.reference.drift(vector.sum(axis=0))):
+    if (
+        model.training_profile is None
+        or not is_finite
+        or not np.isfinite(model.training_profile.drift(vector.sum(axis=0)))
+    ):
         raise ValueError("the model gives no finite vector")
     return model
 

@@ -81,7 +81,7 @@ def shareable(kit: Kit, reference: Result, release: Disclosure) -> Kit:
 
 
 def _coarsened(model: Model, release: Disclosure) -> Model:
-    vocabulary, reference = model.vocabulary, model.reference
+    vocabulary, reference = model.vocabulary, model.training_profile
     vocabulary = replace(
         vocabulary,
         people=[release.rounded_up(count) for count in vocabulary.people],
@@ -96,4 +96,4 @@ def _coarsened(model: Model, release: Disclosure) -> Model:
         )
         sample = release.rounded_up(reference.sample)
         reference = replace(reference, mean=mean, sample=sample, unknown_share=round(reference.unknown_share, 2))
-    return replace(model, vocabulary=vocabulary, reference=reference)
+    return replace(model, vocabulary=vocabulary, training_profile=reference)

@@ -12,8 +12,8 @@ from typing import Any
 
 import phevec
 from phevec.errors import InputError, PhevecError
+from phevec.failures import explain
 from phevec.jobs.cli.arguments import parser
-from phevec.jobs.cli.failures import explain
 from phevec.jobs.cli.logs import logging_to_stderr
 
 log = logging.getLogger(__name__)

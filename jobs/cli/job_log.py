@@ -11,7 +11,7 @@ import psutil
 from pydantic import BaseModel, ValidationError
 
 from phevec.errors import PhevecError
-from phevec.jobs.cli.failures import explain
+from phevec.failures import explain
 from phevec.warehouse.location import Location
 
 _KEPT = 500

@@ -1,6 +1,6 @@
 """Every method, by name. Each is imported only when it is used."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from phevec.errors import SettingsError
@@ -11,13 +11,13 @@ if TYPE_CHECKING:
 DEFAULT_METHOD = "three-stage"
 
 METHODS = {
-    "three-stage": "three_stage:THREE_STAGE",
-    "year-transformer": "three_stage:YEAR_TRANSFORMER",
-    "timeline": "timeline.method:TIMELINE",
-    "behrt": "bert.method:BEHRT",
-    "med-bert": "bert.method:MED_BERT",
-    "ehr-bert": "bert.method:EHR_BERT",
-    "deep-patient": "deep_patient.method:DEEP_PATIENT",
+    "three-stage": "three_stage.settings:THREE_STAGE",
+    "year-transformer": "three_stage.settings:YEAR_TRANSFORMER",
+    "timeline": "timeline.settings:TIMELINE",
+    "behrt": "bert.settings:BEHRT",
+    "med-bert": "bert.settings:MED_BERT",
+    "ehr-bert": "bert.settings:EHR_BERT",
+    "deep-patient": "deep_patient.settings:DEEP_PATIENT",
     "lda": "lda:LDA",
     "doc2vec": "doc2vec:DOC2VEC",
     "svd": "svd:SVD",
@@ -28,8 +28,11 @@ METHODS = {
 }
 
 
-def method_named(name: str) -> "Method[Any]":
+def require_method(name: str) -> None:
     if name not in METHODS:
         raise SettingsError(f"There is no method {name!r}. Choose from {', '.join(METHODS)}.")
-    module, attribute = METHODS[name].split(":")
-    return getattr(import_module(f"{__name__}.{module}"), attribute)
+
+
+def method_named(name: str) -> "Method[Any]":
+    require_method(name)
+    return resolve_name(f"{__name__}.{METHODS[name]}")

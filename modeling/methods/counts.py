@@ -1,14 +1,16 @@
 """`counts` and `indicators`: one sparse column per token. The other bag-of-codes methods start from this matrix."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from scipy import sparse
 
 from phevec.histories import Histories
 from phevec.modeling.method import Corpus, Encoder, Journal, Method, MethodSettings
 from phevec.modeling.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 Weighting = Literal["log", "raw", "binary"]
 
@@ -20,8 +22,10 @@ class CountSettings(MethodSettings):
     """`log` for log(1 + dates), `raw` for the number of dates, `binary` for present or not."""
 
 
-def count_matrix(histories: Histories, weighting: Weighting = "raw") -> sparse.csr_array:
+def count_matrix(histories: Histories, weighting: Weighting = "raw") -> "sparse.csr_array":
     """People by tokens, from the number of dates on which each has each."""
+    from scipy import sparse
+
     ones = np.ones(len(histories.token), dtype=np.float32)
     # Summing duplicates sorts in place, and the histories' own arrays must keep their date order.
     counts = sparse.csr_array(
@@ -44,7 +48,7 @@ class CountEncoder(Encoder):
     def dimension(self) -> int:
         return self._tokens
 
-    def encode(self, histories: Histories) -> sparse.csr_array:
+    def encode(self, histories: Histories) -> "sparse.csr_array":
         return count_matrix(histories, self._weighting)
 
     def arrays(self) -> dict[str, np.ndarray]:

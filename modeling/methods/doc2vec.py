@@ -7,11 +7,9 @@ over documents and epochs are ours and only the updates are gensim's.
 import copy
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
-from gensim.models.doc2vec import Doc2Vec
-from gensim.models.doc2vec_inner import train_document_dbow, train_document_dm
 from pydantic import Field
 
 from phevec.errors import SettingsError
@@ -19,6 +17,9 @@ from phevec.histories import Histories
 from phevec.modeling.method import Corpus, Encoder, Journal, Method, MethodSettings, Split
 from phevec.modeling.methods.batches import sample
 from phevec.modeling.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from gensim.models.doc2vec import Doc2Vec
 
 _LONGEST_DOCUMENT = 10_000
 """gensim ignores what follows, so a longer history keeps its latest codes."""
@@ -50,7 +51,7 @@ class Doc2VecSettings(MethodSettings):
 
 
 class Doc2VecEncoder(Encoder):
-    def __init__(self, model: Doc2Vec, epochs: int) -> None:
+    def __init__(self, model: "Doc2Vec", epochs: int) -> None:
         self._model, self._epochs = model, epochs
 
     @property
@@ -89,21 +90,25 @@ def _documents(histories: Histories) -> Iterator[list[int]]:
         yield histories.token[max(start, stop - _LONGEST_DOCUMENT) : stop].tolist()
 
 
-def _starts(model: Doc2Vec, people: int) -> np.ndarray:
+def _starts(model: "Doc2Vec", people: int) -> np.ndarray:
     return ((model.random.random((people, model.vector_size)) - 0.5) / model.vector_size).astype(np.float32)
 
 
 def _update(
-    model: Doc2Vec, document: list[int], vectors: np.ndarray, row: int, rate: float, learn_tokens: bool
+    model: "Doc2Vec", document: list[int], vectors: np.ndarray, row: int, rate: float, learn_tokens: bool
 ) -> None:
     """One pass over one document, which changes `vectors[row]` in place."""
+    from gensim.models.doc2vec_inner import train_document_dbow, train_document_dm
+
     train_document = train_document_dbow if model.dbow else train_document_dm
     train_document(
         model, document, [row], rate, learn_words=learn_tokens, learn_hidden=learn_tokens, doctag_vectors=vectors
     )
 
 
-def _untrained(frequencies: np.ndarray, settings: Doc2VecSettings) -> Doc2Vec:
+def _untrained(frequencies: np.ndarray, settings: Doc2VecSettings) -> "Doc2Vec":
+    from gensim.models.doc2vec import Doc2Vec
+
     model = Doc2Vec(
         dm=settings.algorithm == "dm",
         vector_size=settings.dimension,
@@ -129,7 +134,7 @@ def _frequencies(vocabulary: Vocabulary) -> np.ndarray:
     return np.rint(2 ** (np.ceil(2 * np.log2(people)) / 2)).astype(np.int64)
 
 
-def _learn(corpus: Corpus, settings: Doc2VecSettings, journal: Journal) -> Doc2Vec:
+def _learn(corpus: Corpus, settings: Doc2VecSettings, journal: Journal) -> "Doc2Vec":
     model = _untrained(_frequencies(corpus.vocabulary), settings)
     people = min(corpus.people("train"), settings.max_people)
     if people < corpus.people("train"):
@@ -168,7 +173,7 @@ def identical_history_check(
     return float((first * second).sum(axis=1).mean()), float((first * np.roll(second, 1, axis=0)).sum(axis=1).mean())
 
 
-def _tune(model: Doc2Vec, corpus: Corpus, settings: Doc2VecSettings, journal: Journal) -> Doc2VecEncoder:
+def _tune(model: "Doc2Vec", corpus: Corpus, settings: Doc2VecSettings, journal: Journal) -> Doc2VecEncoder:
     # The check needs no unseen people, so training people stand in where there are no others.
     split: Split = "validation" if corpus.people("validation") >= 2 else "train"
     for epochs in sorted(settings.inference_epochs):

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from pydantic import Field
-from scipy import sparse
-from scipy.special import digamma, softmax
 
 from phevec.histories import Histories, run_starts
 from phevec.modeling.method import Corpus, Encoder, Journal, Method, Split
 from phevec.modeling.methods.batches import HeldOutSettings, divide, sample, step_batches
 from phevec.modeling.methods.counts import count_matrix
 from phevec.modeling.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 # Under gensim's default of 1 / topics, the weight of a token that the first batch lacks falls below machine
 # precision, and the token is never learned.
@@ -45,6 +46,8 @@ class LdaEncoder(Encoder):
 
     def __init__(self, pseudo_counts: np.ndarray, settings: LdaSettings) -> None:
         """`pseudo_counts`, tokens by topics, are the parameters of each topic's Dirichlet posterior."""
+        from scipy.special import digamma, softmax
+
         self.pseudo_counts = np.ascontiguousarray(pseudo_counts, dtype=np.float32)
         self._settings = settings
         exact = self.pseudo_counts.astype(np.float64)
@@ -66,7 +69,9 @@ class LdaEncoder(Encoder):
     def arrays(self) -> dict[str, np.ndarray]:
         return {"pseudo_counts": self.pseudo_counts}
 
-    def _mixtures(self, counts: sparse.csr_array) -> np.ndarray:
+    def _mixtures(self, counts: "sparse.csr_array") -> np.ndarray:
+        from scipy.special import digamma
+
         person = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
         affinity = self._affinity[counts.indices]
         ratios = counts.astype(np.float64)
@@ -103,7 +108,6 @@ def completion_perplexity(encoder: LdaEncoder, corpus: Corpus, split: Split, set
 
 
 def _learn(corpus: Corpus, settings: LdaSettings, topics: int) -> LdaEncoder:
-    # Imported here because encoding, which every Spark task does, has no use for it.
     from gensim.matutils import Sparse2Corpus
     from gensim.models.ldamodel import LdaModel, LdaState
 

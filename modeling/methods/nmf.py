@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 from pydantic import Field
-from sklearn.decomposition import MiniBatchNMF, non_negative_factorization
 
 from phevec.histories import Histories
 from phevec.modeling.method import Corpus, Encoder, Journal, Method
@@ -31,6 +30,8 @@ class NmfSettings(FactorSettings):
 
 class NmfEncoder(FactorEncoder):
     def encode(self, histories: Histories) -> np.ndarray:
+        from sklearn.decomposition import non_negative_factorization
+
         # `transform` starts from the batch's mean and stops on the batch's error, so neighbours would change a vector.
         # Coordinate descent starts from zero, and with no tolerance takes the same sweeps for everyone.
         vectors, _, _ = non_negative_factorization(
@@ -45,6 +46,8 @@ class NmfEncoder(FactorEncoder):
 
 
 def _fit(corpus: Corpus, settings: NmfSettings, journal: Journal) -> Encoder:
+    from sklearn.decomposition import MiniBatchNMF
+
     components = component_count(corpus, settings, journal)
     model = MiniBatchNMF(
         components, batch_size=settings.batch_size, forget_factor=_FORGET_FACTOR, random_state=settings.seed

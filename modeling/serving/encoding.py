@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
 
 from phevec.histories import Histories, offsets_of
 from phevec.modeling.method import Vectors
@@ -96,5 +95,7 @@ def as_matrix(model: Model, rows: pa.Table) -> Vectors:
     shape = (rows.num_rows, model.encoder.dimension)
     if not model.encoder.is_sparse:
         return values.reshape(shape)
+    from scipy import sparse
+
     offsets = offsets_of(pc.list_value_length(rows["embedding"]).to_numpy())
     return sparse.csr_array((values, pc.list_flatten(rows["tokens"]).to_numpy(), offsets), shape=shape)

@@ -37,7 +37,7 @@ def result_of(kind: Kind, version: ModelVersion, model: Model, build: Build) -> 
 
 def stage_models(job: Publication, registry: Registry, models: Mapping[ModelVersion, Model]) -> None:
     """Add `models` to the table, and bring every row's alias up to date."""
-    listed = job.read(MODEL).toArrow().to_pylist() if job.warehouse.has(MODEL) else []
+    listed = job.db.read(MODEL).to_arrow_table().to_pylist() if job.warehouse.has(MODEL) else []
     rows = {row["model_id"]: row for row in listed}
     for version, model in models.items():
         if rows.get(version.model_id, {}).get("run_id", version.run_id) != version.run_id:

@@ -9,18 +9,20 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, wraps
+from functools import cache, cached_property, wraps
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from phevec.errors import NotReady, SettingsError, SetupError
-from phevec.modeling.methods import method_named
-from phevec.modeling.model import FILES, Model
+from phevec.modeling.methods import require_method
 from phevec.modeling.serving.embedded_store import EmbeddedStore
 from phevec.modeling.serving.outbox import Attachment, Item, Outbox
 from phevec.modeling.serving.run import Run, RunRecord, milliseconds
 from phevec.modeling.settings import MlflowSettings
+
+if TYPE_CHECKING:
+    from phevec.modeling.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +52,7 @@ class ModelVersion:
 
 class LoadedModel(NamedTuple):
     version: ModelVersion
-    model: Model
+    model: "Model"
 
     @property
     def model_id(self) -> str:
@@ -64,13 +66,13 @@ def _waiting(
 
     @wraps(method)
     def call(self: "Registry", /, *arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        if self._embedded:
+            return method(self, *arguments, **named)
         deadline = time.monotonic() + self._settings.wait_seconds
         while True:
             try:
                 return method(self, *arguments, **named)
             except (OSError, _mlflow().MlflowException) as error:
-                if self._embedded:
-                    raise
                 if (status := _http_status(error)) in (401, 403):
                     raise SetupError(
                         f"MLflow's server refused this user (HTTP {status}). Check the login, and run it again."
@@ -89,15 +91,24 @@ def _waiting(
 
 
 class Registry:
+    """MLflow is imported only to reach a server, or to write a run or an alias to the embedded store."""
+
     def __init__(self, settings: MlflowSettings) -> None:
         self._settings = settings
         self._outbox = Outbox(settings.folder, settings.tracking_uri)
         self._quiet_until, self._has_kept = 0.0, False
         self._embedded = None if settings.tracking_uri else EmbeddedStore(Path(settings.folder))
+        self._experiment_id: str | None = None
         if self._embedded:
-            self._embedded.folder.mkdir(parents=True, exist_ok=True)
+            self._embedded.relocate(settings.experiment)
+        else:
+            self.connect()
+
+    def connect(self) -> None:
+        """Create the store and the experiment if they are new, and send what the outbox holds."""
+        if self._experiment_id is not None:
+            return
         try:
-            self._client = _mlflow().MlflowClient(settings.uri, settings.uri)
             self._experiment_id = self._experiment()
         except _mlflow().MlflowException as error:
             # The library's message repeats the URI, which may hold a password.
@@ -105,10 +116,14 @@ class Registry:
                 f"MLflow's store cannot be used ({error.error_code}). Check the [mlflow] settings, that the server "
                 "is up, and that the experiment has not been deleted."
             ) from None
-        if self._embedded:
-            self._embedded.relocate(settings.experiment)
         with suppress(OSError, _mlflow().MlflowException):
             self._send_outbox()
+
+    @cached_property
+    def _client(self) -> Any:
+        if self._embedded:
+            self._embedded.folder.mkdir(parents=True, exist_ok=True)
+        return _mlflow().MlflowClient(self._settings.uri, self._settings.uri)
 
     @contextmanager
     def run(self, name: str, params: Mapping[str, Any]) -> Iterator[Run]:
@@ -120,6 +135,7 @@ class Registry:
     @contextmanager
     def resumed(self, record: RunRecord) -> Iterator[Run]:
         """Go on with an earlier job's run. A store that does not have it gets a new one, with all that it logged."""
+        self.connect()
         if record.run_id and not self._has_run(record.run_id):
             record.run_id, record.params_sent, record.metrics_sent = None, 0, 0
         status = "FAILED"
@@ -131,16 +147,16 @@ class Registry:
             self._send_or_keep(record)
 
     @_waiting
-    def register(self, model: Model, run: Run) -> ModelVersion:
+    def register(self, model: "Model", run: Run) -> ModelVersion:
         """Add a version, once for each run. It becomes the champion if the method has none."""
         run_id = self._send_run(run.record)
         earlier = [found.version for found in self.versions(model.method) if found.run_id == run_id]
         number = earlier[0] if earlier else self._add_version(model, run_id)
-        if CHAMPION not in (self._aliases(model.method) or {}):
+        if self.find(model.method) is None:
             self._client.set_registered_model_alias(self._settings.prefix + model.method, CHAMPION, str(number))
         return self.resolve(f"{model.method}/{number}")
 
-    def _add_version(self, model: Model, run_id: str) -> int:
+    def _add_version(self, model: "Model", run_id: str) -> int:
         with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
             model.save(Path(scratch, "phevec"))
             _mlflow().pyfunc.save_model(
@@ -152,23 +168,21 @@ class Registry:
             )
             self._artifacts(run_id).log_artifacts(str(Path(scratch, "model")), "model")
         name = self._settings.prefix + model.method
-        if self._aliases(model.method) is None:
+        if self._unless_missing(self._client.get_registered_model, name) is None:
             self._client.create_registered_model(name)
         source = f"{self._artifact_uri(run_id)}/model"
         return int(self._client.create_model_version(name, source, run_id, {"build_id": model.build.build_id}).version)
 
-    @_waiting
     def find(self, reference: str) -> ModelVersion | None:
         """The version that `name`, `name@alias` or `name/version` means now, if there is one."""
         parts = _REFERENCE.fullmatch(reference)
         if parts is None:
             raise SettingsError(f"{reference!r} is not a model. Write a method's name, name@alias or name/version.")
-        method = method_named(parts["method"]).name
-        aliases = self._aliases(method) or {}
-        number = int(parts["version"]) if parts["version"] else aliases.get(parts["alias"] or CHAMPION)
-        name = self._settings.prefix + method
-        found = None if number is None else self._unless_missing(self._client.get_model_version, name, str(number))
-        return None if found is None else _described(method, found, aliases)
+        require_method(parts["method"])
+        versions = self.versions(parts["method"])
+        if parts["version"]:
+            return next((found for found in versions if found.version == int(parts["version"])), None)
+        return next((found for found in versions if (parts["alias"] or CHAMPION) in found.aliases), None)
 
     def resolve(self, reference: str) -> ModelVersion:
         found = self.find(reference)
@@ -190,20 +204,21 @@ class Registry:
     @_waiting
     def versions(self, method: str) -> list[ModelVersion]:
         """Oldest first."""
-        aliases = self._aliases(method)
-        if aliases is None:
-            return []
-        found = self._client.search_model_versions(f"name = '{self._settings.prefix}{method}'")
-        return sorted((_described(method, entry, aliases) for entry in found), key=lambda entry: entry.version)
+        rows = (self._embedded.versions if self._embedded else self._server_versions)(self._settings.prefix + method)
+        aliases = sorted((alias != CHAMPION, alias, number) for number, _, alias in rows if alias)
+        return [
+            ModelVersion(method, number, run_id, tuple(alias for _, alias, owner in aliases if owner == number))
+            for number, run_id in sorted({row[:2] for row in rows})
+        ]
 
     @_waiting
-    def load(self, model: ModelVersion) -> Model:
-        artifacts = self._artifacts(model.run_id)
-        if not set(FILES) <= {Path(entry.path).name for entry in artifacts.list_artifacts(_MODEL_FILES)}:
+    def load(self, model: ModelVersion) -> "Model":
+        from phevec.modeling.model import FILES, Model
+
+        if not set(FILES) <= set(self._file_names(model.run_id, _MODEL_FILES)):
             place = self._artifact_uri(model.run_id)
             raise SetupError(f"The files of {model.model_id} are not at {place}. Put them back.")
-        with tempfile.TemporaryDirectory() as scratch:
-            return Model.load(Path(artifacts.download_artifacts(_MODEL_FILES, scratch)))
+        return Model.from_files({name: self._read(model.run_id, f"{_MODEL_FILES}/{name}") for name in FILES})
 
     def loaded(self, reference: str) -> LoadedModel:
         version = self.resolve(reference)
@@ -216,26 +231,44 @@ class Registry:
 
     def attach(self, model: ModelVersion, name: str, content: bytes) -> None:
         """Keep a file that was fitted on this model's vectors, such as `probes/onset.safetensors`, with it."""
-        attachment = Attachment(run_id=model.run_id, name=name, content=content)
         if self._embedded:
-            self._upload(attachment)
+            file = self._embedded.artifacts(model.run_id) / "attached" / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
         else:
-            self._send_or_keep(attachment)
+            self._send_or_keep(Attachment(run_id=model.run_id, name=name, content=content))
 
     @_waiting
     def attachments(self, model: ModelVersion, folder: str) -> list[str]:
         """Names of the files attached under `folder`."""
-        self._send_outbox()
-        entries = self._artifacts(model.run_id).list_artifacts(Path("attached", folder).as_posix())
-        return sorted(Path(entry.path).name for entry in entries if not entry.is_dir)
+        if not self._embedded:
+            self._send_outbox()
+        return self._file_names(model.run_id, Path("attached", folder).as_posix())
 
     @_waiting
     def attachment(self, model: ModelVersion, name: str) -> bytes | None:
-        path = Path("attached", name)
-        if path.name not in self.attachments(model, Path(name).parent.as_posix()):
-            return None
+        is_attached = Path(name).name in self.attachments(model, Path(name).parent.as_posix())
+        return self._read(model.run_id, f"attached/{name}") if is_attached else None
+
+    def _server_versions(self, name: str) -> list[tuple[int, str, str | None]]:
+        """The rows that `EmbeddedStore.versions` gives."""
+        if (registered := self._unless_missing(self._client.get_registered_model, name)) is None:
+            return []
+        runs = {int(entry.version): entry.run_id for entry in self._client.search_model_versions(f"name = '{name}'")}
+        aliases = [(int(number), alias) for alias, number in registered.aliases.items() if int(number) in runs]
+        return [(number, runs[number], alias) for number, alias in (*dict.fromkeys(runs).items(), *aliases)]
+
+    def _file_names(self, run_id: str, folder: str) -> list[str]:
+        if self._embedded:
+            return sorted(file.name for file in (self._embedded.artifacts(run_id) / folder).glob("*") if file.is_file())
+        entries = self._artifacts(run_id).list_artifacts(folder)
+        return sorted(Path(entry.path).name for entry in entries if not entry.is_dir)
+
+    def _read(self, run_id: str, path: str) -> bytes:
+        if self._embedded:
+            return (self._embedded.artifacts(run_id) / path).read_bytes()
         with tempfile.TemporaryDirectory() as scratch:
-            return Path(self._artifacts(model.run_id).download_artifacts(path.as_posix(), scratch)).read_bytes()
+            return Path(self._artifacts(run_id).download_artifacts(path, scratch)).read_bytes()
 
     def _offer(self, item: Item) -> bool:
         """Whether the store took it. After a failure the store is left alone for a while, so that the job gets on."""
@@ -315,7 +348,9 @@ class Registry:
         return found is not None and found.info.lifecycle_stage == "active"
 
     def _artifact_uri(self, run_id: str) -> str:
-        return self._embedded.artifact_uri(run_id) if self._embedded else self._client.get_run(run_id).info.artifact_uri
+        if self._embedded:
+            return self._embedded.artifacts(run_id).as_uri()
+        return self._client.get_run(run_id).info.artifact_uri
 
     def _artifacts(self, run_id: str) -> Any:
         # The client's own artifact calls remember a place for each run id, which a site shares with its copy.
@@ -327,10 +362,6 @@ class Registry:
         artifacts = self._embedded.artifact_root if self._embedded else None
         return self._client.create_experiment(self._settings.experiment, artifacts)
 
-    def _aliases(self, method: str) -> dict[str, int] | None:
-        found = self._unless_missing(self._client.get_registered_model, self._settings.prefix + method)
-        return None if found is None else {alias: int(number) for alias, number in found.aliases.items()}
-
     @staticmethod
     def _unless_missing(getter: Any, *arguments: str) -> Any:
         try:
@@ -339,12 +370,6 @@ class Registry:
             if error.error_code == "RESOURCE_DOES_NOT_EXIST":
                 return None
             raise
-
-
-def _described(method: str, entry: Any, aliases: Mapping[str, int]) -> ModelVersion:
-    number = int(entry.version)
-    own = sorted((alias for alias in aliases if aliases[alias] == number), key=lambda alias: (alias != CHAMPION, alias))
-    return ModelVersion(method, number, entry.run_id, tuple(own))
 
 
 def _http_status(error: Any) -> int | None:

@@ -1,77 +1,81 @@
-"""Training on several processes: as one of those that torchrun started, or by starting them through Spark."""
+"""Data-parallel training: as one of the processes that torchrun started, or by starting them through Spark."""
 
 import logging
 import os
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
-
-from pyspark.ml.torch.distributor import TorchDistributor
-from pyspark.sql import SparkSession
+from typing import TYPE_CHECKING, Any
 
 from phevec.errors import NotReady, PhevecError, SettingsError, SetupError
-from phevec.jobs.cli.failures import explain
-from phevec.jobs.site import Site
-from phevec.jobs.train import Trained, Training, snapshotted
+from phevec.failures import explain
 from phevec.modeling.serving.registry import Registry
+from phevec.modeling.settings import ModelingSettings
+from phevec.modeling.training.fitting import Trained, Training
 from phevec.modeling.training.process_group import joined
-from phevec.spark import session
 from phevec.warehouse.store import Warehouse
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
 log = logging.getLogger(__name__)
 
 _TASK_GPUS = "spark.task.resource.gpu.amount"
 
 
-def train_as_member(site: Site, name: str, *, is_prepared: bool = False) -> Trained:
-    """Every process returns the same. The first writes the snapshot, the checkpoints and all that goes to MLflow."""
-    with joined() as team:
-        if team.rank == 0 and not is_prepared:
-            _prepare(site)
-        team.total(0)
+def train_in_process_group(
+    site: ModelingSettings, name: str, write_snapshot: Callable[[], object] | None = None
+) -> Trained:
+    """Every rank returns the same. Rank 0 writes the snapshot, the checkpoints and all that goes to MLflow."""
+    with joined() as group:
+        if group.rank == 0 and write_snapshot:
+            write_snapshot()
+            Registry(site.mlflow).connect()
+        group.barrier()
         # An executor would otherwise register the model in a new store on its own disk, where nobody looks.
-        if team.total(site.mlflow.tracking_uri is None and not Path(site.mlflow.folder).exists()):
+        if group.sum(site.mlflow.tracking_uri is None and not Path(site.mlflow.folder).exists()):
             raise SetupError(
                 f"Some processes cannot see MLflow's store, {site.mlflow.folder}. "
                 "Mount it on every host, or name a server in the setting mlflow.tracking_uri."
             )
         warehouse = Warehouse(site.warehouse)
-        training = Training(site, name, warehouse, team.size)
+        training = Training(site, name, warehouse, group.size)
         data = int(training.snapshot.digest[:12], 16)
-        if team.total(team.leaders(data) != data):
+        if group.sum(group.broadcast_from_rank_zero(data) != data):
             raise NotReady("The processes do not see the same build. Give all of them one warehouse, and train again.")
-        # Read before the next collective call, after which the first process may register the model and delete it.
+        # Read before the next collective call, after which rank 0 may register the model and delete it.
         earlier = training.finished.load()[1] if training.finished.exists() else None
-        if team.total(earlier is not None) not in (0, team.size):
+        if group.sum(earlier is not None) not in (0, group.size):
             raise NotReady("The processes do not see the same checkpoints. Give all of them one warehouse.")
-        if team.rank == 0:
-            trained = training.lead()
-            team.total(trained.model.version)
+        if group.rank == 0:
+            trained = training.fit_and_register(Registry(site.mlflow))
+            group.broadcast_from_rank_zero(trained.model.version)
             return trained
-        journal = earlier or training.follow()
-        registered = f"{name}/{team.total(0)}"
+        journal = earlier or training.fit_beside_rank_zero()
+        registered = f"{name}/{int(group.broadcast_from_rank_zero(0))}"
     return Trained(Registry(site.mlflow).resolve(registered), journal.figures, journal.notes, warehouse.build.synthetic)
 
 
-def distribute(site: Site, name: str, processes: int) -> Trained:
+def distribute(spark: "SparkSession", site: ModelingSettings, name: str, processes: int) -> Trained:
     """On the driver's host under a local master, and otherwise on as many executors' task slots."""
-    _prepare(site)
-    with session(site.spark) as spark:
-        is_local = str(spark.sparkContext.master).startswith("local")
-        distributor = TorchDistributor(processes, local_mode=is_local, use_gpu=_assigns_gpus(spark, is_local))
-        try:
-            # It prints its processes' logs, and standard output is for results.
-            with redirect_stdout(sys.stderr):
-                outcome: Any = distributor.run(_member, site.model_dump(), name)
-        except RuntimeError:
-            raise PhevecError("A training process failed, and the others were stopped. Its message is above.") from None
+    from pyspark.ml.torch.distributor import TorchDistributor
+
+    Registry(site.mlflow).connect()
+    is_local = str(spark.sparkContext.master).startswith("local")
+    distributor = TorchDistributor(processes, local_mode=is_local, use_gpu=_assigns_gpus(spark, is_local))
+    try:
+        # It prints its processes' logs, and standard output is for results.
+        with redirect_stdout(sys.stderr):
+            outcome: Any = distributor.run(_train_rank, site.model_dump(include={*ModelingSettings.model_fields}), name)
+    except RuntimeError:
+        raise PhevecError("A training process failed, and the others were stopped. Its message is above.") from None
     if isinstance(outcome, PhevecError):
         raise outcome
     return outcome
 
 
-def _assigns_gpus(spark: SparkSession, is_local: bool) -> bool:
+def _assigns_gpus(spark: "SparkSession", is_local: bool) -> bool:
     """On one host, processes take its GPUs even if Spark assigns none."""
     if is_local:
         return bool(spark.conf.get("spark.driver.resource.gpu.amount", None))
@@ -83,24 +87,18 @@ def _assigns_gpus(spark: SparkSession, is_local: bool) -> bool:
     return amount is not None
 
 
-def _prepare(site: Site) -> None:
-    """Write the snapshot and create the embedded store, once."""
-    snapshotted(site)
-    Registry(site.mlflow)
-
-
-def _member(settings: dict[str, object], name: str) -> Trained | PhevecError:
+def _train_rank(settings: dict[str, object], name: str) -> Trained | PhevecError:
     """No error is raised, since that would print a traceback that may quote a row."""
-    rank, ours = int(os.environ["RANK"]), logging.getLogger("phevec")
-    ours.addHandler(logging.StreamHandler())
-    ours.setLevel(logging.WARNING if rank else logging.INFO)
+    rank, logger = int(os.environ["RANK"]), logging.getLogger("phevec")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.WARNING if rank else logging.INFO)
     try:
-        return train_as_member(Site.parse(settings), name, is_prepared=True)
+        return train_in_process_group(ModelingSettings.parse(settings), name)
     except PhevecError as error:
-        # Spark hands back only what the first process returns.
+        # Spark hands back only what rank 0 returns.
         log.error("Process %d failed: %s", rank, error)
         return error
     except Exception as error:
         log.error("Process %d failed: %s", rank, explain(error)[1])
-        # Only a failing exit stops the others, who may be waiting on their GPUs for this one.
+        # Only a failing exit stops the other ranks, which may be blocked in a collective call.
         sys.exit(1)

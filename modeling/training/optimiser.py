@@ -10,7 +10,7 @@ from torch import nn
 from phevec.modeling.layers.weights import seeded
 from phevec.modeling.training.devices import to_device
 from phevec.modeling.training.plan import Plan
-from phevec.modeling.training.process_group import Team
+from phevec.modeling.training.process_group import ProcessGroup
 
 _LARGE_MATRIX = 100_000
 
@@ -20,7 +20,7 @@ class Optimiser:
 
     def __init__(self, objective: nn.Module, plan: Plan, device: torch.device) -> None:
         self._objective, self._plan, self._device = objective, plan, device
-        self._team = Team.current()
+        self._ranks = ProcessGroup.current()
         self._weights = [weight for weight in objective.parameters() if weight.requires_grad]
         alike: dict[tuple[float, float], list[nn.Parameter]] = {}
         for name, weight in objective.named_parameters():
@@ -38,13 +38,13 @@ class Optimiser:
         self._scaler = torch.GradScaler(device.type, enabled=is_old_gpu)
 
     def step(self, batch: Any, rate: float, active: int = 1) -> torch.Tensor:
-        """In a team, `active` processes have a batch, and this one's may be None."""
+        """In a process group, `active` processes have a batch, and this one's may be None."""
         for group in self._adam.param_groups:
             group["lr"] = rate * group["factor"]
         self._adam.zero_grad()
         loss = torch.zeros((), device=self._device, requires_grad=True) if batch is None else self._loss(batch)
         self._scaler.scale(loss).backward()
-        if self._team.size > 1:
+        if self._ranks.size > 1:
             loss = self._averaged(loss.detach(), active)
         if self._plan.max_gradient_norm is not None:
             self._scaler.unscale_(self._adam)
@@ -59,7 +59,7 @@ class Optimiser:
         with torch.no_grad(), seeded(self._plan.seed, self._device):
             losses = [self._loss(batch) for batch in batches]
         self._objective.train()
-        return self._team.leaders(torch.stack(losses).mean().item()) if losses else None
+        return self._ranks.broadcast_from_rank_zero(torch.stack(losses).mean().item()) if losses else None
 
     def state(self) -> dict[str, Any]:
         return {"adam": self._adam.state_dict()["state"], "scaler": self._scaler.state_dict()}
@@ -73,7 +73,7 @@ class Optimiser:
     def _averaged(self, loss: torch.Tensor, active: int) -> torch.Tensor:
         """Gives every process the mean gradient, in one exchange, and returns the mean loss."""
         gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in self._weights]
-        flat = self._team.summed(torch.cat([part.flatten() for part in (*gradients, loss)])).div_(active)
+        flat = self._ranks.all_reduce(torch.cat([part.flatten() for part in (*gradients, loss)])).div_(active)
         for weight, part in zip(self._weights, flat[:-1].split([one.numel() for one in gradients]), strict=True):
             weight.grad = part.view_as(weight)
         return flat[-1].clone()

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from phevec.histories import PEOPLE_PER_GROUP
 from phevec.modeling.training.devices import largest_batch_factor
-from phevec.modeling.training.process_group import Team
+from phevec.modeling.training.process_group import ProcessGroup
 
 Schedule = Literal["constant", "linear", "inverse-sqrt"]
 
@@ -60,7 +60,7 @@ class Plan:
         No batch spans two groups of people. A factor beyond that would raise the rate and cut the steps for nothing.
         """
         room = min(self.expected_steps(steps_per_epoch) // _FEWEST_STEPS, steps_per_epoch // _FEWEST_STEPS_PER_EPOCH)
-        factor = wanted or min(room, int(Team.current().leaders(largest_batch_factor())))
+        factor = wanted or min(room, int(ProcessGroup.current().broadcast_from_rank_zero(largest_batch_factor())))
         return max(min(factor, round(steps_per_epoch * min(PEOPLE_PER_GROUP / people, 1))), 1)
 
     def expected_steps(self, steps_per_epoch: int) -> int:

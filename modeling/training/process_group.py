@@ -1,4 +1,4 @@
-"""The processes that train one network together. Outside torchrun, the team is this process alone."""
+"""The processes that train one network together. Outside torchrun, the group is this process alone."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, distributed
 
-# The others wait this long while the first writes a snapshot.
-_PATIENCE = timedelta(hours=24)
+_PROCESS_GROUP_TIMEOUT = timedelta(hours=24)
+"""For collective calls. Rank 0 may spend hours writing the snapshot."""
 
 
-class Team(NamedTuple):
+class ProcessGroup(NamedTuple):
     rank: int = 0
     size: int = 1
 
@@ -21,15 +21,18 @@ class Team(NamedTuple):
     def current(cls) -> Self:
         return cls(distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else cls()
 
-    def total(self, number: int) -> int:
-        """The sum over the team. It passes between hosts, so no device is waited for."""
-        return int(self.summed(torch.tensor(number, dtype=torch.int64)))
+    def sum(self, number: int) -> int:
+        """Over all ranks. It is reduced on the CPU, so no GPU is waited for."""
+        return int(self.all_reduce(torch.tensor(number, dtype=torch.int64)))
 
-    def leaders(self, value: float) -> float:
-        """The first process's value. Devices round differently, and all must take the same decision."""
-        return self.summed(torch.tensor(0.0 if self.rank else value, dtype=torch.float64)).item()
+    def barrier(self) -> None:
+        self.sum(0)
 
-    def summed(self, values: Tensor) -> Tensor:
+    def broadcast_from_rank_zero(self, value: float) -> float:
+        """Devices round differently, and all ranks must take the same decision."""
+        return self.all_reduce(torch.tensor(0.0 if self.rank else value, dtype=torch.float64)).item()
+
+    def all_reduce(self, values: Tensor) -> Tensor:
         if self.size > 1:
             distributed.all_reduce(values)
         return values
@@ -40,22 +43,22 @@ class Team(NamedTuple):
         Shards are unequal, so a process that has run out goes on with None. No batch is dropped or repeated.
         """
         own = iter(batches)
-        while active := self.total((batch := next(own, None)) is not None):
+        while active := self.sum((batch := next(own, None)) is not None):
             yield batch, active
 
 
 @contextmanager
-def joined() -> Iterator[Team]:
+def joined() -> Iterator[ProcessGroup]:
     """Join the processes that torchrun started with this one, if it did. Each takes one of its host's GPUs."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or distributed.is_initialized():
-        yield Team.current()
+        yield ProcessGroup.current()
         return
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if gpus:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
     # NCCL refuses two processes on one GPU.
     has_own_gpu = gpus >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", timeout=_PATIENCE)
-    yield Team.current()
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", timeout=_PROCESS_GROUP_TIMEOUT)
+    yield ProcessGroup.current()
     # Not after a failure, when it would wait for an exchange that never ends.
     distributed.destroy_process_group()

@@ -36,6 +36,12 @@ def row_groups(files: Sequence[Location]) -> list[RowGroup]:
     ]
 
 
+def read_row_group(group: RowGroup) -> pa.Table:
+    file, number = group
+    with pq.ParquetFile(file.path, filesystem=file.filesystem) as parquet:
+        return parquet.read_row_group(number, use_threads=False)
+
+
 def stream(
     groups: Sequence[RowGroup],
     prepare: Callable[[pa.Table], T],
@@ -99,10 +105,8 @@ def _petastorm() -> SimpleNamespace:
 
     class RowGroupWorker(WorkerBase):
         def process(self, position: int, group: RowGroup) -> None:
-            file, number = group
             try:
-                with pq.ParquetFile(file.path, filesystem=file.filesystem) as parquet:
-                    result = self.args(parquet.read_row_group(number, use_threads=False))
+                result = self.args(read_row_group(group))
             except Exception as error:  # Raised by the consumer instead: the pool would print it.
                 result = error
             self.publish_func((position, result))

@@ -18,7 +18,7 @@ from phevec.modeling.training import checkpoint
 from phevec.modeling.training.devices import best_device, prefetched
 from phevec.modeling.training.optimiser import Optimiser
 from phevec.modeling.training.plan import Plan
-from phevec.modeling.training.process_group import Team
+from phevec.modeling.training.process_group import ProcessGroup
 from phevec.modeling.training.progress import Progress, diverged
 
 __all__ = ["Outcome", "Plan", "train"]
@@ -66,19 +66,19 @@ def train(
     A batch is anything that `to_device` can move. The curves are `NAME/train_loss` and `NAME/validation_loss`.
     If the journal holds a checkpoint called `name`, training goes on from it and ends as it would have.
 
-    In a team, each step takes one batch from every process. They take turns at `batches`, unless those are `sharded`.
+    Each step takes one batch from every rank. Ranks take turns at `batches`, unless those are `sharded`.
     """
-    device, team = device or best_device(), Team.current()
-    plan = plan.enlarged(team.size)
-    expected_steps = plan.expected_steps(math.ceil(steps_per_epoch / team.size))
+    device, ranks = device or best_device(), ProcessGroup.current()
+    plan = plan.enlarged(ranks.size)
+    expected_steps = plan.expected_steps(math.ceil(steps_per_epoch / ranks.size))
 
     def rounds(epoch: int) -> Iterator[tuple[Any, int]]:
-        own = batches(epoch) if sharded else islice(batches(epoch), team.rank, None, team.size)
+        own = batches(epoch) if sharded else islice(batches(epoch), ranks.rank, None, ranks.size)
         # On a CPU, a thread that prepares batches would only take a core from the network.
-        return team.rounds(prefetched(own, device) if device.type == "cuda" else own)
+        return ranks.rounds(prefetched(own, device) if device.type == "cuda" else own)
 
     try:
-        with seeded(plan.seed + team.rank, device), closing(Progress(name, expected_steps, journal.curve)) as progress:
+        with seeded(plan.seed + ranks.rank, device), closing(Progress(name, expected_steps, journal.curve)) as progress:
             run = _Run(name, objective.to(device).train(), plan, expected_steps, progress, journal, device)
             if saved := journal.load_checkpoint(name):
                 run.resume(checkpoint.from_bytes(saved))
@@ -166,13 +166,13 @@ class _Run:
             return
         log.info("%s: resuming an interrupted run after step %s", self._name, f"{self._progress.step:,}")
         self._optimiser.resume(state["optimiser"])
-        # The checkpoint is the first process's, and the others must not draw its dropout.
-        for kind in () if Team.current().rank else self._generators.keys() & state["generators"].keys():
+        # The checkpoint is rank 0's, and the other ranks must not draw its dropout.
+        for kind in () if ProcessGroup.current().rank else self._generators.keys() & state["generators"].keys():
             self._generators[kind].set_state(state["generators"][kind])
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
-        if Team.current().rank:
+        if ProcessGroup.current().rank:
             return
         state = {
             "pace": self._pace,

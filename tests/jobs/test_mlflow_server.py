@@ -6,8 +6,8 @@ import pytest
 
 import phevec
 from phevec.errors import SetupError
-from phevec.jobs import train
 from phevec.modeling.serving.registry import MlflowSettings, Registry, _mlflow
+from phevec.modeling.training import fitting
 from tests.published import manifest
 from tests.servers import free_ports, relay, server
 
@@ -37,8 +37,8 @@ def unsteady(new_site, tracking, monkeypatch, request):
         fitted.append(original(*arguments))
         return fitted[-1]
 
-    fitted, original = [], train.fit_model
-    monkeypatch.setattr(train, "fit_model", fit_model)
+    fitted, original = [], fitting.fit_model
+    monkeypatch.setattr(fitting, "fit_model", fit_model)
     monkeypatch.setattr("phevec.modeling.serving.run._FLUSH_SECONDS", 0)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     mlflow = {"tracking_uri": tracking.uri, "prefix": request.node.name, "experiment": request.node.name}

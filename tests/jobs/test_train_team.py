@@ -7,7 +7,7 @@ import phevec
 from phevec.errors import PhevecError, SetupError
 from phevec.jobs.train import snapshotted
 from phevec.modeling.serving.registry import Registry
-from phevec.modeling.training.distributed import train_as_member
+from phevec.modeling.training.distributed import train_in_process_group
 from phevec.modeling.training.snapshot import Snapshot
 from tests.modeling.training.test_process_group import torchrun
 
@@ -17,7 +17,7 @@ STEPS = {"methods.timeline.steps": 60, "methods.timeline.batch_size": 64}
 def test_an_executor_that_cannot_see_the_embedded_store_makes_none_of_its_own(tmp_path):
     site = phevec.load_site(phevec.init(tmp_path, cdm=tmp_path))
     with pytest.raises(SetupError, match="Mount it on every host"):
-        train_as_member(site, "timeline", is_prepared=True)
+        train_in_process_group(site, "timeline")
     assert not (tmp_path / "mlflow").exists()
 
 

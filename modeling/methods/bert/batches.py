@@ -11,7 +11,7 @@ from phevec.modeling.methods.batches import divide, sample
 from phevec.modeling.methods.bert.network import Masked
 from phevec.modeling.methods.bert.sequences import Sequencer
 from phevec.modeling.methods.bert.settings import BertSettings
-from phevec.modeling.training.process_group import Team
+from phevec.modeling.training.process_group import ProcessGroup
 
 _FEWEST_CODES = 2
 
@@ -33,9 +33,9 @@ def steps_per_epoch(corpus: Corpus, settings: BertSettings) -> int:
 
 def training_batches(corpus: Corpus, sequencer: Sequencer, settings: BertSettings, epoch: int) -> Iterator[Masked]:
     """This process's shard."""
-    team = Team.current()
-    random = np.random.default_rng((settings.seed, epoch, team.rank))
-    for everyone in corpus.stream("train", (settings.seed, epoch), team):
+    ranks = ProcessGroup.current()
+    random = np.random.default_rng((settings.seed, epoch, ranks.rank))
+    for everyone in corpus.stream("train", (settings.seed, epoch), ranks):
         for histories in _batches(everyone, random.permutation(len(everyone)), settings):
             yield sequencer.masked(histories, settings.masked_share, random)
 

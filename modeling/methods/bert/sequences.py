@@ -3,38 +3,22 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from phevec.histories import TRAITS, UNKNOWN_TRAIT, Histories, offsets_of, run_starts, spans, year_of
+from phevec.histories import UNKNOWN_TRAIT, Histories, offsets_of, run_starts, spans, year_of
 from phevec.modeling.layers.packing import Packing
 from phevec.modeling.layers.transformer import PackedTransformer
+from phevec.modeling.methods.bert.layouts import SequenceLayout
 from phevec.modeling.methods.bert.network import CLS, MASK, SEP, Bert, Masked, Sequences
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
 _FEWEST_PEOPLE = 11
 """Behind an age, year, visit number or position that gets an embedding of its own."""
 _MASK_SHARE, _RANDOM_SHARE = 0.8, 0.1
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The markers around a history's codes, and what is added to each code's embedding."""
-
-    separators: Literal["none", "end", "visits"]
-    """Where SEP goes: nowhere, after the last code, or after each visit. With SEP comes CLS at the start."""
-    ordinals: tuple[str, ...]
-    """Numbers with a learned embedding: any of age, year, visit, position and segment."""
-    sinusoidal_visits: bool = False
-    traits: tuple[str, ...] = ()
-
-
-BEHRT = Layout("visits", ("age", "segment"), sinusoidal_visits=True)
-EHR_BERT = Layout("end", ("age", "visit", "year"), traits=TRAITS)
-MED_BERT = Layout("none", ("visit", "position"))
 
 
 def latest(histories: Histories, codes: int) -> Histories:
@@ -64,14 +48,14 @@ def nearest(known: np.ndarray, values: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Sequencer:
     vocabulary: Vocabulary
-    layout: Layout
+    layout: SequenceLayout
     max_codes: int
     known: Mapping[str, np.ndarray]
     """The values of each ordinal that training saw enough of. Any other is read as the nearest of them, so that
     next year's events, or an age or a visit beyond the training data, never meet an untrained embedding."""
 
     @classmethod
-    def fit(cls, vocabulary: Vocabulary, layout: Layout, max_codes: int, training: Iterable[Histories]) -> Self:
+    def fit(cls, vocabulary: Vocabulary, layout: SequenceLayout, max_codes: int, training: Iterable[Histories]) -> Self:
         holders: dict[str, Counter[int]] = {name: Counter() for name in (*layout.ordinals, "visit")}
         for whole in training:
             histories = latest(whole, max_codes)

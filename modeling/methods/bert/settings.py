@@ -4,15 +4,16 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from phevec.modeling.method import BatchFactor
+from phevec.modeling.method import BatchFactor, Method, deferred
 from phevec.modeling.methods.batches import HeldOutSettings
-from phevec.modeling.methods.bert.sequences import BEHRT, EHR_BERT, MED_BERT, Layout
+from phevec.modeling.methods.bert import layouts
+from phevec.modeling.methods.bert.layouts import SequenceLayout
 
 
 class BertSettings(HeldOutSettings):
     """A BERT over the latest codes of a history."""
 
-    layout: ClassVar[Layout]
+    layout: ClassVar[SequenceLayout]
 
     layers: int = Field(6, ge=1)
     """Transformer layers."""
@@ -54,19 +55,19 @@ class BertSettings(HeldOutSettings):
 class BehrtSettings(BertSettings):
     """BEHRT: adds age, an alternating segment and a sinusoidal visit number."""
 
-    layout = BEHRT
+    layout = layouts.BEHRT
 
 
 class EhrBertSettings(BertSettings):
     """EHR-BERT: adds age, visit number, calendar year, sex, race, ethnicity and deprivation."""
 
-    layout = EHR_BERT
+    layout = layouts.EHR_BERT
 
 
 class MedBertSettings(BertSettings):
     """Med-BERT: adds visit number and position."""
 
-    layout = MED_BERT
+    layout = layouts.MED_BERT
 
     width: int = Field(192, ge=2, le=2048)
     """Size of a state, and the length of a vector."""
@@ -76,3 +77,9 @@ class MedBertSettings(BertSettings):
     """Size of a layer's inner states."""
     learning_rate: float = Field(5e-5, gt=0)
     """AdamW's peak rate. It is reached by a warm-up and then falls linearly."""
+
+
+_FIT, _RESTORE = deferred(f"{__package__}.training:fit"), deferred(f"{__package__}.encoder:BertEncoder.restore")
+BEHRT = Method("behrt", BehrtSettings, _FIT, _RESTORE)
+MED_BERT = Method("med-bert", MedBertSettings, _FIT, _RESTORE)
+EHR_BERT = Method("ehr-bert", EhrBertSettings, _FIT, _RESTORE)

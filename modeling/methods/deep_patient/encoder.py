@@ -9,6 +9,8 @@ from scipy.special import expit
 from phevec.histories import Histories
 from phevec.modeling.method import Encoder, Vectors
 from phevec.modeling.methods.counts import count_matrix
+from phevec.modeling.methods.deep_patient.settings import DeepPatientSettings
+from phevec.modeling.vocabulary import Vocabulary
 
 _LOWEST_LOGIT = -30
 
@@ -46,3 +48,7 @@ class DeepPatientEncoder(Encoder):
     def with_layer(self, weight: np.ndarray, bias: np.ndarray) -> "DeepPatientEncoder":
         number = len(self._layers) + 1
         return DeepPatientEncoder(self._arrays | {f"weight_{number}": weight, f"bias_{number}": bias})
+
+
+def restore(vocabulary: Vocabulary, settings: DeepPatientSettings, arrays: Mapping[str, np.ndarray]) -> Encoder:
+    return DeepPatientEncoder(arrays)

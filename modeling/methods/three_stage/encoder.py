@@ -5,30 +5,17 @@ from typing import Self
 
 import numpy as np
 import torch
-from torch import nn
 
 from phevec.histories import Histories, offsets_of
 from phevec.modeling.layers.weights import from_arrays, to_arrays
 from phevec.modeling.method import Corpus, Encoder, Journal, Vectors
-from phevec.modeling.methods.three_stage.pair_stage import new_pair_objective, report_pairs
+from phevec.modeling.methods.three_stage.network import Stages, YearHeads, new_pair_objective
 from phevec.modeling.methods.three_stage.settings import DIMENSION, ThreeStageSettings, YearTransformerSettings
-from phevec.modeling.methods.three_stage.siamese import SiameseObjective
-from phevec.modeling.methods.three_stage.year_figures import report_years
-from phevec.modeling.methods.three_stage.year_stage import YearHeads, sample_years
 from phevec.modeling.methods.three_stage.years import PersonYears
 from phevec.modeling.training.devices import best_device
 from phevec.modeling.vocabulary import Vocabulary
 
 _YEARS_PER_BATCH = 2048
-
-
-class Stages(nn.Module):
-    """Without `pairs`, the vectors are the transformer's. The heads are kept to measure the model at other sites."""
-
-    def __init__(self, years: YearHeads, pairs: SiameseObjective | None = None) -> None:
-        super().__init__()
-        self.years = years
-        self.pairs = pairs
 
 
 class YearlyEncoder(Encoder):
@@ -76,6 +63,11 @@ class YearlyEncoder(Encoder):
         return self._years.embedding.weight.detach().numpy().copy()
 
     def report(self, corpus: Corpus, journal: Journal) -> None:
+        # The stages' modules import the trainer, which encoding does without.
+        from phevec.modeling.methods.three_stage.pair_stage import report_pairs
+        from phevec.modeling.methods.three_stage.year_figures import report_years
+        from phevec.modeling.methods.three_stage.year_stage import sample_years
+
         stages, settings, seed = self._stages, self._settings, self._settings.seed
         years = sample_years(corpus, "test", settings.test_years, seed)
         report_years(stages.years, years, settings.transformer.hidden_share, seed, journal)

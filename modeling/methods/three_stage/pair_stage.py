@@ -8,10 +8,11 @@ import torch
 
 from phevec.modeling.layers.weights import seeded
 from phevec.modeling.method import Corpus, Journal, Split
+from phevec.modeling.methods.three_stage.network import YearHeads, new_pair_objective
 from phevec.modeling.methods.three_stage.pairs import Pairs, PairSampler
-from phevec.modeling.methods.three_stage.settings import DIMENSION, SiameseSettings, ThreeStageSettings
+from phevec.modeling.methods.three_stage.settings import ThreeStageSettings
 from phevec.modeling.methods.three_stage.siamese import PairBatch, Projection, SiameseObjective
-from phevec.modeling.methods.three_stage.year_stage import YearHeads, frozen_vectors, sample_years
+from phevec.modeling.methods.three_stage.year_stage import frozen_vectors, sample_years
 from phevec.modeling.methods.three_stage.year_transformer import YearEncoder
 from phevec.modeling.methods.three_stage.years import PersonYears
 from phevec.modeling.training.trainer import Plan, train
@@ -40,10 +41,6 @@ class _Sample:
                 self.vectors[following.rows],
                 torch.from_numpy(following.labels),
             )
-
-
-def new_pair_objective(settings: SiameseSettings) -> SiameseObjective:
-    return SiameseObjective(DIMENSION, settings.hidden, settings.next_year_hidden)
 
 
 def fit_pairs(corpus: Corpus, encoder: YearEncoder, settings: ThreeStageSettings, journal: Journal) -> SiameseObjective:

@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveInt, field_validator
 
-from phevec.modeling.method import BatchFactor, MethodSettings
+from phevec.modeling.method import BatchFactor, Method, MethodSettings, deferred
 from phevec.settings import Settings
 
 DIMENSION = 50
@@ -111,3 +111,10 @@ class ThreeStageSettings(YearTransformerSettings):
     """All three stages."""
 
     siamese: SiameseSettings = Field(default_factory=dict)  # type: ignore[assignment]
+
+
+_RESTORE = deferred(f"{__package__}.encoder:YearlyEncoder.restore")
+THREE_STAGE = Method("three-stage", ThreeStageSettings, deferred(f"{__package__}.training:fit_three_stage"), _RESTORE)
+YEAR_TRANSFORMER = Method(
+    "year-transformer", YearTransformerSettings, deferred(f"{__package__}.training:fit_year_transformer"), _RESTORE
+)

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from phevec.modeling.method import Journal
-from phevec.modeling.methods.three_stage.year_stage import STAGE, YearHeads, frozen_vectors
+from phevec.modeling.methods.three_stage.network import YearHeads
+from phevec.modeling.methods.three_stage.year_stage import STAGE, frozen_vectors
 from phevec.modeling.methods.three_stage.years import PersonYears, Sets
 from phevec.modeling.vocabulary import UNKNOWN
 

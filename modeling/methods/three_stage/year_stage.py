@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import nn
 
 from phevec.histories import offsets_of
 from phevec.modeling.layers.weights import seeded
@@ -13,33 +12,18 @@ from phevec.modeling.lineage import lineage
 from phevec.modeling.method import Corpus, Journal, Split
 from phevec.modeling.methods.three_stage.census import Census
 from phevec.modeling.methods.three_stage.kinship import sharing
-from phevec.modeling.methods.three_stage.settings import DIMENSION, TransformerSettings, YearTransformerSettings
-from phevec.modeling.methods.three_stage.year_transformer import YearBatch, YearEncoder, YearObjective
+from phevec.modeling.methods.three_stage.network import YearHeads
+from phevec.modeling.methods.three_stage.settings import TransformerSettings, YearTransformerSettings
+from phevec.modeling.methods.three_stage.year_transformer import YearBatch, YearEncoder
 from phevec.modeling.methods.three_stage.years import PersonYears, Sets, year_batches
 from phevec.modeling.training.devices import best_device
-from phevec.modeling.training.process_group import Team
+from phevec.modeling.training.process_group import ProcessGroup
 from phevec.modeling.training.trainer import Plan, train
 from phevec.modeling.vocabulary import Vocabulary
 
 STAGE = "year_transformer"
 
 _VALIDATION_BATCH = 256
-
-
-class YearHeads(nn.Module):
-    """The encoder with its heads, what they had a chance to learn, and the ranking that they are compared with."""
-
-    def __init__(self, settings: TransformerSettings, years_with_token: np.ndarray) -> None:
-        super().__init__()
-        size = len(years_with_token)
-        encoder = YearEncoder(size, DIMENSION, settings.layers, settings.heads, settings.feed_forward, settings.dropout)
-        self.objective = YearObjective(encoder, torch.from_numpy(years_with_token))
-        # Ranks, since a model may leave the site and counts may not.
-        self.frequency = nn.Buffer(
-            torch.from_numpy(np.argsort(np.argsort(years_with_token, kind="stable")) / size).float()
-        )
-        self.learned_hidden = nn.Buffer(torch.tensor(False))
-        self.learned_next = nn.Buffer(torch.tensor(False))
 
 
 def fit_year_heads(
@@ -54,8 +38,8 @@ def fit_year_heads(
     heads.objective.encoder.start_from(code_vectors)
 
     def training(epoch: int) -> Iterator[YearBatch]:
-        rng = np.random.default_rng((seed, epoch, team.rank))
-        for histories in corpus.stream("train", (seed, epoch), team):
+        rng = np.random.default_rng((seed, epoch, ranks.rank))
+        for histories in corpus.stream("train", (seed, epoch), ranks):
             yield from year_batches(PersonYears.of(histories), size, factor * stage.batch_size, stage.hidden_share, rng)
 
     held_out = sample_years(corpus, "validation", settings.validation_years, seed)
@@ -74,7 +58,7 @@ def fit_year_heads(
         patience=stage.patience,
         seed=seed,
     )
-    team = Team.current()
+    ranks = ProcessGroup.current()
     factor = plan.batch_factor(stage.batch_factor, steps_per_epoch, corpus.people("train"))
     with seeded(seed), sharing(heads.objective.encoder.embedding, _ancestors(corpus.vocabulary, stage)):
         train(

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import nn
 
 from phevec.histories import Histories, offsets_of
@@ -69,6 +68,8 @@ class HistoryEncoder(Encoder):
 
     def token_vectors(self) -> np.ndarray:
         """With the token's parents and phecodes added, as the network reads it."""
+        from scipy import sparse
+
         lines = [self._vocabulary.lineage_of(name) or [UNKNOWN] for name in self._vocabulary.names]
         tokens, offsets = np.concatenate(lines), offsets_of(np.array(list(map(len, lines))))
         members = sparse.csr_array((np.ones(len(tokens), np.float32), tokens, offsets), (len(lines), len(lines)))

@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveInt
 
-from phevec.modeling.method import BatchFactor
+from phevec.modeling.method import BatchFactor, Method, deferred
 from phevec.modeling.methods.batches import HeldOutSettings
 
 
@@ -36,3 +36,7 @@ class TimelineSettings(HeldOutSettings):
     """Most passes over the training people."""
     steps: PositiveInt = 20_000
     """Most steps."""
+
+
+_FIT, _RESTORE = deferred(f"{__package__}.training:fit"), deferred(f"{__package__}.encoder:HistoryEncoder.restore")
+TIMELINE = Method("timeline", TimelineSettings, _FIT, _RESTORE, reads_lineage=True)

@@ -20,7 +20,7 @@ from phevec.errors import InputError, SettingsError
 from phevec.etl.settings import CdmSettings
 from phevec.modeling.methods import METHODS
 from phevec.modeling.training.in_memory import MemoryCorpus
-from phevec.modeling.training_profile import Reference
+from phevec.modeling.training_profile import TrainingProfile
 from phevec.modeling.vocabulary import UNKNOWN_NAME, Vocabulary
 from tests.modeling.methods.corpora import code, day, grouped_people
 from tests.modeling.methods.test_contract import assert_close, train, trained
@@ -33,7 +33,9 @@ FACTS = dict.fromkeys(("site", "model_id", "phecodes", "phecode_map_hash", "popu
 @cache
 def files_of(method):
     model = trained(method)
-    model = replace(model, reference=Reference.of(model.encoder, model.vocabulary, [grouped_people(20, 0)]))
+    model = replace(
+        model, training_profile=TrainingProfile.of(model.encoder, model.vocabulary, [grouped_people(20, 0)])
+    )
     description = Description(**FACTS, min_cell_size=11, evaluate={}, subtypes={})
     return Kit(description, model, {}, {}, result_of("home", {"250": 0.7})).to_files()
 

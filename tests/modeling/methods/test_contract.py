@@ -12,12 +12,14 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 
+from phevec.errors import SettingsError
 from phevec.histories import Histories, year_of
-from phevec.jobs.site import Site
+from phevec.jobs.site import Site, load_site
 from phevec.modeling.methods import METHODS, method_named
 from phevec.modeling.model import Model
 from phevec.modeling.training.in_memory import MemoryCorpus, MemoryJournal
 from phevec.warehouse.manifest import Build
+from tests.modeling.imports import modules_after
 from tests.modeling.methods.corpora import code, day, fit, grouped_corpus, grouped_people, in_batches
 from tests.people import histories_of, history_table
 
@@ -221,6 +223,25 @@ def test_another_process_with_another_hash_seed_gives_the_same_vectors(tmp_path)
     histories = Histories.from_arrow(history_table(PEOPLE))
     for case in CASES:
         assert_close(np.load(tmp_path / f"{case}.npy"), trained(case).encode(histories))
+
+
+def test_a_site_file_with_settings_for_every_method_is_checked_without_their_libraries(tmp_path):
+    sections = "".join(f"[methods.{name}]\nseed = 1\n" for name in METHODS)
+    (tmp_path / "site.toml").write_text(f"[cdm]\nlocation = 'cdm'\n{sections}")
+    loaded = modules_after(f"import phevec; phevec.load_site({str(tmp_path)!r})")
+    assert not {"torch", "scipy", "sklearn", "gensim", "pandas", "mlflow", "pyspark"} & loaded
+    for name in METHODS:
+        with pytest.raises(SettingsError, match=f"methods.{name}.seed"):
+            load_site(tmp_path, {f"methods.{name}.seed": -1})
+
+
+def test_a_network_encodes_without_the_code_that_trains_it(tmp_path):
+    pq.write_table(history_table(PEOPLE), tmp_path / "people.parquet")
+    for name in ("three-stage", "timeline", "behrt"):
+        trained(name).save(tmp_path / "models" / name)
+    loaded = modules_after(f"import sys; sys.argv[1:] = [{str(tmp_path)!r}]", _ENCODE_ELSEWHERE)
+    unwanted = {"phevec.modeling.training.trainer", "torch._dynamo", "sklearn", "scipy", "duckdb", "pyspark", "mlflow"}
+    assert not unwanted & loaded
 
 
 def test_every_demo_preset_belongs_to_a_method_and_differs_from_the_paper():

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from phevec.errors import InputError, NotReady, SettingsError
+from phevec.errors import InputError, NotReady, SettingsError, SetupError
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
 from phevec.modeling.pyfunc import CodeListEncoder
@@ -17,6 +17,7 @@ from phevec.modeling.training.in_memory import MemoryCorpus, MemoryJournal
 from phevec.modeling.vocabulary import Vocabulary
 from phevec.split import SplitSettings
 from phevec.warehouse.manifest import Build
+from tests.modeling.imports import modules_after
 from tests.people import histories_of
 from tests.plain_data import is_plain_data
 
@@ -60,6 +61,44 @@ def test_the_first_version_stays_champion(registry):
 def test_a_wrong_reference_gets_the_remedy(registry, reference, error, message):
     with pytest.raises(error, match=message):
         registry.resolve(reference)
+
+
+def test_versions_and_aliases_are_those_of_mlflows_own_client_after_it_changes_them(registry, model):
+    settings = registry._settings.model_copy(update={"prefix": "other-"})
+    other, client = Registry(settings), _mlflow().MlflowClient(settings.uri, settings.uri)
+    for _ in range(3):
+        with other.run("train", {}) as run:
+            other.register(model, run)
+    for alias in ("champion", "approved"):
+        client.set_registered_model_alias("other-svd", alias, "3")
+    client.delete_model_version("other-svd", "2")
+    runs = {int(entry.version): entry.run_id for entry in client.search_model_versions("name = 'other-svd'")}
+    assert [(found.version, found.run_id, found.aliases) for found in other.versions("svd")] == [
+        (1, runs[1], ()),
+        (3, runs[3], ("champion", "approved")),
+    ]
+    assert other.resolve("svd").version == int(client.get_model_version_by_alias("other-svd", "champion").version)
+    assert other.find("svd/2") is None
+
+
+def test_the_embedded_store_is_read_without_mlflow_and_listed_without_any_method(registry):
+    opening = f"""
+        from phevec.modeling.methods import METHODS
+        from phevec.modeling.serving.registry import MlflowSettings, Registry
+        registry = Registry(MlflowSettings(folder={registry._settings.folder!r}))
+        assert sum(len(registry.versions(method)) for method in METHODS) == 2
+        version = registry.resolve("svd")
+    """
+    assert not {"mlflow", "numpy", "phevec.modeling.methods.svd"} & modules_after(opening)
+    assert "mlflow" not in modules_after(opening, "registry.load(version); registry.attachment(version, 'probes/a')")
+
+
+def test_reading_creates_no_store_and_a_damaged_one_is_explained(tmp_path):
+    settings = MlflowSettings(folder=str(tmp_path))
+    assert Registry(settings).versions("svd") == list(tmp_path.iterdir()) == []
+    (tmp_path / "mlflow.db").write_text("damaged" * 100)
+    with pytest.raises(SetupError, match="cannot be read"):
+        Registry(settings).find("svd")
 
 
 def test_a_model_comes_back_whole(registry, model):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from phevec.modeling.methods.three_stage import THREE_STAGE
+from phevec.modeling.methods.three_stage.settings import THREE_STAGE
 from phevec.modeling.training.in_memory import MemoryCorpus, MemoryJournal
 from tests.people import histories_of
 

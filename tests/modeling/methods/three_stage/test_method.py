@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from phevec.errors import SettingsError
-from phevec.modeling.methods.three_stage import THREE_STAGE, YEAR_TRANSFORMER
+from phevec.modeling.methods.three_stage.settings import THREE_STAGE, YEAR_TRANSFORMER
 from phevec.modeling.training.in_memory import MemoryCorpus, MemoryJournal
 from tests.modeling.methods.three_stage.planted import fit, planted_corpus, planted_people
 from tests.people import histories_of

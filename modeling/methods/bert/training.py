@@ -1,18 +1,18 @@
 """Train a BERT to recover masked codes."""
 
 from phevec.modeling.layers.weights import seeded
-from phevec.modeling.method import Corpus, Encoder, Journal, Method
+from phevec.modeling.method import Corpus, Encoder, Journal
 from phevec.modeling.methods.bert.batches import held_out_batches, steps_per_epoch, training_batches
 from phevec.modeling.methods.bert.encoder import BertEncoder, build_network
 from phevec.modeling.methods.bert.sequences import Sequencer
-from phevec.modeling.methods.bert.settings import BehrtSettings, BertSettings, EhrBertSettings, MedBertSettings
+from phevec.modeling.methods.bert.settings import BertSettings
 from phevec.modeling.training.trainer import Plan, train
 
 _WARMUP_STEPS = 10_000
 _WEIGHT_DECAY = 0.01
 
 
-def _fit(corpus: Corpus, settings: BertSettings, journal: Journal) -> Encoder:
+def fit(corpus: Corpus, settings: BertSettings, journal: Journal) -> Encoder:
     sequencer = Sequencer.fit(corpus.vocabulary, settings.layout, settings.max_codes, corpus.stream("train"))
     with seeded(settings.seed):
         network = build_network(sequencer, settings)
@@ -42,8 +42,3 @@ def _fit(corpus: Corpus, settings: BertSettings, journal: Journal) -> Encoder:
     encoder = BertEncoder(sequencer, network, settings)
     encoder.report(corpus, journal)
     return encoder
-
-
-BEHRT = Method("behrt", BehrtSettings, _fit, BertEncoder.restore)
-MED_BERT = Method("med-bert", MedBertSettings, _fit, BertEncoder.restore)
-EHR_BERT = Method("ehr-bert", EhrBertSettings, _fit, BertEncoder.restore)

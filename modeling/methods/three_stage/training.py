@@ -3,10 +3,11 @@
 from phevec.modeling.method import Corpus, Journal
 from phevec.modeling.methods.three_stage.census import Census
 from phevec.modeling.methods.three_stage.code_stage import fit_code_vectors, report_code_vectors
-from phevec.modeling.methods.three_stage.encoder import Stages, YearlyEncoder
+from phevec.modeling.methods.three_stage.encoder import YearlyEncoder
+from phevec.modeling.methods.three_stage.network import Stages, YearHeads
 from phevec.modeling.methods.three_stage.pair_stage import fit_pairs
 from phevec.modeling.methods.three_stage.settings import ThreeStageSettings, YearTransformerSettings
-from phevec.modeling.methods.three_stage.year_stage import YearHeads, fit_year_heads
+from phevec.modeling.methods.three_stage.year_stage import fit_year_heads
 
 
 def fit_year_transformer(corpus: Corpus, settings: YearTransformerSettings, journal: Journal) -> YearlyEncoder:

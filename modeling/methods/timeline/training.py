@@ -8,13 +8,13 @@ import torch
 
 from phevec.errors import SettingsError
 from phevec.modeling.layers.weights import seeded
-from phevec.modeling.method import Corpus, Encoder, Journal, Method
+from phevec.modeling.method import Corpus, Encoder, Journal
 from phevec.modeling.methods.batches import sample
 from phevec.modeling.methods.timeline.encoder import HistoryEncoder, Timeline
 from phevec.modeling.methods.timeline.network import Inputs, Targets
 from phevec.modeling.methods.timeline.settings import TimelineSettings
 from phevec.modeling.methods.timeline.tasks import Questions
-from phevec.modeling.training.process_group import Team
+from phevec.modeling.training.process_group import ProcessGroup
 from phevec.modeling.training.trainer import Plan, train
 
 _WARMUP_STEPS = 300
@@ -22,7 +22,7 @@ _VALIDATION_BATCH = 1024
 _VALIDATIONS = 15
 
 
-def _fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encoder:
+def fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encoder:
     if not settings.hidden_weight + settings.onset_weight:
         raise SettingsError("timeline has nothing to learn from. Raise its hidden_weight or its onset_weight above 0.")
     questions, people, seed = (
@@ -43,11 +43,11 @@ def _fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encode
         validate_every=math.ceil(min(settings.steps, settings.epochs * steps_per_epoch) / _VALIDATIONS),
         seed=seed,
     )
-    team, factor = Team.current(), plan.batch_factor(settings.batch_factor, steps_per_epoch, people)
+    ranks, factor = ProcessGroup.current(), plan.batch_factor(settings.batch_factor, steps_per_epoch, people)
 
     def training(epoch: int) -> Iterator[tuple[Inputs, Targets]]:
-        random = np.random.default_rng((seed, epoch, team.rank))
-        for everyone in corpus.stream("train", (seed, epoch), team):
+        random = np.random.default_rng((seed, epoch, ranks.rank))
+        for everyone in corpus.stream("train", (seed, epoch), ranks):
             yield from questions.batches(everyone, factor * settings.batch_size, settings.phecodes_only_share, random)
 
     def validation() -> Iterator[tuple[Inputs, Targets]]:
@@ -89,6 +89,3 @@ def _axes(network: Timeline, states: torch.Tensor, shares: torch.Tensor) -> torc
         metric += own / (own * covariance).sum().clamp(min=1e-30)
     root = torch.linalg.cholesky(metric)
     return root @ torch.linalg.eigh(root.T @ covariance @ root).eigenvectors.flip(1)[:, : network.axes.shape[1]]
-
-
-TIMELINE = Method("timeline", TimelineSettings, _fit, HistoryEncoder.restore, reads_lineage=True)
