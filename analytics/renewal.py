@@ -4,14 +4,12 @@ import logging
 from collections.abc import Callable
 from functools import cache
 
-from phevec.analytics.evaluation.kept_probes import probes_behind
-from phevec.analytics.evaluation.risks import Scoring
+from phevec.analytics.evaluation.risks import CANNOT_RENEW, Scoring, in_scoring_order
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.analytics.subtypes.explorer.page import write_explorer
 from phevec.analytics.subtypes.population import COHORT_PREFIX
 from phevec.analytics.subtypes.run import SubtypeRun
 from phevec.analytics.subtypes.selection import Request
-from phevec.errors import InputError, NotReady, SettingsError
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import LoadedModel, ModelVersion, Registry
 from phevec.warehouse.publish import Publication
@@ -20,9 +18,6 @@ from phevec.warehouse.tables.evaluation import PREDICTION
 from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
 
 log = logging.getLogger(__name__)
-
-CANNOT_RENEW = (InputError, NotReady, SettingsError)
-"""The data or the model no longer supports the result, which then stays out of date."""
 
 
 class Renewal:
@@ -44,7 +39,7 @@ class Renewal:
             try:
                 version = self._registry.resolve(result.model_id)
                 if result.kind == "risks":
-                    stage_risks_again(scoring, self._registry, version, self._load(version), result)
+                    scoring.renew(LoadedModel(version, self._load(version)), result)
                 else:
                     self._assign(version, result)
             except CANNOT_RENEW as reason:
@@ -58,7 +53,7 @@ class Renewal:
     def _still_wanted(self, stored: list[Result]) -> list[Result]:
         """Not what a later champion has taken over, nor what rests on a cohort that has been replaced."""
         manifest, wanted = self._job.manifest, []
-        for result in sorted(stored, key=lambda result: not result.follows_data):
+        for result in in_scoring_order(stored):
             for part in result.without(manifest.cohorts_replaced_since(result.job_id) | manifest.taken_over(result)):
                 # Each cohort apart, since one that has lost every member stops its analysis.
                 cohorts = [name for name in part.subjects if name.startswith(COHORT_PREFIX)]
@@ -69,12 +64,3 @@ class Renewal:
         run = SubtypeRun(self._job, self._site, self._registry, LoadedModel(version, self._load(version)))
         run.stage(Request(result.subjects, assign=True, pinned=result.fitted_by))
         self._subtyped[version] = result.subjects[0]
-
-
-def stage_risks_again(scoring: Scoring, registry: Registry, version: ModelVersion, model: Model, risks: Result) -> None:
-    """With the probes that gave them before."""
-    probes = probes_behind(registry, version, risks)
-    targets = [target for target in risks.subjects if probes and target in probes.targets]
-    if probes is None or not targets:
-        raise NotReady(f"It has no probes for those targets of {risks.task}.")
-    scoring.stage(version, model, probes, targets, None if risks.follows_data else risks.index_date)

@@ -1,43 +1,20 @@
 """`phevec predict`: write everyone's risks from the probes that an evaluation kept."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import date
 
 from phevec.analytics.evaluation.kept_probes import kept_probes
-from phevec.analytics.evaluation.risks import Scoring
-from phevec.errors import NotReady
+from phevec.analytics.evaluation.risks import Predicted, Scoring, withdraw_risks
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
-from phevec.warehouse.publish import Publication
-from phevec.warehouse.tables.evaluation import PREDICTION
 
 ARGUMENTS = {
-    "task": {"choices": ["onset", "outcomes", "phenotyping", "phenotyping-hidden"]},
+    "task": {"help": "whose probes to use, such as onset, outcomes, phenotyping or phenotyping-hidden"},
     "--model": {},
     "--target": {"dest": "targets", "action": "append", "metavar": "T", "help": "default: every target"},
     "--index-date": {},
     "--withdraw": {"action": "store_true", "help": "remove these risks, so that refresh stops scoring them"},
 }
-
-
-@dataclass(frozen=True)
-class Predicted:
-    model_id: str
-    index_date: date | None
-    """None where the risks were withdrawn."""
-    targets: tuple[str, ...]
-    rows: int
-    follows_data: bool = False
-
-    def __str__(self) -> str:
-        if self.index_date is None:
-            return f"Withdrew the risks of {len(self.targets):,} targets from {self.model_id}."
-        return (
-            f"Wrote {self.rows:,} risks of {len(self.targets):,} targets at {self.index_date}, "
-            f"from {self.model_id}, to the view prediction. "
-            + ("`refresh` moves that date with the data." if self.follows_data else "`refresh` keeps to that date.")
-        )
 
 
 def predict(
@@ -54,37 +31,12 @@ def predict(
     `refresh` keeps these risks current until they are withdrawn.
     """
     context = Context(site)
-    registry, (version, loaded) = context.registry, context.model(model)
-    if not withdraw:
-        kept_probes(registry, version, task, targets)
+    loaded = context.model(model)
     with context.publishing("predict") as job:
         if withdraw:
-            predicted = Predicted(
-                version.model_id, None, _withdraw(job, version.model_id, task, targets, index_date), 0
-            )
+            predicted = withdraw_risks(job, loaded.model_id, task, targets, index_date)
         else:
-            probes = kept_probes(registry, version, task)
-            risks, rows = Scoring(job, registry).stage(version, loaded, probes, targets, index_date)
-            predicted = Predicted(version.model_id, risks.index_date, risks.subjects, rows.count(), risks.follows_data)
+            probes = kept_probes(context.registry, loaded.version, task, targets)
+            predicted = Scoring(job, context.registry).stage(loaded, probes, targets, index_date)
         job.publish()
     return predicted
-
-
-def _withdraw(
-    job: Publication, model_id: str, task: str, targets: Sequence[str], index_date: date | None
-) -> tuple[str, ...]:
-    kept, gone = [], []
-    for result in job.manifest.results:
-        # Earlier versions' too, which would otherwise be owed again.
-        is_own = model_id in (result.model_id, job.manifest.successor_of(result))
-        is_meant = is_own and result.task == task and index_date in (None, result.index_date)
-        gone += result.only(targets or result.subjects) if is_meant else []
-        kept += result.without(targets or result.subjects) if is_meant else [result]
-    if not gone:
-        raise NotReady(
-            f"There are no such risks of {task} from {model_id}. `phevec status` lists those that there are."
-        )
-    for result in gone:
-        job.drop(PREDICTION, result.scope)
-    job.manifest = job.manifest.with_results(kept)
-    return tuple(dict.fromkeys(target for result in gone for target in result.subjects))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from phevec.analytics.evaluation.probes.frozen import Probes
-from phevec.analytics.evaluation.tasks.to_score import SCORED_TASKS
+from phevec.analytics.evaluation.tasks.catalogue import scoring_rule, task_that_fits
 from phevec.errors import NotReady, SettingsError
 from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.warehouse.manifest import Manifest
@@ -19,9 +19,8 @@ def keep_as_latest(registry: Registry, version: ModelVersion, probes: Probes) ->
 
 
 def kept_probes(registry: Registry, version: ModelVersion, task: str, targets: Sequence[str] = ()) -> Probes:
-    """The model's probes of these targets, or all, from its latest held-out evaluation on the task."""
-    if task not in SCORED_TASKS:
-        raise SettingsError(f"There are no risks for the task {task!r}. Choose from {', '.join(SCORED_TASKS)}.")
+    """All the model's probes from its latest held-out evaluation on the task. They must include `targets`."""
+    scoring_rule(task)  # Refuses a task that gives no risks.
     probes = latest_probes(registry, version, task)
     if probes is None:
         raise NotReady(f"{version.model_id} has no probes for {task} yet. Run `{refit(version.model_id, task)}`.")
@@ -30,7 +29,7 @@ def kept_probes(registry: Registry, version: ModelVersion, task: str, targets: S
             f"{version.model_id} has no {task} probe for {', '.join(missing)}. The view metric lists the targets that "
             "were scored, and skipped_target says why others were not."
         )
-    return probes.only(tuple(dict.fromkeys(targets))) if targets else probes
+    return probes
 
 
 def pin(registry: Registry, version: ModelVersion, probes: Probes) -> None:
@@ -52,11 +51,11 @@ def probe_of(registry: Registry, version: ModelVersion, manifest: Manifest, task
         is_meant = (risks.model_id, risks.task) == (version.model_id, task) and target in risks.subjects
         if is_meant and (probes := probes_behind(registry, version, risks)) and target in probes.targets:
             return probes.only((target,))
-    return kept_probes(registry, version, task, [target])
+    return kept_probes(registry, version, task, [target]).only((target,))
 
 
 def refit(model_id: str, task: str) -> str:
-    return f"phevec evaluate {task.removesuffix('-hidden')} --model {model_id}"
+    return f"phevec evaluate {task_that_fits(task).name} --model {model_id}"
 
 
 def _pinned_name(analysis_id: str, task: str) -> str:

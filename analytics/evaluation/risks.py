@@ -1,7 +1,8 @@
-"""Stage a model's risks: the step that `predict`, `refresh`, `promote` and `rollback` share."""
+"""Stage a model's risks, or withdraw them. DuckDB decides who is scored, and Spark scores them."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, partial
 
@@ -11,21 +12,21 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.analytics.evaluation.comparison.compare import DEMOGRAPHICS
-from phevec.analytics.evaluation.kept_probes import pin, refit
+from phevec.analytics.evaluation.kept_probes import pin, probes_behind, refit
 from phevec.analytics.evaluation.probes.frozen import Probes
+from phevec.analytics.evaluation.tasks.catalogue import scoring_rule
 from phevec.analytics.evaluation.tasks.index_date import Coverage
-from phevec.analytics.evaluation.tasks.population import events_up_to
-from phevec.analytics.evaluation.tasks.to_score import to_score
-from phevec.errors import InputError, NotReady
+from phevec.analytics.evaluation.tasks.study_data import StudyData
+from phevec.errors import InputError, NotReady, SettingsError
 from phevec.histories import TRAITS, Histories
 from phevec.history_rows import history_rows
-from phevec.jobs.evaluate import source_of
 from phevec.modeling.model import Model
 from phevec.modeling.serving.model_table import result_of
-from phevec.modeling.serving.registry import ModelVersion, Registry
+from phevec.modeling.serving.registry import LoadedModel, ModelVersion, Registry
 from phevec.modeling.serving.scoring import on_executor, spread
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import Result
+from phevec.warehouse.tables.build import CODE_EVENT
 from phevec.warehouse.tables.evaluation import PREDICTION
 
 log = logging.getLogger(__name__)
@@ -33,22 +34,53 @@ log = logging.getLogger(__name__)
 MAX_RISKS = 50_000_000
 """People times targets, where no target is named."""
 _PEOPLE_PER_BATCH = 1024
+CANNOT_RENEW = (InputError, NotReady, SettingsError)
+"""The data or the model no longer supports the result, which then stays out of date."""
+
+
+@dataclass(frozen=True)
+class Predicted:
+    model_id: str
+    index_date: date | None
+    """None where the risks were withdrawn."""
+    targets: tuple[str, ...]
+    rows: int
+    follows_data: bool = False
+
+    def __str__(self) -> str:
+        if self.index_date is None:
+            return f"Withdrew the risks of {len(self.targets):,} targets from {self.model_id}."
+        return (
+            f"Wrote {self.rows:,} risks of {len(self.targets):,} targets at {self.index_date}, "
+            f"from {self.model_id}, to the view prediction. "
+            + ("`refresh` moves that date with the data." if self.follows_data else "`refresh` keeps to that date.")
+        )
 
 
 class Scoring:
     """The risks of one job."""
 
     def __init__(self, job: Publication, registry: Registry) -> None:
-        self._job, self._registry, self._source = job, registry, source_of(job)
+        self._job, self._registry, self._data = job, registry, StudyData.of(job)
 
     @cached_property
     def _coverage(self) -> Coverage:
-        return Coverage.read(self._source)
+        return Coverage.read(self._data)
 
-    def stage(
-        self, version: ModelVersion, model: Model, probes: Probes, targets: Sequence[str], index_date: date | None
-    ) -> tuple[Result, DataFrame]:
+    def renew(self, loaded: LoadedModel, risks: Result) -> None:
+        """Score stored risks again, with the probes that gave them."""
+        self.answer(loaded, probes_behind(self._registry, loaded.version, risks), risks)
+
+    def answer(self, loaded: LoadedModel, probes: Probes | None, risks: Result) -> Predicted:
+        """Score those targets of `risks` that `probes` has, at the date that `risks` asks for."""
+        targets = [target for target in risks.subjects if probes and target in probes.targets]
+        if probes is None or not targets:
+            raise NotReady(f"It has no probes for those targets of {risks.task}.")
+        return self.stage(loaded, probes, targets, None if risks.follows_data else risks.index_date)
+
+    def stage(self, loaded: LoadedModel, probes: Probes, targets: Sequence[str], index_date: date | None) -> Predicted:
         """Score `targets`, or all that `probes` has, at `index_date` or at the end of the data."""
+        version, model = loaded
         job, origin = self._job, probes.origin
         day = self._coverage.history_index(index_date) if index_date else self._coverage.end
         risks = result_of("risks", version, model, job.build).model_copy(
@@ -64,14 +96,16 @@ class Scoring:
         if any(old.job_id == job.job_id for old in displaced):
             raise NotReady("The risks at the end of the data are now for the same day, and take their place.")
         log.info("Scoring %s with %s", origin.task, version.model_id)
-        people, ruled_out = to_score(self._source, origin.task, risks.subjects, day, origin.settings)
-        if not targets and (count := people.count() * len(risks.subjects)) > MAX_RISKS:
+        to_score = scoring_rule(origin.task)
+        people, ruled_out = to_score(self._data, risks.subjects, day, origin.settings)
+        if not targets and (count := len(people) * len(risks.subjects)) > MAX_RISKS:
             raise InputError(
                 f"Every target for everyone makes {count:,} risks, and the limit is {MAX_RISKS:,}. "
                 "Name those that you need with --target."
             )
-        histories = history_rows(events_up_to(self._source, day), people)
-        histories = histories.join(people.select("person_id", "age", "n_codes"), "person_id")
+        scored = job.scratch(people.select("person_id", "split", "birth_date", *TRAITS, "age", "n_codes"))
+        histories = history_rows(job.read(CODE_EVENT).where(F.col("event_date") <= F.lit(day)), scored)
+        histories = histories.join(scored.select("person_id", "age", "n_codes"), "person_id")
         shared = {
             "model_id": version.model_id,
             "build_id": job.build.build_id,
@@ -79,14 +113,15 @@ class Scoring:
             "task": origin.task,
             "index_date": day,
         }
-        rows = _score(model, probes.only(risks.subjects), histories).join(ruled_out, ["person_id", "target"], "anti")
+        rows = _score(model, probes.only(risks.subjects), histories)
+        rows = rows.join(job.scratch(ruled_out), ["person_id", "target"], "anti")
         rows = rows.withColumns({name: F.lit(value) for name, value in shared.items()})
         staged = job.stage(PREDICTION, rows, replace=risks.scope)
         for old in displaced:
             job.drop(PREDICTION, old.scope)
         pin(self._registry, version, probes)
         job.record(risks)
-        return risks, staged
+        return Predicted(version.model_id, day, risks.subjects, staged.count(), risks.follows_data)
 
     def _targets(self, version: ModelVersion, probes: Probes, asked: Sequence[str]) -> tuple[str, ...]:
         remedy = f"Run `{refit(version.model_id, probes.origin.task)}`."
@@ -97,6 +132,32 @@ class Scoring:
         if outdated := replaced.intersection(targets or probes.targets):
             raise NotReady(f"The probe of {', '.join(sorted(outdated))} was fitted on other members. {remedy}")
         return targets
+
+
+def in_scoring_order(results: Iterable[Result]) -> list[Result]:
+    """Those that follow the data come first, since they displace any with a fixed date that they have reached."""
+    return sorted(results, key=lambda result: not result.follows_data)
+
+
+def withdraw_risks(
+    job: Publication, model_id: str, task: str, targets: Sequence[str], index_date: date | None
+) -> Predicted:
+    scoring_rule(task)  # Refuses a task that gives no risks.
+    kept, gone = [], []
+    for result in job.manifest.results:
+        # Earlier versions' too, which would otherwise be owed again.
+        is_own = model_id in (result.model_id, job.manifest.successor_of(result))
+        is_meant = is_own and result.task == task and index_date in (None, result.index_date)
+        gone += result.only(targets or result.subjects) if is_meant else []
+        kept += result.without(targets or result.subjects) if is_meant else [result]
+    if not gone:
+        raise NotReady(
+            f"There are no such risks of {task} from {model_id}. `phevec status` lists those that there are."
+        )
+    for result in gone:
+        job.drop(PREDICTION, result.scope)
+    job.manifest = job.manifest.with_results(kept)
+    return Predicted(model_id, None, tuple(dict.fromkeys(target for result in gone for target in result.subjects)), 0)
 
 
 def _score(model: Model, probes: Probes, histories: DataFrame) -> DataFrame:

@@ -69,7 +69,7 @@ class EvaluateSettings(Settings):
 class PromoteSettings(Settings):
     """When a candidate replaces the champion."""
 
-    task: Literal["onset", "phenotyping", "outcomes", "state"] = "onset"
-    """The evaluation on which the two are compared."""
+    task: str = "onset"
+    """The task of `phevec evaluate` on which the two are compared."""
     tolerance: float = Field(0.0, ge=0, le=1)
     """How much lower the candidate's mean AUROC may be."""

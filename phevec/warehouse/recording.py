@@ -60,9 +60,9 @@ def followed_until(rows: Relation, column: str) -> date | None:
     return recording.followed_until if recording else None
 
 
-def diagnoses(db: Database) -> Relation:
+def diagnoses(db: Database, **tables: Relation) -> Relation:
     """The events that give a phecode. Drugs, tests and procedures come from other feeds, which end at other times."""
-    return db.sql("FROM {code_event} SEMI JOIN {phecode_map} USING (vocabulary_id, code)")
+    return db.sql("FROM {code_event} SEMI JOIN {phecode_map} USING (vocabulary_id, code)", **tables)
 
 
 def _filled_months(people: dict[int, int]) -> list[int]:

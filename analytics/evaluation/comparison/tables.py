@@ -35,13 +35,13 @@ def attrition_rows(studies: Sequence[Study]) -> pa.Table:
 
 
 def prediction_rows(comparisons: Sequence[Comparison]) -> pa.Table | None:
-    """Test people's risks of the headline targets. `state` has none: its rows are years."""
+    """Test people's risks of the headline targets. A study of person-years has none."""
     tables = []
     for comparison in comparisons:
         study = comparison.study
         test = study.split("test")
         for contender, trial in comparison.trials.items():
-            for number, risk in trial.risks.items() if isinstance(trial, HeldOut) and study.task != "state" else ():
+            for number, risk in trial.risks.items() if isinstance(trial, HeldOut) and not study.is_by_year else ():
                 at_risk = study.labels.values[test, number] != NEITHER
                 table = pa.table(
                     {"person_id": study.rows["person_id"].to_numpy()[test][at_risk], "risk": risk[at_risk]}

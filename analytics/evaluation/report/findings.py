@@ -9,19 +9,14 @@ import pandas as pd
 from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.comparison.compare import BASELINES, COUNTS, DEMOGRAPHICS, Comparison, Contender
 from phevec.analytics.evaluation.comparison.examination import AGE_BANDS, FACTORS
+from phevec.analytics.evaluation.tasks.catalogue import task_forms
 from phevec.analytics.evaluation.tasks.study import Target
+from phevec.analytics.evaluation.tasks.task import Task
 from phevec.analytics.pages.charts import INK, colour
 
 Row = Any
 """One row of a comparison's figures, with its columns as attributes."""
 
-TITLES = {
-    "onset": "Onset",
-    "phenotyping": "Phenotyping, defining codes visible",
-    "phenotyping-hidden": "Phenotyping, defining codes hidden",
-    "state": "Disease state",
-    "outcomes": "Outcomes",
-}
 _PROTOCOLS = {
     "held-out": "",
     "cross-validation": ", cross-validated",
@@ -57,9 +52,13 @@ class Verdict(NamedTuple):
 class Findings:
     comparison: Comparison
 
+    @cached_property
+    def task(self) -> Task:
+        return task_forms()[self.comparison.study.task]
+
     @property
     def title(self) -> str:
-        return TITLES[self.comparison.study.task] + _PROTOCOLS[self.comparison.protocol]
+        return self.task.title + _PROTOCOLS[self.comparison.protocol]
 
     @property
     def noun(self) -> str:
@@ -67,8 +66,7 @@ class Findings:
 
     @property
     def is_by_outcome(self) -> bool:
-        """A mean over phecodes says how a method does on a disease. One over death and depression says nothing."""
-        return self.comparison.study.task == "outcomes"
+        return not self.task.targets_are_phecodes
 
     @cached_property
     def ranked(self) -> list[Contender]:

@@ -1,58 +1,44 @@
 """Every task, by name."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from datetime import date
-
-from phevec.analytics.evaluation.settings import EvaluateSettings
-from phevec.analytics.evaluation.tasks.index_date import Coverage
-from phevec.analytics.evaluation.tasks.onset import prepare_onset
-from phevec.analytics.evaluation.tasks.outcomes import prepare_outcomes
-from phevec.analytics.evaluation.tasks.phenotyping import prepare_phenotyping
-from phevec.analytics.evaluation.tasks.source import Prepared, Source
-from phevec.analytics.evaluation.tasks.state import prepare_state
+from phevec.analytics.evaluation.tasks.onset import ONSET
+from phevec.analytics.evaluation.tasks.outcomes import OUTCOMES
+from phevec.analytics.evaluation.tasks.phenotyping import PHENOTYPING
+from phevec.analytics.evaluation.tasks.state import STATE
+from phevec.analytics.evaluation.tasks.task import ScoringRule, Task
 from phevec.errors import SettingsError
 
-_DERIVED = (
-    "The CDM has no observation periods, so only people with a later event count as followed. "
-    "They are the sicker ones, and risks will be too high for the rest."
-)
-
-
-@dataclass(frozen=True)
-class Task:
-    name: str
-    studies: Callable[[Source, date, EvaluateSettings], list[Prepared]]
-    is_forecast: bool
-    reads_visits_and_deaths: bool = False
-    """Whether some of its outcomes can be followed after the diagnoses end."""
-
-    def prepare(self, source: Source, index_date: date | None, settings: EvaluateSettings) -> list[Prepared]:
-        """The task's studies, at the given index date or the default one."""
-        coverage = Coverage.read(source)
-        if self.is_forecast:
-            others = (source.visits, source.deaths) if self.reads_visits_and_deaths else ()
-            index_date = coverage.forecast_index(index_date, [other for other in others if other])
-        else:
-            index_date = coverage.history_index(index_date)
-        studies = self.studies(source, index_date, settings)
-        if self.is_forecast and coverage.periods_are_derived:
-            return [one._replace(study=replace(one.study, notes=[*one.study.notes, _DERIVED])) for one in studies]
-        return studies
-
-
-TASKS = {
-    task.name: task
-    for task in (
-        Task("onset", prepare_onset, is_forecast=True),
-        Task("phenotyping", prepare_phenotyping, is_forecast=False),
-        Task("state", prepare_state, is_forecast=False),
-        Task("outcomes", prepare_outcomes, is_forecast=True, reads_visits_and_deaths=True),
-    )
-}
+TASKS = [
+    ONSET,
+    PHENOTYPING,
+    OUTCOMES,
+    STATE,
+]
 
 
 def task_named(name: str) -> Task:
-    if name not in TASKS:
-        raise SettingsError(f"There is no task {name!r}. Choose from {', '.join(TASKS)}.")
-    return TASKS[name]
+    tasks = {task.name: task for task in TASKS}
+    if name not in tasks:
+        raise SettingsError(f"There is no task {name!r}. Choose from {', '.join(tasks)}.")
+    return tasks[name]
+
+
+def task_forms() -> dict[str, Task]:
+    """The tasks and their hidden forms, by the name that a study, its probes and its rows carry."""
+    return {form.name: form for task in TASKS for form in task.forms}
+
+
+def scored_tasks() -> dict[str, Task]:
+    """Those of `task_forms` whose probes give risks."""
+    return {name: form for name, form in task_forms().items() if form.to_score}
+
+
+def scoring_rule(name: str) -> ScoringRule:
+    form = task_forms().get(name)
+    if form is None or form.to_score is None:
+        raise SettingsError(f"There are no risks for the task {name!r}. Choose from {', '.join(scored_tasks())}.")
+    return form.to_score
+
+
+def task_that_fits(form: str) -> Task:
+    """The task whose evaluation fits the probes of this form."""
+    return task_named(form.removesuffix("-hidden"))

@@ -7,12 +7,14 @@ from datetime import date
 from typing import Self
 
 import pandas as pd
-from pyspark.sql import functions as F
 
-from phevec.analytics.evaluation.tasks.source import Source, date_of
+from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.errors import SettingsError, Unsupported
 from phevec.warehouse.recording import Recording
-from phevec.warehouse.tables.build import CODE_EVENT, OBSERVATION_PERIOD
+from phevec.warehouse.tables.build import CODE_EVENT
+
+NEVER = 2**31 - 1
+"""The day of something that did not happen. Days count from 1970-01-01."""
 
 
 @dataclass(frozen=True)
@@ -22,22 +24,20 @@ class Coverage:
     diagnoses: Recording
     periods: pd.DataFrame
     """Observation periods, counted (`n`) by `start_year`, `end_year`, `ends_year` (on 31 December) and `derived`,
-    with their `last` day."""
+    with their `last` date."""
     as_of: date | None = None
 
     @classmethod
-    def read(cls, source: Source) -> Self:
-        events, end = Recording.read(source.read(CODE_EVENT), "event_date"), F.col("end_date")
+    def read(cls, data: StudyData) -> Self:
+        events = Recording.read(data.read(CODE_EVENT), "event_date")
         if events is None:
             raise Unsupported("There is no coded event here, so no index date.")
-        periods = source.read(OBSERVATION_PERIOD).groupBy(
-            F.year("start_date").alias("start_year"),
-            F.year(end).alias("end_year"),
-            ((F.month(end) == 12) & (F.day(end) == 31)).alias("ends_year"),
-            "derived",
+        periods = data.sql(
+            """SELECT year(start_date) AS start_year, year(end_date) AS end_year,
+              month(end_date) = 12 AND day(end_date) = 31 AS ends_year, derived, count(*) AS n, max(end_date) AS last
+            FROM {observation_period} GROUP BY ALL"""
         )
-        counted = periods.agg(F.count("*").alias("n"), F.max(F.unix_date(end)).alias("last")).toPandas()
-        return cls(events, source.diagnoses or events, counted, source.as_of)
+        return cls(events, data.diagnoses or events, periods.to_arrow_table().to_pandas(), data.as_of)
 
     @property
     def end(self) -> date:
@@ -77,7 +77,7 @@ class Coverage:
 
     @property
     def _last_observed(self) -> date:
-        last = date_of(int(self.periods["last"].max())) if len(self.periods) else date.max
+        last = self.periods["last"].max() if len(self.periods) else date.max
         return min(last, self.as_of or last)
 
     def _span(self, end: date) -> str:
@@ -110,6 +110,10 @@ class Coverage:
             if staying and 2 * staying >= periods["n"][entering].sum():
                 followed[year] = staying
         return [year for year, count in followed.items() if 10 * count >= max(followed.values())]
+
+
+def day_of(when: date) -> int:
+    return (when - date(1970, 1, 1)).days
 
 
 def year_after(index_date: date) -> date:

@@ -1,64 +1,93 @@
 """The phecodes that are targets, and who has each since when."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import pyarrow as pa
 
 from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.tasks.index_date import NEVER
 from phevec.analytics.evaluation.tasks.population import FEWER_PEOPLE, events_up_to
-from phevec.analytics.evaluation.tasks.source import NEVER, Source
 from phevec.analytics.evaluation.tasks.study import Target
-from phevec.driver import collect
+from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.errors import SettingsError
-from phevec.warehouse.tables.build import PHECODE, PHECODE_MAP
+from phevec.query.in_process import view
+from phevec.warehouse.database import Relation, collect
 
 MAX_DIAGNOSES = 40_000_000
-_OTHER_SEX = {"female": "male", "male": "female"}
 
 
 @dataclass(frozen=True)
 class Phecode:
     target: Target
-    sex: str = "both"
+    wrong_sex: str | None = None
+    """The sex that is left out for it."""
     family: str = ""
     exclusions: tuple[str, ...] = ()
 
 
-class Record(NamedTuple):
+class PhecodeRecord(NamedTuple):
     """Of one phecode, for each person."""
 
     first_day: np.ndarray
     n_dates: np.ndarray
 
 
-def read_phecodes(source: Source, settings: EvaluateSettings) -> list[Phecode]:
-    rows = {row["phecode"]: row for row in source.read(PHECODE).toArrow().to_pylist()}
-    if unknown := [phecode for phecode in settings.phecodes if phecode not in rows]:
+def read_phecodes(data: StudyData, settings: EvaluateSettings) -> list[Phecode]:
+    rows = data.sql(
+        """SELECT phecode, name, category, wrong_sex.sex, family, exclusions
+        FROM {phecode} LEFT JOIN {wrong_sex} USING (phecode) ORDER BY phecode""",
+        wrong_sex=_wrong_sex(data, settings),
+    )
+    found = {
+        phecode: Phecode(Target(phecode, name, category), wrong_sex, family, tuple(exclusions))
+        for phecode, name, category, wrong_sex, family, exclusions in rows.fetchall()
+    }
+    if unknown := [phecode for phecode in settings.phecodes if phecode not in found]:
         raise SettingsError(
             f"The phecode map has no {', '.join(unknown)} (setting evaluate.phecodes). Write each as the view phecode "
             "does, with its leading zeros."
         )
-    return [
-        Phecode(Target(phecode, row["name"], row["category"]), row["sex"], row["family"], tuple(row["exclusions"]))
-        for phecode, row in sorted(rows.items())
-        if phecode in settings.phecodes or not settings.phecodes
-    ]
+    return [one for phecode, one in found.items() if phecode in settings.phecodes or not settings.phecodes]
 
 
-def phecodes_up_to(source: Source, index_date: date) -> DataFrame:
-    """`person_phecode` as it would be with no event after the index date."""
-    return (
-        events_up_to(source, index_date)
-        .join(F.broadcast(source.read(PHECODE_MAP)), ["vocabulary_id", "code"])
-        .groupBy("person_id", "phecode")
-        .agg(F.min("event_date").alias("first_date"), F.size(F.collect_set("event_date")).alias("n_dates"))
+def phecodes_of(data: StudyData, events: Relation) -> Relation:
+    """`person_phecode` as it would be with only these events."""
+    return data.sql(
+        """SELECT person_id, phecode, min(event_date) AS first_date, count(DISTINCT event_date) AS n_dates
+        FROM {events} JOIN {phecode_map} USING (vocabulary_id, code) GROUP BY ALL""",
+        events=events,
     )
+
+
+def ruled_out(
+    data: StudyData,
+    people: Relation,
+    barring: Mapping[str, Sequence[str]],
+    index_date: date,
+    settings: EvaluateSettings,
+) -> Relation:
+    """person_id and target, for the wrong sex and for those who by the index date have a phecode that bars it."""
+    targets = pa.table({"target": list(barring), "barring": pa.array(barring.values(), pa.list_(pa.string()))})
+    return data.sql(
+        """SELECT person_id, target FROM {targets} JOIN {wrong_sex} ON phecode = target JOIN {people} USING (sex)
+        UNION
+        SELECT person_id, target
+        FROM (SELECT target, unnest(barring) AS phecode FROM {targets})
+        JOIN {phecode_map} USING (phecode) JOIN {events} USING (vocabulary_id, code)""",
+        targets=targets,
+        wrong_sex=_wrong_sex(data, settings),
+        people=people,
+        events=events_up_to(data, index_date),
+    )
+
+
+def _wrong_sex(data: StudyData, settings: EvaluateSettings) -> Relation:
+    return view(data.db, "wrong_sex").filter(str(settings.sex_restrictions))
 
 
 class Diagnoses:
@@ -66,20 +95,20 @@ class Diagnoses:
 
     def __init__(self, rows: pd.DataFrame, found: pd.DataFrame) -> None:
         """`found` has person_id, phecode, first_day and n_dates."""
-        self._sex = {sex: (rows["sex"] == sex).to_numpy() for sex in _OTHER_SEX}
+        self._sex = {sex: (rows["sex"] == sex).to_numpy() for sex in ("female", "male")}
         self._size = len(rows)
         self._row = np.searchsorted(rows["person_id"].to_numpy(), found["person_id"].to_numpy())
         self._first_day, self._n_dates = found["first_day"].to_numpy(), found["n_dates"].to_numpy()
         self._entries = found.groupby("phecode", observed=True).indices
 
     @classmethod
-    def collect(cls, rows: pd.DataFrame, person_phecode: DataFrame) -> Self:
-        wanted = person_phecode.select("person_id", "phecode", F.unix_date("first_date").alias("first_day"), "n_dates")
+    def collect(cls, rows: pd.DataFrame, person_phecode: Relation) -> Self:
+        wanted = person_phecode.select("person_id, phecode, first_date - DATE '1970-01-01' AS first_day, n_dates")
         found = collect(wanted, limit=MAX_DIAGNOSES, what="pairs of a person and a phecode", remedy=FEWER_PEOPLE)
         return cls(rows, found.to_pandas(categories=["phecode"]))
 
-    def of(self, phecode: str) -> Record:
-        record = Record(np.full(self._size, NEVER, np.int32), np.zeros(self._size, np.int32))
+    def of(self, phecode: str) -> PhecodeRecord:
+        record = PhecodeRecord(np.full(self._size, NEVER, np.int32), np.zeros(self._size, np.int32))
         entries = self._entries.get(phecode, [])
         record.first_day[self._row[entries]] = self._first_day[entries]
         record.n_dates[self._row[entries]] = self._n_dates[entries]
@@ -92,13 +121,11 @@ class Diagnoses:
             found[self._row[entries[self._first_day[entries] <= day]]] = True
         return found
 
-    def other_sex(self, phecode: Phecode, settings: EvaluateSettings) -> dict[str, np.ndarray]:
-        if not settings.sex_restrictions or phecode.sex not in _OTHER_SEX:
-            return {}
-        return {"of the other sex": self._sex[_OTHER_SEX[phecode.sex]]}
+    def other_sex(self, phecode: Phecode) -> dict[str, np.ndarray]:
+        return {"of the other sex": self._sex[phecode.wrong_sex]} if phecode.wrong_sex else {}
 
 
-def unconfirmed(suspects: np.ndarray, record: Record, settings: EvaluateSettings) -> dict[str, np.ndarray]:
+def unconfirmed(suspects: np.ndarray, record: PhecodeRecord, settings: EvaluateSettings) -> dict[str, np.ndarray]:
     """Those who would be cases but for the number of their dates."""
     if settings.min_dates == 1:
         return {}

@@ -7,104 +7,80 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.tasks.index_date import NEVER
 from phevec.analytics.evaluation.tasks.phecodes import (
     MAX_DIAGNOSES,
     Diagnoses,
     Phecode,
-    phecodes_up_to,
+    phecodes_of,
     read_phecodes,
+    ruled_out,
     unconfirmed,
 )
 from phevec.analytics.evaluation.tasks.population import (
     FEWER_PEOPLE,
+    WITHOUT_HISTORY,
     Population,
     age_on,
     select,
     with_history,
-    without_history,
 )
-from phevec.analytics.evaluation.tasks.source import NEVER, Prepared, Source
 from phevec.analytics.evaluation.tasks.study import Definition, Part, Study, label, require_targets, sampled
-from phevec.driver import collect
-from phevec.histories import TRAITS
-from phevec.warehouse.tables.build import PHECODE, PHECODE_MAP
+from phevec.analytics.evaluation.tasks.study_data import StudyData
+from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task, ToScore
+from phevec.warehouse.database import collect
+from phevec.warehouse.history_batches import history_batches
 
 MAX_EVENTS = 50_000
-"""In one history. The hidden form stores and encodes a copy of it for each family that it holds."""
+"""In one history. The hidden form encodes a copy of it for each family that it holds."""
 
 
-def prepare_phenotyping(source: Source, index_date: date, settings: EvaluateSettings) -> list[Prepared]:
+def prepare_phenotyping(data: StudyData, index_date: date, settings: EvaluateSettings) -> list[PreparedStudy]:
     """Both forms, on the same people. The hidden one is left out when it has nothing to score."""
-    phecodes = read_phecodes(source, settings)
-    too_long = {f"more than {MAX_EVENTS:,} events": F.col("n_events") > MAX_EVENTS}
-    population = select(source, with_history(source, index_date), without_history() | too_long, index_date, settings)
+    phecodes = read_phecodes(data, settings)
+    removals = {**WITHOUT_HISTORY, f"more than {MAX_EVENTS:,} events": f"n_events > {MAX_EVENTS}"}
+    population = select(data, with_history(data, index_date), removals, index_date, settings)
     rows = population.rows
-    diagnoses = Diagnoses.collect(rows, population.only(phecodes_up_to(source, index_date)))
+    diagnoses = Diagnoses.collect(rows, phecodes_of(data, population.events))
     labels = label(rows, (presence_of(phecode, diagnoses, settings) for phecode in phecodes), settings)
     labels = require_targets(sampled(labels, settings), "phenotyping", settings)
     visible = Study("phenotyping", index_date, rows, labels, population.attrition)
     scored = [phecode for phecode in phecodes if phecode.target not in labels.skipped]
-    hidden = _hidden_form(source, population, visible, scored, diagnoses, settings)
+    hidden = _hidden_form(population, visible, scored, diagnoses, settings)
     if hidden is None:
         note = "The hidden form is left out: without its family's codes, no phecode keeps enough cases."
-        return [Prepared(replace(visible, notes=[note]), population.histories)]
-    return [Prepared(visible, population.histories), hidden]
+        return [PreparedStudy(replace(visible, notes=[note]), population.histories)]
+    return [PreparedStudy(visible, population.histories), hidden]
 
 
 def presence_of(phecode: Phecode, diagnoses: Diagnoses, settings: EvaluateSettings) -> Definition:
     record = diagnoses.of(phecode.target.id)
     is_case = record.n_dates > 0
-    removals = diagnoses.other_sex(phecode, settings) | unconfirmed(is_case, record, settings)
+    removals = diagnoses.other_sex(phecode) | unconfirmed(is_case, record, settings)
     if settings.exclusions:
         removals["controls with a related phecode"] = diagnoses.any_by(phecode.exclusions, NEVER) & ~is_case
     return Definition(phecode.target, is_case, removals)
 
 
-def without_families(histories: DataFrame, family_codes: DataFrame) -> DataFrame:
-    """For each `part` of `family_codes`, the histories that hold any `code` of it, with those codes removed."""
-    held = (
-        histories.select("person_id", F.explode(F.array_distinct("codes")).alias("code"))
-        .join(F.broadcast(family_codes), "code")
-        .groupBy("person_id", "part")
-        .agg(F.collect_set("code").alias("hidden"))
-    )
-    left = F.filter(F.arrays_zip("dates", "codes"), lambda event: ~F.array_contains("hidden", event["codes"]))
-    return (
-        histories.join(held, "person_id")
-        .withColumn("left", left)
-        .withColumns({"dates": F.col("left.dates"), "codes": F.col("left.codes")})
-        .drop("left", "hidden")
-    )
-
-
 def _hidden_form(
-    source: Source,
     population: Population,
     visible: Study,
     phecodes: Sequence[Phecode],
     diagnoses: Diagnoses,
     settings: EvaluateSettings,
-) -> Prepared | None:
-    """A vector depends on one history alone, so only the people who hold a family's codes are encoded again."""
+) -> PreparedStudy | None:
     rows = population.rows
     families = sorted({phecode.family for phecode in phecodes})
-    histories = source.keep(_changed_histories(source, population, families))
-    summary = histories.select(
-        "person_id", age_on(F.array_max("dates")).alias("age"), F.size(F.array_distinct("codes")).alias("n_codes")
-    )
-    found = collect(summary, limit=MAX_DIAGNOSES, what="histories with a hidden family", remedy=FEWER_PEOPLE)
-    changes = found.sort_by("person_id").to_pandas()
-    part, changes.index = np.divmod(changes.pop("person_id").to_numpy(), len(rows))
-    changed = {families[number]: group for number, group in changes.groupby(part)}
+    copies = _WithoutFamilies(population, families)
+    changed = {families[part]: found[["age", "n_codes"]] for part, found in copies.covariates().groupby("part")}
 
     def definitions() -> Iterator[Definition]:
         for phecode in phecodes:
             target, is_case, removals, _ = presence_of(phecode, diagnoses, settings)
-            emptied = rows.index.isin(changed[phecode.family].query("n_codes == 0").index)
+            own = changed[phecode.family]
+            emptied = rows.index.isin(own.index[own["n_codes"] == 0])
             yield Definition(target, is_case, {**removals, "no code outside its family": emptied})
 
     labels = label(rows, definitions(), settings)
@@ -114,22 +90,88 @@ def _hidden_form(
     labels = replace(labels, attrition=earlier.attrition | labels.attrition, skipped=earlier.skipped | labels.skipped)
     family_of = pd.Series([phecode.family for phecode in phecodes if phecode.target not in labels.skipped])
     parts = [Part(np.flatnonzero(family_of == family), changed[family].query("n_codes > 0")) for family in families]
-    study = replace(visible, task="phenotyping-hidden", labels=labels, hidden=parts)
-    return Prepared(study, population.histories, histories.where(F.size("codes") > 0))
+    study = replace(visible, task=_HIDDEN.name, labels=labels, hidden=parts)
+    return PreparedStudy(study, population.histories, copies.histories)
 
 
-def _changed_histories(source: Source, population: Population, families: Sequence[str]) -> DataFrame:
-    spark, size = population.histories.sparkSession, len(population.rows)
-    parts = spark.createDataFrame(pa.table({"family": families, "part": np.arange(len(families))}))
-    positions = spark.createDataFrame(pa.table({"person_id": population.rows["person_id"], "row": np.arange(size)}))
-    family_codes = (
-        source.read(PHECODE_MAP)
-        .join(source.read(PHECODE), "phecode")
-        .join(parts, "family")
-        .select("part", F.concat_ws(":", "vocabulary_id", "code").alias("code"))
+class _WithoutFamilies:
+    """For each family, which is one `part`, copies of the histories that hold its codes, without those codes.
+
+    A vector depends on one history alone, so everyone else's stays as it is.
+    """
+
+    def __init__(self, population: Population, families: Sequence[str]) -> None:
+        self._data, keep = population.data, population.data.db.keep
+        events = keep(population.events)
+        codes = self._data.sql(
+            """SELECT DISTINCT list_position({families}, family) - 1 AS part, vocabulary_id, code
+            FROM {phecode_map} JOIN {phecode} USING (phecode) WHERE part IS NOT NULL""",
+            families=families,
+        )
+        copies = self._data.sql(
+            """SELECT *, row_number() OVER (ORDER BY part, row) AS copy
+            FROM (SELECT DISTINCT part, person_id FROM {events} JOIN {codes} USING (vocabulary_id, code))
+            JOIN (SELECT *, row_number() OVER (ORDER BY person_id) - 1 AS row FROM {people}) USING (person_id)""",
+            events=events,
+            codes=codes,
+            people=population.people,
+        )
+        self._copies = keep(copies)
+        self._events = self._data.sql(
+            """SELECT copy, part, event_date, vocabulary_id, code
+            FROM {copies} JOIN {events} USING (person_id) ANTI JOIN {codes} USING (part, vocabulary_id, code)""",
+            copies=self._copies,
+            events=events,
+            codes=keep(codes),
+        )
+
+    def covariates(self) -> pd.DataFrame:
+        """The `part`, `age` and `n_codes` of each copy, indexed by the study's row."""
+        left = self._events.aggregate("copy, max(event_date) AS last_date, count(DISTINCT (vocabulary_id, code)) AS n")
+        copies = self._copies.join(left, "copy", "left").order("copy")
+        wanted = copies.select(f"row, part, {age_on('last_date')} AS age, coalesce(n, 0) AS n_codes")
+        found = collect(wanted, limit=MAX_DIAGNOSES, what="histories with a hidden family", remedy=FEWER_PEOPLE)
+        return found.to_pandas().set_index("row")
+
+    def histories(self, parts: range) -> Iterator[pa.RecordBatch]:
+        wanted = f"part >= {parts.start} AND part < {parts.stop}"
+        events = self._events.filter(wanted).select("*, copy AS person_id")
+        return history_batches(
+            self._data.db, events, self._copies.filter(wanted).select("* REPLACE (copy AS person_id)")
+        )
+
+
+def _everyone(data: StudyData, targets: Sequence[str], index_date: date, settings: EvaluateSettings) -> ToScore:
+    people = data.db.keep(with_history(data, index_date).filter("n_codes IS NOT NULL"))
+    return ToScore(people, ruled_out(data, people, dict.fromkeys(targets, ()), index_date, settings))
+
+
+def _undiagnosed(data: StudyData, targets: Sequence[str], index_date: date, settings: EvaluateSettings) -> ToScore:
+    """A record with no code of the family is its own hidden form, and these are the people who may be undiagnosed."""
+    people = _everyone(data, targets, index_date, settings).people
+    relatives = data.sql(
+        """SELECT target.phecode, list(relative.phecode) FROM {phecode} target JOIN {phecode} relative USING (family)
+        WHERE target.phecode IN {targets} GROUP BY ALL""",
+        targets=targets,
     )
-    return (
-        without_families(population.histories, family_codes)
-        .join(positions, "person_id")
-        .select((F.col("part") * size + F.col("row")).alias("person_id"), "birth_date", *TRAITS, "dates", "codes")
-    )
+    return ToScore(people, ruled_out(data, people, dict(relatives.fetchall()), index_date, settings))
+
+
+_HIDDEN = Task(
+    name="phenotyping-hidden",
+    title="Phenotyping, defining codes hidden",
+    heading="Who has a disease, with its codes hidden",
+    question="Does a person have the phecode, when every code of its family has been removed from everyone's record?",
+    studies=prepare_phenotyping,
+    to_score=_undiagnosed,
+)
+PHENOTYPING = Task(
+    name="phenotyping",
+    title="Phenotyping, defining codes visible",
+    heading="Who has a disease",
+    question="Does a person have the phecode? The codes that define it are in the input, so this shows how much of "
+    "them a representation keeps, and code counts are close to perfect by construction.",
+    studies=prepare_phenotyping,
+    to_score=_everyone,
+    hidden_form=_HIDDEN,
+)

@@ -67,7 +67,7 @@ class Study:
     task: str
     index_date: date
     rows: pd.DataFrame
-    """Sorted by person_id, with split, site, age, n_codes and the traits. For `state`, one row per year too."""
+    """Sorted by person_id, with split, site, age, n_codes and the traits. With `year`, a row is a person's year."""
     labels: Labels
     attrition: list[Step]
     hidden: list[Part] = field(default_factory=list)
@@ -76,6 +76,10 @@ class Study:
     @property
     def parts(self) -> list[Part]:
         return self.hidden or [Part(np.arange(len(self.labels.targets)))]
+
+    @property
+    def is_by_year(self) -> bool:
+        return "year" in self.rows
 
     def rows_of(self, part: Part) -> pd.DataFrame:
         if part.changed is None:

@@ -5,9 +5,7 @@ from dataclasses import replace
 from phevec.warehouse.table import BUILD_ID, MODEL_ID, PERSON_ID, Column, Rule, Table
 
 _ANALYSIS_ID = Column("analysis_id", "string", "The run of `phevec evaluate`. Later runs sort after earlier ones.")
-_TASK = Column(
-    "task", "string", "The task.", values=("onset", "phenotyping", "phenotyping-hidden", "state", "outcomes")
-)
+_TASK = Column("task", "string", "The task, such as `onset`, or its hidden form, such as `phenotyping-hidden`.")
 _INDEX_DATE = Column("index_date", "date", "The last day whose events the vectors saw.")
 
 EVALUATION_RESULT = Table(

@@ -1,0 +1,134 @@
+"""One run of `phevec evaluate`: compare the models, stage the figures, and keep the report and the probes."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from phevec.analytics.evaluation.comparison.compare import Comparison
+from phevec.analytics.evaluation.comparison.protocols import HeldOut
+from phevec.analytics.evaluation.comparison.tables import attrition_rows, prediction_rows, result_rows
+from phevec.analytics.evaluation.entrants import Entrant, compare_entrants, entrants, fitted_probes
+from phevec.analytics.evaluation.kept_probes import keep_as_latest
+from phevec.analytics.evaluation.metrics.bootstrap import Interval, interval
+from phevec.analytics.evaluation.report.page import report
+from phevec.analytics.evaluation.report.summary import metrics_of, summary_text
+from phevec.analytics.evaluation.tasks.study_data import StudyData
+from phevec.analytics.evaluation.tasks.task import Task
+from phevec.analytics.settings import AnalyticsSettings
+from phevec.modeling.serving.model_table import require_unseen_test_people, stage_models
+from phevec.modeling.serving.registry import LoadedModel, Registry
+from phevec.warehouse.publish import Publication
+from phevec.warehouse.tables.evaluation import ATTRITION, EVALUATION_PREDICTION, EVALUATION_RESULT
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    analysis_id: str
+    index_date: date
+    report: Path | str
+    """The page's path, or its URL when the warehouse is on an object store."""
+    summary: str
+    figures: pd.DataFrame = field(repr=False, compare=False)
+    """This analysis's rows of `evaluation_result`."""
+    _mean_auroc: dict[str, np.ndarray] = field(repr=False, compare=False)
+
+    def difference(self, model_id: str, other: str) -> Interval:
+        """The paired difference in mean AUROC, with its 95% interval. For phenotyping, in the hidden form."""
+        return interval(self._mean_auroc[model_id] - self._mean_auroc[other])
+
+    def __str__(self) -> str:
+        return f"{self.summary}\nReport: {self.report}"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    job: Publication
+    site: AnalyticsSettings
+    registry: Registry
+    entered: list[Entrant]
+    comparisons: list[Comparison]
+
+    @classmethod
+    def run(
+        cls,
+        job: Publication,
+        site: AnalyticsSettings,
+        registry: Registry,
+        task: Task,
+        models: Sequence[LoadedModel],
+        index_date: date | None,
+    ) -> Self:
+        for version, model in models:
+            require_unseen_test_people(version.model_id, model, job.build)
+        # First, so that no baseline is trained for a task that the data cannot support.
+        studies = task.prepare(StudyData.of(job), index_date, site.evaluate)
+        entered = entrants(job, site, registry, models)
+        stage_models(job, registry, {entrant.version: entrant.model for entrant in entered})
+        return cls(job, site, registry, entered, compare_entrants(studies, entered, site.evaluate, site.min_cell_size))
+
+    def stage(self) -> str:
+        """Stage the tables, and return the report's page, which is written only once they are published."""
+        job, comparisons, settings = self.job, self.comparisons, self.site.evaluate.model_dump_json()
+        studies = {comparison.study.task: comparison.study for comparison in comparisons}
+        index_date, build_id = comparisons[0].study.index_date, job.build.build_id
+        shared = {
+            "analysis_id": job.job_id,
+            "build_id": build_id,
+            "index_date": index_date,
+            "settings": settings,
+            "study_id": hashlib.sha256(f"{build_id} {index_date} {settings}".encode()).hexdigest()[:16],
+        }
+        query = f"SELECT *, {', '.join(f'{{{name}}} AS {name}' for name in shared)} FROM {{rows}}"
+        own = {"analysis_id": [job.job_id]}
+        model_ids = [entrant.version.model_id for entrant in self.entered]
+        same_risks = {"model_id": model_ids, "task": list(studies), "index_date": [str(index_date)]}
+        for table, rows, scope in (
+            (EVALUATION_RESULT, result_rows(comparisons), own),
+            (ATTRITION, attrition_rows(list(studies.values())), own),
+            (EVALUATION_PREDICTION, prediction_rows(comparisons), same_risks),
+        ):
+            if rows is not None:
+                job.stage(table, job.db.sql(query, rows=rows, **shared), replace=scope)
+        return report(comparisons, job.job_id, job.build, self.site.min_cell_size)
+
+    def keep(self, page: str) -> Evaluated:
+        """Write the report, keep each model's probes with it, and log the run in MLflow."""
+        job, comparisons = self.job, self.comparisons
+        file = job.warehouse.reports / f"{comparisons[0].study.task}-{job.job_id}.html"
+        file.write(page.encode())
+        for comparison in comparisons:
+            for entrant in self.entered if comparison.protocol == HeldOut.protocol else ():
+                probes = fitted_probes(comparison, entrant, job.job_id, job.build)
+                keep_as_latest(self.registry, entrant.version, probes)
+        self._log_run()
+        decisive = [comparison for comparison in comparisons if comparison.protocol == self.site.evaluate.protocol][-1]
+        return Evaluated(
+            job.job_id,
+            decisive.study.index_date,
+            Path(file.path) if file.is_local else str(file),
+            summary_text(comparisons, job.build.synthetic),
+            result_rows(comparisons).to_pandas(),
+            {contender.model_id: decisive.mean_auroc(contender) for contender in decisive.trials},
+        )
+
+    def _log_run(self) -> None:
+        first, build = self.comparisons[0], self.job.build
+        params = {
+            "analysis_id": self.job.job_id,
+            "build_id": build.build_id,
+            "synthetic": build.synthetic,
+            "index_date": first.study.index_date,
+            "models": ", ".join(contender.model_id for contender in first.trials),
+            "evaluate": first.settings.model_dump(mode="json", exclude={"phecodes"}),
+        }
+        with self.registry.run(f"evaluate {first.study.task}", params) as run:
+            for comparison in self.comparisons:
+                protocol = "" if comparison.protocol == HeldOut.protocol else f"/{comparison.protocol}"
+                for name, value in metrics_of(comparison, self.site.min_cell_size).items():
+                    run.figure(f"{comparison.study.task}{protocol}/{name}", value)

@@ -1,0 +1,48 @@
+"""The tables that a task reads: the warehouse's own, or the same with some filtered or recoded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import cached_property
+from typing import Any, Self
+
+from phevec.warehouse.database import Database, Relation
+from phevec.warehouse.publish import Publication
+from phevec.warehouse.recording import Recording, diagnoses
+from phevec.warehouse.table import Table
+from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PERSON_PHECODE, VISIT
+
+
+@dataclass(frozen=True)
+class StudyData:
+    db: Database
+    as_of: date | None = None
+    replaced: Mapping[str, Relation] = field(default_factory=dict)
+    """By the name of a table, the rows that are read in its place."""
+
+    @classmethod
+    def of(cls, job: Publication) -> Self:
+        job.require_unedited([PERSON, CODE_EVENT, PERSON_PHECODE])
+        return cls(job.db, job.build.as_of)
+
+    def with_tables(self, **tables: Relation) -> Self:
+        return replace(self, replaced={**self.replaced, **tables})
+
+    def sql(self, query: str, /, **values: Any) -> Relation:
+        """As `Database.sql`, on these tables."""
+        return self.db.sql(query, **{**self.replaced, **values})
+
+    def read(self, table: Table) -> Relation:
+        return self.replaced[table.name] if table.name in self.replaced else self.db.read(table)
+
+    @cached_property
+    def diagnoses(self) -> Recording | None:
+        return Recording.read(diagnoses(self.db, **self.replaced), "event_date")
+
+    @cached_property
+    def visits(self) -> Recording | None:
+        return Recording.read(self.read(VISIT), "start_date")
+
+    @cached_property
+    def deaths(self) -> Recording | None:
+        return Recording.read(self.read(PERSON), "death_date")
