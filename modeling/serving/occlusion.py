@@ -9,11 +9,13 @@ from phevec.histories import Histories
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
 
+Score = Callable[[Vectors], np.ndarray]
+"""One number for each vector."""
 MAX_CODES = 2000
 _EVENTS_AT_ONCE = 1_000_000
 
 
-def code_effects(model: Model, person: Histories, score: Callable[[Vectors], np.ndarray]) -> pd.DataFrame:
+def code_effects(model: Model, person: Histories, score: Score) -> pd.DataFrame:
     """For each `code` of one person, its `n_dates` and its `effect`: the score with it, less the score without.
 
     A person's only code has no effect, since a history without it has no vector.
@@ -29,6 +31,6 @@ def code_effects(model: Model, person: Histories, score: Callable[[Vectors], np.
     return pd.DataFrame({"code": person.names.take(tokens).to_pylist(), "n_dates": n_dates, "effect": effects})
 
 
-def cosine_to(direction: np.ndarray) -> Callable[[Vectors], np.ndarray]:
+def cosine_to(direction: np.ndarray) -> Score:
     unit = direction / np.linalg.norm(direction)
     return lambda vectors: vectors @ unit / np.sqrt((vectors**2).sum(axis=1))
