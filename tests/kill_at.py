@@ -17,7 +17,7 @@ WRITES = {
     DataFrameWriter: ("parquet",),
     SparkSession: ("sql",),
     DeltaLog: ("commit", "restore"),
-    Location: ("write", "remove", "move"),
+    Location: ("write", "write_parquet", "remove", "move"),
     Registry: ("register", "set_alias", "remove_alias", "attach"),
     results: ("_update",),
 }

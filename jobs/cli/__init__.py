@@ -1,5 +1,7 @@
 """The command line: parse, call the Python function of the same name, print."""
 
+import atexit
+import gc
 import inspect
 import logging
 import os
@@ -18,8 +20,14 @@ from phevec.jobs.cli.logs import logging_to_stderr
 
 log = logging.getLogger(__name__)
 
+_OBJECTS_PER_COLLECTION = 200_000
+
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        # The libraries' modules are millions of objects, and scanning them for cycles takes a fifth of a short command.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)
     arguments = vars(parser().parse_args(argv))
     # PyTorch's threads otherwise spin while they wait, which makes training many times slower on a busy host.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")

@@ -1,15 +1,13 @@
 """Take forgotten people out of a warehouse, and keep them out of every warehouse of the site."""
 
 import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from phevec.etl.build.code_names import names_in_use
-from phevec.etl.build.derived_tables import Digest
 from phevec.warehouse.departures import stage_removal_counts
 from phevec.warehouse.fingerprint import fingerprint
 from phevec.warehouse.forgotten import Forgotten
@@ -21,8 +19,11 @@ from phevec.warehouse.settings import WarehouseSettings
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables import TABLES
-from phevec.warehouse.tables.build import CODE_EVENT, CODE_NAME, CODE_WEEK, PERSON
+from phevec.warehouse.tables.build import CODE_NAME, CODE_WEEK, PERSON
 from phevec.warehouse.tables.cohorts import COHORT
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +42,18 @@ def share_forgotten(
     return everyone
 
 
-def erase(job: Publication, forgotten: Forgotten) -> None:
-    """Publish every table without them, and delete each file that held them."""
+def count_in_build(job: Publication, person_ids: frozenset[int]) -> int:
+    if not job.warehouse.has(PERSON):
+        return 0
+    named = pa.table({"person_id": pa.array(list(person_ids), pa.int64())})
+    return len(job.db.sql("FROM {person} SEMI JOIN {named} USING (person_id)", named=named))
+
+
+def erase(job: Publication, forgotten: Forgotten, restage_aggregates: Callable[[Publication], None]) -> None:
+    """Publish every table without them, and delete each file that held them.
+
+    `restage_aggregates` derives the build's tables that name nobody, and whose rare rows can still be one person's.
+    """
     warehouse = job.warehouse
     for folder in (warehouse.snapshots, warehouse.checkpoints, warehouse.reports):
         folder.remove()
@@ -57,10 +68,7 @@ def erase(job: Publication, forgotten: Forgotten) -> None:
             set_aside(warehouse, table, job.job_id)
             warehouse.folder(table.name).remove()
     if warehouse.manifest.build:
-        # A rare code in one week of age can be one person's.
-        events = job.read(CODE_EVENT).withColumn("source", F.lit(0))
-        job.stage(CODE_WEEK, Digest.of(events, job.read(CODE_WEEK), job.read(PERSON), None, job.scratch).code_weeks)
-        job.stage(CODE_NAME, names_in_use(job.read(CODE_NAME), events))
+        restage_aggregates(job)
         _keep_results_current(job)
     job.publish(despite_failures=True)
     for table in filter(warehouse.has, (*named, CODE_WEEK, CODE_NAME)):
@@ -70,7 +78,7 @@ def erase(job: Publication, forgotten: Forgotten) -> None:
             _rewrite_without(forgotten, file)
 
 
-def _surviving(job: Publication, table: Table) -> DataFrame:
+def _surviving(job: Publication, table: Table) -> "DataFrame":
     """The published rows, less those of a build that somebody has deleted by hand."""
     rows, warehouse = job.read(table), job.warehouse
     if table.job != "build" or not warehouse.edited_outside(table.name):

@@ -40,6 +40,8 @@ class Manifest(BaseModel, frozen=True):
     build: Build | None = None
     data: str = ""
     """The build's fingerprint: equal for builds with the same people, split, events, periods and phecode map."""
+    inputs: str = ""
+    """A digest of the source files and settings that the build read. Empty where that cannot be known."""
     earlier_builds: tuple[str, ...] = ()
     """The build_ids before this one, newest first."""
     results: tuple[Result, ...] = ()
@@ -105,7 +107,7 @@ class Manifest(BaseModel, frozen=True):
 
     def with_build(self, build: Build, data: str) -> "Manifest":
         earlier = (self.build.build_id, *self.earlier_builds) if self.build else ()
-        return self.changed(build=build, data=data, earlier_builds=earlier)
+        return self.changed(build=build, data=data, inputs="", earlier_builds=earlier)
 
     def with_versions(self, versions: Mapping[str, int]) -> "Manifest":
         merged = {**self.versions, **versions}

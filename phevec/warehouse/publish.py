@@ -151,6 +151,10 @@ class Publication:
             return _files_in(table, self._staged[table.name].folders)
         return self.warehouse.stored(table)
 
+    def staged(self, table: Table) -> Relation:
+        """The new rows of a table, whichever engine staged them."""
+        return self.db.read(table, _files_in(table, self._staged.get(table.name, _Staged(table)).folders))
+
     def read(self, table: Table) -> "DataFrame":
         """The rows of `stored`, on Spark."""
         if self._replaces(table):
@@ -214,7 +218,7 @@ class Publication:
 
     def _validate(self, staged: _Staged) -> list[Outcome]:
         table = staged.table
-        rows = self.db.read(table, _files_in(table, staged.folders))
+        rows = self.staged(table)
         if staged.by_spark and len(rows) > MAX_ROWS_IN_PROCESS:
             return validate_on_spark(table, self._on_spark(table, staged.folders), staged.rules)
         return validate(self.db, table, rows, staged.rules)

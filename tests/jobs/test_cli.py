@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 import phevec
-from phevec.jobs.cli import FUNCTIONS, main
+from phevec.jobs.cli import main
 from phevec.jobs.cli.arguments import parser
 from phevec.jobs.validate import Validated
 from tests.site_results import result_of
@@ -88,7 +88,7 @@ def test_status_shows_the_last_failure_even_before_a_build(site, capsys):
 
 def test_a_job_that_returns_a_failure_is_on_record_as_failed(site, monkeypatch):
     result = result_of("leeds", {}, is_scored=False, notes=("It was not scored.",))
-    monkeypatch.setattr("phevec.validate", lambda *_, **__: Validated(site.parent, result))
+    monkeypatch.setattr("phevec.jobs.validate.validate", lambda site, **_: Validated(site.parent, result))
     assert main(["validate", "kit.zip", "--out", "results"]) == 5
     failure = phevec.status(site).last_failure
     assert (failure.command, failure.exit_code, failure.message) == ("validate", 5, "It was not scored.")
@@ -136,4 +136,18 @@ def test_every_command_is_a_python_function_that_takes_its_arguments():
             "format",
             "log_format",
         }
-        assert arguments <= set(inspect.signature(getattr(phevec, FUNCTIONS.get(name, name))).parameters), name
+        assert arguments <= set(inspect.signature(getattr(phevec, command.get_default("module"))).parameters), name
+
+
+def test_every_function_of_jobs_is_listed_for_type_checkers():
+    listed = re.findall(r"import (\w+) as \1", inspect.getsource(phevec))
+    assert sorted(listed) == phevec.__all__
+
+
+def test_a_site_may_lie_in_a_folder_that_only_its_warehouse_could_not(tmp_path, capsys):
+    (tmp_path / "cdm").mkdir()
+    site = phevec.init(
+        tmp_path / "study [50%]", cdm=tmp_path / "cdm", overrides={"warehouse": str(tmp_path / "warehouse")}
+    )
+    assert main(["embed", "-c", str(site)]) == 6
+    assert phevec.status(site).last_failure.command == "embed"

@@ -1,13 +1,11 @@
 """Whenever a job dies, readers see the last good state, and the next run needs no help."""
 
-import fcntl
 import itertools
 import os
 import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,7 +21,7 @@ from tests.postgres import DRIVER
 from tests.published import reader_state
 
 KILLS = int(os.environ.get("PHEVEC_TEST_KILLS", 1))
-"""Real kills of each job. Each costs a start of Java, so the other writes are tried on copies of the folder."""
+"""Real kills of each job. Most cost a start of Java, so the other writes are tried on copies of the folder."""
 COPIES = 10
 QUICK_JVM = ["--set", "spark.small_data=true"]
 
@@ -60,11 +58,7 @@ JOBS = {
 
 def run_until(point, *arguments):
     command = [sys.executable, kill_at.__file__, str(point), *arguments, *QUICK_JVM]
-    done = subprocess.run(command, start_new_session=True, capture_output=True, text=True, check=False)
-    # Java was killed too, and holds the lock until it has gone.
-    with (Path(arguments[arguments.index("-c") + 1]).parent / "warehouse" / "lock").open("a") as lock:
-        fcntl.lockf(lock, fcntl.LOCK_EX)
-    return done
+    return subprocess.run(command, start_new_session=True, capture_output=True, text=True, check=False)
 
 
 def count_points(monkeypatch, *arguments):
@@ -113,7 +107,7 @@ def test_a_job_killed_at_any_write_loses_nothing(spark, new_served_site, tmp_pat
     for point in {*spread_over(points, COPIES // 2), *spread_over(committing or points, COPIES)}:
         wreck = wrecks[point - 1]
         assert reader_state(wreck) in (before, after), f"point {point}"
-        with publication(spark, Warehouse(wreck.parent / "warehouse"), "next") as recovered:
+        with publication(Warehouse(wreck.parent / "warehouse"), "next", lambda: spark, lambda: None) as recovered:
             assert not any(map(recovered.warehouse.unpublished_commits, TABLES)), f"point {point}"
         assert reader_state(wreck) in (before, after), f"point {point}"
 

@@ -1,0 +1,50 @@
+"""Free the space of old table versions, training files and retired models' results."""
+
+import time
+from dataclasses import dataclass
+
+from phevec.modeling.serving.registry import Registry
+from phevec.modeling.training.snapshot import Snapshot
+from phevec.warehouse.publish import Publication
+from phevec.warehouse.tables import TABLES
+from phevec.warehouse.tables.embeddings import CODE_EMBEDDING
+
+
+@dataclass(frozen=True)
+class Pruned:
+    bytes_freed: int
+    models: tuple[str, ...]
+    """Those whose vectors and out-of-date results were dropped."""
+
+    def __str__(self) -> str:
+        dropped = f" Dropped the vectors of {', '.join(self.models)}." if self.models else ""
+        return f"Freed {self.bytes_freed / 1e6:,.1f} MB.{dropped}"
+
+
+def remove_training_files(job: Publication, keep_days: int) -> None:
+    """Snapshots and checkpoints that were last written over `keep_days` ago, except the build's own snapshot."""
+    warehouse = job.warehouse
+    for folder in (*warehouse.snapshots.children(), *warehouse.checkpoints.children()):
+        last_written = max((file.modified() for file in folder.children()), default=0)
+        if folder.path != Snapshot.of(warehouse).location.path and last_written <= time.time() - keep_days * 86_400:
+            folder.remove()
+
+
+def drop_retired(job: Publication, registry: Registry) -> list[str]:
+    """Publish the tables without the models that have no alias and are not served, and name those."""
+    manifest = job.manifest
+    dropped = [
+        result
+        for result in manifest.results
+        if (result.kind == "vectors" or not manifest.is_current(result)) and result.model_id != manifest.served_model
+        # A model that the registry does not know could never be embedded again.
+        if (found := registry.find(result.model_id)) and not found.aliases
+    ]
+    for result in dropped:
+        for table in TABLES.values():
+            if table.holds == result.kind or (table is CODE_EMBEDDING and result.kind == "vectors"):
+                job.drop(table, result.scope)
+    if dropped:
+        job.manifest = manifest.with_results(result for result in manifest.results if result not in dropped)
+        job.publish()
+    return list(dict.fromkeys(result.model_id for result in dropped))
