@@ -12,6 +12,8 @@ from importlib import import_module
 from pathlib import Path
 
 ROWS = {
+    "answers": "answers",
+    "answers_at_scale": "answers",
     "year": "networks",
     "bert": "networks",
     "stream": "jobs",
@@ -36,7 +38,9 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.rows or ROWS:
-            for cells in getattr(import_module(f"benchmarks.{ROWS[name]}"), name)(arguments.dir or Path(scratch)):
+            for cells in getattr(import_module(f"benchmarks.{ROWS[name]}"), name)(
+                (arguments.dir or Path(scratch)).resolve()
+            ):
                 print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -78,16 +78,20 @@ def vocabulary(folder: Path) -> Iterator[Cells]:
     yield _against_plain("`build` with 6M concepts", command(site, "build", "--set=cdm.vocabulary=athena"), folder)
 
 
+def recent_cdm(place: Path, persons: int) -> Path:
+    """The last six years of a synthetic CDM, which leaves some 35 events a person."""
+    cdm = phevec.synth(place, persons=persons)
+    for name, column in _DATES.items():
+        for file in (cdm / name).iterdir():
+            pq.write_table(pq.read_table(file, filters=pc.field(column) >= _SINCE), file)
+    return cdm
+
+
 @cache
 def _site(folder: Path, persons: int) -> Path:
-    """The last six years of a synthetic CDM, which leaves some 35 events a person."""
     site = folder / f"growth-{persons}"
     if not (site / "site.toml").exists():
-        cdm = phevec.synth(site / "cdm", persons=persons)
-        for name, column in _DATES.items():
-            for file in (cdm / name).iterdir():
-                pq.write_table(pq.read_table(file, filters=pc.field(column) >= _SINCE), file)
-        phevec.init(site, cdm=cdm, overrides={"preset": "demo"})
+        phevec.init(site, cdm=recent_cdm(site / "cdm", persons), overrides={"preset": "demo"})
     for old in ("warehouse", "mlflow"):
         shutil.rmtree(site / old, ignore_errors=True)
     return site

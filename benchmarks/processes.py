@@ -20,15 +20,17 @@ class Run(NamedTuple):
     output: str
 
 
-def python(*arguments: str | Path) -> Run:
+def python(*arguments: str | Path, code: Path | None = None) -> Run:
+    """`code` is the checkout whose phevec runs."""
     started, peaks = time.perf_counter(), {"python": 0, "java": 0}
     with tempfile.TemporaryFile("w+") as output:
-        process = psutil.Popen([sys.executable, *arguments], stdout=output, stderr=subprocess.STDOUT)
+        process = psutil.Popen([sys.executable, *arguments], stdout=output, stderr=subprocess.STDOUT, cwd=code)
         while process.poll() is None:
             with suppress(psutil.Error):
                 java = sum(child.memory_info().rss for child in process.children() if child.name() == "java")
                 peaks = {"python": max(peaks["python"], process.memory_info().rss), "java": max(peaks["java"], java)}
-            time.sleep(0.2)
+            # Often enough to time a short command, and seldom enough not to slow a long one.
+            time.sleep(min(0.2, (time.perf_counter() - started) / 50))
         output.seek(0)
         text = output.read()
     if process.returncode:

@@ -1,0 +1,108 @@
+"""How long a person waits for an answer, against release 0.1 on the same site, each as a whole process."""
+
+import compileall
+import shutil
+import subprocess
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from statistics import median
+
+from benchmarks.growth import LARGE, recent_cdm
+from benchmarks.processes import Run, python
+from benchmarks.workloads import Cells
+
+RELEASE = "bc7c196"
+_CHECKOUT = Path(__file__).parents[1]
+_SEARCH = "SELECT * FROM similar_patients(42, top => 10)"
+_CASES = ["cohort", "1", "--template", "phecode_cases", "--param", "phecode=153"]
+_QUERIES = {
+    "SELECT 1": "SELECT 1",
+    "a view": "SELECT * FROM metric_summary",
+    "phecode_status": "SELECT status, count(*) FROM phecode_status WHERE phecode = '250.2' GROUP BY ALL",
+    "similar_patients": _SEARCH,
+    "similar_codes": "SELECT * FROM similar_codes('ICD10CM', 'E11.9')",
+    "look_alikes": "SELECT * FROM look_alikes(1, top => 100)",
+    "matched_controls": "SELECT * FROM matched_controls(1, ratio => 4)",
+}
+# In an order in which each finds what it reads: the arguments, and the ratio to reach on the demo's site.
+_COMMANDS = {
+    "`cohort`": (_CASES, 5),
+    "`evaluate onset`": (["evaluate", "onset"], 3),
+    "`subtypes 401.1`": (["subtypes", "401.1"], 3),
+    "`explain`": (["explain", "42"], 5),
+    "`status`": (["status"], 10),
+    **{f"`sql`, {name}": (["sql", query], 10) for name, query in _QUERIES.items()},
+    "`refresh`, nothing changed": (["refresh"], 10),
+}
+_TURNS, _SHORT_SECONDS = 3, 3
+
+
+def answers(folder: Path) -> Iterator[Cells]:
+    sides = {code: folder / f"demo-{name}" for name, code in _versions(folder).items()}
+    for site in sides.values():
+        shutil.rmtree(site, ignore_errors=True)
+    yield _row("`demo`", *(python("-m", "phevec", "demo", site, code=code) for code, site in sides.items()), "2")
+    for work, (arguments, target) in _COMMANDS.items():
+        yield _row(work, *(_typical(code, site, arguments) for code, site in sides.items()), str(target))
+    site, bare = sides[_CHECKOUT], Path(__file__).with_name("bare_search.py")
+    ours = _typical(_CHECKOUT, site, ["sql", _SEARCH]).seconds
+    floor = median(python(bare, site / "warehouse", "42").seconds for _ in range(_TURNS))
+    yield (
+        "That search, against a bare DuckDB script",
+        f"{ours:.2f} s",
+        f"{floor:.2f} s",
+        f"{ours / floor:.1f}",
+        "2 or less",
+    )
+
+
+def answers_at_scale(folder: Path) -> Iterator[Cells]:
+    """The release builds, trains and embeds once, and each side works on a copy."""
+    versions, original = _versions(folder), folder / "million"
+    if not (original / "warehouse" / "tables" / "person_embedding").exists():
+        recent_cdm(original / "cdm", LARGE)
+        python(
+            "-m", "phevec", "init", original, "--cdm", original / "cdm", "--set=preset=demo", code=versions["release"]
+        )
+        for job in ("build", "train", "embed"):
+            _command(versions["release"], original, [job])
+    sides = {code: folder / f"million-{name}" for name, code in versions.items()}
+    for site in sides.values():
+        shutil.rmtree(site, ignore_errors=True)
+        shutil.copytree(original, site)
+    for work, (arguments, _) in _COMMANDS.items():
+        if arguments == ["refresh"]:
+            # The release kept no record of the files that it read.
+            _command(_CHECKOUT, sides[_CHECKOUT], arguments)
+        ours, theirs = (_command(code, site, arguments) for code, site in sides.items())
+        yield _row(f"{work}, 1M people, peak {ours.python_gb:.1f} GB", ours, theirs, "1")
+
+
+@cache
+def _versions(folder: Path) -> dict[str, Path]:
+    """Both are compiled first, as an installed package is."""
+    release = folder / RELEASE
+    release.mkdir(parents=True, exist_ok=True)
+    archive = subprocess.run(["git", "-C", _CHECKOUT, "archive", RELEASE], capture_output=True, check=True).stdout
+    subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
+    for code in (_CHECKOUT, release):
+        for package in ("phevec", "etl", "modeling", "analytics", "jobs"):
+            compileall.compile_dir(code / package, quiet=1)
+    return {"current": _CHECKOUT, "release": release}
+
+
+def _command(code: Path, site: Path, arguments: list[str]) -> Run:
+    return python("-m", "phevec", *arguments, "-c", site / "site.toml", code=code)
+
+
+def _typical(code: Path, site: Path, arguments: list[str]) -> Run:
+    """A short run is mostly noise, so it is the median of several."""
+    runs = [_command(code, site, arguments)]
+    runs += [_command(code, site, arguments) for _ in range(_TURNS - 1) if runs[0].seconds < _SHORT_SECONDS]
+    return sorted(runs)[len(runs) // 2]
+
+
+def _row(work: str, ours: Run, theirs: Run, target: str) -> Cells:
+    ratio = theirs.seconds / ours.seconds
+    return work, f"{ours.seconds:.2f} s", f"{theirs.seconds:.1f} s", f"{ratio:.1f}", f"{target} or more"
