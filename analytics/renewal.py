@@ -28,6 +28,12 @@ class Renewal:
         self._load: Callable[[ModelVersion], Model] = cache(registry.load)
         self._subtyped: dict[ModelVersion, str] = {}
 
+    @property
+    def is_owed(self) -> bool:
+        """Whether any that is still wanted is out of date."""
+        stale = self._job.manifest.stale
+        return bool(self._still_wanted([one for one in stale if one.kind != "vectors" and one.is_scheduled]))
+
     def stage(self) -> None:
         job = self._job
         stored = [result for result in job.manifest.results if result.kind != "vectors" and result.is_scheduled]

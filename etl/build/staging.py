@@ -32,12 +32,17 @@ log = logging.getLogger(__name__)
 
 
 def stage_build(
-    job: Publication, site: EtlSettings, cdm: Cdm, groupings: tuple[PhecodeMap, pa.Table], as_of: date | None
+    job: Publication,
+    site: EtlSettings,
+    cdm: Cdm,
+    groupings: tuple[PhecodeMap, pa.Table],
+    as_of: date | None,
+    inputs: str,
 ) -> Built:
     """Stage every table of a build, and make it the one that the rest of the job works on."""
     share_forgotten(site, job.warehouse)
     built = _stage(job, site, cdm, *groupings, as_of)
-    job.adopt(built.build)
+    job.adopt(built.build, inputs)
     return replace(built, departures=stage_departures(job))
 
 

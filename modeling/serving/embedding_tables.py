@@ -40,15 +40,6 @@ def code_vectors(model: Model) -> pa.Table | None:
     return pa.table(columns)
 
 
-def mean_vector(model: Model, people: DataFrame) -> np.ndarray:
-    """The mean of the rows of `person_embedding` or `person_feature`."""
-    entries = F.explode("features") if model.encoder.is_sparse else F.posexplode("embedding")
-    sums = people.select(entries.alias("place", "value")).groupBy("place").agg(F.sum("value")).collect()
-    total = {row[0]: row[1] for row in sums}
-    places = model.vocabulary.names if model.encoder.is_sparse else range(model.encoder.dimension)
-    return np.array([total.get(place, 0.0) for place in places]) / people.count()
-
-
 def _with_features(model: Model, encoded: DataFrame) -> DataFrame:
     if not model.encoder.is_sparse:
         return encoded

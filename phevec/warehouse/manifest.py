@@ -105,9 +105,9 @@ class Manifest(BaseModel, frozen=True):
     def with_results(self, results: Iterable[Result]) -> "Manifest":
         return self.changed(results=tuple(results))
 
-    def with_build(self, build: Build, data: str) -> "Manifest":
+    def with_build(self, build: Build, data: str, inputs: str = "") -> "Manifest":
         earlier = (self.build.build_id, *self.earlier_builds) if self.build else ()
-        return self.changed(build=build, data=data, inputs="", earlier_builds=earlier)
+        return self.changed(build=build, data=data, inputs=inputs, earlier_builds=earlier)
 
     def with_versions(self, versions: Mapping[str, int]) -> "Manifest":
         merged = {**self.versions, **versions}

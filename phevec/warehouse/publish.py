@@ -164,9 +164,9 @@ class Publication:
     def require_unedited(self, tables: Sequence[Table]) -> None:
         self.warehouse.require_unedited(table for table in tables if not self._replaces(table))
 
-    def adopt(self, build: Build) -> None:
+    def adopt(self, build: Build, inputs: str) -> None:
         """Make the build whose tables are staged the one that the rest of the job works on."""
-        self.manifest = self.manifest.with_build(build, fingerprint(self.read, build))
+        self.manifest = self.manifest.with_build(build, fingerprint(self.read, build), inputs)
 
     def record(self, result: Result) -> None:
         """List a result that this job has staged, with the build that it was made from."""
@@ -243,7 +243,7 @@ class Publication:
             return commit
         kept = self.db.read(table).filter(f"NOT ({' OR '.join(map(_picked, scopes))})")
         if not has_strayed and delta.at().columns == table.names:
-            if all(list(scope.values()) == [[self.job_id]] for scope in scopes):
+            if all([self.job_id] in scope.values() for scope in scopes):
                 # No earlier row can carry this job's id.
                 return partial(commit, append=True)
             if table.partition and all(set(table.partition) <= set(scope) for scope in scopes):

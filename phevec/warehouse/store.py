@@ -15,6 +15,7 @@ from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.location import Location
 from phevec.warehouse.manifest import FORMAT_VERSION, Build, Manifest
 from phevec.warehouse.table import StoredRows, Table, literal
+from phevec.warehouse.tables import TABLES
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -137,6 +138,13 @@ class Warehouse:
     def edited_outside(self, name: str) -> bool:
         """Whether somebody changed the table's rows since it was published. Compaction and vacuum change none."""
         return any(commit.changes_rows and not commit.is_ours for commit in self.unpublished_commits(name))
+
+    def was_built_from(self, inputs: str) -> bool:
+        """Whether a build of `inputs` would give the published one again, with no table to put right."""
+        made_again = (table for table in TABLES.values() if not table.is_record)
+        return (
+            bool(inputs) and inputs == self.manifest.inputs and not any(self.edited_outside(t.name) for t in made_again)
+        )
 
     def require_unedited(self, tables: Iterable[Table]) -> None:
         """The published version still holds rows that somebody has since deleted, so it must feed nothing new."""

@@ -5,9 +5,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from deltalake import DeltaTable
 
 import phevec
+from phevec.errors import ValidationFailed
 from phevec.jobs.cli import main
+from phevec.modeling.serving.registry import CHAMPION, Registry
+from phevec.warehouse.forgotten import Forgotten
+from phevec.warehouse.location import Location
+from phevec.warehouse.store import Warehouse
 from tests import cdm_edits
 from tests.published import manifest, published, reader_state
 
@@ -66,6 +72,51 @@ def test_a_refresh_equals_a_full_rebuild_and_encodes_only_who_changed(new_served
         else:
             np.testing.assert_allclose(np.stack(rows[vector]), np.stack(full[vector]), atol=1e-4)
     assert set(incremental[f"person_{kind}"]["person_id"]) == set(published(site, "code_event")["person_id"])
+
+
+def refuse_spark(monkeypatch):
+    monkeypatch.setattr("phevec.jobs.context.Context.spark", lambda _: pytest.fail("Spark was started"))
+
+
+def test_a_refresh_with_nothing_to_do_starts_no_spark_and_any_change_ends_that(new_served_site, monkeypatch):
+    site = new_served_site()
+    (first,) = phevec.refresh(site).models
+    before, build = reader_state(site), manifest(site).build.build_id
+    refuse_spark(monkeypatch)
+    again = phevec.refresh(site)
+    assert again.built is None
+    assert (again.models[0].n_people, again.models[0].drift) == (first.n_people, pytest.approx(first.drift))
+    assert (reader_state(site), manifest(site).build.build_id) == (before, build)
+    with pytest.raises(ValidationFailed, match="max_drift"):
+        phevec.refresh(phevec.load_site(site, {"refresh.max_drift": 1e-9}))
+
+    def rebuilds(site, **options):
+        with pytest.raises(pytest.fail.Exception, match="Spark was started"):
+            phevec.refresh(site, **options)
+
+    rebuilds(site, as_of=date(2020, 1, 1))
+    rebuilds(phevec.load_site(site, {"cdm.drugs": True}))
+    rebuilds(phevec.load_site(site, {"min_cell_size": 20}))
+    Forgotten().including([7]).write(Location.plain(site.parent / "forgotten.json"))
+    rebuilds(site)
+    (site.parent / "forgotten.json").unlink()
+    assert phevec.refresh(site).built is None
+    cdm_edits.remove_people(site.parent / "cdm", [7])
+    rebuilds(site)
+
+
+def test_a_refresh_of_an_unchanged_build_serves_a_new_champion_and_puts_an_edited_table_right(new_served_site):
+    site = new_served_site()
+    phevec.build(site)
+    Registry(phevec.load_site(site).mlflow).set_alias(phevec.train(site).model, CHAMPION)
+    refreshed = phevec.refresh(site)
+    assert refreshed.built is None
+    assert manifest(site).served_model == "svd/2"
+    assert refreshed.models[0].n_encoded == len(published(site, "person_embedding", "svd/2")) > 1000
+    warehouse = Warehouse(site.parent / "warehouse")
+    assert warehouse.was_built_from(warehouse.manifest.inputs)
+    DeltaTable(warehouse.folder("person").path).delete("person_id = 7")
+    assert not warehouse.was_built_from(warehouse.manifest.inputs)
 
 
 def test_codes_that_the_model_never_saw_stop_the_refresh(new_served_site, capsys):

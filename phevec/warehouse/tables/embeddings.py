@@ -106,7 +106,7 @@ PERSON_YEAR_FEATURE = _year_table("person_year_feature", "As `person_year_embedd
 
 REFRESH_RESULT = Table(
     "refresh_result",
-    "What one published refresh did for one model.",
+    "What `refresh` did for one model on one build.",
     job="refresh",
     columns=(
         BUILD_ID,
