@@ -10,6 +10,14 @@ VOCABULARY_NAMES = {
 }
 """The vocabulary that a name stands for, once in upper case and without punctuation."""
 
+DRUGS, LABS = "DRUG", "LAB"
+"""Our own vocabularies. A code is a concept id, or else `LOCAL` and the source value in lower case, without dots.
+
+A test's result follows a dot: LOW, NORMAL, HIGH, ABNORMAL, POSITIVE, NEGATIVE, or the id of another concept.
+"""
+LOCAL = "local/"
+FIRST_LOCAL_CONCEPT = 2_000_000_000
+
 DOT_AFTER = {"ICD9CM": r"E\d{3}|[^E]..", "ICD10CM": "...", "ICD10": "...", "ICD9Proc": ".."}
 
 # WHO's dagger and asterisk, and the dot or X with which some systems end a three-character code. Other closing dots
@@ -29,3 +37,11 @@ def as_stored(code: str) -> str:
     if (vocabulary := VOCABULARY_NAMES.get(re.sub("[-_]", "", name))) is None:
         return code
     return f"{vocabulary}:{dotted(vocabulary, re.sub(DECORATION, '', text))}"
+
+
+def is_local(token: str) -> bool:
+    """Whether `VOCABULARY:CODE` is a drug or test by a site's own concept or text, which means nothing elsewhere."""
+    vocabulary, _, code = token.partition(":")
+    return vocabulary in (DRUGS, LABS) and any(
+        part.startswith(LOCAL) or (part.isdecimal() and int(part) >= FIRST_LOCAL_CONCEPT) for part in code.split(".")
+    )

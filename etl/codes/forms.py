@@ -4,20 +4,17 @@ import re
 
 from phevec.code_spelling import DECORATION as DECORATION
 from phevec.code_spelling import DOT_AFTER, VOCABULARY_NAMES
+from phevec.code_spelling import DRUGS as DRUGS
+from phevec.code_spelling import FIRST_LOCAL_CONCEPT as FIRST_LOCAL_CONCEPT
+from phevec.code_spelling import LABS as LABS
+from phevec.code_spelling import LOCAL as LOCAL
 from phevec.code_spelling import dotted as dotted
 
 ICD10_VOCABULARIES = ("ICD10CM", "ICD10")
 DIAGNOSIS_VOCABULARIES = ("ICD9CM", *ICD10_VOCABULARIES)
 PROCEDURE_VOCABULARIES = ("ICD9Proc", "ICD10PCS", "CPT4", "HCPCS")
-DRUGS, LABS = "DRUG", "LAB"
-"""Our own vocabularies. A code is a concept id, or else `LOCAL` and the source value in lower case, without dots.
-
-A test's result follows a dot: LOW, NORMAL, HIGH, ABNORMAL, POSITIVE, NEGATIVE, or the id of another concept.
-"""
-LOCAL = "local/"
 CONCEPT_IDS = "OMOP"
 """The vocabulary of a standard concept that CONCEPT does not describe. Its code is the concept_id."""
-FIRST_LOCAL_CONCEPT = 2_000_000_000
 UNPADDED = "#"
 """Starts a source value that was stored as a number, and so has lost any leading zeros."""
 VOCABULARIES = (*DIAGNOSIS_VOCABULARIES, *PROCEDURE_VOCABULARIES)
@@ -45,14 +42,6 @@ _COMPILED = {vocabulary: re.compile(form) for vocabulary, form in FORMS.items()}
 
 PREFIX = r"^(ICD[-_ ]?(?:9|10)[-_ ]?(?:CM|PROC|PCS|WHO)?|CPT[-_ ]?4?|HCPCS)\s*[-:|/_ ]\s*"
 NAMES = VOCABULARY_NAMES
-
-
-def is_local(token: str) -> bool:
-    """Whether `VOCABULARY:CODE` is a drug or test by a site's own concept or text, which means nothing elsewhere."""
-    vocabulary, _, code = token.partition(":")
-    return vocabulary in (DRUGS, LABS) and any(
-        part.startswith(LOCAL) or (part.isdecimal() and int(part) >= FIRST_LOCAL_CONCEPT) for part in code.split(".")
-    )
 
 
 def has_form(vocabulary: str, text: str) -> bool:

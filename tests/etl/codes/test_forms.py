@@ -1,6 +1,7 @@
 import pytest
 
-from phevec.etl.codes.forms import dotted, has_form, is_local
+from phevec.code_spelling import is_local
+from phevec.etl.codes.forms import dotted, has_form
 from phevec.etl.phecodes.shipped import shipped_map
 
 
