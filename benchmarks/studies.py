@@ -15,7 +15,7 @@ from phevec.analytics.evaluation.probes.fitting import Columns, Tuner
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.catalogue import task_named
 from phevec.analytics.evaluation.tasks.study import Study
-from phevec.analytics.multisite.transfer import ExternalSettings
+from phevec.analytics.multisite.validation.prediction import ExternalSettings
 from phevec.histories import Histories
 from phevec.jobs.context import Context
 from phevec.jobs.evaluate import source_of

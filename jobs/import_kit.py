@@ -1,21 +1,16 @@
 """`phevec import`: register a kit's model here, and write its vectors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from phevec.analytics.multisite.coding import Coding
-from phevec.analytics.multisite.home import is_at_home
-from phevec.analytics.multisite.host import Host, built_for, name_of
-from phevec.analytics.multisite.kit import Kit
-from phevec.errors import Unsupported
+import phevec
+from phevec.analytics.multisite.kits.kit import Kit
+from phevec.analytics.multisite.kits.registration import register_kit
+from phevec.analytics.multisite.validation.site import ValidationSite
+from phevec.etl.phecodes.kit_map import require_kit_map
 from phevec.jobs.context import Context
-from phevec.jobs.embed import Embedded, embed
-from phevec.jobs.evaluate import source_of
-from phevec.jobs.site import Site, SiteLike, load_site
-from phevec.modeling.model import Model
-from phevec.modeling.serving.registry import Registry
-from phevec.modeling.training_profile import TrainingProfile
-from phevec.warehouse.store import Warehouse
+from phevec.jobs.embed import Embedded
+from phevec.jobs.site import SiteLike, load_site
 
 ARGUMENTS = {"kit": {"metavar": "KIT"}}
 
@@ -34,31 +29,10 @@ class Imported:
 def import_kit(site: SiteLike = "site.toml", kit: str | Path = "kit.zip") -> Imported:
     """Register a kit's model with its probes and subtypes, once however often this is run, and embed with it."""
     site, opened = load_site(site), Kit.open(kit)
-    warehouse = built_for(opened, site)
-    registry = Registry(site.mlflow)
-    earlier = (
-        found for found in registry.versions(opened.model.method) if registry.params(found).get("kit") == opened.id
-    )
-    if (version := next(earlier, None)) is None:
-        model = _adapted(opened, site, warehouse)
-        origin = {"kit": opened.id, "from": opened.description.model_dump(include={"site", "model_id"})}
-        with registry.run(f"import {model.method}", origin) as run:
-            version = registry.register(model, run)
-    for name, content in opened.attachments.items():
-        # What this site has fitted since an earlier import stays.
-        if registry.attachment(version, name) is None:
-            registry.attach(version, name, content)
-    return Imported(str(opened.id), version.model_id, embed(site, version.model_id))
-
-
-def _adapted(kit: Kit, site: Site, warehouse: Warehouse) -> Model:
-    with Context(site).publishing("import") as job:
-        host = Host(site, name_of(site), source_of(job), warehouse.build)
-        is_foreign = not is_at_home(kit, host, warehouse.manifest)
-        coding = Coding.of(host.source, (kit.away_from_home() if is_foreign else kit).model)
-        kit.require_events(site.cdm, coding.codes["code"])
-        if shortfall := coding.shortfall(site.multisite.min_coverage):
-            raise Unsupported(f"{shortfall} `phevec validate` lists the codes that it lacks.")
-        # A refresh should stop when this site's data changes, not because it differs from the other site's.
-        reference = TrainingProfile.of(coding.model.encoder, coding.model.vocabulary, [host.sample()])
-        return replace(coding.model, training_profile=reference, is_foreign=is_foreign)
+    if unbuilt := require_kit_map(site, opened.description.phecodes, opened.description.phecode_map_hash):
+        opened.require_events(site.cdm, ())
+        phevec.build(unbuilt)
+    context = Context(site)
+    with context.publishing("import") as job:
+        version = register_kit(opened, ValidationSite.of(job, site, site.cdm), context.registry)
+    return Imported(str(opened.id), version.model_id, phevec.embed(site, version.model_id))

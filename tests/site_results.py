@@ -1,7 +1,7 @@
 """Sites' results, made up."""
 
-from phevec.analytics.multisite import tables
-from phevec.analytics.multisite.result import About, Result
+from phevec.analytics.multisite.results import tables
+from phevec.analytics.multisite.results.site_result import ResultDescription, SiteResult
 
 
 def result_of(site, aurocs, *, internal=None, name="Diabetes", task="onset", **facts):
@@ -35,4 +35,4 @@ def result_of(site, aurocs, *, internal=None, name="Diabetes", task="onset", **f
         tables.SUBTYPE_SURVIVAL: [subtype | {"years": 0, "survival": 1, "lower": 1, "upper": 1}],
     }
     reference = internal and result_of("home", internal, task=task, is_internal=True, kit=None)
-    return Result.of(About(**about | facts), rows, reference)
+    return SiteResult.of(ResultDescription(**about | facts), rows, reference)

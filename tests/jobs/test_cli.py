@@ -8,9 +8,9 @@ import tomllib
 import pytest
 
 import phevec
+from phevec.analytics.multisite.validation.run import Validated
 from phevec.jobs.cli import main
 from phevec.jobs.cli.arguments import parser
-from phevec.jobs.validate import Validated
 from tests.site_results import result_of
 
 

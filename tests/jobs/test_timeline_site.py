@@ -3,7 +3,7 @@
 import pytest
 
 import phevec
-from phevec.analytics.multisite import tables
+from phevec.analytics.multisite.results import tables
 from phevec.errors import InputError, NotReady
 from phevec.etl.synth.drugs_and_labs import INGREDIENT, TEST
 from phevec.jobs.cli import main

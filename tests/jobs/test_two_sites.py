@@ -1,5 +1,6 @@
 """One kit, from the site that trained it to another and back."""
 
+import hashlib
 import io
 import json
 import shutil
@@ -11,17 +12,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from pyspark.sql import functions as F
 
 import phevec
-from phevec.analytics.multisite import result_files, tables
-from phevec.analytics.multisite.home import is_at_home
-from phevec.analytics.multisite.host import Host
-from phevec.analytics.multisite.kit import Kit
-from phevec.errors import InputError, NotReady, Unsupported
-from phevec.jobs import leave_out
+from phevec.analytics.evaluation.tasks.study_data import StudyData
+from phevec.analytics.multisite.kits.kit import Kit
+from phevec.analytics.multisite.results import files, tables
+from phevec.analytics.multisite.validation import leave_out
+from phevec.analytics.multisite.validation.own_kit import is_own_kit
+from phevec.analytics.multisite.validation.site import ValidationSite
+from phevec.errors import InputError, NotReady, SettingsError, Unsupported
 from phevec.jobs.cli import main
-from phevec.warehouse.manifest import Manifest
+from phevec.jobs.context import Context
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import PERSON
 from tests import cdm_edits
@@ -48,7 +49,7 @@ def study(new_served_site, tmp_path_factory):
     cdm_edits.plant(cdm)
     partner = phevec.init(folder / "partner", cdm=cdm, overrides={"method": "svd", "subtypes.resamples": 5})
     assert main(["validate", str(kit), "--out", str(folder / "out"), "--task", "outcomes", "-c", str(partner)]) == 0
-    result = result_files.read(folder / "out")
+    result = files.read(folder / "out")
     return SimpleNamespace(**locals())
 
 
@@ -93,18 +94,25 @@ def test_an_imported_model_fills_the_partners_tables_once(study):
     )
 
 
-def test_a_site_knows_its_own_kit_in_a_new_warehouse_whose_people_have_changed(study, spark, tmp_path):
-    def at_home(kit, site, name, *, is_stored):
-        def read(table):
-            rows = warehouse.read(spark, table)
-            # A tenth have left, and another tenth are new.
-            moved = F.expr("IF(person_id % 10 = 1, -person_id, person_id)")
-            return rows.where("person_id % 10 > 0").withColumn("person_id", moved) if table is PERSON else rows
+def test_a_kits_digest_of_the_population_is_sparks_which_made_earlier_kits(study, spark):
+    people = Warehouse(study.home.warehouse).read(spark, PERSON)
+    combined = people.selectExpr("bit_xor(xxhash64(person_id, birth_date))").first()[0]
+    assert Kit.open(study.kit).description.population == hashlib.sha256(str(combined).encode()).hexdigest()[:16]
 
+
+def test_a_site_knows_its_own_kit_in_a_new_warehouse_whose_people_have_changed(study, tmp_path):
+    def at_home(kit, site, name, *, is_stored):
         site = phevec.load_site(site, {} if is_stored else {"mlflow.folder": str(tmp_path / "none")})
         warehouse = Warehouse(site.warehouse)
         rebuilt = warehouse.build.model_copy(update={"build_id": "rebuilt"})
-        return is_at_home(kit, Host(site, name, SimpleNamespace(read=read), rebuilt), Manifest())
+        with warehouse.connect() as db:
+            # A tenth have left, and another tenth are new.
+            people = db.sql(
+                """SELECT * REPLACE (IF(person_id % 10 = 1, -person_id, person_id) AS person_id)
+                FROM {person} WHERE person.person_id % 10 > 0"""
+            )
+            data = StudyData(db).with_tables(person=people)
+            return is_own_kit(kit, ValidationSite(name, site, site.cdm, data, rebuilt))
 
     kit = Kit.open(study.kit)
     older = replace(kit, description=kit.description.model_copy(update={"population_sketch": None}))
@@ -123,14 +131,21 @@ def test_another_phecode_map_is_refused_before_anything_is_built(study, tmp_path
     assert not (tmp_path / "warehouse").exists()
 
 
+def test_a_task_whose_probes_no_kit_carries_is_refused(study, tmp_path):
+    with pytest.raises(SettingsError, match=r"no task 'state' for a kit\. Choose from onset, "):
+        phevec.validate(study.home, study.kit, out=tmp_path / "out", tasks=["state"])
+
+
 def test_a_model_trained_under_a_lower_minimum_is_not_exported(study, tmp_path):
     with pytest.raises(NotReady, match="min_cell_size of 11"):
         phevec.export(phevec.load_site(study.home, {"min_cell_size": 20}), tmp_path / "kit.zip")
 
 
-@pytest.mark.slow
-def test_the_site_that_made_a_kit_scores_only_its_test_people(study, tmp_path):
-    result = phevec.validate(study.home, study.kit, out=tmp_path / "out", tasks=["outcomes"]).result
+def test_the_site_that_made_a_kit_scores_only_its_test_people_and_starts_no_spark(study, tmp_path, monkeypatch):
+    monkeypatch.delattr(Context, "spark")
+    kit = phevec.export(study.home, tmp_path / "kit.zip").kit
+    result = phevec.validate(study.home, kit, out=tmp_path / "out", tasks=["outcomes"]).result
+    assert kit.read_bytes() == study.kit.read_bytes()
     assert result.about.is_internal
     assert set(result[tables.PREDICTION]["people"]) == {"test"}
 
@@ -147,7 +162,7 @@ def test_a_site_that_the_model_cannot_read_is_told_so(study, tmp_path, capsys):
     failure = phevec.status(site).last_failure
     assert (failure.command, failure.exit_code) == ("validate", 5)
     assert "can represent only" in failure.message
-    result = result_files.read(tmp_path / "out")
+    result = files.read(tmp_path / "out")
     assert result[tables.PREDICTION].empty
     assert result[tables.UNKNOWN_CODES]["code"][0] == "ICD10CM:Y93.1"
     with pytest.raises(Unsupported, match="can represent only"):
@@ -177,6 +192,6 @@ def test_nothing_is_trained_on_the_care_site_that_is_left_out(study, tmp_path, m
     site = phevec.load_site(study.home, {"multisite.min_site_people": 100})
     assert phevec.leave_out(site, [left_out], out=tmp_path, tasks=["outcomes"]).report == tmp_path / "pooled.html"
     assert set(people[people["person_id"].isin(seen)]["site"]) == set(people["site"]) - {left_out}
-    result = result_files.read(tmp_path / f"care-site-{left_out}")
+    result = files.read(tmp_path / f"care-site-{left_out}")
     assert int(result.about.n_people) < (people["site"] == left_out).sum() + 10
     assert "frozen" in set(result[tables.PREDICTION].query("people == 'everyone'")["probe"])

@@ -1,12 +1,9 @@
-from types import SimpleNamespace
-
 import pytest
 
 import phevec
-from phevec.analytics.multisite import host
-from phevec.analytics.multisite.kit import Kit
-from phevec.errors import InputError, SettingsError
+from phevec.errors import SettingsError
 from phevec.etl.phecodes.editions import BY_HASH, Edition
+from phevec.etl.phecodes.kit_map import remedy, require_kit_map
 from phevec.etl.phecodes.site_map import map_notice, site_map
 from tests.etl.cdms import write_tables
 from tests.published import manifest, published
@@ -48,26 +45,11 @@ def test_a_site_stays_on_its_edition_and_is_told_what_it_misses_until_one_comman
     assert (again.built, again.promotions) == (None, ())
 
 
-def kit_of(digest):
-    return Kit(
-        SimpleNamespace(phecodes="1.2", phecode_map_hash=digest),
-        SimpleNamespace(vocabulary=SimpleNamespace(tokens_of={})),
-        {},
-        {},
-    )
-
-
 def test_a_partner_is_told_how_to_get_a_kits_edition():
-    with pytest.raises(InputError, match=r'phecodes\.map = "1\.2", phecodes\.edition = 1\.$'):
-        kit_of(FIRST).require_map("1.2", SECOND)
-    with pytest.raises(InputError, match="phevec upgrade-map"):
-        kit_of(SECOND).require_map("1.2", FIRST)
+    assert remedy(FIRST, SECOND).endswith('phecodes.map = "1.2", phecodes.edition = 1.')
+    assert "phevec upgrade-map" in remedy(SECOND, FIRST)
 
 
-def test_a_partner_with_no_build_gets_the_kits_edition(tmp_path, monkeypatch):
-    def stop(site):
-        raise InterruptedError(site_map(site, None).hash)
-
-    monkeypatch.setattr(host, "build", stop)
-    with pytest.raises(InterruptedError, match=FIRST):
-        host.built_for(kit_of(FIRST), phevec.load_site(phevec.init(tmp_path, cdm=tmp_path)))
+def test_a_partner_with_no_build_gets_the_kits_edition(tmp_path):
+    site = require_kit_map(phevec.load_site(phevec.init(tmp_path, cdm=tmp_path)), "1.2", FIRST)
+    assert site_map(site, None).hash == FIRST

@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phevec.analytics.disclosure import Disclosure
-from phevec.analytics.multisite import archive
-from phevec.analytics.multisite.kit import Description, Kit
-from phevec.analytics.multisite.shareable import shareable
+from phevec.analytics.multisite.kits import archive
+from phevec.analytics.multisite.kits.export import shareable
+from phevec.analytics.multisite.kits.kit import Kit, KitDescription
 from phevec.errors import InputError, SettingsError
 from phevec.etl.settings import CdmSettings
 from phevec.modeling.methods import METHODS
@@ -36,7 +36,7 @@ def files_of(method):
     model = replace(
         model, training_profile=TrainingProfile.of(model.encoder, model.vocabulary, [grouped_people(20, 0)])
     )
-    description = Description(**FACTS, min_cell_size=11, evaluate={}, subtypes={})
+    description = KitDescription(**FACTS, min_cell_size=11, evaluate={}, subtypes={})
     return Kit(description, model, {}, {}, result_of("home", {"250": 0.7})).to_files()
 
 
@@ -182,5 +182,5 @@ def test_another_site_does_not_take_the_kits_local_drugs_and_tests_for_its_own(t
     kit = Kit.open(written(tmp_path, files_of("counts")))
     tokens = ("DRUG:1112807", "DRUG:2000000007", "LAB:local/k.LOW")
     vocabulary = Vocabulary((UNKNOWN_NAME, *tokens), (0, 20, 20, 20), {})
-    away = replace(kit, model=replace(kit.model, vocabulary=vocabulary)).away_from_home().model.vocabulary
+    away = replace(kit, model=replace(kit.model, vocabulary=vocabulary)).at_another_site().model.vocabulary
     assert [away.reading(token) for token in tokens] == ["itself", "unknown", "unknown"]

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from phevec.analytics.multisite.pages import listing, pooled_report
-from phevec.analytics.multisite.pooling import Network
-from phevec.analytics.multisite.random_effects import pool, pool_shares
-from phevec.analytics.multisite.summary import network_summary, site_summary
-from phevec.analytics.multisite.tables import PREDICTION_MEANS
+from phevec.analytics.multisite.pooling.meta_analysis import MetaAnalysis
+from phevec.analytics.multisite.pooling.random_effects import pool, pool_shares
+from phevec.analytics.multisite.pooling.report import pooled_report
+from phevec.analytics.multisite.pooling.run import pooled_summary
+from phevec.analytics.multisite.results.summary import listing, site_summary
+from phevec.analytics.multisite.results.tables import PREDICTION_MEANS
 from phevec.errors import InputError
 from tests.site_results import result_of
 
@@ -48,28 +49,28 @@ def test_a_perfect_auroc_pools():
 
 
 def test_the_change_from_internal_is_not_a_change_of_targets():
-    network = Network([result_of("a", {"008": 0.88}, internal=HOME), result_of("b", {"250": 0.68}, internal=HOME)])
-    change = network.estimate(PREDICTION_MEANS, "change", **FROZEN)
+    meta = MetaAnalysis([result_of("a", {"008": 0.88}, internal=HOME), result_of("b", {"250": 0.68}, internal=HOME)])
+    change = meta.estimate(PREDICTION_MEANS, "change", **FROZEN)
     assert (change.value, change.i_squared) == pytest.approx((-0.02, 0))
-    assert network.estimate(PREDICTION_MEANS, "auroc", **FROZEN).i_squared > 0.9
+    assert meta.estimate(PREDICTION_MEANS, "auroc", **FROZEN).i_squared > 0.9
 
 
 def test_outcomes_are_pooled_one_by_one_and_never_averaged():
     results = [result_of(site, HOME, internal=HOME, task="outcomes", name="Death") for site in "ab"]
-    network = Network(results)
-    for text in (pooled_report(network).partition("How it was pooled</h2>")[0], network_summary(network)):
+    meta = MetaAnalysis(results)
+    for text in (pooled_report(meta).partition("How it was pooled</h2>")[0], "\n".join(pooled_summary(meta))):
         assert "0.900" in text
         assert "0.700" in text
         assert "mean auroc" not in text.lower()
-    assert "Mean AUROC" not in site_summary(results[0])
-    assert "0.900" in site_summary(results[0])
+    assert "Mean AUROC" not in "\n".join(site_summary(results[0]))
+    assert "0.900" in "\n".join(site_summary(results[0]))
 
 
 def test_the_training_site_and_one_that_was_not_scored_are_not_pooled():
     others = [result_of("home", HOME, is_internal=True), result_of("snomed", {}, is_scored=False)]
-    found = Network([result_of("a", {"250": 0.6}), *others]).estimate(PREDICTION_MEANS, "auroc", **FROZEN)
+    found = MetaAnalysis([result_of("a", {"250": 0.6}), *others]).estimate(PREDICTION_MEANS, "auroc", **FROZEN)
     assert (found.sites, found.value) == (1, pytest.approx(0.6))
-    assert "not scored" in pooled_report(Network(others))
+    assert "not scored" in pooled_report(MetaAnalysis(others))
 
 
 @pytest.mark.parametrize(
@@ -77,13 +78,13 @@ def test_the_training_site_and_one_that_was_not_scored_are_not_pooled():
 )
 def test_two_kits_or_one_name_twice_are_refused(other, message):
     with pytest.raises(InputError, match=message):
-        Network([result_of("Leeds", HOME), result_of(aurocs=HOME, **other)])
+        MetaAnalysis([result_of("Leeds", HOME), result_of(aurocs=HOME, **other)])
 
 
 def test_a_strangers_text_stays_text_in_pages_that_load_nothing(open_page):
     markup = "<img src=x onerror=alert(1)>$x^$"
     results = [result_of(site, HOME, internal=HOME, name=markup, notes=[markup]) for site in (markup, "b", "c")]
-    for html in (pooled_report(Network(results)), listing(results[0], {})):
+    for html in (pooled_report(MetaAnalysis(results)), listing(results[0], str)):
         page = open_page(html)
         assert page.locator("img").count() == 0
         assert markup in page.inner_text("main")

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from phevec.analytics.disclosure import Disclosure
-from phevec.analytics.multisite.replication import subtype_rows
-from phevec.analytics.multisite.result import frame_of
-from phevec.analytics.multisite.tables import SUBTYPE_ENRICHMENT, SUBTYPE_SURVIVAL, SUBTYPES
+from phevec.analytics.multisite.results.site_result import frame_of
+from phevec.analytics.multisite.results.tables import SUBTYPE_ENRICHMENT, SUBTYPE_SURVIVAL, SUBTYPES
+from phevec.analytics.multisite.validation.replication import subtype_rows
 from phevec.analytics.subtypes.analysis import analyse
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from tests.analytics.subtypes.planted import CATALOGUE, DISEASE, planted_cases

@@ -1,22 +1,25 @@
 import csv
 import io
+from functools import partial
 
 import pandas as pd
 import pytest
 
 import phevec
-from phevec.analytics.multisite import result_files
-from phevec.analytics.multisite.tables import PREDICTION, TABLES
+from phevec.analytics.multisite.results import files
+from phevec.analytics.multisite.results.tables import PREDICTION, TABLES
 from phevec.errors import InputError, SettingsError
 from phevec.jobs.cli import main
+from phevec.jobs.pool import parse_resaved
 from tests.site_results import result_of
 
 AUROCS = {"008": 0.812, "250.10": 0.7}
+write, read = partial(files.write, name_of_code=str), partial(files.read, parse=parse_resaved)
 
 
 @pytest.fixture
 def folder(tmp_path):
-    result_files.write(result_of("Zürich", AUROCS, internal=AUROCS, name="Sjögren's, primary"), tmp_path / "out")
+    write(result_of("Zürich", AUROCS, internal=AUROCS, name="Sjögren's, primary"), tmp_path / "out")
     return tmp_path / "out"
 
 
@@ -42,19 +45,20 @@ def in_a_german_spreadsheet(text):
     ],
 )
 def test_a_table_that_was_reviewed_and_saved_again_reads_the_same(folder, change):
-    before = result_files.read(folder)
+    before = read(folder)
     resave(folder, change)
     for table in TABLES:
-        pd.testing.assert_frame_equal(result_files.read(folder)[table], before[table])
+        pd.testing.assert_frame_equal(read(folder)[table], before[table])
     assert before[PREDICTION]["target"].tolist() == ["PHECODE:008", "PHECODE:250.10"]
 
 
 @pytest.mark.parametrize("name", ["=HYPERLINK(1)", "+1", "-2", "@SUM(A1)", "\t=1", "x;=1+1", "008", "1-2", "'quoted"])
 def test_text_stays_text_in_a_spreadsheet_and_comes_back_unchanged(tmp_path, name):
-    result_files.write(result_of("a", AUROCS, name=name), tmp_path / "out")
+    write(result_of("a", AUROCS, name=name), tmp_path / "out")
     cell = pd.read_csv(tmp_path / "out" / "prediction.csv", dtype=str)["target_name"][0]
     assert all(part[0].isalpha() or part[0] == "'" for part in cell.split(";"))
-    assert result_files.read(tmp_path / "out")[PREDICTION]["target_name"][0] == name.strip()
+    for result in (read(tmp_path / "out"), files.read(tmp_path / "out")):
+        assert result[PREDICTION]["target_name"][0] == name.strip()
 
 
 @pytest.mark.parametrize(
@@ -69,7 +73,7 @@ def test_text_stays_text_in_a_spreadsheet_and_comes_back_unchanged(tmp_path, nam
 def test_a_table_that_was_spoiled_is_refused_with_the_cause(folder, change, message):
     resave(folder, change)
     with pytest.raises(InputError, match=message):
-        result_files.read(folder)
+        read(folder)
 
 
 def test_rows_and_cells_may_be_withheld(folder, tmp_path):
@@ -87,22 +91,22 @@ def test_a_whole_table_may_be_withheld(folder, tmp_path):
 def test_somebodys_own_files_of_the_same_names_are_not_replaced(tmp_path):
     (tmp_path / "index.html").write_text("my site")
     with pytest.raises(SettingsError, match="holds other files"):
-        result_files.write(result_of("a", AUROCS), tmp_path)
+        write(result_of("a", AUROCS), tmp_path)
 
 
 def test_a_later_format_is_refused(folder):
     file = folder / "result.json"
     file.write_bytes(file.read_bytes().replace(b'"format_version": 1', b'"format_version": 2'))
     with pytest.raises(InputError, match="Upgrade phevec"):
-        result_files.read(folder)
+        read(folder)
 
 
 def test_only_earlier_results_and_reports_are_replaced(folder, tmp_path):
-    result_files.write(result_of("again", AUROCS), folder)
+    write(result_of("again", AUROCS), folder)
     assert not (folder / "reference").exists()
     (folder / "approval.txt").write_text("signed")
     with pytest.raises(SettingsError, match="holds other files"):
-        result_files.write(result_of("third", AUROCS), folder)
+        write(result_of("third", AUROCS), folder)
     assert main(["pool", str(folder), "--out", str(folder / "approval.txt")]) == 2
     assert main(["pool", str(folder), "--out", str(folder / "index.html")]) == 2
     assert (folder / "approval.txt").read_text() == "signed"
@@ -119,8 +123,8 @@ def test_only_earlier_results_and_reports_are_replaced(folder, tmp_path):
     ],
 )
 def test_an_older_result_from_the_kits_own_site_is_not_pooled(tmp_path, site, facts, pooled):
-    result_files.write(result_of("leeds", {"250": 0.7}, internal={"250": 0.7}), tmp_path / "a")
-    result_files.write(result_of(site, {"250": 0.9}, internal={"250": 0.7}, **facts), tmp_path / "b")
+    write(result_of("leeds", {"250": 0.7}, internal={"250": 0.7}), tmp_path / "a")
+    write(result_of(site, {"250": 0.9}, internal={"250": 0.7}, **facts), tmp_path / "b")
     found = phevec.pool([tmp_path / "a", tmp_path / "b"], out=tmp_path / "pooled.html")
     assert found.summary.startswith(f"Pooled {pooled} of 2 sites")
     assert ("may come from training people" in found.report.read_text()) == (pooled == 1)

@@ -6,17 +6,17 @@ from sklearn.metrics import roc_auc_score
 
 from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.probes.frozen import Origin
-from phevec.analytics.multisite.result import frame_of
-from phevec.analytics.multisite.tables import PREDICTION
-from phevec.analytics.multisite.transfer import ExternalSettings, Transfer
+from phevec.analytics.multisite.results.site_result import frame_of
+from phevec.analytics.multisite.results.tables import PREDICTION
+from phevec.analytics.multisite.validation.prediction import ExternalSettings, ProbeValidation
 from tests.analytics.evaluation.studies import COUNTS, INDEX_DATE, MODEL, QUICK, planted, study_of
 
 EXTERNAL = ExternalSettings(**QUICK.model_dump() | {"min_test_cases": 20})
 
 
-def transfer(rows, matrices, cases, frozen):
+def validated(rows, matrices, cases, frozen):
     settings = EXTERNAL if frozen else QUICK
-    found = Transfer(study_of(rows, cases, settings), frozen, settings, Disclosure(11), is_internal=not frozen)
+    found = ProbeValidation(study_of(rows, cases, settings), frozen, settings, Disclosure(11), is_internal=not frozen)
     found.run([matrices[MODEL]], [matrices[COUNTS]])
     return found
 
@@ -28,12 +28,12 @@ def table(found):
 @pytest.fixture(scope="module")
 def frozen():
     facts = dict.fromkeys(("model_id", "analysis_id", "build_id", "phecode_map_hash", "task"), "home")
-    return transfer(*planted(), None).refitted(Origin(**facts, index_date=INDEX_DATE, settings=QUICK))
+    return validated(*planted(), None).refitted(Origin(**facts, index_date=INDEX_DATE, settings=QUICK))
 
 
 def test_frozen_probes_are_scored_as_they_came_on_everyone(frozen):
     rows, matrices, cases = planted(seed=1)
-    found = table(transfer(rows, matrices, cases, frozen)).loc["everyone", "frozen", "PHECODE:in-vector"]
+    found = table(validated(rows, matrices, cases, frozen)).loc["everyone", "frozen", "PHECODE:in-vector"]
     logits = frozen.only(("in-vector",)).logits(rows, matrices[MODEL])
     assert found["auroc"] == round(roc_auc_score(cases["in-vector"], logits), 3)
     assert 0 <= int(found["n_cases"]) - cases["in-vector"].sum() < 10
@@ -41,7 +41,7 @@ def test_frozen_probes_are_scored_as_they_came_on_everyone(frozen):
 
 def test_recalibration_mends_the_risks_and_keeps_the_ranking(frozen):
     overconfident = replace(frozen, weights=3 * frozen.weights)
-    found = table(transfer(*planted(seed=1), overconfident)).xs(("test", "PHECODE:in-vector"), level=(0, 2))
+    found = table(validated(*planted(seed=1), overconfident)).xs(("test", "PHECODE:in-vector"), level=(0, 2))
     assert found.loc["frozen", "calibration_slope"] == pytest.approx(1 / 3, abs=0.1)
     assert found.loc["recalibrated", "calibration_slope"] == pytest.approx(1, abs=0.2)
     assert found.loc["recalibrated", "auroc"] == found.loc["frozen", "auroc"]
@@ -49,7 +49,7 @@ def test_recalibration_mends_the_risks_and_keeps_the_ranking(frozen):
 
 def test_refitting_recovers_what_differs_at_the_site(frozen):
     rows, matrices, cases = planted(seed=1)
-    found = table(transfer(rows, matrices | {MODEL: matrices[MODEL][:, ::-1].copy()}, cases, frozen)).loc["test"]
+    found = table(validated(rows, matrices | {MODEL: matrices[MODEL][:, ::-1].copy()}, cases, frozen)).loc["test"]
     assert found.loc[("frozen", "PHECODE:in-vector"), "auroc"] < 0.6
     assert found.loc[("refitted", "PHECODE:in-vector"), "gain_over_counts"] > 0.2
     assert found.loc[("refitted", "PHECODE:in-counts"), "gain_over_counts"] < -0.2
@@ -59,6 +59,6 @@ def test_a_target_with_few_cases_or_none_has_no_row_and_one_with_some_is_only_fr
     rows, matrices, cases = planted(seed=1)
     first = np.arange(len(rows))
     cases |= {"noise": first < 0, "in-age": first < 7, "in-counts": first < 25}
-    found = table(transfer(rows.assign(sex="unknown"), matrices, cases, frozen))
+    found = table(validated(rows.assign(sex="unknown"), matrices, cases, frozen))
     assert set(found.loc["everyone", "frozen"].index) == {"PHECODE:in-vector", "PHECODE:in-counts"}
     assert set(found.loc["test"].index.get_level_values("target")) == {"PHECODE:in-vector"}

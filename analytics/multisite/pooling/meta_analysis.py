@@ -7,21 +7,21 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from phevec.analytics.multisite import tables
-from phevec.analytics.multisite.random_effects import Pooled, pool, pool_shares
-from phevec.analytics.multisite.result import Result, Row, frame_of
+from phevec.analytics.multisite.pooling.random_effects import Pooled, pool, pool_shares
+from phevec.analytics.multisite.results import tables
+from phevec.analytics.multisite.results.site_result import Row, SiteResult, frame_of
 from phevec.errors import InputError
 from phevec.warehouse.table import Table
 
-_BOUNDED = ("auroc", "value")
+_SHARES = ("auroc", "value")
 _MEANS = ("auroc", "gain_over_counts", "gain_over_demographics", "calibration_slope", "calibration_intercept")
 
 
 @dataclass(frozen=True)
-class Network:
+class MetaAnalysis:
     """The results of one kit. A site that trained the model is shown, and never pooled with the external ones."""
 
-    results: Sequence[Result]
+    results: Sequence[SiteResult]
 
     def __post_init__(self) -> None:
         first, *others = (result.about for result in self.results)
@@ -31,17 +31,19 @@ class Network:
                 "Pool each kit's results apart, or have every site run the same kit."
             )
         names = [result.about.site.casefold() for result in self.results]
-        if twice := next(
-            (result.about.site for result in self.results if names.count(result.about.site.casefold()) > 1), None
-        ):
+        if twice := [result.about.site for result in self.results if names.count(result.about.site.casefold()) > 1]:
             raise InputError(
-                f"Two results are of a site called {twice}. Leave the older one out, or if they are of two sites, "
+                f"Two results are of a site called {twice[0]}. Leave the older one out, or if they are of two sites, "
                 "change `site` in one result.json."
             )
 
     @cached_property
-    def external(self) -> list[Result]:
+    def external(self) -> list[SiteResult]:
         return [result for result in self.results if result.about.is_scored and not result.about.is_internal]
+
+    @property
+    def sites(self) -> list[str]:
+        return [result.about.site for result in self.external]
 
     def rows(self, table: Table, *, internal: bool = False) -> pd.DataFrame:
         """Each external site's rows, or those that its kit brought, with the `site`."""
@@ -80,18 +82,14 @@ class Network:
         subtypes, enrichment = (
             self.rows(table).query("partition == 'assigned'") for table in (tables.SUBTYPES, tables.SUBTYPE_ENRICHMENT)
         )
+        figures = self.rows(tables.MODEL_FIGURES).rename(columns={"figure": "name"})
         found = [
-            *_each(
-                tables.MODEL_FIGURES,
-                self.rows(tables.MODEL_FIGURES).rename(columns={"figure": "name"}),
-                ["name"],
-                ["value"],
-            ),
-            *_each(tables.PREDICTION_MEANS, self.means, tables.PREDICTION_MEANS.key, _MEANS),
+            *_pool_by(tables.MODEL_FIGURES, figures, ["name"], ["value"]),
+            *_pool_by(tables.PREDICTION_MEANS, self.means, tables.PREDICTION_MEANS.key, _MEANS),
             *self._changes(),
-            *_each(tables.PREDICTION, self.targets, tables.PREDICTION.key, ["auroc"]),
-            *_each(tables.SUBTYPES, subtypes, ["disease", "subtype", "versus"], ["log_hazard_ratio"]),
-            *_each(tables.SUBTYPE_ENRICHMENT, enrichment, ["disease", "subtype", "comorbidity"], ["log_odds_ratio"]),
+            *_pool_by(tables.PREDICTION, self.targets, tables.PREDICTION.key, ["auroc"]),
+            *_pool_by(tables.SUBTYPES, subtypes, ["disease", "subtype", "versus"], ["log_hazard_ratio"]),
+            *_pool_by(tables.SUBTYPE_ENRICHMENT, enrichment, ["disease", "subtype", "comorbidity"], ["log_odds_ratio"]),
         ]
         keys = ["table", "name", *tables.PREDICTION.key, "disease", "subtype", "versus", "comorbidity", "figure"]
         return pd.DataFrame(found, columns=[*keys, *Pooled._fields]).astype(dict.fromkeys(keys, object))
@@ -111,7 +109,7 @@ class Network:
     def _changes(self) -> Iterator[Row]:
         """The internal figure's error is the same at every site, so it is added after pooling."""
         frozen = self.means.query("probe == 'frozen' and people == 'everyone'")
-        for row in _each(tables.PREDICTION_MEANS, frozen, tables.PREDICTION_MEANS.key, ["change"]):
+        for row in _pool_by(tables.PREDICTION_MEANS, frozen, tables.PREDICTION_MEANS.key, ["change"]):
             shared = 1.96 * np.nan_to_num(frozen["internal_se"][frozen["task"] == row["task"]].mean())
             value, upper, next_upper = (row[name] for name in ("value", "upper", "next_upper"))
             margin, spread = np.hypot([upper - value, next_upper - value], shared)
@@ -123,14 +121,14 @@ class Network:
             }
 
 
-def pooled(rows: pd.DataFrame, figure: str) -> Pooled:
+def pool_figure(rows: pd.DataFrame, figure: str) -> Pooled:
     """`rows` are of different sites."""
-    combine = pool_shares if figure in _BOUNDED and rows[figure].dropna().between(0, 1).all() else pool
+    combine = pool_shares if figure in _SHARES and rows[figure].dropna().between(0, 1).all() else pool
     return combine(rows[figure].to_numpy(float), rows[f"{figure}_se"].to_numpy(float))
 
 
-def _each(table: Table, rows: pd.DataFrame, key: Sequence[str], figures: Sequence[str]) -> Iterator[Row]:
+def _pool_by(table: Table, rows: pd.DataFrame, key: Sequence[str], figures: Sequence[str]) -> Iterator[Row]:
     for values, group in rows.groupby(list(key), sort=False):
         for figure in figures:
-            if (found := pooled(group, figure)).sites:
+            if (found := pool_figure(group, figure)).sites:
                 yield {"table": table.name, **dict(zip(key, values, strict=True)), "figure": figure, **found._asdict()}

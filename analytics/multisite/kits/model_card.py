@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import pandas as pd
 from tabulate import tabulate
 
-from phevec.analytics.multisite import tables
-from phevec.analytics.multisite.kit import Kit
-from phevec.analytics.multisite.result import Result
+from phevec.analytics.multisite.kits.kit import Kit
+from phevec.analytics.multisite.results import tables
+from phevec.analytics.multisite.results.site_result import SiteResult
 
 _USE = """\
 ## Use
@@ -36,7 +36,7 @@ agreement.
 """
 
 
-def model_card(kit: Kit, reference: Result) -> str:
+def model_card(kit: Kit, reference: SiteResult) -> str:
     sections = [
         *_facts(kit, reference),
         _USE,
@@ -46,7 +46,7 @@ def model_card(kit: Kit, reference: Result) -> str:
     return "\n".join(sections)
 
 
-def _facts(kit: Kit, reference: Result) -> Iterator[str]:
+def _facts(kit: Kit, reference: SiteResult) -> Iterator[str]:
     description, vocabulary = kit.description, kit.model.vocabulary
     systems = Counter(name.partition(":")[0] for name in vocabulary.names[1:])
     yield f"# {_plain(description.model_id)}, from {_plain(description.site)}\n"
@@ -63,7 +63,7 @@ def _facts(kit: Kit, reference: Result) -> Iterator[str]:
     yield _grid(pd.DataFrame(facts.items(), columns=["Fact", "Value"]))
 
 
-def _figures(reference: Result) -> Iterator[str]:
+def _figures(reference: SiteResult) -> Iterator[str]:
     yield "## Figures at its own site\n"
     yield "Predictions and the model's own figures are of test people, whom no stage saw.\n"
     shown = {

@@ -2,23 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
 
 from phevec.analytics.disclosure import Disclosure, significant
 from phevec.analytics.evaluation.comparison.examination import Examination, Measured
+from phevec.analytics.evaluation.comparison.protocols import HeldOut
 from phevec.analytics.evaluation.metrics.bootstrap import mean_of, standard_error
 from phevec.analytics.evaluation.metrics.calibration import recalibration
 from phevec.analytics.evaluation.probes.batches import in_batches
 from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Vectors
-from phevec.analytics.evaluation.probes.fitting import Columns, Tuner
+from phevec.analytics.evaluation.probes.fitting import Columns
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
 from phevec.analytics.evaluation.settings import EvaluateSettings
-from phevec.analytics.evaluation.tasks.study import Part, Study
-from phevec.analytics.multisite.result import Row
-from phevec.analytics.multisite.tables import BASELINES, PREDICTION, PREDICTION_MEANS, PROBES, phecode_text
+from phevec.analytics.evaluation.tasks.catalogue import scored_tasks
+from phevec.analytics.evaluation.tasks.study import Part, Study, Target
+from phevec.analytics.multisite.results.site_result import Row
+from phevec.analytics.multisite.results.tables import BASELINES, PREDICTION, PREDICTION_MEANS, PROBES, phecode_text
 from phevec.warehouse.table import Table
 
 _WITH_ERRORS = ("auroc", "calibration_slope", "calibration_intercept")
@@ -31,30 +35,34 @@ class ExternalSettings(EvaluateSettings):
     everyone_is_tested: ClassVar[bool] = True
 
 
-class Transfer:
+class ProbeValidation:
     """Frozen probes are scored on everyone. The comparison with local ones is on test people, who fitted neither.
 
     At the site that trained the model only test people are scored, and there is nothing to recalibrate.
     """
 
     def __init__(
-        self, study: Study, frozen: Probes | None, settings: EvaluateSettings, release: Disclosure, is_internal: bool
+        self, study: Study, frozen: Probes | None, settings: EvaluateSettings, disclosure: Disclosure, is_internal: bool
     ) -> None:
-        self._study, self._frozen, self._release, self._is_internal = study, frozen, release, is_internal
+        self._study, self._frozen, self._disclosure, self._is_internal = study, frozen, disclosure, is_internal
         self._train, self._validation, self._test = (study.split(name) for name in ("train", "validation", "test"))
         targets = [target.id for target in study.labels.targets]
         self._wanted = np.isin(targets, frozen.targets) if frozen else np.ones(len(targets), bool)
         self._refittable = self._wanted & self._has(self._train, settings.min_train_cases)
         self._refittable &= self._has(self._test, settings.min_test_cases)
-        self._covariates = Covariates.fit(study.rows.iloc[self._train], release.minimum)
+        self._covariates = Covariates.fit(study.rows.iloc[self._train], disclosure.minimum)
         self._rows = {"test": self._test} if self._refittable.any() else {}
         if frozen and not is_internal:
             self._rows["everyone"] = np.arange(len(study.rows))
         self._examinations = {
             people: Examination(study.rows.iloc[rows], settings, factors=()) for people, rows in self._rows.items()
         }
-        self._measured: dict[tuple[str, str], dict[int, Measured]] = defaultdict(dict)
-        self._refits: dict[int, tuple[np.ndarray, float]] = {}
+        self._measured: dict[tuple[str, str], dict[Target, Measured]] = defaultdict(dict)
+        # Local probes are fitted as `phevec evaluate` fits them, but with no few-label curve.
+        labels, keep = study.labels, self._refittable
+        labels = replace(labels, targets=list(compress(labels.targets, keep)), values=labels.values.compress(keep, 1))
+        local, plain = replace(study, labels=labels), settings.model_copy(update={"headline_targets": 0})
+        self._trials: dict[str, HeldOut] = defaultdict(lambda: HeldOut(local, self._examinations["test"], plain))
 
     @property
     def can_refit(self) -> bool:
@@ -69,22 +77,23 @@ class Transfer:
             self._fit("demographics", part, None)
         for part, features in zip(self._study.parts, counts, strict=True) if self.can_refit else ():
             self._fit("counts", part, features)
+        self._measured |= {("test", probe): trial.results for probe, trial in self._trials.items()}
 
     def refitted(self, origin: Origin) -> Probes:
-        numbers = sorted(self._refits)
-        weights, strengths = zip(*(self._refits[number] for number in numbers), strict=True)
-        targets = tuple(self._study.labels.targets[number].id for number in numbers)
-        return Probes(origin, targets, self._covariates, np.column_stack(weights), np.array(strengths))
+        """The probes that an internal validation has fitted, for a kit that had none."""
+        trial = self._trials["frozen"]
+        return Probes(origin, tuple(target.id for target in trial.results), self._covariates, *trial.fitted)
 
     def rows(self) -> dict[Table, list[Row]]:
         by_target, means = [], []
         for people, probe in sorted(self._measured, key=lambda key: (key[0], PROBES.index(key[1]))):
             place = {"task": self._study.task, "people": people, "probe": probe}
-            results = dict(sorted(self._measured[people, probe].items()))
-            draws = [dict(self._draws(people, probe, number)) for number in results]
+            results = self._measured[people, probe]
+            targets = [target for target in self._study.labels.targets if target in results]
+            draws = [dict(self._draws(people, probe, target)) for target in targets]
             by_target += [
-                place | self._describe(number, measured) | _figures(own)
-                for (number, measured), own in zip(results.items(), draws, strict=True)
+                place | self._describe(target, results[target]) | _figures(own)
+                for target, own in zip(targets, draws, strict=True)
             ]
             means.append(place | _figures({name: _mean([own[name] for own in draws]) for name in draws[0]}))
         return {PREDICTION: by_target, PREDICTION_MEANS: means}
@@ -116,38 +125,26 @@ class Transfer:
         in_batches(score, wanted)
 
     def _fit(self, probe: str, part: Part, features: Vectors | None) -> None:
-        wanted = part.columns[self._refittable[part.columns]]
-        if not len(wanted):
-            return
-        columns = Columns(self._covariates.matrix(self._study.rows_of(part)), features)
-        tuner, tested = Tuner(columns, self._train, self._validation), columns.take(self._test)
-
-        def fit(batch: np.ndarray) -> None:
-            fitted = tuner.fit(self._study.labels.values.take(batch, axis=1))
-            for column, (number, logits) in enumerate(zip(batch, tested.logits(fitted.weights).T.copy(), strict=True)):
-                self._measure("test", probe, number, logits)
-                if probe not in BASELINES:
-                    self._refits[number] = fitted.weights[:, column], fitted.strength[column]
-
-        in_batches(fit, wanted)
+        wanted = np.flatnonzero(np.isin(np.flatnonzero(self._refittable), part.columns))
+        if len(wanted):
+            self._trials[probe].run(Columns(self._covariates.matrix(self._study.rows_of(part)), features), wanted)
 
     def _measure(self, people: str, probe: str, number: int, logits: np.ndarray) -> None:
-        labels = self._study.labels.values[self._rows[people], number]
-        self._measured[people, probe][number] = self._examinations[people].measure(logits, labels)
+        target, labels = self._study.labels.targets[number], self._study.labels.values[self._rows[people], number]
+        self._measured[people, probe][target] = self._examinations[people].measure(logits, labels)
 
-    def _draws(self, people: str, probe: str, number: int) -> Iterator[tuple[str, np.ndarray]]:
-        own = self._measured[people, probe][number].draws
+    def _draws(self, people: str, probe: str, target: Target) -> Iterator[tuple[str, np.ndarray]]:
+        own = self._measured[people, probe][target].draws
         yield from own.items()
         for baseline in BASELINES if people == "test" else ():
             if PROBES.index(probe) < PROBES.index(baseline):
-                yield f"gain_over_{baseline}", own["auroc"] - self._measured[people, baseline][number].draws["auroc"]
+                yield f"gain_over_{baseline}", own["auroc"] - self._measured[people, baseline][target].draws["auroc"]
 
-    def _describe(self, number: int, measured: Measured) -> Row:
-        target = self._study.labels.targets[number]
+    def _describe(self, target: Target, measured: Measured) -> Row:
         return {
-            "target": target.id if self._study.task == "outcomes" else phecode_text(target.id),
+            "target": phecode_text(target.id) if scored_tasks()[self._study.task].targets_are_phecodes else target.id,
             "target_name": target.name,
-            **{name: self._release.people(count) for name, count in measured.counts._asdict().items()},
+            **{name: self._disclosure.people(count) for name, count in measured.counts._asdict().items()},
         }
 
 
@@ -157,7 +154,7 @@ def _mean(draws: list[np.ndarray]) -> np.ndarray:
 
 
 def _figures(draws: Mapping[str, np.ndarray]) -> Row:
-    """The prevalence is left out, and the two figures that follow it closely are cut short."""
+    """The prevalence would reveal counts. It is left out, and the two figures that track it keep two digits."""
     row = {name: significant(draws[name][0], 2) for name in ("average_precision", "brier")}
     for name, values in draws.items():
         # Where the scores all but separate the classes, the slope is as good as infinite.

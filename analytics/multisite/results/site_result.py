@@ -8,16 +8,18 @@ from typing import Any, Self
 import pandas as pd
 from pydantic import BaseModel, Field
 
+from phevec.analytics.multisite.results.tables import TABLES
 from phevec.analytics.multisite.settings import SiteName
-from phevec.analytics.multisite.tables import TABLES
 from phevec.warehouse.table import Table
 
 FORMAT_VERSION = 1
-_LIKE_SIZE = 0.8
+_MIN_SIZE_RATIO = 0.8
 Row = dict[str, Any]
 
 
-class About(BaseModel, frozen=True, allow_inf_nan=False, use_attribute_docstrings=True):
+class ResultDescription(BaseModel, frozen=True, allow_inf_nan=False, use_attribute_docstrings=True):
+    """result.json."""
+
     format_version: int = FORMAT_VERSION
     """The format of these files."""
     site: SiteName
@@ -56,22 +58,24 @@ class About(BaseModel, frozen=True, allow_inf_nan=False, use_attribute_docstring
         if site.casefold() != self.site.casefold() or not (n_people.isdecimal() and self.n_people.isdecimal()):
             return False
         smaller, larger = sorted((float(n_people), float(self.n_people)))
-        return smaller >= _LIKE_SIZE * larger
+        return smaller >= _MIN_SIZE_RATIO * larger
 
 
 @dataclass(frozen=True)
-class Result:
-    about: About
+class SiteResult:
+    about: ResultDescription
     tables: Mapping[Table, pd.DataFrame]
-    reference: "Result | None" = None
+    reference: "SiteResult | None" = None
     """The same figures at the site that trained the model."""
 
     @classmethod
-    def of(cls, about: About, rows: Mapping[Table, Iterable[Row]], reference: "Result | None" = None) -> Self:
+    def of(
+        cls, about: ResultDescription, rows: Mapping[Table, Iterable[Row]], reference: "SiteResult | None" = None
+    ) -> Self:
         return cls(about, {table: frame_of(table, rows.get(table, ())) for table in TABLES}, reference)
 
-    def with_home_recognised(self) -> Self:
-        """Internal, if it seems to come from the kit's own site, and that site could not compare their people."""
+    def with_own_kit_recognised(self) -> Self:
+        """Marked internal if it seems to be from the kit's maker, whose kit had no sketch to recognise it by."""
         about, home = self.about, self.reference and self.reference.about
         if about.is_internal or about.people_compared or not (home and home.resembles(about.site, about.n_people)):
             return self

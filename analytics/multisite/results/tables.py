@@ -1,5 +1,6 @@
 """Everything that leaves a site, column by column. The files, their checks and their listing derive from this."""
 
+from phevec.analytics.evaluation.tasks.catalogue import scored_tasks
 from phevec.warehouse.table import Column, Table
 
 PROBES = ("frozen", "recalibrated", "refitted", "counts", "demographics")
@@ -47,7 +48,7 @@ MODEL_FIGURES = _table(
 )
 
 _SCORED = (
-    Column("task", "string", "The task.", values=("onset", "phenotyping", "phenotyping-hidden", "outcomes")),
+    Column("task", "string", "The task.", values=tuple(scored_tasks())),
     Column("people", "string", "Who was scored: all of the site, or its test people.", values=("everyone", "test")),
     Column("probe", "string", "The kit's probe as it came, recalibrated or refitted, or a baseline.", values=PROBES),
 )

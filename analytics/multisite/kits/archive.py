@@ -19,7 +19,7 @@ MAX_FILES = 5000
 # A zip's directory is read whole before its entries can be counted.
 _MAX_DIRECTORY_BYTES = 4 * 2**20
 _NAME = re.compile(r"(?:(?:model|probes|subtypes|reference)/)?[\w=~-][\w.=~-]{0,200}", re.ASCII)
-_LITTER = re.compile(r"(?:^|/)(?:__MACOSX/.*|\.DS_Store|Thumbs\.db|desktop\.ini)$")
+_DESKTOP_FILES = re.compile(r"(?:^|/)(?:__MACOSX/.*|\.DS_Store|Thumbs\.db|desktop\.ini)$")
 
 
 def pack(files: Mapping[str, bytes]) -> tuple[str, bytes]:
@@ -41,8 +41,8 @@ def unpack(path: Path) -> tuple[str, dict[str, bytes]]:
         raise InputError(f"There is no file {path}. Name the zip file that `phevec export` wrote.")
     _require_small({"kit.safetensors": path.stat().st_size}, str(path))
     try:
-        with _Guarded(path) as stream, zipfile.ZipFile(stream) as archive:
-            stream.is_open = True
+        with _DirectoryLimit(path) as stream, zipfile.ZipFile(stream) as archive:
+            stream.directory_is_read = True
             entries = _entries(archive, path)
             # Asking for the stated size stops an entry that unpacks to more.
             files = {name: archive.open(entry).read(entry.file_size) for name, entry in entries.items()}
@@ -70,20 +70,20 @@ def damaged(path: Path, cause: str) -> InputError:
     return InputError(f"The kit {path} is damaged: {cause}. Ask the site that made it for a new copy.")
 
 
-class _Guarded(io.FileIO):
-    """Refuses a directory too large for a kit, which would otherwise become millions of objects."""
+class _DirectoryLimit(io.FileIO):
+    """A file that refuses to read a zip directory too large for a kit, which would become millions of objects."""
 
-    is_open = False
+    directory_is_read = False
 
     def read(self, size: int | None = -1) -> bytes:
-        if not self.is_open and (size or 0) > _MAX_DIRECTORY_BYTES:
+        if not self.directory_is_read and (size or 0) > _MAX_DIRECTORY_BYTES:
             raise InputError(f"{self.name} holds more than {MAX_FILES:,} files, the limit for a kit.")
         return super().read(size)
 
 
 def _entries(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.ZipInfo]:
     """By name. A kit that was unpacked for review and zipped again lies inside a folder."""
-    found = [entry for entry in archive.infolist() if not entry.is_dir() and not _LITTER.search(entry.filename)]
+    found = [entry for entry in archive.infolist() if not (entry.is_dir() or _DESKTOP_FILES.search(entry.filename))]
     folders = [entry.filename.removesuffix(CHECKSUMS) for entry in found if entry.filename.endswith(CHECKSUMS)]
     if len(folders) != 1:
         raise InputError(f"{path} is not a phevec kit, or has lost its {CHECKSUMS}. Ask its maker for a new copy.")

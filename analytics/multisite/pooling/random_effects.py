@@ -36,7 +36,7 @@ def pool(values: np.ndarray, errors: np.ndarray) -> Pooled:
     if sites == 1:
         margin = stats.norm.isf(0.025) * variances[0] ** 0.5
         return Pooled(values[0], values[0] - margin, values[0] + margin, 1)
-    # The library's tolerance is absolute, so it is given standardised figures.
+    # statsmodels iterates to an absolute tolerance, so it is given standardised figures.
     scale = variances.mean() ** 0.5
     with warnings.catch_warnings(action="ignore"):
         fit = combine_effects(values / scale, variances / scale**2, method_re="iterated")

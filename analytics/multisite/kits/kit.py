@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,17 +14,18 @@ from pydantic import BaseModel, Field
 
 from phevec.analytics.evaluation.probes.frozen import Probes
 from phevec.analytics.evaluation.settings import EvaluateSettings
-from phevec.analytics.evaluation.tasks.to_score import SCORED_TASKS
-from phevec.analytics.multisite import archive, result_files
-from phevec.analytics.multisite.result import Result
+from phevec.analytics.evaluation.tasks.catalogue import scored_tasks
+from phevec.analytics.evaluation.tasks.task import Task
+from phevec.analytics.multisite.kits import archive
+from phevec.analytics.multisite.results.files import from_files, to_files
+from phevec.analytics.multisite.results.site_result import SiteResult
 from phevec.analytics.multisite.settings import SiteName
 from phevec.analytics.subtypes import frozen
 from phevec.analytics.subtypes.frozen import FrozenSubtypes
 from phevec.analytics.subtypes.settings import SubtypeSettings
+from phevec.code_spelling import DRUGS, LABS, LOCAL, is_local
 from phevec.errors import InputError, SettingsError
-from phevec.etl.codes.forms import DRUGS, LABS, LOCAL, is_local
-from phevec.etl.phecodes.editions import BY_HASH, LATEST, Edition
-from phevec.etl.settings import CdmSettings
+from phevec.formats import require_format
 from phevec.histories import TRAITS, Histories
 from phevec.modeling.model import FILES, Model
 
@@ -34,7 +35,17 @@ _OPTIONAL_EVENTS = {DRUGS: "drugs", LABS: "measurements"}
 """Vocabularies that a build has only with a setting of [cdm]."""
 
 
-class Description(BaseModel, frozen=True):
+class OptionalEvents(Protocol):
+    """Those settings of [cdm]."""
+
+    @property
+    def drugs(self) -> bool: ...
+
+    @property
+    def measurements(self) -> bool: ...
+
+
+class KitDescription(BaseModel, frozen=True):
     """kit.json."""
 
     format_version: int = FORMAT_VERSION
@@ -46,20 +57,20 @@ class Description(BaseModel, frozen=True):
     population: str
     """One digest of all of the site's people, by which that site knows its own kit."""
     population_sketch: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
-    """The same once people have come and gone. Older kits have none."""
+    """A digest that survives people coming and going. Older kits have none."""
     evaluate: EvaluateSettings
     subtypes: SubtypeSettings
 
 
 @dataclass(frozen=True)
 class Kit:
-    description: Description
+    description: KitDescription
     model: Model
     probes: Mapping[str, Probes]
-    """By task."""
+    """By the name of a task or of its hidden form."""
     subtypes: Mapping[str, FrozenSubtypes]
     """By phecode."""
-    reference: Result | None = None
+    reference: SiteResult | None = None
     id: str | None = None
     """A digest of the files, so there is none until they are packed."""
 
@@ -70,8 +81,11 @@ class Kit:
             f"{frozen.FOLDER}/{frozen.file_name(phecode)}": found.to_bytes() for phecode, found in self.subtypes.items()
         }
 
+    def probes_of(self, task: Task) -> list[Probes]:
+        return [self.probes[form.name] for form in task.forms if form.name in self.probes]
+
     def to_files(self) -> dict[str, bytes]:
-        reference = result_files.to_files(self.reference) if self.reference else {}
+        reference = to_files(self.reference) if self.reference else {}
         return {
             "kit.json": self.description.model_dump_json(indent=2).encode(),
             **{f"model/{name}": content for name, content in self.model.to_files().items()},
@@ -84,34 +98,30 @@ class Kit:
         path = Path(path).expanduser()
         kit_id, files = archive.unpack(path)
         with _reading(path, "kit.json"):
-            if (version := json.loads(files["kit.json"])["format_version"]) > FORMAT_VERSION:
-                raise InputError(
-                    f"The kit {path} has format {version}, and this phevec reads up to {FORMAT_VERSION}. "
-                    "Upgrade phevec."
-                )
-            description = Description.model_validate_json(files["kit.json"])
+            require_format(f"The kit {path}", json.loads(files["kit.json"])["format_version"], FORMAT_VERSION)
+            description = KitDescription.model_validate_json(files["kit.json"])
         with _reading(path, "its model"):
             model = _model({name: files[f"model/{name}"] for name in FILES})
         with _reading(path, "a file of probes"):
-            names = {task: name for task in SCORED_TASKS if (name := Probes.file_name(task)) in files}
+            names = {task: name for task in scored_tasks() if (name := Probes.file_name(task)) in files}
             probes = {task: _probes(files[name], model) for task, name in names.items()}
         with _reading(path, "a file of subtypes"):
             named = {frozen.phecode_of(name): content for name, content in _inside(files, frozen.FOLDER).items()}
             subtypes = {
                 code: FrozenSubtypes.from_bytes(data, code, model.encoder.dimension) for code, data in named.items()
             }
-        reference = result_files.from_files(_inside(files, "reference"), f"{path}/reference")
+        reference = from_files(_inside(files, "reference"), f"{path}/reference")
         return cls(description, model, probes, subtypes, reference, kit_id)
 
-    def away_from_home(self) -> Self:
-        """With its site's own drugs and tests renamed, since another site gives the same ids to other things."""
+    def at_another_site(self) -> Self:
+        """With its maker's local drugs and tests renamed, since another site gives the same ids to other things."""
         vocabulary = self.model.vocabulary
-        # A source value is in lower case, so none gives such a name.
+        # Local codes are in lower case, so no site's own code can match KIT/.
         names = tuple(name.replace(":", f":{LOCAL}KIT/", 1) if is_local(name) else name for name in vocabulary.names)
         return replace(self, model=replace(self.model, vocabulary=replace(vocabulary, names=names)))
 
-    def require_events(self, cdm: CdmSettings, codes: Iterable[str]) -> list[str]:
-        """Refuse a site whose `codes` lack a kind that the model reads, by a setting. Returns those it lacks anyway."""
+    def require_events(self, cdm: OptionalEvents, codes: Iterable[str]) -> list[str]:
+        """The kinds of event that the model reads and `codes` lack. It is an error if a setting leaves one out."""
         read = {token.partition(":")[0] for token in self.model.vocabulary.tokens_of if not is_local(token)}
         read -= {code.partition(":")[0] for code in codes}
         lacking = [setting for vocabulary, setting in _OPTIONAL_EVENTS.items() if vocabulary in read]
@@ -121,23 +131,6 @@ class Kit:
                 f"{' and '.join(f'cdm.{setting} = true' for setting in off)}, even if the CDM has none, and build."
             )
         return lacking
-
-    def require_map(self, name: str, digest: str) -> None:
-        if digest != self.description.phecode_map_hash:
-            raise InputError(
-                f"The kit uses the phecode map {self.description.phecodes!r} "
-                f"({self.description.phecode_map_hash[:8]}), and this site another: {name!r} ({digest[:8]}). "
-                + _way_to(self.description.phecode_map_hash, digest)
-            )
-
-
-def _way_to(wanted_hash: str, own_hash: str) -> str:
-    wanted, own = BY_HASH.get(wanted_hash), BY_HASH.get(own_hash)
-    if wanted is None:
-        return "Name the kit's map in the setting phecodes.map and build, in a warehouse of its own if need be."
-    way = f"For this kit, use another `warehouse` with the settings {wanted}."
-    is_upgrade = own and wanted == Edition(own.map, LATEST) and own.number < LATEST
-    return f"{way} Or move this site to that edition with `phevec upgrade-map`." if is_upgrade else way
 
 
 @contextmanager
@@ -156,7 +149,7 @@ def _inside(files: Mapping[str, bytes], folder: str) -> dict[str, bytes]:
 
 
 def _model(files: Mapping[str, bytes]) -> Model:
-    """Tried on one history, so that a model which cannot work fails now and not on the executors."""
+    """Tried on one history, so that a model which cannot work fails before the validation starts."""
     if len(json.loads(files["vocabulary.json"])["names"]) > MAX_TOKENS:
         raise ValueError("too many tokens")
     model = Model.from_files(files)
@@ -164,11 +157,8 @@ def _model(files: Mapping[str, bytes]) -> Model:
     person = {"person_id": [1], "birth_date": [date(1970, 1, 1)], "dates": [[date(2020, 1, 1)] * len(codes)]}
     vector = model.encode(Histories.from_arrow(pa.table(person | {"codes": [codes]} | {name: [""] for name in TRAITS})))
     is_finite = all(np.isfinite(array).all() for array in (vector.sum(), *model.encoder.arrays().values()))
-    if (
-        model.training_profile is None
-        or not is_finite
-        or not np.isfinite(model.training_profile.drift(vector.sum(axis=0)))
-    ):
+    profile = model.training_profile
+    if profile is None or not is_finite or not np.isfinite(profile.drift(vector.sum(axis=0))):
         raise ValueError("the model gives no finite vector")
     return model
 

@@ -8,8 +8,14 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from phevec.analytics.disclosure import Disclosure, significant
-from phevec.analytics.multisite.result import Row
-from phevec.analytics.multisite.tables import SUBTYPE_ENRICHMENT, SUBTYPE_SURVIVAL, SUBTYPES, phecode_text, subtype_text
+from phevec.analytics.multisite.results.site_result import Row
+from phevec.analytics.multisite.results.tables import (
+    SUBTYPE_ENRICHMENT,
+    SUBTYPE_SURVIVAL,
+    SUBTYPES,
+    phecode_text,
+    subtype_text,
+)
 from phevec.analytics.subtypes.analysis import Analysis
 from phevec.analytics.subtypes.enrichment import ALPHA, holders_by_subtype
 from phevec.analytics.subtypes.shown import Shown
@@ -20,26 +26,26 @@ TOO_FEW = "too few cases"
 
 
 def subtype_rows(
-    assigned: Analysis, refitted: Analysis | None, reference: pd.DataFrame | None, release: Disclosure, horizon: int
+    assigned: Analysis, refitted: Analysis | None, reference: pd.DataFrame | None, disclosure: Disclosure, horizon: int
 ) -> dict[Table, list[Row]]:
     """`reference` is the kit's `subtype_enrichment`. It and `refitted` are None at the site that made the kit."""
     disease = phecode_text(assigned.disease.phecode)
     markers = None if reference is None else reference[reference["disease"] == disease]
     partitions = {"assigned": assigned} | ({"refitted": refitted} if refitted else {})
     comorbidities = _one_per_family(assigned.enrichment, markers)
-    facts = _matches(assigned, refitted, markers, release) if refitted and markers is not None else {}
+    facts = _matches(assigned, refitted, markers, disclosure) if refitted and markers is not None else {}
     rows: dict[Table, list[Row]] = {SUBTYPES: [], SUBTYPE_ENRICHMENT: [], SUBTYPE_SURVIVAL: []}
     for partition, analysis in partitions.items():
-        place, shown = {"disease": disease, "partition": partition}, Shown(analysis, release, horizon)
+        place, shown = {"disease": disease, "partition": partition}, Shown(analysis, disclosure, horizon)
         rows[SUBTYPES] += [place | row | facts.get((partition, number), {}) for number, row in _profiles(shown)]
-        rows[SUBTYPE_ENRICHMENT] += [place | row for row in _enrichment(analysis, comorbidities, release)]
+        rows[SUBTYPE_ENRICHMENT] += [place | row for row in _enrichment(analysis, comorbidities, disclosure)]
         rows[SUBTYPE_SURVIVAL] += [place | row for row in _curves(shown)]
     return rows
 
 
 def match(one: Analysis, other: Analysis) -> list[tuple[int, int, float]]:
     """Pairs of subtypes with the correlation of their comorbidities, one to one and with the greatest sum."""
-    first, second = (_excess(analysis.enrichment) for analysis in (one, other))
+    first, second = (_excess_prevalence(analysis.enrichment) for analysis in (one, other))
     first, second = first.align(second, join="inner", axis=0)
     if len(first) < 3:
         return []
@@ -49,8 +55,8 @@ def match(one: Analysis, other: Analysis) -> list[tuple[int, int, float]]:
     return [(first.columns[row], second.columns[column], float(similarity[row, column])) for row, column in pairs]
 
 
-def _excess(tests: pd.DataFrame) -> pd.DataFrame:
-    """Comorbidities by subtypes. Odds ratios would let the noise of rare ones drown the rest."""
+def _excess_prevalence(tests: pd.DataFrame) -> pd.DataFrame:
+    """A row for each comorbidity and a column for each subtype. Odds ratios of rare ones would be mostly noise."""
     if tests.empty:
         return pd.DataFrame()
     excess = tests["n_with"] / tests["n_cases"] - tests["n_rest_with"] / tests["n_rest"]
@@ -58,19 +64,19 @@ def _excess(tests: pd.DataFrame) -> pd.DataFrame:
 
 
 def _matches(
-    assigned: Analysis, refitted: Analysis, markers: pd.DataFrame, release: Disclosure
+    assigned: Analysis, refitted: Analysis, markers: pd.DataFrame, disclosure: Disclosure
 ) -> dict[tuple[str, int], Row]:
     facts: dict[tuple[str, int], Row] = {}
     for own, other, similarity in match(assigned, refitted):
         here, there = assigned.subtype == own, refitted.subtype == other
-        if release.describes(min(here.sum(), there.sum())):
-            overlap = release.overlap(int((here & there).sum()), int((here ^ there).sum()))
+        if disclosure.describes(min(here.sum(), there.sum())):
+            overlap = disclosure.overlap(int((here & there).sum()), int((here ^ there).sum()))
             shared = {"profile_similarity": round(similarity, 2), "overlap": overlap}
             facts["assigned", own] = shared | {"match": subtype_text(other)}
             facts["refitted", other] = shared | {"match": subtype_text(own)}
     for number in range(1, assigned.mixture.count + 1):
         found = facts.setdefault(("assigned", number), {})
-        if refitted.verdict.outcome == "too-few-cases" or not release.describes((assigned.subtype == number).sum()):
+        if refitted.verdict.outcome == "too-few-cases" or not disclosure.describes((assigned.subtype == number).sum()):
             found["replicates"] = TOO_FEW
             continue
         found["markers_kept"] = _markers_kept(assigned.enrichment, markers, number)
@@ -79,7 +85,7 @@ def _matches(
 
 
 def _replicates(assigned: Analysis, refitted: Analysis, found: Row) -> bool:
-    """A frozen mixture divides any cases somehow, so only the site's own fit can confirm a subtype."""
+    """A frozen mixture assigns any case to some subtype, so only the site's own fit can confirm one."""
     if assigned.mixture.count == 1:
         return refitted.verdict.flagged
     is_matched = found.get("profile_similarity", 0) >= MIN_SIMILARITY and found.get("overlap", 0) >= MIN_OVERLAP
@@ -87,7 +93,7 @@ def _replicates(assigned: Analysis, refitted: Analysis, found: Row) -> bool:
 
 
 def _markers_kept(tests: pd.DataFrame, markers: pd.DataFrame, number: int) -> float:
-    """By direction alone, so that a small site is not failed for its lack of power."""
+    """The share of the kit's enriched comorbidities that are commoner here too. A small site lacks power to test."""
     if tests.empty:
         return np.nan
     enriched = markers[(markers["subtype"] == subtype_text(number)) & (markers["direction"] == "enriched")]
@@ -118,17 +124,17 @@ def _profiles(shown: Shown) -> Iterator[tuple[int, Row]]:
         yield profile.subtype, row
 
 
-def _enrichment(analysis: Analysis, comorbidities: set[str], release: Disclosure) -> Iterator[Row]:
+def _enrichment(analysis: Analysis, comorbidities: set[str], disclosure: Disclosure) -> Iterator[Row]:
     if analysis.enrichment.empty:
         return
     chosen = analysis.enrichment[analysis.enrichment["comorbidity"].isin(comorbidities)]
     for comorbidity, tests in chosen.groupby("comorbidity"):
         having, sizes = holders_by_subtype(tests)
-        for test, is_allowed in zip(tests.itertuples(), release.may_compare(having, sizes), strict=False):
-            row: Row = {"direction": _direction(test, release)}
+        for test, is_allowed in zip(tests.itertuples(), disclosure.may_compare(having, sizes), strict=False):
+            row: Row = {"direction": _direction(test, disclosure)}
             if is_allowed:
                 cells = (test.n_with, test.n_cases - test.n_with, test.n_rest_with, test.n_rest - test.n_rest_with)
-                row["log_odds_ratio"], row["log_odds_ratio_se"] = release.log_ratio(
+                row["log_odds_ratio"], row["log_odds_ratio_se"] = disclosure.log_ratio(
                     test.log_odds_ratio, test.standard_error, min(cells)
                 )
             if is_allowed or row["direction"] != "neither":
@@ -136,11 +142,11 @@ def _enrichment(analysis: Analysis, comorbidities: set[str], release: Disclosure
                 yield {"subtype": subtype_text(test.subtype)} | names | row
 
 
-def _direction(test: Any, release: Disclosure) -> str:
-    if test.q_value < ALPHA and release.describes(min(test.n_cases, test.n_rest)):
-        if test.log_odds_ratio > 0 and release.describes(test.n_with):
+def _direction(test: Any, disclosure: Disclosure) -> str:
+    if test.q_value < ALPHA and disclosure.describes(min(test.n_cases, test.n_rest)):
+        if test.log_odds_ratio > 0 and disclosure.describes(test.n_with):
             return "enriched"
-        if test.log_odds_ratio < 0 and release.describes(test.n_rest_with):
+        if test.log_odds_ratio < 0 and disclosure.describes(test.n_rest_with):
             return "depleted"
     return "neither"
 

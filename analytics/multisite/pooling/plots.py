@@ -8,8 +8,8 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from phevec.analytics.multisite.pooling import pooled
-from phevec.analytics.multisite.random_effects import Pooled
+from phevec.analytics.multisite.pooling.meta_analysis import pool_figure
+from phevec.analytics.multisite.pooling.random_effects import Pooled
 from phevec.analytics.pages.charts import INK, MUTED, chart, colour
 
 _PANELS_PER_ROW = 3
@@ -43,7 +43,7 @@ def _panel(axes: Axes, panel: Panel, sites: Sequence[str]) -> None:
     axes.grid(axis="y", visible=False)
     axes.locator_params(axis="x", nbins=4)
     for site, row in panel.rows.groupby("site"):
-        own, height = pooled(row, panel.figure), sites.index(site)
+        own, height = pool_figure(row, panel.figure), sites.index(site)
         axes.plot([own.lower, own.upper], [height, height], color=colour(0), linewidth=1.4)
         axes.plot(own.value, height, "s", color=colour(0), markersize=5)
         if panel.figure == "auroc":

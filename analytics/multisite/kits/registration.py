@@ -1,0 +1,38 @@
+"""Import a kit: adapt its model to this site's coding, and register it with its probes and subtypes."""
+
+from dataclasses import replace
+
+from phevec.analytics.multisite.kits.kit import Kit
+from phevec.analytics.multisite.validation.coverage import CodeCoverage
+from phevec.analytics.multisite.validation.own_kit import is_own_kit
+from phevec.analytics.multisite.validation.site import ValidationSite
+from phevec.errors import Unsupported
+from phevec.modeling.model import Model
+from phevec.modeling.serving.registry import ModelVersion, Registry
+from phevec.modeling.training_profile import TrainingProfile
+
+
+def register_kit(kit: Kit, site: ValidationSite, registry: Registry) -> ModelVersion:
+    """A kit that was imported before keeps its version, and whatever this site has since fitted on it."""
+    earlier = (found for found in registry.versions(kit.model.method) if registry.params(found).get("kit") == kit.id)
+    if (version := next(earlier, None)) is None:
+        model = _adapted(kit, site, is_foreign=not is_own_kit(kit, site))
+        origin = {"kit": kit.id, "from": kit.description.model_dump(include={"site", "model_id"})}
+        with registry.run(f"import {model.method}", origin) as run:
+            version = registry.register(model, run)
+    for name, content in kit.attachments.items():
+        if registry.attachment(version, name) is None:
+            registry.attach(version, name, content)
+    return version
+
+
+def _adapted(kit: Kit, site: ValidationSite, *, is_foreign: bool) -> Model:
+    coverage = CodeCoverage.of(site.data, (kit.at_another_site() if is_foreign else kit).model)
+    kit.require_events(site.cdm, coverage.codes["code"])
+    if shortfall := coverage.shortfall(site.settings.multisite.min_coverage):
+        raise Unsupported(f"{shortfall} `phevec validate` lists the codes that it lacks.")
+    if (people := site.sample()) is None:
+        raise Unsupported("Nobody in the sample has a code. Raise the setting multisite.sample_people.")
+    # A refresh should stop when this site's data changes, not because it differs from the other site's.
+    profile = TrainingProfile.of(coverage.model.encoder, coverage.model.vocabulary, [people])
+    return replace(coverage.model, training_profile=profile, is_foreign=is_foreign)

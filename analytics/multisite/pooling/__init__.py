@@ -1,0 +1,1 @@
+"""Meta-analysis of several sites' results, and its report."""

@@ -1,0 +1,1 @@
+"""Validation of a kit on the people of one site."""

@@ -1,0 +1,110 @@
+"""How much of a site's coding a kit's model can read, and which known codes stand in for the rest."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import pandas as pd
+
+from phevec.analytics.disclosure import Disclosure
+from phevec.analytics.evaluation.tasks.study_data import StudyData
+from phevec.analytics.multisite.results.site_result import Row
+from phevec.analytics.multisite.results.tables import COVERAGE, UNKNOWN_CODES
+from phevec.modeling.lineage import PHECODE
+from phevec.modeling.model import Model
+from phevec.modeling.serving.stand_ins import find_stand_ins
+from phevec.modeling.vocabulary import Vocabulary
+from phevec.warehouse.database import collect
+from phevec.warehouse.table import Table
+
+_MAX_EXTRA_UNKNOWN = 0.05
+"""Stand-ins are used once the share of unknown events exceeds training's by this. Below it, they are rare codes."""
+_MAX_CODES = 5_000_000
+_CODES_LISTED = 50
+
+
+@dataclass(frozen=True)
+class CodeCoverage:
+    model: Model
+    """With this site's phecode map and stand-ins."""
+    codes: pd.DataFrame
+    """Each `code` of the site, with n_events, n_people, n_training (people) and what it is `read_as`."""
+
+    @classmethod
+    def of(cls, data: StudyData, model: Model) -> Self:
+        codes, links, vocabulary = _code_counts(data), _phecode_links(data), model.vocabulary
+        if vocabulary.reads_map:
+            vocabulary = _with_phecode_groups(vocabulary, links)
+        codes["read_as"] = codes["code"].map(vocabulary.reading)
+        usual = model.training_profile.unknown_share if model.training_profile else 0
+        if vocabulary.kind != "lineage" and _share(codes, codes["read_as"] == "unknown") > usual + _MAX_EXTRA_UNKNOWN:
+            phecodes = _phecodes_by_code(links)
+            # The map's codes too, since an imported model will meet codes that the site has not used yet.
+            found = find_stand_ins(vocabulary, sorted({*codes["code"], *phecodes}), phecodes)
+            vocabulary = replace(vocabulary, stand_ins={code: stand_in.code for code, stand_in in found.items()})
+            through = codes["code"].map({code: stand_in.through for code, stand_in in found.items()})
+            codes["read_as"] = codes["read_as"].where(through.isna(), through)
+        return cls(replace(model, vocabulary=vocabulary), codes)
+
+    @property
+    def share(self) -> float:
+        """Of the site's events, those that the model can represent."""
+        return _share(self.codes, self.codes["read_as"] != "unknown")
+
+    def shortfall(self, minimum: float) -> str | None:
+        """Why the model is of no use here, if it is not."""
+        if self.share >= minimum:
+            return None
+        return (
+            f"The model can represent only {self.share:.0%} of this site's events, directly or through a parent "
+            f"or a phecode, and {minimum:.0%} is needed (setting multisite.min_coverage)."
+        )
+
+    def rows(self, disclosure: Disclosure) -> dict[Table, list[Row]]:
+        codes, vocabulary = self.codes, self.codes["code"].str.partition(":")[0]
+        is_common = disclosure.describes(codes["n_people"].groupby([vocabulary, codes["read_as"]]).transform("max"))
+        named = codes.assign(vocabulary=vocabulary.where(is_common, "other"))
+        shares = (named.groupby(list(COVERAGE.key))["n_events"].sum() / codes["n_events"].sum()).round(2)
+        unknown = codes[(codes["read_as"] == "unknown") & disclosure.describes(codes["n_people"])]
+        # Ordered by the rounded count, since an exact order would narrow it.
+        unknown = unknown.assign(n_people=unknown["n_people"].map(disclosure.rounded_up))
+        commonest = unknown.sort_values(["n_people", "code"], ascending=[False, True]).head(_CODES_LISTED)
+        return {
+            COVERAGE: shares[shares > 0].reset_index(name="share").to_dict("records"),
+            UNKNOWN_CODES: commonest.astype({"n_people": str}).to_dict("records"),
+        }
+
+
+def _share(codes: pd.DataFrame, chosen: pd.Series) -> float:
+    return float(codes["n_events"][chosen].sum() / codes["n_events"].sum())
+
+
+def _code_counts(data: StudyData) -> pd.DataFrame:
+    counted = data.sql(
+        """SELECT concat_ws(':', vocabulary_id, code) AS code, sum(n)::BIGINT AS n_events, count(*) AS n_people,
+          count(*) FILTER (split = 'train') AS n_training
+        FROM (SELECT person_id, vocabulary_id, code, count(*) AS n FROM {code_event} GROUP BY ALL)
+        JOIN {person} USING (person_id) GROUP BY 1 ORDER BY 1"""
+    )
+    remedy = "Check that the CDM's source values are codes."
+    return collect(counted, limit=_MAX_CODES, what="distinct codes", remedy=remedy).to_pandas()
+
+
+def _phecode_links(data: StudyData) -> pd.DataFrame:
+    """Each code's most specific phecodes come first."""
+    return data.sql(
+        """SELECT concat_ws(':', vocabulary_id, code) AS code, phecode, direct FROM {phecode_map}
+        ORDER BY direct DESC, length(phecode) DESC, phecode, 1"""
+    ).df()
+
+
+def _phecodes_by_code(links: pd.DataFrame) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for code, phecode in zip(links["code"], links["phecode"], strict=True):
+        found.setdefault(code, []).append(phecode)
+    return found
+
+
+def _with_phecode_groups(vocabulary: Vocabulary, links: pd.DataFrame) -> Vocabulary:
+    """A kit carries no phecode map, so it reads the site's, which also covers the site's standard concepts."""
+    tokens = links.assign(phecode=PHECODE + links["phecode"])[links["direct"] | (vocabulary.kind == "lineage")]
+    return replace(vocabulary, groups=_phecodes_by_code(tokens[tokens["phecode"].isin(vocabulary.names)]))
