@@ -79,9 +79,8 @@ def answer(
         if question.like is not None:
             score, what = _similarity(model, _person(db, question.like)), "similarity to the other person"
         if probe:
-            what = f"{probe.origin.task} risk of {question.risk}"
-        each = (people.take(np.array([number])) for number in range(len(people)))
-        codes = pd.concat(code_effects(model, one, _risk(model, probe, one) if probe else score) for one in each)
+            score, what = _risk(model, probe, people), f"{probe.origin.task} risk of {question.risk}"
+        codes = code_effects(model, people, score)
         if question.subtype is not None:
             codes = _over_members(codes, len(people), cells)
         codes = codes.sort_values("effect", key=abs, ascending=False, kind="stable").head(question.top)
@@ -96,18 +95,16 @@ def _similarity(model: Model, people: Histories) -> Score:
 
 def _typicality(model: Model, members: Histories, others: Histories | None) -> Score:
     own, rest = _similarity(model, members), others and _similarity(model, others)
-    return (lambda vectors: own(vectors) - rest(vectors)) if rest else own
+    return (lambda *scored: own(*scored) - rest(*scored)) if rest else own
 
 
-def _risk(model: Model, probe: "Probes", person: Histories) -> Score:
-    """At their last event, and with their covariates held as they are."""
-    row = pd.DataFrame({"age": person.age_days[-1] / 365.25, "n_codes": len(np.unique(person.token)), **person.traits})
-
-    def score(vectors: Vectors) -> np.ndarray:
-        rows = row.iloc[np.zeros(vectors.shape[0], int)]
-        return probe.risks(rows, None if model.method == DEMOGRAPHICS.name else vectors)[:, 0]
-
-    return score
+def _risk(model: Model, probe: "Probes", people: Histories) -> Score:
+    """At each person's last event, and with their covariates held as they are."""
+    ages = people.age_days[people.offsets[1:] - 1] / 365.25
+    n_codes = [len(np.unique(tokens)) for tokens in np.split(people.token, people.offsets[1:-1])]
+    covariates = pd.DataFrame({"age": ages, "n_codes": n_codes, **people.traits})
+    reads_vectors = model.method != DEMOGRAPHICS.name
+    return lambda vectors, person: probe.risks(covariates.iloc[person], vectors if reads_vectors else None)[:, 0]
 
 
 def _over_members(effects: pd.DataFrame, members: int, cells: Disclosure) -> pd.DataFrame:
