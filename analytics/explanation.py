@@ -12,7 +12,6 @@ from tabulate import tabulate
 from phevec.analytics.disclosure import Disclosure
 from phevec.errors import InputError, NotReady, SettingsError
 from phevec.histories import Histories
-from phevec.modeling.method import Vectors
 from phevec.modeling.methods.demographics import DEMOGRAPHICS
 from phevec.modeling.model import Model
 from phevec.modeling.serving.occlusion import MAX_CODES, Score, code_effects, cosine_to

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from phevec.analytics.subtypes.cases import Cases, Disease
 from phevec.analytics.subtypes.enrichment import enrichment, labels
@@ -61,7 +62,9 @@ def analyse(
 ) -> Analysis:
     """Find subtypes, or apply `frozen` ones, and describe them. `catalogue` gives name, category and family."""
     if frozen is None:
-        mixture, evidence = find_subtypes(cases.vectors, settings, min_cell_size)
+        # The search's matrices are too small to gain from threads, and on a busy host waiting threads spin.
+        with threadpool_limits(1):
+            mixture, evidence = find_subtypes(cases.vectors, settings, min_cell_size)
     else:
         mixture, evidence = frozen.mixture, frozen.evidence
     subtype = mixture.assign(cases.vectors)

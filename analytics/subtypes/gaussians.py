@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp
+from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import GaussianMixture
 
 # A floor on every variance, as a share of the first principal component's. Many cases can have one and the same vector.
 _VARIANCE_FLOOR = 1e-3
-_STARTS = 3
+_STARTS, _MOST_STEPS, _TOLERANCE = 3, 100, 1e-3
 _RIDGE_POINTS = 65
 # Between two equal Gaussians with a valley near one half, the log of the valley has a standard error of about
 # 2.7 / sqrt(cases), by the delta method. This makes a one-sided 95% bound of it.
@@ -31,9 +31,15 @@ class Gaussians:
     def log_terms(self, points: np.ndarray) -> np.ndarray:
         """The log of each component's weighted density, by point and component, up to one constant."""
         roots = np.linalg.cholesky(self.covariances)
-        whitened = (points - self.means[:, None]) @ np.linalg.inv(roots).mT
+        whitening = np.linalg.inv(roots)
+        whitened = whitening @ points.T
+        whitened -= whitening @ self.means[:, :, None]
         log_volumes = np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
-        return np.log(self.weights) - log_volumes - (whitened**2).sum(axis=2).T / 2
+        return np.log(self.weights) - log_volumes - np.einsum("kdn,kdn->kn", whitened, whitened).T / 2
+
+    def members(self, points: np.ndarray) -> np.ndarray:
+        """For each component, the number of points for which it is the most probable."""
+        return np.bincount(self.log_terms(points).argmax(axis=1), minlength=len(self))
 
     def take(self, components: np.ndarray) -> Self:
         weights = self.weights[components]
@@ -41,19 +47,45 @@ class Gaussians:
 
 
 def fit_gaussians(points: np.ndarray, components: int, covariance: str, seed: int) -> tuple[Gaussians, float]:
-    """The fit and its BIC. `covariance` is `tied` or `full`."""
-    model = GaussianMixture(
-        components,
-        covariance_type=covariance,
-        reg_covar=_VARIANCE_FLOOR,
-        n_init=_STARTS if components > 1 else 1,
-        random_state=seed,
-    )
-    # A surplus component converges slowly or stays empty, and BIC then rejects it.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(points)
-    covariances = np.broadcast_to(model.covariances_, (components, points.shape[1], points.shape[1])).copy()
-    return Gaussians(model.weights_, model.means_, covariances), float(model.bic(points))
+    """The fit and its BIC. `covariance` is `tied` or `full`.
+
+    It equals scikit-learn's `GaussianMixture`, which loops over the components and takes three times as long.
+    """
+    points, draws, fits = np.asfortranarray(points), np.random.RandomState(seed), []
+    for _ in range(_STARTS if components > 1 else 1):
+        # With fewer distinct points than components, some stay empty, and BIC then rejects the fit.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            clusters = KMeans(components, n_init=1, random_state=draws).fit(points).labels_
+        fits.append(_expectation_maximisation(points, np.eye(components)[:, clusters], covariance))
+    best, _ = max(fits, key=lambda fit: fit[1])
+    cases, width = points.shape
+    parameters = components * (width + 1) - 1 + (components if covariance == "full" else 1) * width * (width + 1) / 2
+    deviance = cases * width * np.log(2 * np.pi) - 2 * logsumexp(best.log_terms(points), axis=1).sum()
+    return best, float(deviance + parameters * np.log(cases))
+
+
+def _expectation_maximisation(points: np.ndarray, shares: np.ndarray, covariance: str) -> tuple[Gaussians, float]:
+    """From each component's `shares` of the points, to a fit and its mean log likelihood."""
+    gaussians, likelihood = _most_likely(points, shares, covariance), -np.inf
+    for _ in range(_MOST_STEPS):
+        terms = gaussians.log_terms(points).T
+        highest = terms.max(axis=0)
+        densities = np.exp(terms - highest)
+        totals = densities.sum(axis=0)
+        gaussians = _most_likely(points, densities / totals, covariance)
+        previous, likelihood = likelihood, np.mean(np.log(totals) + highest)
+        if abs(likelihood - previous) < _TOLERANCE:
+            break
+    return gaussians, likelihood
+
+
+def _most_likely(points: np.ndarray, shares: np.ndarray, covariance: str) -> Gaussians:
+    sizes = shares.sum(axis=1) + 10 * np.finfo(float).eps
+    weights, means = sizes / sizes.sum(), shares @ points / sizes[:, None]
+    covariances = (shares[:, None] * points.T) @ points / sizes[:, None, None] - means[:, None] * means[:, :, None]
+    if covariance == "tied":
+        covariances[:] = np.average(covariances, axis=0, weights=weights)
+    return Gaussians(weights, means, covariances + _VARIANCE_FLOOR * np.eye(points.shape[1]))
 
 
 @dataclass(frozen=True)

@@ -101,9 +101,9 @@ def _levels(
     scores = projection.scores(vectors)
     gaussians, _ = fit_gaussians(scores, form.components, form.covariance, seed)
     # A component on a few outliers has done its work by drawing them off the others. Kept, it would disclose them.
-    members = np.bincount(gaussians.log_terms(scores).argmax(axis=1), minlength=len(gaussians))
+    members = gaussians.members(scores)
     gaussians = gaussians.take(np.flatnonzero(members >= min(min_cell_size, members.max())))
-    members = np.bincount(gaussians.log_terms(scores).argmax(axis=1), minlength=len(gaussians))
+    members = gaussians.members(scores)
     levels = []
     for grouping in groupings(gaussians, members, smallest):
         rank = np.argsort(np.argsort(-np.bincount(grouping.group_of, members), kind="stable"))

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pandas as pd
@@ -31,6 +33,7 @@ def first(new_served_site):
     phevec.cohort(site, 7, COHORT, name="Early entrants")
     result = phevec.subtypes(site, ["Colorectal cancer", "401.1", "071"], cohort=7)
     return SimpleNamespace(
+        file=file,
         site=site,
         result=result,
         truth=pd.read_parquet(file.parent / "cdm" / "truth" / "subtypes.parquet"),
@@ -89,6 +92,29 @@ def test_a_sparse_model_works_and_does_not_displace_the_served_one(first):
     assert dict(shown.values) == {"153": "svd/1", "695.42": "counts/1"}
 
 
+def test_a_subtype_is_explained_by_codes_that_enough_members_have(first):
+    members = (first.assigned.query("phecode == '153'")["subtype"] == 1).sum()
+    codes = phevec.explain(first.site, subtype="153:1", top=1000).codes
+    assert codes["share"].min() >= round(11 / members, 2)
+    assert codes["effect"].abs().is_monotonic_decreasing
+    assert codes["means"].notna().all()
+    stricter = phevec.explain(phevec.load_site(first.site, {"min_cell_size": 20}), subtype="153:1", top=1000).codes
+    assert set(stricter["code"]) < set(codes["code"])
+
+
+@pytest.mark.parametrize("person_id", ["1.2", "1e0", "1 OR true", 10**30])
+def test_only_a_whole_id_names_a_person(first, person_id):
+    with pytest.raises(InputError, match="no coded event"):
+        phevec.explain(first.site, person_id)
+
+
+def test_explaining_a_person_imports_neither_spark_nor_mlflow(first):
+    script = "import sys, phevec; print(phevec.explain(sys.argv[1], 1)); print(*sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", script, first.file], text=True)
+    assert "similarity to their own vector" in output
+    assert not {"pyspark", "mlflow", "phevec.etl.build"} & set(output.split())
+
+
 def test_the_mixtures_are_kept_with_the_model(first):
     registry = Registry(first.site.mlflow)
     assert "153.json" in registry.attachments(registry.resolve("svd"), "subtypes")
@@ -108,8 +134,7 @@ def test_a_request_that_cannot_be_met_says_why(first, arguments, error, message)
 
 
 @pytest.mark.slow
-def test_all_takes_every_phecode_with_enough_cases_and_assigns_every_stored_one(first, monkeypatch):
-    monkeypatch.setattr("phevec.analytics.subtypes.encoded_cases._DISEASES_PER_BATCH", 2)
+def test_all_takes_every_phecode_with_enough_cases_and_assigns_every_stored_one(first):
     site = phevec.load_site(first.site, {"subtypes.min_cases": 450, "subtypes.max_cases": 450})
     common = set(rows(site, "SELECT phecode FROM person_phecode GROUP BY phecode HAVING count(*) >= 450")["phecode"])
     assert len(common) > 2

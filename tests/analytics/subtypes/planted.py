@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from phevec.analytics.subtypes.cases import Cases, Disease
+from phevec.analytics.subtypes.explorer.section import Provenance
 
 DISEASE = Disease("153", "Colorectal cancer", "153")
 CATALOGUE = pd.DataFrame(
@@ -74,3 +75,8 @@ def planted_cases(sizes=(200, 150, 100), seed=0, **columns):
     )
     people = people_of(rng, n, **(lifetimes(rng, HAZARDS[group]) | columns))
     return Cases(people, phecodes.reset_index(drop=True), clumps(rng, group), clumps(rng, group, 4)), group
+
+
+def provenance_of(analysis, settings, unassigned=0):
+    size = len(analysis.cases)
+    return Provenance("a", "svd/1", "b", None, "a", size + unassigned, size, settings, 11, True, years_accumulate=False)

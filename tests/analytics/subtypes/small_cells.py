@@ -7,9 +7,9 @@ import pandas as pd
 
 from phevec.analytics.subtypes.analysis import analyse
 from phevec.analytics.subtypes.cases import Cases
-from phevec.analytics.subtypes.explorer.section import Context, section
+from phevec.analytics.subtypes.explorer.section import section
 from phevec.analytics.subtypes.settings import SubtypeSettings
-from tests.analytics.subtypes.planted import DISEASE, clumps, people_of
+from tests.analytics.subtypes.planted import DISEASE, clumps, people_of, provenance_of
 
 SETTINGS = SubtypeSettings(resamples=5, max_components=3)
 SIZES = (124, 87)
@@ -56,6 +56,4 @@ def analysis_of(holders=HOLDERS, men=(0, 0), dead_by_landmark=0, later_deaths=5)
 
 
 def section_of(analysis, unassigned=0):
-    size = len(analysis.cases)
-    context = Context("a", "b", "a", size + unassigned, size, SETTINGS, 11, synthetic=True, years_accumulate=False)
-    return gzip.decompress(section(analysis, context)).decode()
+    return gzip.decompress(section(analysis, provenance_of(analysis, SETTINGS, unassigned))).decode()

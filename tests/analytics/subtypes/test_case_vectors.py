@@ -44,15 +44,16 @@ def test_a_cases_vector_is_that_of_the_record_cut_at_its_landmark(name):
 
     landmarks = {0: [2012, 2019], 1: [2009, 2010]}
     cases = [
-        [{"phecode": str(year), "onset_date": date(year, 1, 1), "landmark": date(year, 12, 31)} for year in years]
-        for years in landmarks.values()
+        {"phecode": str(year), "person_id": person, "onset_date": date(year, 1, 1), "landmark": date(year, 12, 31)}
+        for person, years in (landmarks | {2: [2012]}).items()
+        for year in years
     ]
-    batch = history_table({person: people[person] for person in landmarks}).append_column("cases", pa.array(cases))
-    (found,) = encode_cases(model, batch.to_batches()[0], later_years=3)
+    (batch,) = history_table({person: people[person] for person in landmarks}).to_batches()
+    found = encode_cases(model, batch, pa.Table.from_pylist(cases), later_years=3)
 
     assert found["phecode"].to_pylist() == ["2012", "2019", "2010"]
     assert found["n_events"].to_pylist() == [4, 10, 2]
-    vectors, later = (unpacked(found[column], model.encoder.dimension, True) for column in ("vector", "later_vector"))
+    vectors, later = (dense(unpacked(model, found[column])) for column in ("vector", "later_vector"))
     cut = histories_of({0: people[0][:4], 1: people[0], 2: people[1][:2]})
     np.testing.assert_allclose(vectors, dense(model.encode(cut)), atol=1e-5)
     yearly = dense(model.encoder.encode_years(model.vocabulary.tokenize(Histories.from_arrow(batch))))

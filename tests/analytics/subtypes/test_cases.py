@@ -1,14 +1,18 @@
 from datetime import date
 
-import numpy as np
 import pytest
 
-from phevec.analytics.subtypes import population
-from phevec.analytics.subtypes.cases import Cases
+from phevec.analytics.subtypes.encoded_cases import EncodedCases
+from phevec.analytics.subtypes.mixture import Mixture
+from phevec.analytics.subtypes.selection import Request, select
+from phevec.analytics.subtypes.settings import SubtypeSettings
+from phevec.modeling.methods import method_named
+from phevec.modeling.model import Model
+from phevec.modeling.training.in_memory import MemoryCorpus, MemoryJournal
+from tests.people import histories_of
+from tests.small_tables import database_of
 
-day = date.fromisoformat
-PEOPLE = "person_id bigint, sex string, birth_date date, death_date date, race string, ethnicity string, site string"
-HELD = "person_id bigint, phecode string, first_date date"
+PHECODES = [("153", "both"), ("185", "male"), ("401", "both"), ("428", "both")]
 
 # Everyone's onset is on 2010-03-01, so the landmark is 2010-12-31.
 # Observation periods, death; then days of follow-up, whether it ends in death, and death by the landmark.
@@ -30,44 +34,74 @@ LIVES = [
 ]
 
 
-def test_follow_up_runs_from_the_landmark_to_death_or_the_end_of_that_observation_period(spark):
-    people = [(n, "male", day("1960-03-01"), life[1] and day(life[1]), "a", "b", "c") for n, life in enumerate(LIVES)]
-    periods = [(n, day(start), day(end)) for n, life in enumerate(LIVES) for start, end in life[0]]
-    onsets = spark.range(len(LIVES)).selectExpr(
-        "'153' phecode", "id person_id", "DATE'2010-03-01' onset_date", "1 n_events"
+@pytest.fixture(scope="module")
+def model():
+    corpus = MemoryCorpus({"train": [histories_of({1: [("2010-01-01", "ICD9CM:153")]})]}, 1)
+    method = method_named("counts")
+    settings = method.settings.parse({})
+    return Model("counts", settings, corpus.vocabulary, method.fit(corpus, settings, MemoryJournal()), None)
+
+
+def warehouse_of(folder, people, held, periods=()):
+    """`people` are person_id, sex and death_date. Each phecode that someone holds has its event."""
+    return database_of(
+        folder,
+        phecode=("phecode, sex, name", [(*row, f"Disease {row[0]}") for row in PHECODES]),
+        person=("person_id, sex, death_date, birth_date", [(*row, "1960-03-01") for row in people]),
+        person_phecode=("person_id, phecode, first_date", held),
+        code_event=("person_id, code, event_date, vocabulary_id", [(*row, "ICD9CM") for row in held]),
+        observation_period=("person_id, start_date, end_date", periods),
     )
-    rows = population.with_phecodes(
-        population.with_landmarks(onsets, {"153": 0, "250": 2}),
-        spark.createDataFrame(people, PEOPLE),
-        spark.createDataFrame(periods, "person_id bigint, start_date date, end_date date"),
-        spark.createDataFrame([(1, "401", day("2010-12-31")), (1, "428", day("2011-01-01"))], HELD),
-    )
-    cases = Cases.from_arrow(rows.toArrow().sort_by("person_id"), np.ones((8, 1)), np.ones((8, 1)), 60)
+
+
+def encoded(db, model, *phecodes, **settings):
+    selection = select(db, Request(phecodes), 1)
+    return EncodedCases(selection, model, dict.fromkeys(phecodes, 0), SubtypeSettings(**settings))
+
+
+def test_follow_up_runs_from_the_landmark_to_death_or_the_end_of_that_observation_period(tmp_path, model):
+    people = [(n, "male", life[1]) for n, life in enumerate(LIVES)]
+    periods = [(n, *period) for n, life in enumerate(LIVES) for period in life[0]]
+    held = [(1, "401", "2010-12-31"), (1, "428", "2011-01-01"), *((n, "153", "2010-03-01") for n in range(len(LIVES)))]
+    with warehouse_of(tmp_path, people, held, periods) as db:
+        ((_, cases),) = encoded(db, model, "153")
     found = cases.people.assign(days=(cases.people["follow_up"] * 365.25).round())
     assert found[["days", "died", "died_by_landmark"]].values.tolist() == [list(life[2:]) for life in LIVES]
     assert found["onset_age"].tolist() == pytest.approx([50] * 8, abs=0.01)
-    held = cases.phecodes.sort_values("phecode")
-    assert held[["case", "by_landmark"]].values.tolist() == [[1, True], [1, False]]
+    others = cases.phecodes.query("phecode != '153'").sort_values("phecode")
+    assert others[["case", "by_landmark"]].values.tolist() == [[1, True], [1, False]]
 
 
-def test_survival_ends_with_the_deaths_and_trajectories_with_the_diagnoses(spark):
+def test_survival_ends_with_the_deaths_and_trajectories_with_the_diagnoses(tmp_path, model):
     """Case 0 is observed to 2030. The others die month by month to 2012, and are diagnosed month by month to 2011."""
     months = [date(2010 + number // 12, 1 + number % 12, 15) for number in range(36)]
-    people = [(n, "male", day("1960-03-01"), death, "a", "b", "c") for n, death in enumerate([None, *months])]
-    rows = population.with_phecodes(
-        spark.sql("SELECT 0L person_id, DATE'2010-12-31' onset_date, DATE'2010-12-31' landmark, 1 n_events"),
-        spark.createDataFrame(people, PEOPLE),
-        spark.sql("SELECT 0L person_id, DATE'2005-01-01' start_date, DATE'2030-12-31' end_date"),
-        spark.createDataFrame([(n, "401", first) for n, first in enumerate(months[:24])], HELD),
-    )
-    (case,) = Cases.from_arrow(rows.toArrow(), np.ones((1, 1)), np.ones((1, 1)), 60).people.itertuples()
+    people = [(n, "male", death) for n, death in enumerate([None, *months])]
+    held = [(0, "153", date(2010, 12, 31)), *((n, "401", first) for n, first in enumerate(months[:24]))]
+    with warehouse_of(tmp_path, people, held, [(0, "2005-01-01", "2030-12-31")]) as db:
+        ((_, cases),) = encoded(db, model, "153")
+    (case,) = cases.people.itertuples()
     assert (case.follow_up, case.years_after_onset) == pytest.approx((2, 1), abs=0.01)
 
 
-def test_someone_of_the_wrong_sex_is_no_case(spark):
-    onsets = population.phecode_onsets(
-        spark.createDataFrame([(n, "185", day("2010-01-01")) for n in (1, 2, 3)], HELD),
-        spark.createDataFrame([("185", "male")], "phecode string, sex string"),
-        spark.createDataFrame([(1, "male"), (2, "female"), (3, "unknown")], "person_id bigint, sex string"),
-    )
-    assert sorted(row.person_id for row in onsets.collect()) == [1, 3]
+def test_someone_of_the_wrong_sex_is_no_case(tmp_path):
+    people = [(1, "male", None), (2, "female", None), (3, "unknown", None)]
+    with warehouse_of(tmp_path, people, [(n, "185", "2010-01-01") for n in (1, 2, 3)]) as db:
+        assert sorted(select(db, Request(["185"]), 1).onsets["person_id"].fetchall()) == [(1,), (3,)]
+
+
+def test_a_sample_is_described_and_everyone_is_assigned_however_they_are_batched(tmp_path, model, monkeypatch):
+    monkeypatch.setattr("phevec.warehouse.history_batches._EVENTS_PER_BATCH", 100)
+    monkeypatch.setattr("phevec.analytics.subtypes.case_vectors._PEOPLE_PER_BATCH", 30)
+    monkeypatch.setattr("phevec.analytics.subtypes.encoded_cases._ASSIGNED_PER_BATCH", 70)
+    held = [(n, "401", f"{1800 + n}-01-01") for n in range(200)] + [(n, "153", "2010-01-01") for n in range(0, 200, 4)]
+    with warehouse_of(tmp_path, [(n, "male", None) for n in range(200)], held) as db:
+        drawn = []
+        for seed in (0, 1):
+            found = encoded(db, model, "401", "153", "428", max_cases=100, seed=seed)
+            described = {disease.phecode: set(cases.people["onset_year"]) for disease, cases in found}
+            assert [len(years) for years in described.values()] == [100, 1, 0]
+            drawn.append(described["401"])
+        parts = found.assigned(dict.fromkeys(described, Mixture.undivided()))
+        assigned = [(row["person_id"], row["phecode"]) for part in parts for row in part.to_pylist()]
+    assert drawn[0] != drawn[1]
+    assert sorted(assigned) == sorted(row[:2] for row in held)

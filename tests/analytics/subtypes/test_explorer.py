@@ -8,11 +8,11 @@ from PIL import Image
 from phevec.analytics.subtypes.analysis import analyse
 from phevec.analytics.subtypes.cases import Disease
 from phevec.analytics.subtypes.explorer.page import explorer
-from phevec.analytics.subtypes.explorer.section import Context, section
+from phevec.analytics.subtypes.explorer.section import section
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.split import SplitSettings
 from phevec.warehouse.manifest import Build
-from tests.analytics.subtypes.planted import CATALOGUE, DISEASE, planted_cases
+from tests.analytics.subtypes.planted import CATALOGUE, DISEASE, planted_cases, provenance_of
 
 SETTINGS = SubtypeSettings(resamples=5, max_components=4)
 BUILD = Build(build_id="b", split=SplitSettings(), phecodes="1.2", phecode_map_hash="h", synthetic=True)
@@ -23,7 +23,6 @@ FIGURES = ["tsne", "onset-age", "enrichment", "survival", "pca", "anova", "befor
 def row_of(disease, cases, folder=None):
     catalogue = CATALOGUE.replace({"Heart failure": MARKUP, "digestive": MARKUP})
     analysis = analyse(disease, cases, catalogue, SETTINGS)
-    context = Context("a", "b", "a", len(cases), len(cases), SETTINGS, 11, synthetic=True, years_accumulate=False)
     return {
         "phecode": disease.phecode,
         "name": disease.name,
@@ -33,7 +32,7 @@ def row_of(disease, cases, folder=None):
         "n_subtypes": analysis.mixture.count,
         "n_cases": len(cases),
         "profile": analysis.profiles.to_dict("records"),
-        "page": section(analysis, context, folder),
+        "page": section(analysis, provenance_of(analysis, SETTINGS), folder),
         "page_cell_size": 11,
     }
 
@@ -42,7 +41,7 @@ def row_of(disease, cases, folder=None):
 def rows():
     one_stay, _ = planted_cases((120,), follow_up=0.0, died=False, years_after_onset=0.0)
     return [
-        row_of(DISEASE, planted_cases()[0]),
+        row_of(DISEASE, planted_cases, provenance_of()[0]),
         row_of(Disease("cohort:7", MARKUP), replace(one_stay, later_vectors=np.zeros((120, 50)))),
         row_of(Disease("999", "Rare disease"), planted_cases((7,))[0]),
     ]
@@ -101,7 +100,7 @@ def test_hundreds_of_diseases_fit_in_one_page(rows):
 
 def test_figures_are_saved_for_print_and_none_survives_from_an_earlier_analysis(tmp_path):
     (tmp_path / "153-survival.png").write_text("earlier")
-    row_of(DISEASE, planted_cases((70, 60), died=False)[0], tmp_path)
+    row_of(DISEASE, planted_cases, provenance_of((70, 60), died=False)[0], tmp_path)
     expected = {f"153-{name}.{suffix}" for name in FIGURES if name != "survival" for suffix in ("svg", "png")}
     assert {file.name for file in tmp_path.iterdir()} == expected
     with Image.open(tmp_path / "153-tsne.png") as image:

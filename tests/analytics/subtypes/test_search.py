@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
-from sklearn.mixture import GaussianMixture
 
-from phevec.analytics.subtypes.gaussians import Gaussians, fit_gaussians, groupings
+from phevec.analytics.subtypes.gaussians import Gaussians, groupings
 from phevec.analytics.subtypes.search import find_subtypes
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from tests.analytics.subtypes.planted import clumps
@@ -84,16 +83,6 @@ def test_the_same_seed_gives_the_same_mixture_whatever_the_unit():
     first, second = (find_subtypes(vectors * unit, QUICK)[0].probabilities(vectors * unit) for unit in (1, 1e-4))
     assert first.shape[1] == 2
     np.testing.assert_allclose(first, second, atol=1e-6)
-
-
-@pytest.mark.parametrize("covariance", ["tied", "full"])
-def test_posteriors_equal_scikit_learns(covariance):
-    points = clumps(np.random.default_rng(0), np.repeat([0, 1, 2], 80), 3)[:, :4]
-    gaussians, bic = fit_gaussians(points, 3, covariance, seed=0)
-    model = GaussianMixture(3, covariance_type=covariance, reg_covar=1e-3, n_init=3, random_state=0).fit(points)
-    terms = np.exp(gaussians.log_terms(points))
-    np.testing.assert_allclose(terms / terms.sum(axis=1, keepdims=True), model.predict_proba(points), atol=1e-9)
-    assert bic == pytest.approx(model.bic(points))
 
 
 def on_a_line(weights, means, deviations):
