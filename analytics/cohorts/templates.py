@@ -3,15 +3,15 @@
 import re
 
 from phevec.errors import SettingsError
-from phevec.jobs.sql import Parameters, Script
 from phevec.query.library import SqlFile, sql_files
+from phevec.query.statements import Parameters, Script
 
 _PARAMETER = re.compile(r":(?P<name>\w+)(?: = (?P<default>\S+))?  (?P<meaning>.*)")
 
 
 def template_script(name: str, parameters: Parameters | None) -> Script:
     templates = sql_files("cohorts")
-    template = templates.get(name.lower().replace("-", "_"))
+    template = templates.get(_file_name(name))
     if template is None:
         listed = (f"  {known.name}: {known.description}" for known in templates.values())
         raise SettingsError("\n".join([f"There is no template {name}. Choose from:", *listed]))
@@ -26,6 +26,15 @@ def template_script(name: str, parameters: Parameters | None) -> Script:
             "\n".join([f"The template {template.name} {' and '.join(faults)}. --param takes:", *listed])
         )
     return Script(template.code, values)
+
+
+def phecode_of_cases(name: str | None, parameters: Parameters | None) -> str | None:
+    """The disease, if the template is `phecode_cases`."""
+    return str(parameters["phecode"]) if parameters and _file_name(name or "") == "phecode_cases" else None
+
+
+def _file_name(name: str) -> str:
+    return name.lower().replace("-", "_")
 
 
 def parameters_of(template: SqlFile) -> list[re.Match[str]]:

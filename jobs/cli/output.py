@@ -3,12 +3,11 @@
 import csv
 import logging
 from collections.abc import Callable
-from typing import TextIO
+from typing import Any, TextIO
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, BinaryType, DataType, MapType, NumericType, StringType, StructType
 from tabulate import tabulate
+
+from phevec.query.printed import PrintedRows
 
 log = logging.getLogger(__name__)
 
@@ -18,54 +17,37 @@ _CELL_WIDTH = 80
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_table(result: DataFrame, out: TextIO) -> None:
-    rows = _as_text(result).limit(TABLE_ROWS + 1).collect()
-    cells = [["NULL" if cell is None else _shorten(cell) for cell in row] for row in rows[:TABLE_ROWS]]
-    sides = ["right" if isinstance(field.dataType, NumericType) else "left" for field in result.schema]
-    print(tabulate(cells, result.columns, disable_numparse=True, colalign=sides if cells else None), file=out)
-    if len(rows) > TABLE_ROWS:
+def write_table(result: PrintedRows, out: TextIO) -> None:
+    cells = [["NULL" if cell is None else _shorten(cell) for cell in row] for row in result.rows]
+    names = [heading.name for heading in result.headings]
+    sides = ["right" if heading.is_number else "left" for heading in result.headings]
+    print(tabulate(cells[:TABLE_ROWS], names, disable_numparse=True, colalign=sides if cells else None), file=out)
+    if len(cells) > TABLE_ROWS:
         log.info("These are the first %d rows. --format csv or json gives them all.", TABLE_ROWS)
 
 
-def write_csv(result: DataFrame, out: TextIO) -> None:
-    is_text = [isinstance(field.dataType, StringType) for field in result.schema]
+def write_csv(result: PrintedRows, out: TextIO) -> None:
+    is_text = [heading.is_text for heading in result.headings]
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(_inert, result.columns))
-    for row in _as_text(result).toLocalIterator():
+    writer.writerow(_inert(heading.name) for heading in result.headings)
+    for row in result.rows:
         writer.writerow(_inert(cell) if text and cell else cell for cell, text in zip(row, is_text, strict=True))
 
 
-def write_json(result: DataFrame, out: TextIO) -> None:
+def write_json(result: PrintedRows, out: TextIO) -> None:
     """One array, with an object per line."""
-    columns = _numbered(result)
-    record = F.struct(*(columns[place].alias(name) for place, name in enumerate(result.columns)))
     out.write("[")
-    for number, (line,) in enumerate(columns.select(_json(record)).toLocalIterator()):
+    for number, (line,) in enumerate(result.rows):
         out.write(f"{',' if number else ''}\n{line}")
     out.write("\n]\n")
 
 
-FORMATS: dict[str, Callable[[DataFrame, TextIO], None]] = {"table": write_table, "csv": write_csv, "json": write_json}
-
-
-def _numbered(result: DataFrame) -> DataFrame:
-    """A result may have two columns of one name."""
-    return result.toDF(*(f"column_{place}" for place in range(len(result.columns))))
-
-
-def _as_text(result: DataFrame) -> DataFrame:
-    columns = _numbered(result)
-    return columns.select(*(_text(F.col(field.name), field.dataType) for field in columns.schema))
-
-
-def _text(column: Column, kind: DataType) -> Column:
-    if isinstance(kind, BinaryType):
-        return F.hex(column)
-    return _json(column) if isinstance(kind, ArrayType | MapType | StructType) else column.cast("string")
-
-
-def _json(column: Column) -> Column:
-    return F.to_json(column, {"ignoreNullFields": "false"})
+FORMATS: dict[str, tuple[Callable[[PrintedRows, TextIO], None], dict[str, Any]]] = {
+    "table": (write_table, {"limit": TABLE_ROWS + 1}),
+    "csv": (write_csv, {}),
+    "json": (write_json, {"as_json": True}),
+}
+"""Each format's writer, and how it wants its rows."""
 
 
 def _shorten(cell: str) -> str:

@@ -1,10 +1,10 @@
 """`phevec sql` at the command line: print a script's results, or open a shell that keeps its session."""
 
 import logging
-import readline
-import signal
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 from tabulate import tabulate
@@ -12,9 +12,9 @@ from tabulate import tabulate
 from phevec.errors import PhevecError
 from phevec.jobs.cli.output import FORMATS
 from phevec.jobs.site import Site
-from phevec.jobs.sql import Parameters, Queries, Script, explained, queryable
-from phevec.query import library, statements
-from phevec.spark import session
+from phevec.query import library, printed, statements
+from phevec.query.session import QuerySession, queryable
+from phevec.query.statements import Parameters, Script
 
 log = logging.getLogger(__name__)
 
@@ -33,49 +33,44 @@ def print_sql(
     format: str = "table",
 ) -> None:
     """With no query or file, a terminal gets the shell, and a pipe is read as a script."""
-    warehouse = queryable(site)
-    if query is None and file is None:
-        if sys.stdin.isatty():
-            with session(site.spark) as spark:
-                return Shell(site, Queries(spark, warehouse), parameters or {}, format).converse()
-        query = sys.stdin.read().removeprefix("\ufeff")
-    script = Script.of(query, file, parameters)
-    # Rows are computed while they are written, so that too happens where Spark's errors are withheld.
-    with session(site.spark) as spark, explained():
-        return _print_results(Queries(spark, warehouse), script.statements, script.parameters, format)
+    with QuerySession(queryable(site.warehouse), site.spark) as session:
+        if query is None and file is None:
+            if sys.stdin.isatty():
+                return Shell(session, partial(_print_results, session, parameters or {}, format)).converse()
+            query = sys.stdin.read().removeprefix("\ufeff")
+        script = Script.of(query, file, parameters)
+        return _print_results(session, script.parameters, format, script.statements)
 
 
-def _print_results(queries: Queries, texts: list[str], parameters: Parameters, format: str) -> None:
-    printed = False
+def _print_results(session: QuerySession, parameters: Parameters, format: str, texts: list[str]) -> None:
+    (write, options), has_printed = FORMATS[format], False
+    readers = partial(printed.from_duckdb, **options), partial(printed.from_spark, **options)
     for number, statement in enumerate(texts, 1):
-        result = queries.run(statement, parameters)
-        # SET echoes its property, which would spoil the CSV or JSON that follows.
-        if result.columns and (statements.first_word(statement) != "set" or number == len(texts)):
-            print(end="\n" * printed)
-            FORMATS[format](result, sys.stdout)
-            printed = True
+        with session.explaining():
+            result = session.answer(statement, parameters, *readers)
+            # SET echoes its property, which would spoil the CSV or JSON that follows.
+            if result.headings and (statements.first_word(statement) != "set" or number == len(texts)):
+                print(end="\n" * has_printed)
+                write(result, sys.stdout)
+                has_printed = True
 
 
 class Shell:
     """Its history stays in memory, because a query may hold a person's id."""
 
-    def __init__(self, site: Site, queries: Queries, parameters: Parameters, format: str) -> None:
-        self._site = site
-        self._queries = queries
-        self._parameters = parameters
-        self._format = format
+    def __init__(self, session: QuerySession, print_results: Callable[[list[str]], None]) -> None:
+        self._session, self._print_results = session, print_results
+        # Statements run in another thread, so that this one is free to cancel them.
+        self._worker = session.enter_context(ThreadPoolExecutor(1))
 
     def converse(self) -> None:
+        import readline
+
         readline.set_completer(_completion)
         readline.parse_and_bind("tab: complete")
-        # PySpark's own handler calls the JVM, which fails if the interrupt came during another call.
-        before = signal.signal(signal.SIGINT, signal.default_int_handler)
         print(_HELP, file=sys.stderr)
-        try:
-            while self._turn():
-                pass
-        finally:
-            signal.signal(signal.SIGINT, before)
+        while self._turn():
+            pass
 
     def _turn(self) -> bool:
         try:
@@ -114,15 +109,13 @@ class Shell:
             self._run(f"DESCRIBE {name}")
 
     def _run(self, text: str) -> None:
-        """Another thread talks to Spark, so that this one is free to cancel its jobs."""
-        with session(self._site.spark) as spark, explained(), ThreadPoolExecutor(1) as pool:
-            work = pool.submit(_print_results, self._queries, statements.split(text), self._parameters, self._format)
-            try:
-                work.result()
-            except KeyboardInterrupt:
-                while wait([work], timeout=0.2).not_done:
-                    spark.sparkContext.cancelAllJobs()
-                raise
+        work = self._worker.submit(self._print_results, statements.split(text))
+        try:
+            work.result()
+        except KeyboardInterrupt:
+            while wait([work], timeout=0.2).not_done:
+                self._session.cancel()
+            raise
 
 
 def _completion(start: str, number: int) -> str | None:

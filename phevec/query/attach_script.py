@@ -1,8 +1,10 @@
 """The script that gives a plain `spark-sql` the views and functions. It is an output: the manifest stays the truth."""
 
 import logging
+from dataclasses import dataclass
 
-from phevec.query.library import WHOLE_TABLES, every_name, function_statement, functions, view_query
+from phevec.query.definitions import function_statement, view_query
+from phevec.query.library import WHOLE_TABLES, every_name, functions
 from phevec.warehouse.manifest import FORMAT_VERSION
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import literal
@@ -10,6 +12,20 @@ from phevec.warehouse.table import literal
 log = logging.getLogger(__name__)
 
 SCRIPT = "attach.sql"
+
+
+@dataclass(frozen=True)
+class Registered:
+    script: str
+    database: str | None
+
+    def __str__(self) -> str:
+        catalog = (
+            f"The views and functions are in the catalog's database {self.database}."
+            if self.database
+            else "To register them in a catalog too, name a database in the setting spark.catalog_database."
+        )
+        return f"`spark-sql -i {self.script}` loads the views and functions.\n{catalog}"
 
 
 def write_script(warehouse: Warehouse) -> None:
@@ -29,10 +45,6 @@ def follow_manifest(warehouse: Warehouse) -> None:
 def _statement(name: str, warehouse: Warehouse) -> str:
     if name in functions():
         return function_statement(name)
-    create = f"CREATE OR REPLACE TEMPORARY VIEW {name}"
-    table = WHOLE_TABLES.get(name)
-    if table is None:
-        return f"{create} AS\n{view_query(name, warehouse.manifest.served_model)}"
-    query = warehouse.pinned_query(table, warehouse.manifest.versions.get(table.name), warehouse.served_rows(table))
+    create = f"CREATE OR REPLACE TEMPORARY VIEW {name} AS {view_query(name, warehouse)}"
     # spark-sql would split a path between backticks at a semicolon, but not a string.
-    return f"EXECUTE IMMEDIATE {literal(f'{create} AS {query}')}"
+    return f"EXECUTE IMMEDIATE {literal(create)}" if name in WHOLE_TABLES else create

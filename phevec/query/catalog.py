@@ -1,6 +1,7 @@
 """Register the views and functions in a database of Spark's catalog, pinned to the published versions."""
 
 import hashlib
+import logging
 import secrets
 import textwrap
 
@@ -10,9 +11,12 @@ from pyspark.sql import SparkSession
 
 from phevec.errors import SettingsError, SetupError
 from phevec.query import library
+from phevec.query.definitions import current_pin, function_statement, view_query
 from phevec.spark import condition_of
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Column, literal
+
+log = logging.getLogger(__name__)
 
 _OWNER = "phevec.warehouse"
 _DIGEST = "phevec.digest"
@@ -35,6 +39,12 @@ def keep_registered(spark: SparkSession, warehouse: Warehouse, database: str) ->
         ) from None
 
 
+def warn_if_in_memory(spark: SparkSession) -> None:
+    in_memory = spark.conf.get("spark.sql.catalogImplementation") == "in-memory"
+    if in_memory and spark.catalog.currentCatalog() == "spark_catalog":
+        log.warning("This session's catalog is in memory and ends with it. Name a metastore under [spark.conf].")
+
+
 def _register(spark: SparkSession, warehouse: Warehouse, database: str) -> None:
     if not spark.catalog.databaseExists(f"`{database}`"):
         spark.sql(f"CREATE DATABASE `{database}`")
@@ -45,8 +55,8 @@ def _register(spark: SparkSession, warehouse: Warehouse, database: str) -> None:
         raise _taken(database, taken)
     # Functions carry no property, so the views' digests cover them: a new release rewrites everything.
     release = "".join(file.code for file in [*library.functions().values(), *library.derived_views().values()])
-    pins = {name: _pin(name, warehouse) for name in library.every_name() if name not in library.functions()}
-    queries = {name: _query(name, pin, warehouse, database) for name, pin in pins.items()}
+    pins = {name: current_pin(name, warehouse) for name in library.every_name() if name not in library.functions()}
+    queries = {name: view_query(name, warehouse, database, pin) for name, pin in pins.items()}
     digests = {name: hashlib.sha256(f"{release}{query}".encode()).hexdigest()[:16] for name, query in queries.items()}
     stale = {name for name in pins if registered.get(name, {}).get(_DIGEST) != digests[name]}
     moving = {
@@ -60,7 +70,7 @@ def _register(spark: SparkSession, warehouse: Warehouse, database: str) -> None:
         if name in stale:
             _create_view(spark, warehouse, database, name, queries[name], {_DIGEST: digests[name], _PIN: pins[name]})
         elif name in library.functions() and (last in stale or name not in stored_functions):
-            spark.sql(library.function_statement(name, database))
+            spark.sql(function_statement(name, database))
 
 
 def _switch_together(spark: SparkSession, warehouse: Warehouse, database: str, views: dict[str, Properties]) -> None:
@@ -71,8 +81,8 @@ def _switch_together(spark: SparkSession, warehouse: Warehouse, database: str, v
     is_thrown = f"(SELECT position FROM {switch}) = '{position}'"
     for name, found in views.items():
         shown = found.get(_NEXT_PIN if found.get(_POSITION) == current else _PIN, "")
-        new = _pin(name, warehouse)
-        before, after = (_query(name, pin, warehouse, database) for pin in (shown, new))
+        new = current_pin(name, warehouse)
+        before, after = (view_query(name, warehouse, database, pin) for pin in (shown, new))
         # A table that an upgrade gave other columns has no state in common with its last.
         before = before if spark.sql(before).columns == spark.sql(after).columns else after
         query = f"SELECT * FROM ({before}) WHERE NOT {is_thrown} UNION ALL SELECT * FROM ({after}) WHERE {is_thrown}"
@@ -108,24 +118,6 @@ def _taken(database: str, names: set[str]) -> SettingsError:
 def _mark(warehouse: Warehouse) -> str:
     # Spark hides a property whose value holds a word such as "secret", as a path may.
     return hashlib.sha256(warehouse.location.url.encode()).hexdigest()[:16]
-
-
-def _pin(name: str, warehouse: Warehouse) -> str:
-    """What a view's rows depend on: its table's version and the rows served, or the served model."""
-    if name == library.SERVED_MODEL:
-        return warehouse.manifest.served_model or ""
-    table = library.WHOLE_TABLES.get(name)
-    if table is None or not warehouse.has(table):
-        return ""
-    return f"{warehouse.manifest.versions[table.name]} {warehouse.served_rows(table)}"
-
-
-def _query(name: str, pin: str, warehouse: Warehouse, database: str) -> str:
-    table = library.WHOLE_TABLES.get(name)
-    if table is None:
-        return library.view_query(name, pin or None, database)
-    version, _, condition = pin.partition(" ")
-    return warehouse.pinned_query(table, int(version) if version else None, condition or "true")
 
 
 def _create_view(

@@ -1,15 +1,41 @@
-"""The views and functions of sql/ on DuckDB."""
+"""The views and functions on DuckDB, over the published tables."""
 
-import sqlglot
+from collections.abc import Sequence
+
 from sqlglot import exp
 
-from phevec.query.library import WHOLE_TABLES, derived_views
-from phevec.warehouse.database import Database, Relation
+from phevec.query import library
+from phevec.query.statements import Parameters, parse
+from phevec.query.translation.allow_list import allowed_tree
+from phevec.query.translation.queries import Translated, Translator
+from phevec.query.translation.values import STRING, Field, declared_type
+from phevec.warehouse.database import Database, Relation, constant, from_spark_sql
+from phevec.warehouse.store import Warehouse
+
+
+def translate(db: Database, warehouse: Warehouse, statement: str, parameters: Parameters) -> Translated:
+    """A user's query. It raises `NeedsSpark` unless all of it is on the allow-list."""
+    tree = allowed_tree(statement)
+    own = {step.alias.lower() for step in tree.find_all(exp.CTE)}
+    for name in (table.this.name.lower() for table in tree.find_all(exp.Table)):
+        if name not in own and (error := library.not_ready(name, warehouse)):
+            raise error
+    return Translator(db, lambda name: _stored(db, name, warehouse)).translate(tree, parameters)
 
 
 def view(db: Database, name: str) -> Relation:
-    """A view of sql/views, for an analysis that must agree with it."""
-    query = sqlglot.parse_one(derived_views()[name].code, read="spark")
-    for table in list(query.find_all(exp.Table)):
-        table.replace(exp.to_table(db.view(WHOLE_TABLES[table.name]), dialect="duckdb"))
-    return db.connection.sql(query.sql("duckdb"))
+    """A view of sql/views, for an analysis that must agree with it. It may not rest on what is served."""
+    return Translator(db, lambda name: _stored(db, name, None)).translate(parse(f"SELECT * FROM {name}"), {}).relation()
+
+
+def _stored(db: Database, name: str, warehouse: Warehouse | None) -> tuple[str, Sequence[Field]] | None:
+    """DuckDB's query for a view that has no file, and its columns."""
+    if name == library.SERVED_MODEL and warehouse:
+        served = warehouse.manifest.served_model
+        return f"SELECT {constant(served or '')} WHERE {served is not None}", [Field("model_id", STRING)]
+    table = library.WHOLE_TABLES.get(name)
+    if table is None or (table.holds and not warehouse):
+        return None
+    condition = from_spark_sql(warehouse.served_rows(table)) if warehouse and table.holds else "true"
+    fields = [Field(column.name, declared_type(column.type)) for column in table.columns]
+    return f"FROM {db.view(table)} WHERE {condition}", fields

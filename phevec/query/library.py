@@ -1,20 +1,24 @@
-"""The files in sql/, and what each needs."""
+"""The one list of views and functions: the tables, the served model and the files in sql/, and what each needs."""
 
-import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
+from itertools import takewhile
 
-from phevec.query.statements import without_comments
-from phevec.warehouse.table import Table, literal
+from sqlglot import exp
+
+from phevec.errors import InputError, NotReady
+from phevec.query.statements import parse, tokens
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.table import Table
 from phevec.warehouse.tables import TABLES
 
 SERVED_MODEL = "served_model"
 WHOLE_TABLES = {table.view: table for table in TABLES.values()}
 """The table behind each view that shows one as it is."""
 
-# A file names each view that it reads right after FROM or JOIN, and each function right before its parenthesis.
-_REFERENCE = re.compile(r"\b(?:from|join)\s+(?P<relation>\w+)|\b(?P<call>\w+)(?=\()", re.IGNORECASE)
+_RAISED = "phevec: "
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,23 @@ class SqlFile:
     heading: tuple[str, ...]
     """The lines of the comment that it starts with."""
     code: str
+    """Without the comments, each of which has a line to itself."""
 
     @property
     def description(self) -> str:
         return " ".join(line for line in self.heading if not line.startswith(":"))
+
+    @cached_property
+    def tree(self) -> exp.Expr:
+        return parse(self.code)
+
+    @cached_property
+    def references(self) -> list[exp.Expr]:
+        """Each name of a view and call of a function, in the order of the text."""
+        views = set(view_names()) - {step.alias for step in self.tree.find_all(exp.CTE)}
+        found = [table.this for table in self.tree.find_all(exp.Table) if table.name in views]
+        found += [call for call in self.tree.find_all(exp.Anonymous) if call.name in functions()]
+        return sorted(found, key=lambda node: node.meta["start"])
 
 
 @cache
@@ -34,10 +51,10 @@ def sql_files(folder: str) -> dict[str, SqlFile]:
     found = {}
     for file in sorted((files("phevec") / "sql" / folder).iterdir(), key=lambda file: file.name):
         if file.name.endswith(".sql"):
-            name, text = file.name.removesuffix(".sql"), file.read_text(encoding="utf-8")
-            heading = re.split(r"^(?!--)", text, maxsplit=1, flags=re.MULTILINE)[0].splitlines()
-            code = "\n".join(line for line in without_comments(text).splitlines() if line.strip())
-            found[name] = SqlFile(name, tuple(line[2:].strip() for line in heading), code)
+            name, lines = file.name.removesuffix(".sql"), file.read_text(encoding="utf-8").splitlines()
+            heading = tuple(line[2:].strip() for line in takewhile(lambda line: line.startswith("--"), lines))
+            code = "\n".join(line for line in lines if line.strip() and not line.lstrip().startswith("--"))
+            found[name] = SqlFile(name, heading, code)
     return found
 
 
@@ -54,30 +71,32 @@ def view_names() -> list[str]:
 
 
 def names_used(text: str) -> list[str]:
-    """The views and functions among the words of `text`, and those that they need, each after its own needs."""
-    known, defined = {*view_names(), *functions()}, derived_views() | functions()
-    ordered: list[str] = []
-    seen: set[str] = set()
-
-    def visit(name: str) -> None:
-        if name in known and name not in seen:
-            seen.add(name)
-            for needed in _references(defined[name].code) if name in defined else ():
-                visit(needed.group(needed.lastindex or 0).lower())
-            ordered.append(name)
-
-    for word in re.findall(r"\w+", without_comments(text).lower()):
-        visit(word)
-    return ordered
+    """The views and functions among the words and strings of `text`, and those that they need, each after its needs."""
+    known = {*view_names(), *functions()}
+    return _with_needs(word for token in tokens(text) if (word := token.text.lower().strip("`")) in known)
 
 
 def every_name() -> list[str]:
     """All views and functions, each after its own needs."""
-    return names_used(" ".join([*view_names(), *functions()]))
+    return _with_needs([*view_names(), *functions()])
 
 
 def tables_behind(name: str) -> list[Table]:
-    return [WHOLE_TABLES[used] for used in names_used(name) if used in WHOLE_TABLES]
+    return [WHOLE_TABLES[used] for used in _with_needs([name]) if used in WHOLE_TABLES]
+
+
+def not_ready(name: str, warehouse: Warehouse) -> NotReady | None:
+    """The error for a view or function that rests on a table which no job has filled."""
+    job = next((table.job for table in tables_behind(name) if warehouse.awaits(table)), None)
+    kind = "table function" if name in functions() else "view"
+    return NotReady(f"The {kind} {name} has no rows yet. Run `phevec {job}` first.") if job else None
+
+
+def raised_in(error: Exception) -> InputError | None:
+    """What a function said with `raise_error`. The rest of an engine's message may quote a row."""
+    texts = (token.text for file in functions().values() for token in tokens(file.code))
+    raised = (text.removeprefix(_RAISED) for text in texts if text.startswith(_RAISED) and text in str(error))
+    return next(map(InputError, raised), None)
 
 
 def describe(name: str) -> str:
@@ -92,35 +111,9 @@ def signature(name: str) -> str:
     return " ".join(header.split()).replace("( ", "(").replace(" )", ")")
 
 
-def view_query(name: str, served_model: str | None, database: str | None = None) -> str:
-    """The query of a view that is not a whole table."""
-    if name == SERVED_MODEL:
-        return f"SELECT {literal(served_model or '')} AS model_id WHERE {served_model is not None}"
-    return _qualified(derived_views()[name].code, database)
-
-
-def function_statement(name: str, database: str | None = None) -> str:
-    """The statement that creates a function in `database`, or for one session."""
-    header, body = re.split(r"^RETURN\b", _qualified(functions()[name].code, database), maxsplit=1, flags=re.MULTILINE)
-    verb = "CREATE OR REPLACE" if database else "CREATE OR REPLACE TEMPORARY"
-    return f"{verb}{header.removeprefix('CREATE')}COMMENT {literal(describe(name))}\nRETURN{body}"
-
-
-def _references(code: str) -> list[re.Match[str]]:
-    own = set(re.findall(r"(\w+) as \(", code.lower()))
-    relations = {*view_names(), *functions()} - own
-    return [
-        found
-        for found in _REFERENCE.finditer(code)
-        if (found["relation"] or "").lower() in relations or (found["call"] or "").lower() in functions()
-    ]
-
-
-def _qualified(code: str, database: str | None) -> str:
-    """A bare name in a stored definition could be taken for a caller's own view."""
-    for found in reversed(_references(code)) if database else ():
-        # Spark 4.1 allows no database before a table function, and finds it in the current one.
-        if (found["relation"] or "").lower() not in functions():
-            start = found.start(found.lastindex or 0)
-            code = f"{code[:start]}`{database}`.{code[start:]}"
-    return code
+def _with_needs(names: Iterable[str]) -> list[str]:
+    defined, ordered = derived_views() | functions(), {}
+    for name in names:
+        needs = _with_needs(node.name for node in defined[name].references) if name in defined else []
+        ordered |= dict.fromkeys([*needs, name])
+    return list(ordered)

@@ -24,6 +24,7 @@ from phevec.warehouse.tables import TABLES
 __all__ = ["Database", "Relation", "collect", "connect", "constant", "from_spark_sql"]
 
 _BASE_MB, _THREAD_MB = 1024, 256
+_READER_MB, _READER_THREADS = 3072, 8
 _ROWS_PER_BATCH = 100_000
 
 
@@ -126,10 +127,11 @@ def connect(stored: Callable[[Table], StoredRows], spill: Location | None = None
     folder = spill.path if spill and spill.is_local else ""
     if folder:
         Path(folder).mkdir(parents=True)
-    wanted_mb = _BASE_MB + threads * _THREAD_MB if folder else machine_mb
+    wanted_mb = _BASE_MB + threads * _THREAD_MB if folder else _READER_MB
     config: dict[str, Any] = {
         "memory_limit": f"{min(wanted_mb, machine_mb // 2)}MiB",
         "temp_directory": folder,
+        **({"threads": _READER_THREADS} if threads > _READER_THREADS and not folder else {}),
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "python_enable_replacements": False,

@@ -11,12 +11,12 @@ qualified AS (
 ),
 judged AS (
   SELECT qualified.person_id, event_date, least(period.end_date, person.death_date) AS end_date, CASE
-    WHEN disease.sex <> 'both' AND person.sex NOT IN (disease.sex, 'unknown') THEN 'left out: wrong sex'
+    WHEN wrong_sex.phecode IS NOT NULL THEN 'left out: wrong sex'
     WHEN period.person_id IS NULL OR person.death_date < event_date THEN 'left out: not observed on that day'
   END AS tally
   FROM qualified
   JOIN person ON person.person_id = qualified.person_id
-  JOIN phecode AS disease ON disease.phecode = :phecode
+  LEFT JOIN wrong_sex ON wrong_sex.phecode = :phecode AND wrong_sex.sex = person.sex
   LEFT JOIN observation_period AS period
     ON period.person_id = qualified.person_id AND event_date BETWEEN period.start_date AND period.end_date
   WHERE n_dates = int(:min_dates)

@@ -14,22 +14,23 @@ WITH labelled AS (
     ON member.cohort_definition_id = asked.cohort_id AND member.subject_id = vector.person_id
     AND (asked.as_of IS NULL OR member.entry_date <= asked.as_of)
 ),
--- A sum of decimals does not depend on the order of its terms.
+-- A sum of whole numbers does not depend on the order of its terms.
 summed AS (
-  SELECT model_id, place, sum(CAST(entry / norm AS DECIMAL(16, 15))) AS total
-  FROM labelled LATERAL VIEW posexplode(embedding) AS place, entry
-  WHERE is_member
-  GROUP BY model_id, place
+  SELECT model_id, pos, sum(bigint(col / norm * 1e11)) / 1e11 AS total
+  FROM (SELECT model_id, norm, posexplode(embedding) FROM labelled WHERE is_member)
+  GROUP BY model_id, pos
 ),
-centre AS (
+direction AS (
   SELECT
-    sort_array(collect_list(struct(place, float(total) AS total))).total AS embedding,
-    sqrt(sum(double(total) * total)) AS norm,
+    sort_array(collect_list(struct(pos, float(total) AS total))).total AS embedding,
     CASE
       WHEN count(DISTINCT model_id) = 1 AND max(abs(total)) > 0 THEN first(model_id)
       ELSE raise_error('phevec: That cohort has no member with a vector (on that day), or their vectors cancel out.')
     END AS model_id
   FROM summed
+),
+centre AS (
+  SELECT *, sqrt(dot_product(embedding, embedding)) AS norm FROM direction
 ),
 scored AS (
   SELECT /*+ BROADCAST(centre) */

@@ -73,9 +73,10 @@ pooled AS (
   ) AS pool
   FROM stratified
 ),
+-- In process, the joins from here to `pair` run in the order written. The smaller side goes on the right.
 span AS (
   SELECT pooled.*, span.first_day, span.last_day, span.model_id, span.embedding, span.norm
-  FROM pooled JOIN matching_span(max_gap_days) AS span ON span.person_id = pooled.person_id
+  FROM matching_span(max_gap_days) AS span JOIN pooled ON span.person_id = pooled.person_id
 ),
 -- A case also pairs with itself, so that one with no candidate keeps a row.
 pair AS (
@@ -83,8 +84,8 @@ pair AS (
     one.pool, one.model_id, one.ratio, one.min_similarity, one.person_id AS case_id, one.entry_date AS index_date,
     other.person_id AS control_id,
     dot_product(one.embedding, other.embedding) / (one.norm * other.norm) AS similarity
-  FROM span AS one
-  JOIN span AS other ON other.pool = one.pool AND other.model_id = one.model_id
+  FROM span AS other
+  JOIN span AS one ON other.pool = one.pool AND other.model_id = one.model_id
   WHERE one.entry_date BETWEEN one.first_day AND one.last_day
     AND one.entry_date BETWEEN other.first_day AND other.last_day
     AND (
@@ -94,22 +95,23 @@ pair AS (
     )
 ),
 ranked AS (
-  SELECT pool, model_id, ratio, case_id, index_date, sort_array(
+  SELECT pool, model_id, ratio, case_id, index_date, xxhash64(case_id, 'turn') AS draw, sort_array(
     collect_list(struct(-similarity AS negated, control_id))
     FILTER (WHERE control_id <> case_id AND (min_similarity IS NULL OR similarity >= min_similarity))
   ) AS candidates
   FROM pair
   GROUP BY pool, model_id, ratio, case_id, index_date
 ),
+-- From here to `matched` is the greedy step. In process, phevec/query/greedy_matching.py gives the same rows.
 -- A pool takes at most cases x ratio controls, so no case gets further down its list than that.
 shortlisted AS (
-  SELECT pool, model_id, ratio, case_id, index_date,
+  SELECT pool, model_id, ratio, case_id, index_date, draw,
     slice(candidates, 1, int(count(*) OVER (PARTITION BY pool)) * ratio) AS candidates
   FROM ranked
 ),
 queue AS (
   SELECT model_id, ratio, int(count(*)) AS n, sort_array(collect_list(struct(
-    index_date, xxhash64(case_id, 'turn') AS draw, case_id, candidates.control_id AS ids, candidates.negated AS negated
+    index_date, draw, case_id, candidates.control_id AS ids, candidates.negated AS negated
   ))) AS cases
   FROM shortlisted
   GROUP BY pool, model_id, ratio
@@ -132,6 +134,12 @@ chosen AS (
   ))
   FROM queue
 ),
+matched AS (
+  SELECT
+    case_id, index_date, n_candidates, size(controls) AS n_controls, place + 1 AS rank, control.id AS control_id,
+    control.similarity, model_id
+  FROM chosen LATERAL VIEW OUTER posexplode(controls) AS place, control
+),
 unfit AS (
   SELECT entry.subject_id, entry.entry_date, CASE
     WHEN period.person_id IS NULL OR person.death_date < entry.entry_date THEN 'not observed at the index date'
@@ -147,9 +155,9 @@ unfit AS (
     ON vector.person_id = person.person_id AND entry.entry_date BETWEEN vector.valid_from AND vector.valid_to
 )
 SELECT
-  case_id, index_date, size(controls), place + 1, control.id, control.similarity,
-  CASE WHEN n_candidates = 0 THEN 'no eligible control' WHEN size(controls) = 0 THEN 'eligible controls all taken' END,
+  case_id, index_date, n_controls, rank, control_id, similarity,
+  CASE WHEN n_candidates = 0 THEN 'no eligible control' WHEN n_controls = 0 THEN 'eligible controls all taken' END,
   model_id
-FROM chosen LATERAL VIEW OUTER posexplode(controls) AS place, control
+FROM matched
 UNION ALL
 SELECT subject_id, entry_date, 0, NULL, NULL, NULL, reason, NULL FROM unfit WHERE reason IS NOT NULL

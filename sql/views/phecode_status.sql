@@ -5,7 +5,7 @@ SELECT
     d.phecode,
     coalesce(own.n_dates, 0) AS n_dates,
     CASE
-        WHEN d.sex != 'both' AND p.sex NOT IN (d.sex, 'unknown') THEN 'wrong sex'
+        WHEN wrong_sex.phecode IS NOT NULL THEN 'wrong sex'
         WHEN own.n_dates >= 2 THEN 'case'
         WHEN own.n_dates = 1 THEN 'one date'
         WHEN related.person_id IS NOT NULL THEN 'excluded'
@@ -13,6 +13,7 @@ SELECT
     END AS status
 FROM person AS p
 CROSS JOIN phecode AS d
+LEFT JOIN wrong_sex ON wrong_sex.phecode = d.phecode AND wrong_sex.sex = p.sex
 LEFT JOIN person_phecode AS own ON own.person_id = p.person_id AND own.phecode = d.phecode
 LEFT JOIN (
     SELECT DISTINCT held.person_id, ranges.phecode

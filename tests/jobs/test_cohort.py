@@ -51,6 +51,14 @@ def test_cases_then_their_controls_with_every_case_accounted_for(site, capsys):
     ) == [(0, True)], "a control may get the disease later, and never has it already"
 
 
+@pytest.mark.parametrize("day", ["'2020-01-01'", "make_date(2020, 1, 1)"], ids=["in process", "on Spark"])
+def test_a_query_may_name_people_as_person_id_and_give_no_end(site, day):
+    stored = phevec.cohort(site, 7, f"SELECT Person_ID, {day} AS cohort_start_date FROM person WHERE person_id = 42")
+    assert (stored.people, stored.intervals) == (1, 1)
+    with pytest.raises(InputError, match="two columns called subject_id"):
+        phevec.cohort(site, 7, f"SELECT 1 AS subject_id, 2 AS subject_id, {day} AS cohort_start_date")
+
+
 def test_an_atlas_export_is_read_as_a_spreadsheet_saved_it_and_pushed_with_the_vectors(
     site, pushing, postgres, tmp_path
 ):

@@ -3,6 +3,7 @@ import io
 import json
 
 from phevec.jobs.cli.output import FORMATS, TABLE_ROWS
+from phevec.query.printed import from_spark
 
 ROW = """
 SELECT -9223372036854775807L AS id, '008' AS phecode, DATE'2020-02-29' AS day, CAST(NULL AS int) AS n,
@@ -11,8 +12,8 @@ SELECT -9223372036854775807L AS id, '008' AS phecode, DATE'2020-02-29' AS day, C
 
 
 def written(frame, format):
-    out = io.StringIO()
-    FORMATS[format](frame, out)
+    (write, options), out = FORMATS[format], io.StringIO()
+    write(from_spark(frame, **options), out)
     return out.getvalue()
 
 

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from deltalake import DeltaTable
@@ -61,12 +62,40 @@ def test_a_file_runs_in_turn_and_a_parameter_stays_text(run, tmp_path):
     script = "CREATE OR REPLACE TEMP VIEW mine AS SELECT 'a;b' AS a; -- don't\nSELECT a, :b AS b, :c AS c FROM mine;\n"
     file.write_text(script, encoding="utf-8-sig", newline="\r\n")
     text = "x' OR '1' = '1'; ${env:HOME}"
-    assert run("--file", file, "--param", f"b={text}", "--param", "c=008") == (0, f"a,b,c\na;b,{text},008\n", "")
+    assert run("--file", file, "--param", f"b={text}", "--param", "c=008") == (0, f"a,b,c\na;b,{text},008\n", ANY)
 
 
 def test_a_pipe_is_a_script(run, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO("SELECT 1 AS a; SELECT 2 AS b"))
     assert run() == (0, "a\n1\n\nb\n2\n", "")
+
+
+def test_a_search_imports_nothing_slow(site, nearest):
+    program = "import sys; from phevec.jobs.cli import main; main(sys.argv[1:]); print(*sys.modules, file=sys.stderr)"
+    command = [sys.executable, "-c", program, "sql", "-c", site, "--format", "csv", NEAREST]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert list(map(int, done.stdout.split()[1:])) == nearest
+    assert not {"pyspark", "py4j", "pandas", "mlflow", "torch"} & set(done.stderr.split())
+
+
+def test_spark_takes_over_before_a_row_is_printed_and_says_why(run):
+    assert run("SELECT 1.10 AS a") == (
+        0,
+        "a\n1.10\n",
+        "Spark runs this statement, because it computes with decimals.\n",
+    )
+    exit_code, out, err = run("SELECT upper('ß') AS a")
+    assert (exit_code, out, "DuckDB stopped" in err) == (0, "a\nSS\n", True)
+
+
+def test_a_script_keeps_its_views_and_properties(run, spark):
+    script = """CREATE OR REPLACE TEMP VIEW visit AS SELECT 1 AS n; SET spark.sql.groupByOrdinal = false;
+        SELECT count(*) AS n FROM visit; SELECT count(*) AS n FROM person WHERE person_id IN (1, 2) GROUP BY 1"""
+    try:
+        assert run(script)[:2] == (0, "n\n1\n\nn\n2\n")
+    finally:
+        spark.conf.unset("spark.sql.groupByOrdinal")
+    assert "spark.conf" in run("SELECT 1", "--set", "spark.conf.spark.sql.ansi.doubleQuotedIdentifiers=true")[2]
 
 
 @pytest.mark.parametrize(
@@ -177,7 +206,7 @@ def test_somebody_elses_view_is_never_replaced(spark, site, database):
     spark.sql("CREATE VIEW shared.person AS SELECT 'theirs' AS owner")
     settings = phevec.load_site(site, {"spark.catalog_database": database})
     with session(settings.spark), pytest.raises(SettingsError, match="already has person"):
-        keep_registered(spark, Warehouse(settings.warehouse))
+        keep_registered(spark, Warehouse(settings.warehouse), database)
     assert [row.viewName for row in spark.sql("SHOW VIEWS IN shared").collect() if not row.isTemporary] == ["person"]
     assert spark.table("shared.person").first().owner == "theirs"
 

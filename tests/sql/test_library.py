@@ -33,15 +33,8 @@ def test_only_markers_are_parameters():
 def test_a_query_gets_only_what_it_names_each_after_its_needs():
     assert library.names_used("SELECT count(*) FROM `Person` -- not cohort") == ["person"]
     used = library.names_used("SELECT * FROM similar_codes('ICD9CM', '250.00')")
-    assert used == [
-        "all_code_embedding",
-        "served_model",
-        "code_embedding",
-        "code_name",
-        "phecode",
-        "dot_product",
-        "similar_codes",
-    ]
+    needs = ["all_code_embedding", "served_model", "code_embedding", "code_name", "phecode", "dot_product"]
+    assert used == [*needs, "similar_codes"]
 
 
 def test_every_function_and_template_is_run_by_a_test():

@@ -7,6 +7,8 @@ import pyarrow as pa
 import pytest
 
 from phevec.errors import InputError
+from phevec.query import greedy_matching
+from phevec.warehouse.tables import TABLES
 
 COLUMNS = "case_id, index_date, rank, control_id, similarity, unmatched"
 
@@ -61,7 +63,7 @@ def random_people(count, case_share):
     ]
 
 
-def load(spark, people, origin="query", phecode=None):
+def load(engines, people, origin="query", phecode=None):
     tables = defaultdict(list, phecode=[{"phecode": "250.2"}])
     tables["cohort_definition"] = [
         {"cohort_definition_id": 7, "origin": origin, "phecode": phecode},
@@ -82,7 +84,9 @@ def load(spark, people, origin="query", phecode=None):
         starts = [(8, date(2010, 1, 1)), *([(7, p.entry), (7, p.entry + timedelta(400))] if p.entry else [])]
         tables["cohort"] += [{"cohort_definition_id": n, "subject_id": p.id, "cohort_start_date": d} for n, d in starts]
     for name, rows in tables.items():
-        spark.createDataFrame(pa.Table.from_pylist(rows)).createOrReplaceTempView(name)
+        given, declared = pa.Table.from_pylist(rows), TABLES[name].columns
+        typed = [column.cast() for column in declared if column.name in given.column_names]
+        engines.add(name, engines.spark.createDataFrame(given).selectExpr(*typed))
 
 
 def greedy(people, ratio, max_gap_days=730, min_similarity=-1, later_cases=True):
@@ -123,8 +127,8 @@ def people():
     return random_people(160, case_share=0.8)
 
 
-def test_matching_is_the_greedy_rule_and_the_template_counts_every_case(spark, people, ask, from_template):
-    load(spark, people)
+def test_matching_is_the_greedy_rule_and_the_template_counts_every_case(engines, people, ask, from_template):
+    load(engines, people)
     expected = greedy(people, ratio=3)
     assert in_order(ask(f"SELECT {COLUMNS} FROM matched_controls(7, ratio => 3)")) == expected
     assert "eligible controls all taken" in {row[5] for row in expected}
@@ -149,7 +153,7 @@ def test_matching_is_the_greedy_rule_and_the_template_counts_every_case(spark, p
     ],
 )
 def test_nobody_with_a_code_of_the_disease_by_the_index_date_is_a_control(
-    spark, from_template, origin, phecode, option
+    engines, from_template, origin, phecode, option
 ):
     plain = random_people(80, case_share=0.5)
     # A case enters a year after its first code, and a third of the others have one code only.
@@ -157,23 +161,24 @@ def test_nobody_with_a_code_of_the_disease_by_the_index_date_is_a_control(
         replace(p, first_code=p.entry - timedelta(365) if p.entry else None if p.id % 3 else date(2012, 1, 1))
         for p in plain
     ]
-    load(spark, coded, origin, phecode)
+    load(engines, coded, origin, phecode)
     found = {row[:2] for row in from_template("matched_controls", cohort="7", **option) if row[0] is not None}
     assert found == {(row[3], row[1]) for row in greedy(coded, 1) if row[2]}
     assert found != {(row[3], row[1]) for row in greedy(plain, 1) if row[2]}
 
 
-def test_stricter_rules_leave_more_cases_unmatched(spark, people, ask):
-    load(spark, people)
+def test_stricter_rules_leave_more_cases_unmatched(engines, people, ask):
+    load(engines, people)
     options = "max_gap_days => 400, min_similarity => 0.6, later_cases => false"
     found = in_order(ask(f"SELECT {COLUMNS} FROM matched_controls(7, 2, {options})"))
     assert found == greedy(people, 2, max_gap_days=400, min_similarity=0.6, later_cases=False)
     assert {"no recent vector", "no eligible control"} < {row[5] for row in found}
 
 
-def test_small_pools_bound_the_comparisons_and_still_use_each_control_once(spark, ask):
+def test_small_pools_bound_the_comparisons_and_still_use_each_control_once(engines, ask, monkeypatch):
+    monkeypatch.setattr(greedy_matching, "PAIRS_AT_ONCE", 100)
     people = random_people(600, case_share=0.02)
-    load(spark, people)
+    load(engines, people)
     found = ask(f"SELECT {COLUMNS} FROM matched_controls(7, ratio => 100, pool_size => 20)")
     controls = [row[3] for row in found if row[2]]
     assert len(controls) == len(set(controls)) > 30
@@ -181,8 +186,8 @@ def test_small_pools_bound_the_comparisons_and_still_use_each_control_once(spark
     assert {row[0] for row in found} == {person.id for person in people if person.entry}
 
 
-def test_a_ratio_of_zero_and_an_unknown_phecode_are_refused(spark, people, ask):
-    load(spark, people)
+def test_a_ratio_of_zero_and_an_unknown_phecode_are_refused(engines, people, ask):
+    load(engines, people)
     with pytest.raises(InputError, match="ratio must be 1 to 100"):
         ask("SELECT * FROM matched_controls(7, 0)")
     with pytest.raises(InputError, match="no such phecode"):

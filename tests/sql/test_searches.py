@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from phevec.errors import InputError
+from phevec.query.on_spark import explained
 
 
 def at(degrees, length=1):
@@ -14,11 +15,15 @@ def at(degrees, length=1):
     return f"array({length * math.cos(math.radians(degrees))}D, {length * math.sin(math.radians(degrees))}D), {length}"
 
 
+def vector(*entries):
+    return f"CAST(array({', '.join(repr(str(entry)) for entry in entries)}) AS array<float>)"
+
+
 def cosine(degrees):
     return pytest.approx(math.cos(math.radians(degrees)), abs=1e-6)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def people(views):
     """On 2015-06-01, 4 is dead, 5 is between periods, and 6 has no vector yet. Later, 2 moves far from 1."""
     views(
@@ -43,20 +48,27 @@ def people(views):
     )
 
 
-def test_cosine_and_dot_product_agree_with_numpy(ask):
+def test_cosine_and_dot_product_agree_with_numpy(views, ask):
     a, b = np.random.default_rng(0).normal(size=(2, 50)).astype(np.float32).astype(float)
-    found = ask("SELECT dot_product(:a, :b), cosine_similarity(:a, :b)", {"a": a.tolist(), "b": b.tolist()})
+    views(two=f"a, b: ({vector(*a)}, {vector(*b)})")
+    found = ask("SELECT dot_product(a, b) AS dot, cosine_similarity(a, b) AS cosine FROM two")
     assert found == [pytest.approx((a @ b, a @ b / np.linalg.norm(a) / np.linalg.norm(b)), rel=1e-12)]
-    assert ask("SELECT cosine_similarity(NULL, array(1))") == [(None,)]
+    assert ask("SELECT cosine_similarity(NULL, a) AS cosine FROM two") == [(None,)]
 
 
 @pytest.mark.parametrize(
     ("other", "fault"),
-    [("0, 0", "is zero"), ("1, float('NaN')", "NaN"), ("1, NULL", "null"), ("1, 2, 3", "differ in length")],
+    [((0, 0), "is zero"), ((1, math.nan), "NaN"), ((1, 2, 3), "differ in length")],
 )
-def test_a_vector_with_no_cosine_is_an_error(ask, other, fault):
+def test_a_vector_with_no_cosine_is_an_error(views, ask, other, fault):
+    views(two=f"a, b: ({vector(1, 2)}, {vector(*other)})")
     with pytest.raises(InputError, match=fault):
-        ask(f"SELECT cosine_similarity(array(1, 2), array({other}))")
+        ask("SELECT cosine_similarity(a, b) AS cosine FROM two")
+
+
+def test_a_null_in_a_vector_is_an_error(engines):
+    with pytest.raises(InputError, match="null"), explained():
+        engines.on_spark("SELECT cosine_similarity(array(1, 2), array(1, NULL))").collect()
 
 
 def test_a_vector_as_of_a_day_saw_nothing_of_that_year(people, ask):

@@ -1,0 +1,106 @@
+"""Stage a cohort with its definition, and put out of date what rested on its earlier members."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from phevec.analytics.cohorts.intervals import count_unobserved, rows_of_cohort, valid_cohort
+from phevec.analytics.cohorts.templates import phecode_of_cases, template_script
+from phevec.errors import SettingsError
+from phevec.query.statements import Parameters, Script
+from phevec.warehouse.database import Relation
+from phevec.warehouse.publish import Publication
+from phevec.warehouse.results import cohort_subjects
+from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
+from phevec.warehouse.tables.evaluation import PREDICTION
+from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
+
+
+@dataclass(frozen=True)
+class CohortDefinition:
+    cohort_id: int
+    name: str | None
+    origin: str
+    script: Script | None = None
+    """None for an import."""
+    phecode: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        cohort_id: int,
+        name: str | None,
+        query: str | None,
+        file: str | Path | None,
+        template: str | None,
+        parameters: Parameters | None,
+    ) -> "CohortDefinition":
+        if not 0 <= cohort_id < 2**31:
+            raise SettingsError(f"A cohort's id must lie between 0 and {2**31 - 1}, as ATLAS requires.")
+        if template is not None:
+            script = template_script(template, parameters)
+            return cls(cohort_id, name, f"template {template}", script, phecode_of_cases(template, parameters))
+        if query is not None or file is not None:
+            return cls(cohort_id, name, "query", Script.of(query, file, parameters))
+        if parameters:
+            raise SettingsError("An import takes no --param.")
+        return cls(cohort_id, name, "import")
+
+
+@dataclass(frozen=True)
+class StoredCohort:
+    cohort_id: int
+    people: int
+    intervals: int
+    tallies: dict[str, int]
+    """Counts that go with it, such as the cases left unmatched for each reason."""
+
+    def __str__(self) -> str:
+        stored = f"Cohort {self.cohort_id} now has {self.people:,} people in {self.intervals:,} intervals."
+        return "\n".join([stored, *(f"  {count:,} {text}" for text, count in self.tallies.items())])
+
+
+def stage_cohort(
+    job: Publication, definition: CohortDefinition, offered: Relation, source_id: int | None
+) -> StoredCohort:
+    cohort_id = definition.cohort_id
+    rows = rows_of_cohort(offered, cohort_id if source_id is None else source_id)
+    made = valid_cohort(job.db, rows, is_imported=definition.script is None)
+    this_cohort = {"cohort_definition_id": [str(cohort_id)]}
+    staged = job.stage(COHORT, made.intervals.select(f"*, {cohort_id:d} AS cohort_definition_id"), replace=this_cohort)
+    job.stage(COHORT_DEFINITION, _definition_row(job, definition), replace=this_cohort)
+    _outdate_dependants(job, cohort_id, staged)
+    tallies = dict(made.tallies)
+    if unobserved := count_unobserved(job.db, staged):
+        tallies["intervals start outside an observation period, and OHDSI's tools may drop them"] = unobserved
+    ((people, intervals),) = staged.aggregate("count(DISTINCT subject_id), count(*)").fetchall()
+    return StoredCohort(cohort_id, people, intervals, tallies)
+
+
+def _definition_row(job: Publication, definition: CohortDefinition) -> Relation:
+    row = {
+        "cohort_definition_id": definition.cohort_id,
+        "cohort_definition_name": definition.name or f"Cohort {definition.cohort_id}",
+        "origin": definition.origin,
+        "created_at": job.started.isoformat(),
+        "build_id": job.build.build_id,
+        "served_model_id": job.manifest.served_model,
+        "phecode": definition.phecode,
+        "n_removed": 0,
+    }
+    return job.db.sql(f"SELECT {', '.join(f'{{{name}}} AS {name}' for name in row)}", **row)
+
+
+def _outdate_dependants(job: Publication, cohort_id: int, staged: Relation) -> None:
+    """Risks of entering the cohort, and subtypes of its members, hold only while it has the same rows."""
+    if not job.warehouse.has(COHORT):
+        return
+    before = job.db.read(COHORT).filter(f"cohort_definition_id = {cohort_id:d}")
+    if not len(before) or len(before) == len(staged) == len(before.intersect(staged)):
+        return
+    names, results = cohort_subjects(cohort_id), []
+    for result in job.manifest.results:
+        for part in result.only(names):
+            job.drop(PREDICTION if part.kind == "risks" else SUBTYPE_ASSIGNMENT, part.scope)
+            results.append(part.emptied())
+        results += result.without(names) if result.subjects else [result]
+    job.manifest = job.manifest.with_results(results).changed(cohorts=job.manifest.cohorts | {cohort_id: job.job_id})
