@@ -9,8 +9,8 @@ from phevec.analytics.multisite.kits.registration import register_kit
 from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.etl.phecodes.kit_map import require_kit_map
 from phevec.jobs.context import Context
-from phevec.jobs.embed import Embedded
 from phevec.jobs.site import SiteLike, load_site
+from phevec.modeling.serving.vectors import Embedded
 
 ARGUMENTS = {"kit": {"metavar": "KIT"}}
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from phevec.errors import Unsupported
 from phevec.etl.build.built import Built
 from phevec.jobs.build import build
-from phevec.jobs.embed import Embedded, embed
+from phevec.jobs.embed import embed
 from phevec.jobs.evaluate import Evaluated, evaluate
 from phevec.jobs.promote import promote
 from phevec.jobs.site import SiteLike, load_site
 from phevec.jobs.train import train
 from phevec.modeling.serving.model_table import is_fit_for
 from phevec.modeling.serving.registry import Registry
+from phevec.modeling.serving.vectors import Embedded
 from phevec.modeling.training.fitting import Trained
 from phevec.warehouse.store import Warehouse
 

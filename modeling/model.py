@@ -37,6 +37,12 @@ class Model:
         """One vector per person, from histories of source codes."""
         return self.encoder.encode(self.vocabulary.tokenize(histories))
 
+    def on_gpu(self, number: int) -> Self:
+        """A copy that encodes on this GPU, if the host has one. A model that has moved there can do nothing else."""
+        copy = self.from_files(self.to_files())
+        copy.encoder.use_gpu(number)
+        return copy
+
     def to_files(self) -> dict[str, bytes]:
         description = {
             "format_version": FORMAT_VERSION,

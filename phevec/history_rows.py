@@ -25,9 +25,3 @@ def history_rows(events: DataFrame, people: DataFrame) -> DataFrame:
             F.col("events.code").alias("codes"),
         )
     )
-
-
-def with_history_hash(rows: DataFrame) -> DataFrame:
-    """Add to `history_rows` a digest that changes whenever anything that a model can see of the person does."""
-    events = F.sort_array(F.zip_with("dates", "codes", lambda day, code: F.xxhash64(day, code)))
-    return rows.withColumn("history_hash", F.xxhash64(events, "birth_date", *TRAITS))

@@ -18,10 +18,7 @@ _CHANGED_PER_PASS = 100_000
 
 def study_vectors(model: Model, prepared: PreparedStudy) -> Iterator[Vectors]:
     """One matrix for each part of the study, with a row for each of its rows."""
-    study = prepared.study
-    # A copy, since a model that has moved to a GPU can only encode.
-    model = Model.from_files(model.to_files())
-    model.encoder.use_gpu(0)
+    study, model = prepared.study, model.on_gpu(0)
     whole = _encoded(model, prepared.histories(), len(study.rows), "years" if study.is_by_year else "people")
     if prepared.hidden is None:
         yield whole

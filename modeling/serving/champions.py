@@ -52,8 +52,7 @@ class Champions:
         job = self._job
         due = {version: model for version, model in self._models.items() if is_rebuilt or not self._is_current(version)}
         stage_models(job, self._registry, self._models)
-        staged = stage_vectors(job, self._registry, due, reuse=True) if due else {}
-        encoded = {model_id: vectors.encoded.count() for model_id, vectors in staged.items()}
+        encoded = stage_vectors(job, self._registry, due, reuse=True) if due else {}
         results = [self._measure(version.model_id, model, encoded) for version, model in self._models.items()]
         self._record(results)
         job.serve(self._served.model_id)

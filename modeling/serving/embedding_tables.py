@@ -1,30 +1,39 @@
-"""Shape a model's vectors into the embedding tables."""
+"""Shape a model's vectors into the rows of the embedding tables. Spark's executors and a single process both do it."""
 
-import json
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
 
 from phevec.modeling.model import Model
+from phevec.modeling.serving.encoding import ENCODED, encode_batches
 from phevec.modeling.vocabulary import UNKNOWN
+from phevec.warehouse.table import Table
+from phevec.warehouse.tables import embeddings as tables
+
+_LAST_YEAR = 9999
 
 
-def person_vectors(model: Model, encoded: DataFrame) -> DataFrame:
-    return _with_features(model, encoded.where(F.col("year").isNull()))
+def tables_of(model: Model) -> tuple[Table, Table]:
+    """The tables of its vectors by person, and by person and year."""
+    if model.encoder.is_sparse:
+        return tables.PERSON_FEATURE, tables.PERSON_YEAR_FEATURE
+    return tables.PERSON_EMBEDDING, tables.PERSON_YEAR_EMBEDDING
 
 
-def year_vectors(model: Model, encoded: DataFrame) -> DataFrame:
-    validity = {
-        "valid_from": F.make_date(F.col("year") + 1, F.lit(1), F.lit(1)),
-        "valid_to": F.make_date(F.coalesce("next_year", F.lit(9999)), F.lit(12), F.lit(31)),
-    }
-    return _with_features(model, encoded.where(F.col("year").isNotNull())).withColumns(validity)
+def person_rows(
+    model: Model, origin: Mapping[str, str], histories: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """The rows of both `tables_of`: a person's own has a null `year`. `origin` holds model_id and build_id."""
+    return (_shaped(model, origin, encoded) for encoded in encode_batches(model, histories, "both"))
 
 
-def code_vectors(model: Model) -> pa.Table | None:
-    """The known tokens' vectors, if the method has any. A token that it gave no direction is left out."""
+def person_schema(model: Model, origin: Mapping[str, str]) -> pa.Schema:
+    return _shaped(model, origin, pa.RecordBatch.from_pylist([], ENCODED)).schema
+
+
+def code_rows(model: Model, origin: Mapping[str, str]) -> pa.Table | None:
+    """The known tokens' vectors, if the method has any. A token whose vector is zero is left out."""
     vectors = model.encoder.token_vectors()
     if vectors is None:
         return None
@@ -37,16 +46,20 @@ def code_vectors(model: Model) -> pa.Table | None:
         "embedding": pa.array(list(vectors[tokens]), pa.list_(pa.float32())),
         "norm": norms[tokens],
     }
-    return pa.table(columns)
+    return pa.table(columns | {name: [value] * len(tokens) for name, value in origin.items()})
 
 
-def _with_features(model: Model, encoded: DataFrame) -> DataFrame:
-    if not model.encoder.is_sparse:
-        return encoded
-    # One folded constant, because a literal list costs a call to the JVM for each name.
-    names = F.from_json(F.lit(json.dumps(list(model.vocabulary.names))), "array<string>")
+def _shaped(model: Model, origin: Mapping[str, str], encoded: pa.RecordBatch) -> pa.RecordBatch:
+    columns = dict(zip(encoded.column_names, encoded.columns, strict=True))
+    columns |= {name: pa.repeat(value, len(encoded)) for name, value in origin.items()}
+    columns["valid_from"] = pa.array(_day_after(columns["year"]))
+    columns["valid_to"] = pa.array(_day_after(columns.pop("next_year"), _LAST_YEAR) - 1)
+    tokens = columns.pop("tokens")
+    if model.encoder.is_sparse:
+        names = pa.array(model.vocabulary.names).take(tokens.values)
+        columns["features"] = pa.MapArray.from_arrays(tokens.offsets, names, columns.pop("embedding").values)
+    return pa.record_batch(columns)
 
-    def name_of(token: Column) -> Column:
-        return F.get(names, token)
 
-    return encoded.withColumn("features", F.map_from_arrays(F.transform("tokens", name_of), "embedding"))
+def _day_after(years: pa.Array, missing: int = 1970) -> np.ndarray:
+    return (years.fill_null(missing).to_numpy() + 1 - 1970).astype("datetime64[Y]").astype("datetime64[D]")

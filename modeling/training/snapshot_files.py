@@ -20,11 +20,13 @@ from phevec.warehouse.publish import Publication
 from phevec.warehouse.recording import diagnoses, followed_until
 from phevec.warehouse.tables.build import CATEGORY_MAP, CODE_EVENT, OBSERVATION_PERIOD, PERSON, PHECODE_MAP
 
-PEOPLE_PER_FILE = 100_000
+_PEOPLE_PER_FILE = 100_000
+MAX_PEOPLE_IN_PROCESS = _PEOPLE_PER_FILE - 1
+"""These fit one file, whose row groups are the same on either engine."""
 
 
 def stage_histories(job: Publication, people: Relation | None, folder: Location, may_use_spark: bool) -> None:
-    """One folder for each split. A population that fits one file gives the same row groups on either engine."""
+    """One folder for each split."""
     db = job.db
     chosen = db.read(PERSON) if people is None else people
     diagnosed = db.sql("FROM {events} SEMI JOIN {chosen} USING (person_id)", events=diagnoses(db), chosen=chosen)
@@ -32,9 +34,8 @@ def stage_histories(job: Publication, people: Relation | None, folder: Location,
         "diagnoses_end": followed_until(diagnosed, "event_date"),
         "deaths_end": followed_until(chosen, "death_date"),
     }
-    files = len(chosen) // PEOPLE_PER_FILE + 1
-    if files > 1 and may_use_spark:
-        _write_on_spark(job, people, ends, files, folder)
+    if (count := len(chosen)) > MAX_PEOPLE_IN_PROCESS and may_use_spark:
+        _write_on_spark(job, people, ends, count // _PEOPLE_PER_FILE + 1, folder)
         return
     for split in get_args(Split):
         batches = _in_hash_order(db, chosen.filter(f"split = '{split}'"), ends)

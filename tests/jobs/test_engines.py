@@ -1,0 +1,74 @@
+"""A small build is snapshotted and encoded in process, and a large one on Spark. Both must give the same."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import phevec
+from phevec.jobs.context import Context
+from phevec.modeling.serving import vectors
+from phevec.modeling.training import snapshot_files
+from phevec.modeling.training.fitting import train_baseline
+from phevec.modeling.training.snapshot import Snapshot
+from tests.published import published
+
+
+def people_of(snapshot, split):
+    """Each person's events, traits and follow-up, in the snapshot's order."""
+    found = {}
+    for batch in snapshot.histories(split):
+        for row, person_id in enumerate(batch.person_id.tolist()):
+            one = batch.take(np.array([row]))
+            events = one.day.tolist(), one.names.take(one.token).to_pylist(), one.birth_day.tolist()
+            periods = [
+                (start, end)
+                for start, end in zip(*one.follow_up.start, *one.follow_up.end, strict=True)
+                if start <= end
+            ]
+            ends = one.follow_up.death_day, one.follow_up.diagnoses_end, one.follow_up.deaths_end
+            found[person_id] = events, periods, [values[0] for values in (*ends, *one.traits.values())]
+    return found
+
+
+def test_both_engines_write_the_same_snapshot_of_the_chosen_people(new_site, spark, monkeypatch):
+    monkeypatch.setattr(snapshot_files, "PEOPLE_PER_GROUP", 100)
+    monkeypatch.setattr("phevec.warehouse.history_batches._EVENTS_PER_BATCH", 15_000)
+    with Context(new_site()).publishing("train") as job:
+        people = job.db.sql("FROM {person} WHERE person_id % 3 > 0")
+        in_process, on_spark = Snapshot(job.scratch_folder()), Snapshot(job.scratch_folder())
+        in_process.write(job, people)
+        assert "spark" not in vars(job)
+        monkeypatch.setattr(snapshot_files, "MAX_PEOPLE_IN_PROCESS", 0)
+        on_spark.write(job, people)
+        assert "spark" in vars(job)
+        for split in ("train", "validation", "test"):
+            assert list(map(len, in_process.histories(split))) == list(map(len, on_spark.histories(split)))
+            found = people_of(in_process, split)
+            assert list(found.items()) == list(people_of(on_spark, split).items())
+            assert {person_id % 3 for person_id in found} == {1, 2}
+
+
+def test_a_baseline_needs_neither_a_snapshot_nor_java_and_is_the_model_that_train_gives(new_site, monkeypatch):
+    context = Context(new_site())
+    with monkeypatch.context() as patch, context.publishing("evaluate") as job:
+        patch.setattr(snapshot_files, "MAX_PEOPLE_IN_PROCESS", 0)
+        baseline = train_baseline(job, context.site, context.registry, "counts")
+        assert "spark" not in vars(job)
+    trained = phevec.train(context.site, "counts").model
+    assert baseline.version != trained.version
+    assert context.registry.load(baseline).to_files() == context.registry.load(trained).to_files()
+
+
+@pytest.mark.parametrize("method", ["svd", "counts"])
+def test_both_engines_write_the_same_vectors_and_history_hashes(new_served_site, monkeypatch, method):
+    site = new_served_site()
+    if method != "svd":
+        phevec.train(site, method)
+
+    def tables():
+        return [published(site, name) for name in phevec.embed(site, method).rows]
+
+    in_process = tables()
+    monkeypatch.setattr(vectors, "MAX_EVENTS_IN_PROCESS", 0)
+    for ours, on_spark in zip(in_process, tables(), strict=True):
+        pd.testing.assert_frame_equal(ours, on_spark, check_exact=True)
