@@ -6,8 +6,7 @@ The library sees only one flag per row and rule, so no row's value can reach its
 import logging
 import os
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _UNIQUE = "_key_count"
-_FLAGS_PER_BATCH = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -47,14 +45,14 @@ def rules_of(table: Table) -> list[Rule]:
 
 
 def validate(db: Database, table: Table, rows: Relation, extra: Sequence[Rule] = ()) -> list[Outcome]:
-    """On pandas, a batch of flags at a time."""
+    """On pandas, where the library walks every value in Python. So rows with equal flags are first summed into one."""
     rules, key = [*rules_of(table), *extra], ", ".join(f'"{name}"' for name in table.key)
     hashes_differ = rows.aggregate(f"count(*) = count(DISTINCT hash({key}))").fetchall()[0][0]
     flags = rows.select(f"*, {from_spark_sql(_copies(table, hashes_differ))}")
-    batches = db.batches(flags.select(", ".join(map(from_spark_sql, _flags(rules)))), _FLAGS_PER_BATCH)
-    frames = (batch.to_pandas() for batch in batches)
-    first = next(frames, batches.schema.empty_table().to_pandas())
-    return _judge(table, rules, "pandas", (frame for part in ([first], frames) for frame in part))
+    flags = flags.select(", ".join(map(from_spark_sql, _flags(rules))))
+    frame = db.sql("SELECT count(*) AS n, * FROM {flags} GROUP BY ALL", flags=flags).to_arrow_table().to_pandas()
+    counts = frame.pop("n")
+    return _judge(table, rules, "pandas", frame.mul(counts, axis=0), int(counts.sum()))
 
 
 def validate_on_spark(table: Table, frame: "DataFrame", extra: Sequence[Rule] = ()) -> list[Outcome]:
@@ -63,7 +61,7 @@ def validate_on_spark(table: Table, frame: "DataFrame", extra: Sequence[Rule] = 
 
     rules = [*rules_of(table), *extra]
     flags = frame.selectExpr("*", _copies(table, hashes_differ(frame, table.key))).selectExpr(*_flags(rules))
-    return _judge(table, rules, "spark", [flags])
+    return _judge(table, rules, "spark", flags)
 
 
 def _copies(table: Table, hashes_differ: bool) -> str:
@@ -76,7 +74,7 @@ def _flags(rules: Sequence[Rule]) -> list[str]:
     return [f"IF(NOT ({rule.condition}), 1Y, 0Y) AS rule_{number}" for number, rule in enumerate(rules)]
 
 
-def _judge(table: Table, rules: Sequence[Rule], engine: str, batches: Iterable[Any]) -> list[Outcome]:
+def _judge(table: Table, rules: Sequence[Rule], engine: str, flags: Any, n_rows: int | None = None) -> list[Outcome]:
     gx = _library()
     # A sum is an aggregate, and Great Expectations computes all of a suite's aggregates in one pass.
     sums = {
@@ -84,21 +82,19 @@ def _judge(table: Table, rules: Sequence[Rule], engine: str, batches: Iterable[A
         for number in range(len(rules))
     }
     size = gx.expectations.ExpectTableRowCountToBeBetween(min_value=0 if table.may_be_empty else 1)
-    observed: Counter[str | None] = Counter()
-    failed = set()
-    for flags in batches:
-        with warnings.catch_warnings(action="ignore"):
-            batch = _batch_definition(engine).get_batch({"dataframe": flags})
-            results = batch.validate(gx.ExpectationSuite(table.name, [one.copy() for one in (*sums.values(), size)]))
-        for result in results.results:
-            if "observed_value" not in result.result:
-                # The library swallows the engine's error. Repeating the read raises it.
-                flags.groupBy().sum().collect() if engine == "spark" else None
-                raise RuntimeError(f"Great Expectations could not check {table.name}")
-            column = result.expectation_config.kwargs.get("column")
-            observed[column] += int(result.result["observed_value"] or 0)
-            failed |= set() if result.success else {column}
-    n_rows = observed[None]
+    with warnings.catch_warnings(action="ignore"):
+        batch = _batch_definition(engine).get_batch({"dataframe": flags})
+        results = batch.validate(
+            gx.ExpectationSuite(table.name, [one.copy() for one in (*sums.values(), size)])
+        ).results
+    if any("observed_value" not in result.result for result in results):
+        # The library swallows the engine's error. Repeating the read raises it.
+        flags.groupBy().sum().collect() if engine == "spark" else None
+        raise RuntimeError(f"Great Expectations could not check {table.name}")
+    by_column = {result.expectation_config.kwargs.get("column"): result for result in results}
+    observed = {column: int(result.result["observed_value"] or 0) for column, result in by_column.items()}
+    failed = {column for column, result in by_column.items() if not result.success}
+    n_rows = observed[None] if n_rows is None else n_rows
     outcomes = [
         Outcome(table.name, rule.statement, summed.expectation_type, column not in failed, n_rows, observed[column])
         for rule, (column, summed) in zip(rules, sums.items(), strict=True)
