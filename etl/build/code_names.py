@@ -11,12 +11,12 @@ from phevec.etl.sources.source import MALFORMED
 from phevec.etl.sources.tables import CONCEPT, CONCEPT_CPT4, CONDITION
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
+    from phevec.etl.codes.spellings import Spelling
     from phevec.etl.sources.reader import Cdm
 
 Code = tuple[str, str]
 """vocabulary_id and code."""
+Spellings = Iterable[tuple["Spelling", Code]]
 
 _CODE = ["vocabulary_id", "code"]
 _SCHEMA = pa.schema(dict.fromkeys((*_CODE, "name"), pa.string()) | {"is_diagnosis": pa.bool_()})
@@ -31,20 +31,14 @@ class _Concept(NamedTuple):
 _UNKNOWN = _Concept()
 
 
-def code_names(cdm: "Cdm", codes: Iterable[Code], spellings: "DataFrame", *, is_synthetic: bool = False) -> pa.Table:
+def code_names(cdm: "Cdm", codes: Iterable[Code], spellings: Spellings, *, is_synthetic: bool = False) -> pa.Table:
     """The rows of code_name, for these codes and the headings above them, which some models have vectors for."""
     wanted = sorted({(vocabulary, one) for vocabulary, code in codes for one in (code, *_headings(vocabulary, code))})
     # The synthetic CDM names an ICD code after the condition that it was drawn for.
     described = (code for code in wanted if not (is_synthetic and code[0] in DIAGNOSIS_VOCABULARIES))
-    concepts = _completed(_concepts(cdm, {key for code in described for key in _keys(*code)}), wanted, spellings)
+    concepts = _completed(_concepts(cdm, {key for code in described for key in _keys(*code)}), spellings)
     rows = [(*code, _name(*code, concepts), _is_diagnosis(*code, concepts)) for code in wanted]
     return pa.Table.from_pylist([dict(zip(_SCHEMA.names, row, strict=True)) for row in rows], _SCHEMA)
-
-
-def names_in_use(names: "DataFrame", events: "DataFrame") -> "DataFrame":
-    """The rows of code_name that some event still needs. A rare code can be one person's."""
-    starts = "explode(transform(sequence(1, length(code)), n -> left(code, n))) AS code"
-    return names.join(events.select(*_CODE).distinct().selectExpr("vocabulary_id", starts), _CODE, "semi")
 
 
 def name_of(token: str) -> str | None:
@@ -73,25 +67,17 @@ def _is_diagnosis(vocabulary: str, code: str, concepts: Mapping[str, _Concept]) 
     return concepts.get(_keys(vocabulary, code)[0], _UNKNOWN).domain == "condition"
 
 
-def _completed(concepts: dict[str, _Concept], codes: list[Code], spellings: "DataFrame") -> dict[str, _Concept]:
+def _completed(concepts: dict[str, _Concept], spellings: Spellings) -> dict[str, _Concept]:
     """Where CONCEPT is silent, a concept's table gives its domain, and a drug's or test's source value its name."""
-    standard = (code for code in codes if code[0] not in VOCABULARIES and not code[1].startswith(LOCAL))
-    if all(all(concepts.get(_keys(*code)[0], _UNKNOWN)) for code in standard):
-        return concepts
-    sources = (
-        spellings.selectExpr("source_table", "value", "inline(candidates)")
-        .where(f"vocabulary_id NOT IN {VOCABULARIES}")
-        .selectExpr(*_CODE, f"source_table = '{CONDITION.name}' AS is_condition", "nullif(value, '') AS value")
-        .groupBy(*_CODE)
-        .agg({"is_condition": "max", "value": "min"})
-        .select(*_CODE, "max(is_condition)", "min(value)")
-    )
     completed = dict(concepts)
-    for vocabulary, code, is_condition, value in sorted(sources.collect(), key=str):
+    standard = ((code, one.value, one.source_table) for one, code in spellings if code[0] not in VOCABULARIES)
+    for (vocabulary, code), value, table in sorted(standard):
         known = completed.get(key := _keys(vocabulary, code)[0], _UNKNOWN)
         # The source value of a condition or a procedure is a code of some other system, and no name.
         name = value.removeprefix(UNPADDED) if value and vocabulary in (DRUGS, LABS) else None
-        completed[key] = _Concept(known.name or name, known.domain or ("condition" if is_condition else None))
+        completed[key] = _Concept(
+            known.name or name, known.domain or ("condition" if table == CONDITION.name else None)
+        )
     return completed
 
 

@@ -3,7 +3,7 @@
 Codes travel as numbers, and the work is done by the `Histories` that models read, so the two cannot disagree.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
@@ -15,7 +15,6 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from phevec.driver import collect
 from phevec.etl.build.derivation_pass import SCHEMA, WEEKS, CodeBook, digest_partition
 from phevec.histories import offsets_of
 
@@ -23,7 +22,6 @@ Keep = Callable[[DataFrame], DataFrame]
 """Computes a frame once and returns it for reuse."""
 
 _CODE = ["vocabulary_id", "code"]
-_MAX_CODES = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -35,21 +33,20 @@ class Digest:
     _phecodes: list[str]
 
     @classmethod
-    def of(cls, coded: DataFrame, codes: DataFrame, people: DataFrame, links: DataFrame | None, keep: Keep) -> Self:
+    def of(
+        cls, coded: DataFrame, codes: Iterable[tuple[str, str]], people: DataFrame, links: pa.Table | None, keep: Keep
+    ) -> Self:
         """`coded` has the columns of code_event, with repeats, and each row's `source`, a small number.
 
-        `codes` has at least its codes, and `links` are the rows of phecode_map.
+        `codes` has at least its codes, once each, and `links` are the rows of phecode_map.
         """
-        remedy = "Name the code systems of the source values in cdm.table_vocabularies, or skip a table."
-        known = collect(
-            codes.select(*_CODE).distinct(), limit=_MAX_CODES, what="distinct codes", remedy=remedy
-        ).to_pandas()
+        known = pd.DataFrame(list(codes), columns=_CODE, dtype=object)
         known = known.assign(name=known["vocabulary_id"] + ":" + known["code"]).sort_values("name", ignore_index=True)
         known["number"] = np.arange(len(known), dtype=np.int32)
         numbered = _from_driver(coded, known, "vocabulary_id string, code string, number int")
         linked = pd.DataFrame({"number": np.empty(0, int), "phecode": []})
         if links is not None:
-            linked = links.join(numbered, _CODE).select("number", "phecode").toArrow().to_pandas().sort_values("number")
+            linked = links.select([*_CODE, "phecode"]).to_pandas().merge(known).sort_values("number")
         phecode, phecodes = pd.factorize(linked["phecode"], sort=True)
         offsets = offsets_of(np.bincount(linked["number"], minlength=len(known)))
         book = CodeBook(pa.array(known["name"], pa.string()), offsets, phecode)

@@ -21,13 +21,14 @@ from phevec.etl.codes.cells import UNCONFIRMED
 from phevec.etl.codes.concepts import Vocabulary, described_concepts, needed_concepts, vocabulary_of
 from phevec.etl.codes.context import settle
 from phevec.etl.codes.forms import DRUGS, LABS, LOCAL, UNPADDED
-from phevec.etl.codes.spellings import Event, Reading, Spelling, resolve_spellings
+from phevec.etl.codes.spellings import BY_STANDARD_CONCEPT, Event, Reading, Spelling, resolve_spellings
 from phevec.etl.settings import CdmSettings
 from phevec.etl.sources.reader import Cdm
 from phevec.etl.sources.source import MALFORMED
 from phevec.etl.sources.tables import (
     CONCEPT,
     CONCEPT_CPT4,
+    CONCEPT_RELATIONSHIP,
     CONDITION,
     DRUG,
     EVENT_TABLES,
@@ -50,7 +51,7 @@ _KEY = [*Spelling._fields, "level"]
 _CODE = pa.struct(dict.fromkeys(Code._fields, pa.string()))
 _SPELLINGS = pa.schema(
     {name: pa.int64() if name.endswith("_id") else pa.string() for name in _KEY}
-    | {"source": pa.int32(), "candidates": pa.list_(_CODE), "evidence": pa.string(), "outcome": pa.string()}
+    | {"source": pa.int32(), "candidates": pa.list_(_CODE)}
 )
 
 
@@ -58,16 +59,16 @@ _SPELLINGS = pa.schema(
 class Coded:
     rows: DataFrame
     """The columns of code_event and `source`. An event may come several times."""
-    codes: DataFrame
-    """vocabulary_id and code of all that are among them."""
+    codes: set[Code]
+    """All that are among them."""
     counts: Counter[tuple[str, str]]
     """Rows by source table and outcome. Every row with a code counts as a duplicate so far."""
     unproven: Counter[str]
     """By source table, the rows whose value looks like a code and was not read as one."""
-    spellings: DataFrame
-    """Each event of each usable spelling, with its candidates and evidence."""
-    concepts: DataFrame
-    """From `needed_concepts`."""
+    spellings: list[tuple[Spelling, Code]]
+    """Each usable spelling, with each code that it may stand for."""
+    concepts: DataFrame | None
+    """From `needed_concepts`, if some event is a standard concept whose phecodes can be inferred."""
     ranges: DataFrame | None
     """The rows of measurement_range, if measurements are read."""
 
@@ -97,13 +98,14 @@ def coded_rows(cdm: Cdm, rows: DataFrame, settings: CdmSettings, norms: Norms, k
     used = _ids(cdm, {id_ for spelling in distinct for id_ in (spelling.source_concept_id, spelling.concept_id)})
     concepts, vocabulary = needed_concepts(described_concepts(cdm), used), Vocabulary()
     if cdm.has(CONCEPT) or cdm.has(CONCEPT_CPT4):
-        concepts = keep(concepts)
+        # Only the steps that join concept_relationship read these a second time.
+        concepts = keep(concepts) if cdm.has(CONCEPT_RELATIONSHIP) else concepts
         vocabulary = vocabulary_of(cdm, concepts)
     readings = resolve_spellings(distinct, vocabulary, settings)
     drugs = {spelling.concept_id for spelling in distinct if spelling.source_table == DRUG.name}
     active = ingredients(cdm, _ids(cdm, drugs)) if settings.drugs and drugs else {}
 
-    found, unproven = [], Counter[str]()
+    found, spelled_codes, unproven = [], [], Counter[str]()
     for (spelling, level), n_rows in tally.items():
         reading, table = readings[spelling], spelling.source_table
         events = [*reading.events, *_drug_or_test(spelling, level, reading, active, settings)]
@@ -111,7 +113,8 @@ def coded_rows(cdm: Cdm, rows: DataFrame, settings: CdmSettings, norms: Norms, k
         unproven[table] += n_rows * (reading.is_unproven and len(events) == len(reading.events))
         for number, event in enumerate(events):
             source = len(SOURCE_TABLES) if number else SOURCE_TABLES.index(table)
-            found.append((*spelling, level, source, event, reading.evidence, None))
+            found.append((*spelling, level, source, event))
+            spelled_codes += [(spelling, code) for code in event]
     columns = [[row[number] for row in found] for number in range(len(_SPELLINGS))]
     spellings = cdm.spark.createDataFrame(pa.table(columns, schema=_SPELLINGS)).coalesce(1)
 
@@ -122,7 +125,7 @@ def coded_rows(cdm: Cdm, rows: DataFrame, settings: CdmSettings, norms: Norms, k
 
     certain = spelled("size(candidates) = 1", "inline(candidates)")
     coded = certain.select(*_EVENT, "source")
-    codes = {event[0] for event in columns[_SPELLINGS.names.index("candidates")] if len(event) == 1}
+    codes = {event[0] for *_, event in found if len(event) == 1}
     if any(len(event) > 1 for reading in readings.values() for event in reading.events):
         located = ("source", "person_id", "event_date", "visit_occurrence_id", "candidates")
         settled = keep(settle(spelled("size(candidates) > 1", "candidates").select(*located), certain))
@@ -133,8 +136,8 @@ def coded_rows(cdm: Cdm, rows: DataFrame, settings: CdmSettings, norms: Norms, k
             elif source < len(SOURCE_TABLES):
                 counts[SOURCE_TABLES[source], row_outcomes.AMBIGUOUS] += n_rows
                 counts[SOURCE_TABLES[source], row_outcomes.DUPLICATE] -= n_rows
-    listed = cdm.spark.createDataFrame(pa.Table.from_struct_array(pa.array(sorted(codes), _CODE))).coalesce(1)
-    return Coded(coded, listed, counts, +unproven, spellings, concepts, ranges)
+    infers = cdm.has(CONCEPT_RELATIONSHIP) and any(one.evidence == BY_STANDARD_CONCEPT for one in readings.values())
+    return Coded(coded, codes, counts, +unproven, spelled_codes, concepts if infers else None, ranges)
 
 
 def _source_rows(cdm: Cdm, table: CdmTable, settings: CdmSettings) -> DataFrame:

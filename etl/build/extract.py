@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import date
 from functools import reduce
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.etl.build import row_outcomes
 from phevec.etl.build.deaths import credible_deaths, credible_own_deaths, last_alive, restored
 from phevec.etl.build.derived_tables import Digest, Keep
-from phevec.etl.build.events import SOURCE_TABLES, coded_rows, dated_rows
+from phevec.etl.build.events import SOURCE_TABLES, Coded, coded_rows, dated_rows
 from phevec.etl.build.measurements import Norms
 from phevec.etl.build.people import judge_deaths, judge_deprivation, judge_people, person_table
 from phevec.etl.build.placeholders import ENDS, STARTS, Placeholders, count_days
@@ -28,20 +29,16 @@ from phevec.warehouse.forgotten import Forgotten
 @dataclass(frozen=True)
 class Extract:
     people: DataFrame
+    coded: Coded
     digest: Digest
-    links: DataFrame
+    links: pa.Table
     """The rows of phecode_map."""
-    ranges: DataFrame | None
     visits: DataFrame
     periods: DataFrame
     periods_derived: bool
     audit: Audit
-    unproven: dict[str, int]
-    """By source table, the rows whose value looks like a code and was not read as one."""
     n_doubted: int
     """People whose care goes on after a death, which is set aside."""
-    spellings: DataFrame
-    """As in `Coded`."""
 
 
 def extract(
@@ -53,8 +50,12 @@ def extract(
     as_of: date | None,
     forgotten: Forgotten,
     norms: Norms,
+    is_small: bool = False,
 ) -> Extract:
-    def kept(table: tables.CdmTable, rows: DataFrame) -> DataFrame:
+    """`is_small`: events and visits stay in Spark's memory, which is faster than the files that `keep` may write."""
+    keep_events = in_memory if is_small else keep
+
+    def kept(table: tables.CdmTable, rows: DataFrame, keep: Keep = keep) -> DataFrame:
         return keep(rows) if cdm.has(table) else rows
 
     persons = keep(judge_people(forgotten.mark(cdm.read(tables.PERSON)), as_of))
@@ -62,8 +63,9 @@ def extract(
     deaths = kept(tables.DEATH, judge_deaths(cdm.read(tables.DEATH), listed, as_of))
     deprivation = kept(tables.DEPRIVATION, judge_deprivation(cdm.read(tables.DEPRIVATION), listed))
     known = keep(person_table(listed, _usable(deaths), _usable(deprivation), as_of))
-    rows = keep(dated_rows(cdm, known, settings, as_of))
-    visits = kept(tables.VISIT, judge_visits(cdm.read(tables.VISIT), cdm.read(tables.CONCEPT_ANCESTOR), known, as_of))
+    rows = keep_events(dated_rows(cdm, known, settings, as_of))
+    visits = judge_visits(cdm.read(tables.VISIT), cdm.read(tables.CONCEPT_ANCESTOR), known, as_of)
+    visits = kept(tables.VISIT, visits, keep_events)
     periods = kept(tables.OBSERVATION_PERIOD, judge_periods(cdm.read(tables.OBSERVATION_PERIOD), known, as_of))
 
     care = rows.select("person_id", "source_table", F.col("event_date").alias("day"), "outcome")
@@ -88,8 +90,8 @@ def extract(
     visits = visits.withColumn("end_date", F.when(open_ended, F.col("start_date")).otherwise(F.col("end_date")))
 
     coded = coded_rows(cdm, rows, settings, norms, keep)
-    links = keep(all_links(phecodes, cdm, coded))
-    digest = Digest.of(coded.rows, coded.codes, known, links, keep)
+    links = all_links(phecodes, cdm, coded.codes, coded.concepts)
+    digest = Digest.of(coded.rows, coded.codes, known, links, keep_events)
     judged = {
         tables.PERSON: persons,
         tables.DEATH: deaths,
@@ -101,19 +103,11 @@ def extract(
     derived = tables.OBSERVATION_PERIOD.name not in audit
     people = known.where("absence IS NULL").drop("absence")
     periods = periods_from_events(digest.events) if derived else _usable(periods)
-    return Extract(
-        people,
-        digest,
-        links,
-        coded.ranges,
-        _usable(visits),
-        periods,
-        derived,
-        audit,
-        coded.unproven,
-        n_doubted,
-        coded.spellings,
-    )
+    return Extract(people, coded, digest, links, _usable(visits), periods, derived, audit, n_doubted)
+
+
+def in_memory(rows: DataFrame) -> DataFrame:
+    return rows.localCheckpoint()
 
 
 def _usable(rows: DataFrame) -> DataFrame:

@@ -99,7 +99,7 @@ def _notes(
 ) -> list[str]:
     unmapped = {found.vocabulary_id for found in coverage if not found.n_mapped}
     lost: Counter[str] = sum(map(Counter, extract.audit.values()), Counter())
-    n_texts = lost[row_outcomes.FREE_TEXT]
+    n_texts, unproven = lost[row_outcomes.FREE_TEXT], extract.coded.unproven
     notes = {
         "The CDM has no observation periods, so each person's runs from their first event to their last.": (
             extract.periods_derived
@@ -118,9 +118,9 @@ def _notes(
         in unmapped,
         "Some codes fit several vocabularies and were left out. cdm.vocabularies, cdm.table_vocabularies or a full "
         "vocabulary may settle them.": lost[row_outcomes.AMBIGUOUS] > 0,
-        f"Source values in {', '.join(extract.unproven)} look like codes, but too few of their like are real codes or "
-        f"agree with their standard concept, so {sum(extract.unproven.values()):,} rows were not read as codes. "
-        "If they are, name their code system in cdm.table_vocabularies.": bool(extract.unproven),
+        f"Source values in {', '.join(unproven)} look like codes, but too few of their like are real codes or "
+        f"agree with their standard concept, so {sum(unproven.values()):,} rows were not read as codes. "
+        "If they are, name their code system in cdm.table_vocabularies.": bool(unproven),
         f"Care goes on for several days, over 60 days after the death of {extract.n_doubted:,} people. Those deaths "
         "are set aside, and the care is kept.": extract.n_doubted > 0,
         f"{n_texts:,} conditions are text without a code or a standard concept, and were left out.": n_texts > 0,

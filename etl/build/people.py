@@ -114,11 +114,11 @@ def person_table(people: DataFrame, deaths: DataFrame, deprivation: DataFrame, a
 
 def judge_dated(rows: DataFrame, people: DataFrame, as_of: date | None, *, within_life: bool = True) -> DataFrame:
     """Add to rows with a person_id and a `date` the outcome that these two decide."""
-    age = F.year("date") - F.col("year_of_birth")
+    age = F.col("age")
     reasons = {
         row_outcomes.MALFORMED_ROW: F.col(MALFORMED),
         row_outcomes.NO_PERSON_ID: F.isnull("person_id"),
-        row_outcomes.NO_DATE: F.isnull("date") | ~F.year("date").between(1, 9999),
+        row_outcomes.NO_DATE: F.isnull("date") | ~is_in_calendar("date"),
         row_outcomes.LATER: is_later(F.col("date"), as_of),
         row_outcomes.UNKNOWN_PERSON: F.isnull("year_of_birth"),
     }
@@ -131,13 +131,24 @@ def judge_dated(rows: DataFrame, people: DataFrame, as_of: date | None, *, withi
         }
     return (
         rows.join(people.select("person_id", "year_of_birth", "death_date", "absence"), "person_id", "left")
+        .withColumn("age", F.year("date") - F.col("year_of_birth"))
         .withColumn("outcome", F.coalesce("absence", first_that_holds(reasons)))
-        .drop("year_of_birth", "death_date", "absence", MALFORMED)
+        .drop("age", "year_of_birth", "death_date", "absence", MALFORMED)
     )
 
 
 def first_that_holds(reasons: dict[str, Column]) -> Column:
     return F.coalesce(*(F.when(condition, reason) for reason, condition in reasons.items()))
+
+
+def on_day(day: date) -> Column:
+    """From text, since Java's own dates change calendar in 1582."""
+    return F.lit(day.isoformat()).cast("date")
+
+
+def is_in_calendar(column: str) -> Column:
+    """Comparing days is much faster than computing each row's year."""
+    return F.col(column).between(on_day(date.min), on_day(date.max))
 
 
 def is_later(day: Column, as_of: date | None) -> Column:

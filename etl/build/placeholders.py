@@ -12,6 +12,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from phevec.etl.build import row_outcomes
+from phevec.etl.build.people import is_in_calendar, on_day
 
 STARTS, ENDS = "period starts", "period ends"
 Days = Mapping[str, Mapping[date, int]]
@@ -61,7 +62,7 @@ class Placeholders:
         return day in self.days or day.year > self.after_year
 
     def include(self, day: Column) -> Column:
-        return (F.year(day) > self.after_year) | day.isin(sorted(self.days))
+        return (day > on_day(date(min(self.after_year, date.max.year), 12, 31))) | day.isin([*map(on_day, self.days)])
 
     def set_aside(self, rows: DataFrame, day: str) -> DataFrame:
         """Give the rows that would be used, and have such a `day`, their outcome."""
@@ -75,7 +76,7 @@ def count_days(dated: Iterable[DataFrame]) -> tuple[Days, bool]:
     rows = reduce(DataFrame.union, dated).toDF("table", "day", "outcome")
     counted = rows.where(f"day IS NOT NULL AND (outcome IS NULL OR outcome = '{row_outcomes.AFTER_DEATH}')")
     # One row for each table and day of the calendar, however many people there are.
-    found = counted.where(F.year("day").between(1, 9999)).groupBy(*rows.columns).count().toArrow().to_pydict()
+    found = counted.where(is_in_calendar("day")).groupBy(*rows.columns).count().toArrow().to_pydict()
     days: dict[str, dict[date, int]] = defaultdict(dict)
     for table, day, outcome, n_rows in zip(*found.values(), strict=True):
         if outcome is None:

@@ -2,7 +2,6 @@
 
 import textwrap
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -11,7 +10,7 @@ from pyspark.sql import functions as F
 from phevec.driver import collect
 from phevec.errors import InputError
 from phevec.etl.build import row_outcomes
-from phevec.etl.build.extract import extract
+from phevec.etl.build.extract import extract, in_memory
 from phevec.etl.build.findings import Findings
 from phevec.etl.build.measurements import Norms
 from phevec.etl.build.tolerances import Audit, mostly_lost, plausibility, require_usable_rows
@@ -67,8 +66,8 @@ class Checked:
 
 
 def check_sample(cdm: Cdm, site: EtlSettings, phecodes: PhecodeMap, categories: pa.Table) -> Checked:
-    options: dict[str, Any] = {"as_of": None, "forgotten": Forgotten(), "norms": Norms(F.lit(True))}
-    found = extract(_first_rows(cdm), site.cdm, phecodes, lambda frame: frame.localCheckpoint(), **options)
+    sample, norms = _first_rows(cdm), Norms(F.lit(True))
+    found = extract(sample, site.cdm, phecodes, in_memory, as_of=None, forgotten=Forgotten(), norms=norms)
     findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
     problems, losses = _problems(found.audit, site), tuple(mostly_lost(found.audit, site.cdm))
     return Checked(cdm.identity()[1], tuple(cdm.frames), findings, problems, site.min_cell_size, losses)

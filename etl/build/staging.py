@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from phevec.errors import ValidationFailed
 from phevec.etl.build.built import Built
-from phevec.etl.build.code_names import code_names, names_in_use
+from phevec.etl.build.code_names import code_names
 from phevec.etl.build.derived_tables import Digest
 from phevec.etl.build.extract import extract
 from phevec.etl.build.findings import Findings
@@ -21,6 +21,7 @@ from phevec.etl.phecodes.site_map import map_notice, site_map
 from phevec.etl.settings import EtlSettings
 from phevec.etl.sources.reader import Cdm
 from phevec.etl.synth import SOURCE_NAME
+from phevec.warehouse.database import Database, Relation
 from phevec.warehouse.departures import stage_departures
 from phevec.warehouse.erasure import share_forgotten
 from phevec.warehouse.manifest import Build
@@ -54,9 +55,17 @@ def groupings_of(site: EtlSettings, warehouse: Warehouse) -> tuple[PhecodeMap, p
 def restage_aggregates(job: Publication) -> None:
     """Stage code_week and code_name from the job's events, after people have left: a rare code can be one person's."""
     events = job.read(tables.CODE_EVENT).withColumn("source", F.lit(0))
-    derived = Digest.of(events, job.read(tables.CODE_WEEK), job.read(tables.PERSON), None, job.scratch)
-    job.stage(tables.CODE_WEEK, derived.code_weeks)
-    job.stage(tables.CODE_NAME, names_in_use(job.read(tables.CODE_NAME), events))
+    codes = job.db.keep(job.db.sql("SELECT DISTINCT vocabulary_id, code FROM {code_event}"))
+    job.stage(
+        tables.CODE_WEEK, Digest.of(events, codes.fetchall(), job.read(tables.PERSON), None, job.scratch).code_weeks
+    )
+    job.stage(tables.CODE_NAME, names_in_use(job.db, job.db.read(tables.CODE_NAME), codes))
+
+
+def names_in_use(db: Database, names: Relation, codes: Relation) -> Relation:
+    """The rows of code_name for `codes` and the headings above them."""
+    prefixes = "SELECT vocabulary_id, left(code, n) AS code FROM {codes}, generate_series(1, length(code)) AS t(n)"
+    return db.sql(f"FROM {{names}} SEMI JOIN ({prefixes}) USING (vocabulary_id, code)", names=names, codes=codes)
 
 
 def _stage(
@@ -71,6 +80,7 @@ def _stage(
         as_of=as_of,
         forgotten=job.warehouse.forgotten,
         norms=_norms(job, site, as_of),
+        is_small=site.spark.small_data,
     )
     require_usable_rows(found.audit)
     _stage_audit(job, site, found.audit, as_of)
@@ -80,7 +90,7 @@ def _stage(
     job.stage(tables.CODE_EVENT, found.digest.events)
     codes, is_synthetic = found.digest.codes, cdm.identity()[0] == SOURCE_NAME
     in_use = zip(codes["vocabulary_id"], codes["code"], strict=True)
-    job.stage(tables.CODE_NAME, code_names(cdm, in_use, found.spellings, is_synthetic=is_synthetic))
+    job.stage(tables.CODE_NAME, code_names(cdm, in_use, found.coded.spellings, is_synthetic=is_synthetic))
     job.stage(tables.VISIT, found.visits)
     job.stage(tables.OBSERVATION_PERIOD, found.periods)
     job.stage(tables.PHECODE, phecodes.phecodes)
@@ -89,8 +99,8 @@ def _stage(
     job.stage(tables.PERSON_PHECODE, found.digest.person_phecodes)
     job.stage(tables.PERSON_YEAR_SEQUENCE, found.digest.year_sequences)
     job.stage(tables.CODE_WEEK, found.digest.code_weeks)
-    if found.ranges is not None or job.warehouse.has(tables.MEASUREMENT_RANGE):
-        job.stage(tables.MEASUREMENT_RANGE, pa.table({}) if found.ranges is None else found.ranges)
+    if found.coded.ranges is not None or job.warehouse.has(tables.MEASUREMENT_RANGE):
+        job.stage(tables.MEASUREMENT_RANGE, pa.table({}) if found.coded.ranges is None else found.coded.ranges)
 
     record = Build(
         build_id=job.job_id,

@@ -32,11 +32,13 @@ def derive(published: Mapping[str, CodeMap], restored: Phecodes = _NONE) -> dict
 
 def derive_unlisted(vocabulary: str, codes: Iterable[str], known: CodeMap) -> dict[str, Phecodes]:
     """For codes that the packages do not list: those of a later year, or of a national edition of WHO's ICD-10."""
-    listed, billable = icd.tabular_names(vocabulary), icd.billable(vocabulary)
+    if not (unlisted := set(codes) - icd.tabular_names(vocabulary).keys()):
+        return {}
+    billable = icd.billable(vocabulary)
     categories = {code[:3] for code in known}
     tree = _Tree(known, (code for code in billable if code[:3] in categories))
     found = {}
-    for code in set(codes) - set(listed):
+    for code in unlisted:
         subdivided = billable.intersection(icd.headings(code))
         if subdivided.issubset(known) if subdivided else _is_open(vocabulary, code):
             found[code] = tree.inherited(code)

@@ -7,11 +7,9 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from phevec.driver import collect
-from phevec.etl.build.events import Coded
-from phevec.etl.codes.concepts import described_concepts
+from phevec.etl.codes.candidates import Code
+from phevec.etl.codes.concepts import described_concepts, maps_to
 from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, ICD10_VOCABULARIES, VOCABULARIES
-from phevec.etl.codes.spellings import BY_STANDARD_CONCEPT
 from phevec.etl.phecodes.definitions import finest
 from phevec.etl.phecodes.derivation import derive_unlisted
 from phevec.etl.phecodes.maps import PhecodeMap
@@ -19,22 +17,21 @@ from phevec.etl.sources.reader import Cdm
 from phevec.etl.sources.tables import CONCEPT_RELATIONSHIP
 
 _CODE = ["vocabulary_id", "code"]
-_MAX_CODES = 5_000_000
 
 
-def all_links(phecodes: PhecodeMap, cdm: Cdm, events: Coded) -> DataFrame:
-    """The rows of phecode_map: the map's own and, where some event is a standard concept, those inferred for these."""
-    listed = pa.concat_tables([phecodes.links, *([_site_links(phecodes, events.codes)] if phecodes.derives else [])])
-    links = cdm.spark.createDataFrame(listed).coalesce(1).withColumn("inferred", F.lit(False))
-    standard = events.spellings.where(F.isnull("outcome") & (F.col("evidence") == BY_STANDARD_CONCEPT))
-    if not cdm.has(CONCEPT_RELATIONSHIP) or standard.isEmpty():
-        return links
+def all_links(phecodes: PhecodeMap, cdm: Cdm, codes: set[Code], concepts: DataFrame | None) -> pa.Table:
+    """The rows of phecode_map: the map's own and, with the ICD `concepts`, those inferred for standard concepts."""
+    listed = pa.concat_tables([phecodes.links, *([unlisted_links(phecodes, codes)] if phecodes.derives else [])])
+    listed = listed.append_column("inferred", pa.repeat(False, len(listed)))
+    if concepts is None:
+        return listed
+    links = cdm.spark.createDataFrame(listed.select([*_CODE, "phecode", "direct"])).coalesce(1)
     # The codes of a vocabulary that the map does not cover have no phecodes to share, and so no say.
     covered = [name for name in phecodes.vocabularies if name in DIAGNOSIS_VOCABULARIES]
     if phecodes.edition and "ICD10CM" in covered:
         # WHO's part of 1.2 is a beta that lacks many codes, each of which would veto its concept.
         covered = [name for name in covered if name != "ICD10"]
-    icd = events.concepts.select("concept_id", "concept.*").where(F.col("vocabulary_id").isin(covered))
+    icd = concepts.select("concept_id", "concept.*").where(F.col("vocabulary_id").isin(covered))
     shared = _shared_phecodes(links, icd.select("concept_id", *_CODE), cdm.read(CONCEPT_RELATIONSHIP))
     inferred = (
         described_concepts(cdm)
@@ -44,21 +41,16 @@ def all_links(phecodes: PhecodeMap, cdm: Cdm, events: Coded) -> DataFrame:
         .groupBy(*_CODE, "phecode")
         .agg(F.max("direct").alias("direct"), F.lit("standard concept").alias("origin"), F.lit(True).alias("inferred"))
     )
-    return links.unionByName(inferred)
+    return pa.concat_tables([listed, inferred.toArrow().cast(listed.schema)])
 
 
-def _site_links(phecodes: PhecodeMap, codes: DataFrame) -> pa.Table:
-    own = codes.where(F.col("vocabulary_id").isin(*ICD10_VOCABULARIES)).select(*_CODE).distinct()
-    remedy = "Check that the CDM's source values are codes."
-    return unlisted_links(phecodes, collect(own, limit=_MAX_CODES, what="distinct codes", remedy=remedy))
-
-
-def unlisted_links(phecodes: PhecodeMap, codes: pa.Table) -> pa.Table:
+def unlisted_links(phecodes: PhecodeMap, codes: set[Code]) -> pa.Table:
     """For ICD-10 codes that are newer or longer than the map's."""
     rows = []
-    for vocabulary, own in codes.to_pandas().groupby("vocabulary_id")["code"]:
+    for vocabulary in ICD10_VOCABULARIES:
+        own = {code.code for code in codes if code.vocabulary_id == vocabulary}
         links = phecodes.links.filter(pc.field("vocabulary_id") == vocabulary)
-        lacking = set(own) - set(links["code"].unique().to_pylist())
+        lacking = own - set(links["code"].unique().to_pylist())
         categories = pa.array({code[:3] for code in lacking}, pa.string())
         known: dict[str, frozenset[str]] = defaultdict(frozenset)
         for link in links.filter(pc.is_in(pc.utf8_slice_codeunits(links["code"], 0, 3), categories)).to_pylist():
@@ -72,7 +64,7 @@ def unlisted_links(phecodes: PhecodeMap, codes: pa.Table) -> pa.Table:
 def _shared_phecodes(links: DataFrame, icd: DataFrame, relations: DataFrame) -> DataFrame:
     """For each standard concept_id, the phecodes that every ICD code that maps to it has."""
     sources = (
-        relations.where((F.lower("relationship_id") == "maps to") & F.isnull("invalid_reason"))
+        maps_to(relations)
         .join(F.broadcast(icd), F.col("concept_id_1") == F.col("concept_id"))
         .select(F.col("concept_id_2").alias("concept_id"), *_CODE)
         .distinct()

@@ -6,7 +6,7 @@ from textwrap import dedent
 
 from pyspark.sql import functions as F
 
-from phevec.etl.build.extract import Extract, extract
+from phevec.etl.build.extract import Extract, extract, in_memory
 from phevec.etl.build.measurements import Norms
 from phevec.etl.phecodes.maps import load_map
 from phevec.etl.phecodes.settings import PhecodeSettings
@@ -62,9 +62,7 @@ def extracted(spark, location, *, as_of=None, forgotten=(), phecodes=False, norm
     with open_cdm(spark, settings) as cdm:
         erased = Forgotten().including(forgotten)
         options = {"as_of": as_of, "forgotten": erased, "norms": norms or Norms(F.lit(True))}
-        return Extracted(
-            extract(cdm, settings, phecode_map(phecodes), lambda frame: frame.localCheckpoint(), **options)
-        )
+        return Extracted(extract(cdm, settings, phecode_map(phecodes), in_memory, **options))
 
 
 def read(spark, location, table, *columns, **settings):

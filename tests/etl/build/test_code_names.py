@@ -1,7 +1,12 @@
-from phevec.etl.build.code_names import code_names, name_of, names_in_use
+import pyarrow as pa
+
+from phevec.etl.build.code_names import code_names, name_of
+from phevec.etl.build.staging import names_in_use
+from phevec.etl.codes.spellings import Spelling
 from phevec.etl.settings import CdmSettings
 from phevec.etl.sources.reader import open_cdm
-from tests.etl.cdms import rows, write_tables
+from phevec.warehouse.database import connect
+from tests.etl.cdms import write_tables
 
 CONCEPTS = """
     concept_id,concept_name,domain_id,vocabulary_id,concept_code
@@ -42,20 +47,21 @@ def test_every_kind_of_code_has_its_own_name_for_as_long_as_an_event_has_it(spar
         condition_occurrence="person_id,condition_start_date,condition_source_value\n1,2020-01-01,I10\n",
         concept=CONCEPTS,
     )
-    spellings = spark.sql(
-        """SELECT source_table, value, array(struct(vocabulary_id, code)) AS candidates
-        FROM VALUES ('condition_occurrence', 'G30', 'OMOP', '30'), ('procedure_occurrence', 'K401', 'OMOP', '31'),
-            ('measurement', 'HDL', 'LAB', '32.LOW'), ('measurement', 'GLU', 'LAB', '5.HIGH')
-        AS t(source_table, value, vocabulary_id, code)"""
-    )
+    spellings = [
+        (Spelling("condition_occurrence", "G30"), ("OMOP", "30")),
+        (Spelling("procedure_occurrence", "K401"), ("OMOP", "31")),
+        (Spelling("measurement", "HDL"), ("LAB", "32.LOW")),
+        (Spelling("measurement", "GLU"), ("LAB", "5.HIGH")),
+    ]
     with open_cdm(spark, CdmSettings.parse({"location": str(tmp_path)})) as cdm:
         names = code_names(cdm, EXPECTED, spellings)
     found = {(row["vocabulary_id"], row["code"]): (row["name"], row["is_diagnosis"]) for row in names.to_pylist()}
     assert {code: found[code] for code in EXPECTED} == EXPECTED
     assert (found["ICD10CM", "I21"][0], found["LAB", "5"][0]) == ("Acute myocardial infarction", "Glucose")
 
-    events = spark.sql("SELECT 'ICD10CM' AS vocabulary_id, 'I21.9' AS code")
-    assert rows(names_in_use(spark.createDataFrame(names), events), "code") == [("I21",), ("I21.9",)]
+    with connect(None) as db:
+        left = names_in_use(db, db.keep(names), db.keep(pa.table({"vocabulary_id": ["ICD10CM"], "code": ["I21.9"]})))
+        assert sorted(left.select("code").fetchall()) == [("I21",), ("I21.9",)]
 
 
 def test_an_icd9_heading_without_a_title_goes_by_the_codes_under_it():

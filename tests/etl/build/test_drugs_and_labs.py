@@ -80,7 +80,11 @@ def test_a_result_is_judged_by_its_own_range_and_else_by_training_people_in_its_
         (15, "LAB:local/hdl 2_0.LOW"),
     ]
     tenths = (pytest.approx(6.9), pytest.approx(54.1))
-    assert rows(cdm.found.ranges) == [(0, "local/hdl 2.0 8840", *tenths), (500, "8840", *tenths), (600, "8840", 1, 2)]
+    assert rows(cdm.found.coded.ranges) == [
+        (0, "local/hdl 2.0 8840", *tenths),
+        (500, "8840", *tenths),
+        (600, "8840", 1, 2),
+    ]
 
 
 def test_a_drug_is_its_ingredients_or_else_itself(cdm):

@@ -345,10 +345,8 @@ class TestSnomedOnlySite:
         ]
 
     def test_only_phecodes_that_all_its_icd_codes_share_are_inferred(self, site):
-        assert rows(site.found.links.where("inferred"), "code", "phecode") == [
-            ("44054006", "250"),
-            ("44054006", "250.2"),
-        ]
+        inferred = site.found.links.to_pandas().query("inferred")
+        assert sorted(inferred["code"] + " " + inferred["phecode"]) == ["44054006 250", "44054006 250.2"]
         assert rows(site.person_phecodes, "phecode") == [("250",), ("250.2",)]
 
     def test_periods_come_from_events_where_the_cdm_has_none(self, site):

@@ -2,10 +2,10 @@ import filecmp
 from functools import cache
 from importlib.resources import files
 
-import pyarrow as pa
 import pytest
 
 from benchmarks.phecodes import agreement
+from phevec.etl.codes.candidates import Code
 from phevec.etl.phecodes import icd
 from phevec.etl.phecodes.editions import BY_HASH
 from phevec.etl.phecodes.mapping import unlisted_links
@@ -118,7 +118,7 @@ def test_scrotal_pain_is_for_men_from_edition_2():
 
 def test_a_code_newer_or_longer_than_the_map_takes_after_its_parent():
     def found(name, vocabulary, *codes):
-        own = pa.table({"vocabulary_id": [vocabulary] * len(codes), "code": codes})
+        own = {Code(vocabulary, code) for code in codes}
         return {(row["code"], row["phecode"]) for row in unlisted_links(loaded(name), own).to_pylist() if row["direct"]}
 
     assert found("X-WHO", "ICD10", "M54.56", "I10.9", "E11.9", "Z00.01") == {
