@@ -11,7 +11,7 @@ from phevec.etl.phecodes.settings import PhecodeSettings
 from phevec.settings import Place, Settings
 from phevec.warehouse.settings import WarehouseSettings
 
-Vocabulary = Literal["ICD9CM", "ICD10CM", "ICD10", "ICD9Proc", "ICD10PCS", "CPT4", "HCPCS"]
+VocabularyId = Literal["ICD9CM", "ICD10CM", "ICD10", "ICD9Proc", "ICD10PCS", "CPT4", "HCPCS"]
 EventTable = Literal[
     "condition_occurrence", "procedure_occurrence", "observation", "measurement", "device_exposure", "drug_exposure"
 ]
@@ -33,9 +33,9 @@ class CdmSettings(Settings):
     """Where CONCEPT and its companions are, if not with the other tables: an Athena download, for example."""
     deprivation: Place | None = None
     """A file of person_id and deprivation. Without it, the CDM's table `deprivation` is read if there is one."""
-    vocabularies: tuple[Vocabulary, ...] = ()
+    vocabularies: tuple[VocabularyId, ...] = ()
     """The code systems of source values that do not name their own. ICD10 is WHO's; undeclared, ICD-10 is ICD10CM."""
-    table_vocabularies: dict[EventTable, tuple[Vocabulary, ...]] = Field(default_factory=dict)
+    table_vocabularies: dict[EventTable, tuple[VocabularyId, ...]] = Field(default_factory=dict)
     """The same for one table, whose values are then codes whatever the other values in it look like."""
     standard_concepts: bool = True
     """Use the standard concept of a condition or procedure that has no ICD, CPT-4 or HCPCS code."""
@@ -63,7 +63,7 @@ class CdmSettings(Settings):
     """Ranges of person_id in which each table is read, and so the most connections open at once for it."""
 
     @property
-    def icd10(self) -> Vocabulary:
+    def icd10(self) -> VocabularyId:
         """What "ICD-10" means at this site."""
         return "ICD10" if "ICD10" in self.vocabularies and "ICD10CM" not in self.vocabularies else "ICD10CM"
 

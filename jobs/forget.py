@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from phevec.etl.build.staging import restage_aggregates
-from phevec.etl.results import ResultsErased, erase_from_results
+from phevec.etl.results.erase import ResultsErased, erase_from_results
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike, load_site
 from phevec.query.catalog import keep_registered

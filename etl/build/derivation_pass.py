@@ -1,4 +1,4 @@
-"""The executors' part of the digest: from a partition's coded rows, in order of person, to every derived row."""
+"""The executors' part of `DerivedTables`: from a partition's coded rows, in order of person, to every derived row."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -37,7 +37,7 @@ class CodeBook(NamedTuple):
     phecode: np.ndarray
 
 
-def digest_partition(book: CodeBook, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def derive_partition(book: CodeBook, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     keys: dict[str, list[np.ndarray]] = defaultdict(list)
     for rows in _whole_people(batches):
         histories, source = _distinct(rows, book.names)

@@ -15,17 +15,17 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from phevec.etl.build.derivation_pass import SCHEMA, WEEKS, CodeBook, digest_partition
+from phevec.etl.build.derivation_pass import SCHEMA, WEEKS, CodeBook, derive_partition
 from phevec.histories import offsets_of
 
-Keep = Callable[[DataFrame], DataFrame]
+Materializer = Callable[[DataFrame], DataFrame]
 """Computes a frame once and returns it for reuse."""
 
 _CODE = ["vocabulary_id", "code"]
 
 
 @dataclass(frozen=True)
-class Digest:
+class DerivedTables:
     _rows: DataFrame
     _codes: pd.DataFrame
     _numbered: DataFrame
@@ -34,7 +34,12 @@ class Digest:
 
     @classmethod
     def of(
-        cls, coded: DataFrame, codes: Iterable[tuple[str, str]], people: DataFrame, links: pa.Table | None, keep: Keep
+        cls,
+        coded: DataFrame,
+        codes: Iterable[tuple[str, str]],
+        people: DataFrame,
+        links: pa.Table | None,
+        keep: Materializer,
     ) -> Self:
         """`coded` has the columns of code_event, with repeats, and each row's `source`, a small number.
 
@@ -57,7 +62,7 @@ class Digest:
             .join(people.select("person_id", "birth_date"), "person_id")
             .sortWithinPartitions("person_id")
         )
-        rows = keep(by_person.mapInArrow(partial(digest_partition, book), from_arrow_schema(SCHEMA)))
+        rows = keep(by_person.mapInArrow(partial(derive_partition, book), from_arrow_schema(SCHEMA)))
         return cls(rows, known, numbered, book, list(phecodes))
 
     @property

@@ -12,15 +12,15 @@ from pyspark.sql import functions as F
 
 from phevec.driver import collect
 from phevec.etl.build import measurements, row_outcomes
-from phevec.etl.build.derived_tables import Keep
+from phevec.etl.build.derived_tables import Materializer
 from phevec.etl.build.drugs import ingredients
-from phevec.etl.build.measurements import Norms
+from phevec.etl.build.measurements import RangeSource
 from phevec.etl.build.people import judge_dated
 from phevec.etl.codes.candidates import Code
 from phevec.etl.codes.cells import UNCONFIRMED
 from phevec.etl.codes.concepts import Vocabulary, described_concepts, needed_concepts, vocabulary_of
-from phevec.etl.codes.context import settle
 from phevec.etl.codes.forms import DRUGS, LABS, LOCAL, UNPADDED
+from phevec.etl.codes.nearby_codes import settle
 from phevec.etl.codes.spellings import BY_STANDARD_CONCEPT, Event, Reading, Spelling, resolve_spellings
 from phevec.etl.settings import CdmSettings
 from phevec.etl.sources.reader import Cdm
@@ -56,7 +56,7 @@ _SPELLINGS = pa.schema(
 
 
 @dataclass(frozen=True)
-class Coded:
+class CodedRows:
     rows: DataFrame
     """The columns of code_event and `source`. An event may come several times."""
     codes: set[Code]
@@ -83,12 +83,14 @@ def dated_rows(cdm: Cdm, people: DataFrame, settings: CdmSettings, as_of: date |
     )
 
 
-def coded_rows(cdm: Cdm, rows: DataFrame, settings: CdmSettings, norms: Norms, keep: Keep) -> Coded:
+def coded_rows(
+    cdm: Cdm, rows: DataFrame, settings: CdmSettings, range_source: RangeSource, keep: Materializer
+) -> CodedRows:
     """`rows` are from `dated_rows`. All the work on strings is done on the distinct spellings."""
     rows = rows.withColumn("outcome", F.coalesce("outcome", F.when(F.col("unconfirmed"), row_outcomes.UNCONFIRMED)))
     ranges = None
     if settings.measurements and cdm.has(MEASUREMENT):
-        ranges = keep(measurements.ranges(rows.where("outcome IS NULL"), norms))
+        ranges = keep(measurements.ranges(rows.where("outcome IS NULL"), range_source))
         rows = measurements.with_level(rows, ranges)
     else:
         rows = rows.withColumn("level", F.lit(""))
@@ -137,7 +139,7 @@ def coded_rows(cdm: Cdm, rows: DataFrame, settings: CdmSettings, norms: Norms, k
                 counts[SOURCE_TABLES[source], row_outcomes.AMBIGUOUS] += n_rows
                 counts[SOURCE_TABLES[source], row_outcomes.DUPLICATE] -= n_rows
     infers = cdm.has(CONCEPT_RELATIONSHIP) and any(one.evidence == BY_STANDARD_CONCEPT for one in readings.values())
-    return Coded(coded, codes, counts, +unproven, spelled_codes, concepts if infers else None, ranges)
+    return CodedRows(coded, codes, counts, +unproven, spelled_codes, concepts if infers else None, ranges)
 
 
 def _source_rows(cdm: Cdm, table: CdmTable, settings: CdmSettings) -> DataFrame:

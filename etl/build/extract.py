@@ -11,9 +11,9 @@ from pyspark.sql import functions as F
 
 from phevec.etl.build import row_outcomes
 from phevec.etl.build.deaths import credible_deaths, credible_own_deaths, last_alive, restored
-from phevec.etl.build.derived_tables import Digest, Keep
-from phevec.etl.build.events import SOURCE_TABLES, Coded, coded_rows, dated_rows
-from phevec.etl.build.measurements import Norms
+from phevec.etl.build.derived_tables import DerivedTables, Materializer
+from phevec.etl.build.events import SOURCE_TABLES, CodedRows, coded_rows, dated_rows
+from phevec.etl.build.measurements import RangeSource
 from phevec.etl.build.people import judge_deaths, judge_deprivation, judge_people, person_table
 from phevec.etl.build.placeholders import ENDS, STARTS, Placeholders, count_days
 from phevec.etl.build.spans import judge_periods, judge_visits, longest_visits, periods_from_events
@@ -29,8 +29,8 @@ from phevec.warehouse.forgotten import Forgotten
 @dataclass(frozen=True)
 class Extract:
     people: DataFrame
-    coded: Coded
-    digest: Digest
+    coded: CodedRows
+    derived: DerivedTables
     links: pa.Table
     """The rows of phecode_map."""
     visits: DataFrame
@@ -45,17 +45,17 @@ def extract(
     cdm: Cdm,
     settings: CdmSettings,
     phecodes: PhecodeMap,
-    keep: Keep,
+    keep: Materializer,
     *,
     as_of: date | None,
     forgotten: Forgotten,
-    norms: Norms,
+    range_source: RangeSource,
     is_small: bool = False,
 ) -> Extract:
     """`is_small`: events and visits stay in Spark's memory, which is faster than the files that `keep` may write."""
     keep_events = in_memory if is_small else keep
 
-    def kept(table: tables.CdmTable, rows: DataFrame, keep: Keep = keep) -> DataFrame:
+    def kept(table: tables.CdmTable, rows: DataFrame, keep: Materializer = keep) -> DataFrame:
         return keep(rows) if cdm.has(table) else rows
 
     persons = keep(judge_people(forgotten.mark(cdm.read(tables.PERSON)), as_of))
@@ -89,9 +89,9 @@ def extract(
     open_ended = placeholders.include(F.col("end_date"))
     visits = visits.withColumn("end_date", F.when(open_ended, F.col("start_date")).otherwise(F.col("end_date")))
 
-    coded = coded_rows(cdm, rows, settings, norms, keep)
+    coded = coded_rows(cdm, rows, settings, range_source, keep)
     links = all_links(phecodes, cdm, coded.codes, coded.concepts)
-    digest = Digest.of(coded.rows, coded.codes, known, links, keep_events)
+    derived = DerivedTables.of(coded.rows, coded.codes, known, links, keep_events)
     judged = {
         tables.PERSON: persons,
         tables.DEATH: deaths,
@@ -99,11 +99,11 @@ def extract(
         tables.VISIT: visits,
         tables.OBSERVATION_PERIOD: periods,
     }
-    audit = _audit(coded.counts, digest.tally("source"), {t.name: found for t, found in judged.items() if cdm.has(t)})
-    derived = tables.OBSERVATION_PERIOD.name not in audit
+    audit = _audit(coded.counts, derived.tally("source"), {t.name: found for t, found in judged.items() if cdm.has(t)})
+    lacks_periods = tables.OBSERVATION_PERIOD.name not in audit
     people = known.where("absence IS NULL").drop("absence")
-    periods = periods_from_events(digest.events) if derived else _usable(periods)
-    return Extract(people, coded, digest, links, _usable(visits), periods, derived, audit, n_doubted)
+    periods = periods_from_events(derived.events) if lacks_periods else _usable(periods)
+    return Extract(people, coded, derived, links, _usable(visits), periods, lacks_periods, audit, n_doubted)
 
 
 def in_memory(rows: DataFrame) -> DataFrame:

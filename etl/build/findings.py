@@ -44,7 +44,7 @@ class Findings:
 
     @classmethod
     def of(cls, extract: "Extract", categories: pa.Table, settings: CdmSettings, min_cell_size: int) -> Self:
-        codes = extract.digest.codes
+        codes = extract.derived.codes
         coverage = tuple(
             Coverage(name, len(group), int(group["n_events"].sum()), int(group["n_events"][group["mapped"]].sum()))
             for name, group in codes.groupby("vocabulary_id")

@@ -24,7 +24,7 @@ _LOW, _HIGH = 0.1, 0.9
 _FEWEST_PEOPLE = 50
 
 
-class Norms(NamedTuple):
+class RangeSource(NamedTuple):
     """Where ranges come from, for the rows that have none."""
 
     is_training: Column
@@ -55,11 +55,11 @@ def with_own_level(rows: DataFrame) -> DataFrame:
     )
 
 
-def ranges(rows: DataFrame, norms: Norms) -> DataFrame:
+def ranges(rows: DataFrame, range_source: RangeSource) -> DataFrame:
     """The rows of measurement_range. An earlier range stays, or every build would rewrite people's pasts."""
-    values = rows.dropna(subset=["number", "unit"]).where(norms.is_training).withColumn("concept_id", _test())
-    if norms.earlier is not None:
-        values = values.join(norms.earlier, _KIND, "left_anti")
+    values = rows.dropna(subset=["number", "unit"]).where(range_source.is_training).withColumn("concept_id", _test())
+    if range_source.earlier is not None:
+        values = values.join(range_source.earlier, _KIND, "left_anti")
     common = values.groupBy(*_KIND).agg(F.count_distinct("person_id").alias("n")).where(F.col("n") >= _FEWEST_PEOPLE)
     # An exact percentile holds every distinct value, and four digits keep those few.
     counted = values.join(common, _KIND).groupBy(
@@ -69,7 +69,7 @@ def ranges(rows: DataFrame, norms: Norms) -> DataFrame:
         F.percentile("number", share, F.col("count")).alias(name) for name, share in (("low", _LOW), ("high", _HIGH))
     )
     found = counted.count().groupBy(*_KIND).agg(*limits)
-    return found if norms.earlier is None else found.unionByName(norms.earlier)
+    return found if range_source.earlier is None else found.unionByName(range_source.earlier)
 
 
 def with_level(rows: DataFrame, known: DataFrame) -> DataFrame:

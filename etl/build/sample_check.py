@@ -12,7 +12,7 @@ from phevec.errors import InputError
 from phevec.etl.build import row_outcomes
 from phevec.etl.build.extract import extract, in_memory
 from phevec.etl.build.findings import Findings
-from phevec.etl.build.measurements import Norms
+from phevec.etl.build.measurements import RangeSource
 from phevec.etl.build.tolerances import Audit, mostly_lost, plausibility, require_usable_rows
 from phevec.etl.phecodes.maps import PhecodeMap
 from phevec.etl.settings import EtlSettings
@@ -66,8 +66,8 @@ class Checked:
 
 
 def check_sample(cdm: Cdm, site: EtlSettings, phecodes: PhecodeMap, categories: pa.Table) -> Checked:
-    sample, norms = _first_rows(cdm), Norms(F.lit(True))
-    found = extract(sample, site.cdm, phecodes, in_memory, as_of=None, forgotten=Forgotten(), norms=norms)
+    sample, range_source = _first_rows(cdm), RangeSource(F.lit(True))
+    found = extract(sample, site.cdm, phecodes, in_memory, as_of=None, forgotten=Forgotten(), range_source=range_source)
     findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
     problems, losses = _problems(found.audit, site), tuple(mostly_lost(found.audit, site.cdm))
     return Checked(cdm.identity()[1], tuple(cdm.frames), findings, problems, site.min_cell_size, losses)

@@ -10,17 +10,17 @@ from pyspark.sql import functions as F
 from phevec.errors import ValidationFailed
 from phevec.etl.build.built import Built
 from phevec.etl.build.code_names import code_names
-from phevec.etl.build.derived_tables import Digest
+from phevec.etl.build.derived_tables import DerivedTables
 from phevec.etl.build.extract import extract
 from phevec.etl.build.findings import Findings
-from phevec.etl.build.measurements import Norms
+from phevec.etl.build.measurements import RangeSource
 from phevec.etl.build.people import split_of
 from phevec.etl.build.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
 from phevec.etl.phecodes.maps import PhecodeMap, load_categories
 from phevec.etl.phecodes.site_map import map_notice, site_map
 from phevec.etl.settings import EtlSettings
 from phevec.etl.sources.reader import Cdm
-from phevec.etl.synth import SOURCE_NAME
+from phevec.etl.sources.tables import SYNTHETIC_SOURCE
 from phevec.warehouse.database import Database, Relation
 from phevec.warehouse.departures import stage_departures
 from phevec.warehouse.erasure import share_forgotten
@@ -56,9 +56,8 @@ def restage_aggregates(job: Publication) -> None:
     """Stage code_week and code_name from the job's events, after people have left: a rare code can be one person's."""
     events = job.read(tables.CODE_EVENT).withColumn("source", F.lit(0))
     codes = job.db.keep(job.db.sql("SELECT DISTINCT vocabulary_id, code FROM {code_event}"))
-    job.stage(
-        tables.CODE_WEEK, Digest.of(events, codes.fetchall(), job.read(tables.PERSON), None, job.scratch).code_weeks
-    )
+    derived = DerivedTables.of(events, codes.fetchall(), job.read(tables.PERSON), None, job.scratch)
+    job.stage(tables.CODE_WEEK, derived.code_weeks)
     job.stage(tables.CODE_NAME, names_in_use(job.db, job.db.read(tables.CODE_NAME), codes))
 
 
@@ -79,7 +78,7 @@ def _stage(
         job.scratch,
         as_of=as_of,
         forgotten=job.warehouse.forgotten,
-        norms=_norms(job, site, as_of),
+        range_source=_range_source(job, site, as_of),
         is_small=site.spark.small_data,
     )
     require_usable_rows(found.audit)
@@ -87,8 +86,8 @@ def _stage(
 
     log.info("Writing the tables")
     job.stage(tables.PERSON, found.people.withColumn("split", split_of(F.col("person_id"), site.split)))
-    job.stage(tables.CODE_EVENT, found.digest.events)
-    codes, is_synthetic = found.digest.codes, cdm.identity()[0] == SOURCE_NAME
+    job.stage(tables.CODE_EVENT, found.derived.events)
+    codes, is_synthetic = found.derived.codes, cdm.identity()[0] == SYNTHETIC_SOURCE
     in_use = zip(codes["vocabulary_id"], codes["code"], strict=True)
     job.stage(tables.CODE_NAME, code_names(cdm, in_use, found.coded.spellings, is_synthetic=is_synthetic))
     job.stage(tables.VISIT, found.visits)
@@ -96,9 +95,9 @@ def _stage(
     job.stage(tables.PHECODE, phecodes.phecodes)
     job.stage(tables.CATEGORY_MAP, categories)
     job.stage(tables.PHECODE_MAP, found.links)
-    job.stage(tables.PERSON_PHECODE, found.digest.person_phecodes)
-    job.stage(tables.PERSON_YEAR_SEQUENCE, found.digest.year_sequences)
-    job.stage(tables.CODE_WEEK, found.digest.code_weeks)
+    job.stage(tables.PERSON_PHECODE, found.derived.person_phecodes)
+    job.stage(tables.PERSON_YEAR_SEQUENCE, found.derived.year_sequences)
+    job.stage(tables.CODE_WEEK, found.derived.code_weeks)
     if found.coded.ranges is not None or job.warehouse.has(tables.MEASUREMENT_RANGE):
         job.stage(tables.MEASUREMENT_RANGE, pa.table({}) if found.coded.ranges is None else found.coded.ranges)
 
@@ -112,15 +111,15 @@ def _stage(
     )
     findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
     notice = map_notice(site, record, codes)
-    return Built(record, findings, found.digest.tally("year"), site.min_cell_size, map_notice=notice)
+    return Built(record, findings, found.derived.tally("year"), site.min_cell_size, map_notice=notice)
 
 
-def _norms(job: Publication, site: EtlSettings, as_of: date | None) -> Norms:
+def _range_source(job: Publication, site: EtlSettings, as_of: date | None) -> RangeSource:
     """Earlier ranges are kept, unless they saw people who no longer train, or days after `as_of`."""
     is_training, before = split_of(F.col("person_id"), site.split) == "train", job.warehouse.manifest.build
     holds = before and before.split == site.split and (before.as_of or date.max) <= (as_of or date.max)
     has_ranges = holds and site.cdm.measurements and job.warehouse.has(tables.MEASUREMENT_RANGE)
-    return Norms(is_training, job.read(tables.MEASUREMENT_RANGE) if has_ranges else None)
+    return RangeSource(is_training, job.read(tables.MEASUREMENT_RANGE) if has_ranges else None)
 
 
 def _stage_audit(job: Publication, site: EtlSettings, audit: Audit, as_of: date | None) -> None:

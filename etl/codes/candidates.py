@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from phevec.etl.codes import forms, known
-from phevec.etl.codes.cells import Written
+from phevec.etl.codes.cells import WrittenCode
 from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, PROCEDURE_VOCABULARIES, VOCABULARIES
 from phevec.etl.settings import CdmSettings
 from phevec.etl.sources.tables import CONDITION, DRUG, OBSERVATION, PROCEDURE
@@ -36,7 +36,7 @@ def code_of(vocabulary: str, text: str) -> Code:
 
 
 def candidates(
-    written: Written, table: str, settings: CdmSettings, whole: Mapping[str, Collection[str]]
+    written: WrittenCode, table: str, settings: CdmSettings, whole: Mapping[str, Collection[str]]
 ) -> tuple[Code, ...]:
     """`whole` has the undotted codes of each vocabulary that CONCEPT holds in full."""
     text = written.text
@@ -54,7 +54,7 @@ def candidates(
     return tuple(found)
 
 
-def with_zeros(written: Written, table: str, settings: CdmSettings, *, has_dots: bool) -> tuple[Code, ...]:
+def with_zeros(written: WrittenCode, table: str, settings: CdmSettings, *, has_dots: bool) -> tuple[Code, ...]:
     """The ICD-9 code that a number was before it lost its leading zeros, if only one fits.
 
     `has_dots`: the other numbers of its column have their dots.

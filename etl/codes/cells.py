@@ -34,7 +34,7 @@ _MARKED = re.compile(r"([A-Z]\d\d\.?\d{0,2})\.?([A-Z]{1,2})")
 _MARK_MEANS = {"V": row_outcomes.UNCONFIRMED, "A": row_outcomes.UNCONFIRMED, "Z": row_outcomes.HISTORY}
 
 
-class Written(NamedTuple):
+class WrittenCode(NamedTuple):
     """A code as the cell has it."""
 
     text: str
@@ -45,11 +45,11 @@ class Written(NamedTuple):
 
 
 class Cell(NamedTuple):
-    codes: tuple[Written, ...]
+    codes: tuple[WrittenCode, ...]
     description: str = ""
 
 
-class Habits(NamedTuple):
+class ColumnStyle(NamedTuple):
     """How a column writes its codes."""
 
     who: bool
@@ -58,24 +58,24 @@ class Habits(NamedTuple):
     """With Germany's letters: G for certain, V suspected, A excluded, Z state after, and R, L or B for the side."""
 
 
-def habits_of(values: Iterable[str], *, who: bool) -> Habits:
+def style_of(values: Iterable[str], *, who: bool) -> ColumnStyle:
     """Other countries end codes in letters too, but use the whole alphabet."""
     endings = [found[2] for value in values if (found := _MARKED.fullmatch(value.upper().replace(" ", "")))]
     marks = [found[1] for ending in endings if (found := _MARKS.fullmatch(ending))]
-    return Habits(who, len(marks) >= 0.9 * len(endings) and not {"G", "V"}.isdisjoint(marks))
+    return ColumnStyle(who, len(marks) >= 0.9 * len(endings) and not {"G", "V"}.isdisjoint(marks))
 
 
-def read_cell(value: str, habits: Habits) -> Cell:
+def read_cell(value: str, style: ColumnStyle) -> Cell:
     text = value.strip().upper()
     if text.isdecimal() or (text.startswith(forms.UNPADDED) and text[1:].isdecimal()):
-        return Cell((Written(text),))
+        return Cell((WrittenCode(text),))
     # A decimal comma, and HL7's code^description^system, in which ICD-10 is called I10.
     text = re.sub(r"^(\d{1,3}|[A-Z]\d\d),(\d\d?)$", r"\1.\2", re.sub(r"^([^^]*\^[^^]*)\^I(9|10)C?M?$", r"\1", text))
     # I10 before a colon and a code is that name too. A CPT code may end in a modifier.
     text = re.sub(r"^(?:I|DX)?(9|10):(?=[A-Z\d]\d\d)", r"ICD\1:", re.sub(r"(?<=^\d{4}[\dFTU])-\w\w$", "", text))
     labels = [_label(found) for found in _LABEL.finditer(text)]
     tokens = _TOKEN.findall(_LABEL.sub(lambda found: f" \0{_label(found)}:", text) if labels else text)
-    codes: list[Written] = []
+    codes: list[WrittenCode] = []
     words: list[str] = []
     label, follows_code = labels[0] if labels else "", False
     for number, (before, token) in enumerate(tokens):
@@ -84,10 +84,10 @@ def read_cell(value: str, habits: Habits) -> Cell:
             continue
         if follows_code and token == "AND":
             continue
-        if follows_code and _are_marks(token, tokens[number + 1 :], habits):
-            codes[-1] = _marked(codes[-1], token, habits)
+        if follows_code and _are_marks(token, tokens[number + 1 :], style):
+            codes[-1] = _marked(codes[-1], token, style)
             continue
-        code = _written(token, label, habits)
+        code = _written(token, label, style)
         follows_code = code is not None and (not words or _stands_out(before, token, number == len(tokens) - 1))
         if code and follows_code:
             codes.append(code)
@@ -115,15 +115,15 @@ def _label(found: re.Match[str]) -> str:
     return "ICD10WHO" if is_national else re.sub("^CI[EM]", "ICD", name)
 
 
-def _written(token: str, label: str, habits: Habits) -> Written | None:
-    if habits.who:
+def _written(token: str, label: str, style: ColumnStyle) -> WrittenCode | None:
+    if style.who:
         # Denmark starts each code with D, and the UK ends one in D for a dagger or A for an asterisk.
         token = re.sub(r"^D(?=[A-Z]\d\d)|(?<=^[A-Z]\d\dX)[DA]$", "", token)
-    marked = _MARKED.fullmatch(token) if habits.certainty_marks else None
+    marked = _MARKED.fullmatch(token) if style.certainty_marks else None
     if marked and _MARKS.fullmatch(marked[2]):
-        return _marked(Written(marked[1].removesuffix("."), label), marked[2], habits)
+        return _marked(WrittenCode(marked[1].removesuffix("."), label), marked[2], style)
     text = re.sub(forms.DECORATION, "", token)
-    return Written(text, label) if _SHAPE.fullmatch(text) else None
+    return WrittenCode(text, label) if _SHAPE.fullmatch(text) else None
 
 
 def _stands_out(before: str, token: str, is_last: bool) -> bool:
@@ -133,13 +133,13 @@ def _stands_out(before: str, token: str, is_last: bool) -> bool:
     return bool(re.match(r"[A-Z]\d\d\.?\d|\d{3}\.\d+$", token)) or (is_last and known.is_complete("ICD10CM", token))
 
 
-def _are_marks(token: str, rest: list[tuple[str, str]], habits: Habits) -> bool:
+def _are_marks(token: str, rest: list[tuple[str, str]], style: ColumnStyle) -> bool:
     """Before further words a letter may start the description, as in "I47.2 V tach"."""
     ends = not rest or len(rest[0][1]) <= 2 or _SHAPE.fullmatch(rest[0][1])
-    return bool(_MARKS.fullmatch(token) and (ends or habits.who or habits.certainty_marks))
+    return bool(_MARKS.fullmatch(token) and (ends or style.who or style.certainty_marks))
 
 
-def _marked(code: Written, marks: str, habits: Habits) -> Written:
+def _marked(code: WrittenCode, marks: str, style: ColumnStyle) -> WrittenCode:
     mark = marks.strip("RLB")
-    is_asterisk = mark == "A" and re.fullmatch(r"[A-Z]\d{3,4}", code.text) and not habits.certainty_marks
+    is_asterisk = mark == "A" and re.fullmatch(r"[A-Z]\d{3,4}", code.text) and not style.certainty_marks
     return code._replace(caveat=code.caveat or (None if is_asterisk else _MARK_MEANS.get(mark)))

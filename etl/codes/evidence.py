@@ -20,7 +20,7 @@ _LONGEST_LOOK_ALIKE = 5
 
 
 @dataclass(eq=False)
-class Value:
+class SourceValue:
     """One distinct string of a column that names no code system."""
 
     text: str
@@ -44,7 +44,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Column:
+class SourceColumn:
     table: str
     is_vouched_for: bool
     """The site has declared its vocabularies, or has found source concepts for these values."""
@@ -52,7 +52,7 @@ class Column:
     """The concepts that the vocabulary maps a code to. The first call is costly."""
 
 
-def proven(values: Sequence[Value], column: Column) -> set[Value]:
+def proven(values: Sequence[SourceValue], column: SourceColumn) -> set[SourceValue]:
     """Those of a column's `values` that may be read as codes."""
     described = [value for value in values if value.description and value.is_real]
     # Longer ids are SNOMED's, NDC's or a flowsheet's, and say nothing about the codes beside them.
@@ -72,7 +72,7 @@ def proven(values: Sequence[Value], column: Column) -> set[Value]:
     return found | set(_by_description(described, counted, column))
 
 
-def _by_description(values: list[Value], counted: set[Value], column: Column) -> list[Value]:
+def _by_description(values: list[SourceValue], counted: set[SourceValue], column: SourceColumn) -> list[SourceValue]:
     """Read's "G30 - Myocardial infarction" gives itself away. A dot is evidence in any language."""
     sure = [
         value
@@ -83,7 +83,9 @@ def _by_description(values: list[Value], counted: set[Value], column: Column) ->
     return values if 2 * len(sure) >= len(values) else [value for value in sure if "." in value.text]
 
 
-def _by_share(values: list[Value], others: list[Value], counted: set[Value], column: Column) -> Iterator[Value]:
+def _by_share(
+    values: list[SourceValue], others: list[SourceValue], counted: set[SourceValue], column: SourceColumn
+) -> Iterator[SourceValue]:
     dotted = [value for value in values if re.search(r"\.\w", value.text)]
     if _share(dotted, counted) >= _MOST:
         yield from dotted
@@ -108,14 +110,14 @@ def _by_share(values: list[Value], others: list[Value], counted: set[Value], col
         yield from formed
 
 
-def _share(values: list[Value], counted: set[Value]) -> float:
+def _share(values: list[SourceValue], counted: set[SourceValue]) -> float:
     """Nearly any small number is a code once zeros are put before it, so a minority of those has no say."""
     padded = sum(value.is_padded and value not in counted for value in values)
     n_real = sum(value in counted for value in values)
     return n_real / max(len(values) - (padded if padded <= n_real else 0), 1)
 
 
-def _agreement(values: list[Value], column: Column) -> float | None:
+def _agreement(values: list[SourceValue], column: SourceColumn) -> float | None:
     """The share of `values` whose standard concept means what the code does. None where too few can be compared."""
     by_name = {
         value: value.is_named_by(names)
@@ -131,7 +133,7 @@ def _agreement(values: list[Value], column: Column) -> float | None:
     return sum(verdicts.values()) / len(verdicts) if verdicts and 3 * len(verdicts) >= len(values) else None
 
 
-def _counts(value: Value, table: str) -> bool:
+def _counts(value: SourceValue, table: str) -> bool:
     """Whether it is a real code, of a kind that this table is likely to hold."""
     if value.is_padded:
         return "." in value.text or value.text.endswith(value.candidates[0].undotted)
@@ -152,7 +154,7 @@ def _counts(value: Value, table: str) -> bool:
     return value.is_real
 
 
-def _is_heading(value: Value) -> bool:
+def _is_heading(value: SourceValue) -> bool:
     """An undotted diagnosis that a bill would give in more detail."""
     return "." not in value.text and all(
         code.vocabulary_id in DIAGNOSIS_VOCABULARIES and known.is_heading(code.vocabulary_id, code.undotted)
@@ -160,9 +162,9 @@ def _is_heading(value: Value) -> bool:
     )
 
 
-def _may_be_opcs(value: Value) -> bool:
+def _may_be_opcs(value: SourceValue) -> bool:
     return bool(re.fullmatch(r"[A-UW-Y]\d\d(\.?\d)?", value.text))
 
 
-def _is_procedure(value: Value) -> bool:
+def _is_procedure(value: SourceValue) -> bool:
     return any(code.vocabulary_id in PROCEDURE_VOCABULARIES for code in value.candidates)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from phevec.etl.build import row_outcomes
 from phevec.etl.codes import forms, known
 from phevec.etl.codes.candidates import Code, candidates, code_of, with_zeros
-from phevec.etl.codes.cells import Cell, Written, described_caveat, habits_of, read_cell
+from phevec.etl.codes.cells import Cell, WrittenCode, described_caveat, read_cell, style_of
 from phevec.etl.codes.concepts import Concept, Vocabulary
-from phevec.etl.codes.evidence import Column, Value, proven
+from phevec.etl.codes.evidence import SourceColumn, SourceValue, proven
 from phevec.etl.codes.forms import CONCEPT_IDS, FIRST_LOCAL_CONCEPT, PROCEDURE_VOCABULARIES, VOCABULARIES
 from phevec.etl.settings import CdmSettings
 from phevec.etl.sources.tables import CONDITION, OBSERVATION, PROCEDURE
@@ -63,31 +63,31 @@ def resolve_spellings(
         columns[spelling.source_table, spelling.type_concept_id, kind].append(spelling)
     readings: dict[Spelling, Reading] = {}
     for (table, _, kind), alike in columns.items():
-        column = Column(table, kind == "shared" or bool(settings.vocabularies), vocabulary.standards_of)
+        column = SourceColumn(table, kind == "shared" or bool(settings.vocabularies), vocabulary.standards_of)
         readings.update(_read_column(alike, column, vocabulary, settings))
     return readings
 
 
 def _read_column(
-    spellings: Sequence[Spelling], column: Column, vocabulary: Vocabulary, settings: CdmSettings
+    spellings: Sequence[Spelling], column: SourceColumn, vocabulary: Vocabulary, settings: CdmSettings
 ) -> Iterator[tuple[Spelling, Reading]]:
     texts = {spelling.value for spelling in spellings}
-    habits = habits_of(texts, who=settings.icd10 == "ICD10")
-    cells = {text: read_cell(text, habits) for text in texts}
+    style = style_of(texts, who=settings.icd10 == "ICD10")
+    cells = {text: read_cell(text, style) for text in texts}
     numbers = [code.text for cell in cells.values() for code in cell.codes if code.text[0].isdecimal()]
     keeps_zeros = any(re.match(r"0\d", text) for text in numbers)
     has_dots = 2 * sum("." in text for text in numbers) >= len(numbers) > 0
 
     @cache
-    def value_of(written: Written, description: str) -> Value:
+    def value_of(written: WrittenCode, description: str) -> SourceValue:
         found = candidates(written, column.table, settings, vocabulary.whole)
         # A spreadsheet only changes a cell that holds nothing but a number.
         is_intact = written.text.isdecimal() and (keeps_zeros or written.text not in texts)
         may_lack_zeros = not is_intact and not any(code.is_real for code in found)
         padded = with_zeros(written, column.table, settings, has_dots=has_dots) if may_lack_zeros else ()
-        return Value(written.text, description, padded or found, bool(padded))
+        return SourceValue(written.text, description, padded or found, bool(padded))
 
-    written_in: dict[Spelling, list[tuple[Written, Value]]] = {}
+    written_in: dict[Spelling, list[tuple[WrittenCode, SourceValue]]] = {}
     for spelling in spellings:
         cell, source = cells[spelling.value], vocabulary.concepts.get(spelling.source_concept_id)
         written_in[spelling] = [
@@ -113,7 +113,7 @@ def _read_column(
         yield spelling, reading
 
 
-def _is_open_to_reading(written: Written, spelling: Spelling, source: Concept | None) -> bool:
+def _is_open_to_reading(written: WrittenCode, spelling: Spelling, source: Concept | None) -> bool:
     """A source concept of some other vocabulary says what the value is.
 
     That is, unless the site made the concept up or put a standard one there, and the value is plainly a code.
@@ -125,7 +125,7 @@ def _is_open_to_reading(written: Written, spelling: Spelling, source: Concept | 
     return says_nothing and is_plain and not _billed(source)
 
 
-def _is_code(written: Written, value: Value, spelling: Spelling, is_declared: bool) -> bool:
+def _is_code(written: WrittenCode, value: SourceValue, spelling: Spelling, is_declared: bool) -> bool:
     """A code that no list has may be new. Beside words, or where a standard concept can stand in, it is not risked."""
     if not value.candidates:
         return False
@@ -137,7 +137,11 @@ def _is_code(written: Written, value: Value, spelling: Spelling, is_declared: bo
 
 
 def _decide(
-    spelling: Spelling, cell: Cell, read: list[tuple[Written, Value]], vocabulary: Vocabulary, settings: CdmSettings
+    spelling: Spelling,
+    cell: Cell,
+    read: list[tuple[WrittenCode, SourceValue]],
+    vocabulary: Vocabulary,
+    settings: CdmSettings,
 ) -> Reading:
     source, standard = map(vocabulary.concepts.get, (spelling.source_concept_id, spelling.concept_id))
 

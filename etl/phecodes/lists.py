@@ -10,7 +10,7 @@ from pathlib import Path
 from phevec.errors import InputError
 from phevec.etl.codes import forms
 from phevec.etl.phecodes.definitions import Definition, in_ranges, with_zeros
-from phevec.etl.sources.text_table import Layout, decode, find_layout, unclosed_quote
+from phevec.etl.sources.text_table import TextLayout, decode, find_layout, unclosed_quote
 
 MAX_BYTES = 200 * 2**20
 
@@ -135,7 +135,7 @@ def _read(path: str, setting: str, known: Collection[str]) -> tuple[tuple[str, .
     return layout.columns, list(_named_cells(layout, text, path))
 
 
-def _named_cells(layout: Layout, text: str, path: str) -> Iterator[tuple[int, Row]]:
+def _named_cells(layout: TextLayout, text: str, path: str) -> Iterator[tuple[int, Row]]:
     columns = layout.columns
     for line, cells in layout.rows(text, path):
         if any(cells[len(columns) :]):

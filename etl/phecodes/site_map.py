@@ -35,7 +35,7 @@ def site_map(site: EtlSettings, build: Build | None) -> "PhecodeMap":
 def map_notice(site: EtlSettings, build: Build | None, codes: "pd.DataFrame | None" = None) -> str:
     """What the build's edition misses, or nothing if it is the latest. It needs no Spark.
 
-    With the site's `codes`, as in `Digest.codes`, it also says which of them the latest edition would map.
+    With the site's `codes`, as in `DerivedTables.codes`, it also says which of them the latest edition would map.
     """
     edition = BY_HASH.get(build.phecode_map_hash) if build else None
     if edition is None or edition.number == LATEST:

@@ -4,7 +4,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from phevec.errors import InputError
-from phevec.etl.sources.source import Part, named_part
+from phevec.etl.sources.source import TablePart, named_part
 from phevec.etl.sources.tables import CdmTable
 
 SCHEME = "catalog://"
@@ -24,7 +24,7 @@ class CatalogSource:
             ) from None
         self._tables = {row.tableName.lower(): row.tableName for row in listed if not row.isTemporary}
 
-    def read(self, table: CdmTable) -> list[Part]:
+    def read(self, table: CdmTable) -> list[TablePart]:
         if table.name not in self._tables:
             return []
         frame = self._spark.table(f"{self._database}.{_quoted(self._tables[table.name])}")

@@ -17,7 +17,7 @@ _FOLDERS_DEEP, _FOLDERS_WIDE = 4, 100
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileEntry:
     url: str
     is_folder: bool
     size: int
@@ -37,8 +37,8 @@ class Entry:
 
 
 def locate(
-    table: CdmTable, root: Entry, children: Callable[[Entry], list[Entry]], setting: str
-) -> tuple[Entry, list[Entry], str]:
+    table: CdmTable, root: FileEntry, children: Callable[[FileEntry], list[FileEntry]], setting: str
+) -> tuple[FileEntry, list[FileEntry], str]:
     """The nearest folder that holds `table`, its entries, and what their names start with, such as `omop_`."""
     top = children(root)
     level = {root: top}
@@ -55,7 +55,7 @@ def locate(
     return root, top, ""
 
 
-def entries_of(table: CdmTable, listed: Sequence[Entry], prefix: str, place: str) -> list[Entry]:
+def entries_of(table: CdmTable, listed: Sequence[FileEntry], prefix: str, place: str) -> list[FileEntry]:
     """The files or folders of `table`, among those `listed` in the folder `place`."""
     matches = _named(listed, table, re.escape(prefix)) or _named(listed, table, "")
     matches = matches or _named(listed, table, _QUALIFIER)
@@ -73,16 +73,16 @@ def entries_of(table: CdmTable, listed: Sequence[Entry], prefix: str, place: str
     return entries
 
 
-def _named(entries: Sequence[Entry], table: CdmTable, prefix: str) -> list[tuple[Entry, re.Match[str]]]:
+def _named(entries: Sequence[FileEntry], table: CdmTable, prefix: str) -> list[tuple[FileEntry, re.Match[str]]]:
     named = re.compile(rf"(?P<prefix>{prefix})\[?{table.name}\]?{_SHARD_NUMBER}(?P<ending>\..*)?", re.IGNORECASE)
     return [(entry, found) for entry in entries if (found := named.fullmatch(entry.name))]
 
 
-def _prefixes(entries: Sequence[Entry], table: CdmTable) -> set[str]:
+def _prefixes(entries: Sequence[FileEntry], table: CdmTable) -> set[str]:
     """What comes before the table's name, in each entry that may be it."""
     data = [e for e in entries if e.is_folder or READABLE.fullmatch(e.name) or _OTHER_DATA.fullmatch(e.name)]
     return {found["prefix"] for _, found in _named(data, table, r"|[^._].*[._-]")}
 
 
-def _is_inner_folder(entry: Entry) -> bool:
+def _is_inner_folder(entry: FileEntry) -> bool:
     return entry.is_folder and not entry.name.startswith(("_", ".")) and "=" not in entry.name

@@ -14,12 +14,12 @@ from pyspark.sql import functions as F
 
 from phevec.errors import InputError
 from phevec.etl.settings import CdmSettings
-from phevec.etl.sources.file_names import DATED, READABLE, Entry, entries_of, locate
-from phevec.etl.sources.files import HEAD_BYTES, PARQUET_MAGIC, Files
-from phevec.etl.sources.source import Part, named_part
+from phevec.etl.sources.file_names import DATED, READABLE, FileEntry, entries_of, locate
+from phevec.etl.sources.files import HEAD_BYTES, PARQUET_MAGIC, HadoopFiles
+from phevec.etl.sources.source import TablePart, named_part
 from phevec.etl.sources.tables import CdmTable
 from phevec.etl.sources.text import read_text
-from phevec.etl.sources.text_table import Layout, cut_short, decode, find_layout
+from phevec.etl.sources.text_table import TextLayout, cut_short, decode, find_layout
 
 log = logging.getLogger(__name__)
 
@@ -32,23 +32,23 @@ class FolderSource:
     ) -> None:
         self._spark = spark
         self._settings = settings
-        self._files = Files(spark, place, setting)
+        self._files = HadoopFiles(spark, place, setting)
         root = self._files.root
         folder, self._entries, self._prefix = (
             locate(beside, root, self._files.children, setting) if beside else (root, [], "")
         )
         self.place = place if folder is root else folder.place
 
-    def read(self, table: CdmTable) -> list[Part]:
+    def read(self, table: CdmTable) -> list[TablePart]:
         entries = entries_of(table, self._entries, self._prefix, self.place)
         self._report_near_misses(table, entries)
         return self._read(entries, table)
 
-    def read_whole(self, table: CdmTable) -> list[Part]:
+    def read_whole(self, table: CdmTable) -> list[TablePart]:
         """The file or folder itself, as one table."""
         return self._read([self._files.root], table)
 
-    def _report_near_misses(self, table: CdmTable, read: list[Entry]) -> None:
+    def _report_near_misses(self, table: CdmTable, read: list[FileEntry]) -> None:
         alike = re.compile(
             rf"(.*[\W_])?{table.name}(?!_period|_definition)([\W_].*)?\.(csv|tsv|parquet)(\.\w+)?", re.IGNORECASE
         )
@@ -60,7 +60,7 @@ class FolderSource:
                 table.name,
             )
 
-    def _read(self, entries: Sequence[Entry], table: CdmTable) -> list[Part]:
+    def _read(self, entries: Sequence[FileEntry], table: CdmTable) -> list[TablePart]:
         files = [entry for entry in entries if not entry.is_folder]
         parts = self._read_files(files, table, None)
         for folder in (entry for entry in entries if entry.is_folder):
@@ -74,14 +74,14 @@ class FolderSource:
             _require_one_export(parts, table)
         return parts
 
-    def _shards(self, folder: Entry) -> list[Entry]:
+    def _shards(self, folder: FileEntry) -> list[FileEntry]:
         visible = [child for child in self._files.children(folder) if not child.name.startswith(("_", "."))]
         return [shard for child in visible for shard in (self._shards(child) if child.is_folder else [child])]
 
-    def _read_files(self, files: Sequence[Entry], table: CdmTable, folder: Entry | None) -> list[Part]:
-        parquet: dict[pa.Schema, list[Entry]] = defaultdict(list)
-        text: dict[tuple[Layout, bool], list[Entry]] = defaultdict(list)
-        heads: dict[Layout, list[list[str]]] = {}
+    def _read_files(self, files: Sequence[FileEntry], table: CdmTable, folder: FileEntry | None) -> list[TablePart]:
+        parquet: dict[pa.Schema, list[FileEntry]] = defaultdict(list)
+        text: dict[tuple[TextLayout, bool], list[FileEntry]] = defaultdict(list)
+        heads: dict[TextLayout, list[list[str]]] = {}
         for file in files:
             if not READABLE.fullmatch(file.name):
                 raise InputError(f"{_place(file)} is not CSV, gzipped CSV or Parquet. Convert it, or move it away.")
@@ -107,7 +107,9 @@ class FolderSource:
             *(self._text(group, layout, heads[layout], table, whole) for (layout, whole), group in text.items()),
         ]
 
-    def _parquet(self, files: list[Entry], schema: pa.Schema, table: CdmTable, folder: Entry | None) -> Part:
+    def _parquet(
+        self, files: list[FileEntry], schema: pa.Schema, table: CdmTable, folder: FileEntry | None
+    ) -> TablePart:
         reader = self._spark.read
         if folder and "=" in files[0].url.removeprefix(folder.url):
             reader = reader.option("basePath", folder.url)
@@ -119,17 +121,19 @@ class FolderSource:
                 frame = frame.withColumn(column.name, F.expr(f"timestamp_micros(`{column.name}` DIV 1000)"))
         return named_part(frame, table, _place(files[0]))
 
-    def _text(self, files: list[Entry], layout: Layout, rows: list[list[str]], table: CdmTable, whole: bool) -> Part:
+    def _text(
+        self, files: list[FileEntry], layout: TextLayout, rows: list[list[str]], table: CdmTable, whole: bool
+    ) -> TablePart:
         place = _place(files[0]) + (" or a shard like it" if len(files) > 1 else "")
         # A concept is always one line, so a stray quotation mark in a name can never reach the next.
         multiline = self._settings.multiline and not table.is_vocabulary
         urls, encoding = [file.pattern for file in files], self._settings.encoding
         frame = read_text(self._spark, urls, layout, place, encoding=encoding, multiline=multiline, whole_rows=whole)
         head = {name: [row[n] for row in rows if n < len(row)] for n, name in enumerate(layout.columns)}
-        return Part(place, frame, head)
+        return TablePart(place, frame, head)
 
 
-def text_head(head: bytes, table: CdmTable, place: str, encoding: str = "utf-8") -> tuple[Layout, list[list[str]]]:
+def text_head(head: bytes, table: CdmTable, place: str, encoding: str = "utf-8") -> tuple[TextLayout, list[list[str]]]:
     """The layout of a file that starts with `head`, and its first whole rows."""
     text = decode(head, encoding)
     if not text.strip():
@@ -155,7 +159,7 @@ def text_head(head: bytes, table: CdmTable, place: str, encoding: str = "utf-8")
     return layout, rows
 
 
-def _require_one_export(parts: Sequence[Part], table: CdmTable) -> None:
+def _require_one_export(parts: Sequence[TablePart], table: CdmTable) -> None:
     """Two exports of a table, read as its shards, would bring back the rows that were deleted between them."""
     columns = (rf"regexp_replace(string({table.row_id}), r'\.0*$', '') AS id", "input_file_name() AS file")
     ids = [part.frame.selectExpr(*columns) for part in parts if table.row_id in part.frame.columns]
@@ -163,13 +167,13 @@ def _require_one_export(parts: Sequence[Part], table: CdmTable) -> None:
         return
     files = reduce(DataFrame.union, ids).where("id RLIKE '[1-9]'").groupBy("id").agg(F.min("file"), F.max("file"))
     if shared := files.toDF("id", "one", "other").where("one != other").drop("id").sort("one", "other").first():
-        one, other = (_place(Entry(unquote(urlsplit(url).path), False, 0)) for url in shared)
+        one, other = (_place(FileEntry(unquote(urlsplit(url).path), False, 0)) for url in shared)
         raise InputError(
             f"{one} and {other} share values of {table.row_id}, so they are two exports of {table.name}, "
             "and not parts of one. Keep the newer."
         )
 
 
-def _place(file: Entry) -> str:
+def _place(file: FileEntry) -> str:
     """A partition's folder is named after a value in its rows, which no message may show."""
     return re.sub(r"=[^/]*/", "=*/", file.place)

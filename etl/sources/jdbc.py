@@ -8,8 +8,8 @@ from pyspark.sql import types as T
 
 from phevec.errors import SettingsError
 from phevec.etl.settings import PASSWORD_VARIABLE, CdmSettings
-from phevec.etl.sources.database import Database
-from phevec.etl.sources.source import Part, named_part
+from phevec.etl.sources.jdbc_database import JdbcDatabase
+from phevec.etl.sources.source import TablePart, named_part
 from phevec.etl.sources.tables import COHORT, TABLES, CdmTable
 
 _FETCH_ROWS = 10_000
@@ -17,7 +17,7 @@ _FETCH_ROWS = 10_000
 
 class JdbcSource:
     def __init__(self, spark: SparkSession, url: str, schema: str | None, settings: CdmSettings) -> None:
-        self._database = Database(spark, url, "cdm", settings.jdbc_user, PASSWORD_VARIABLE, settings.jdbc_driver)
+        self._database = JdbcDatabase(spark, url, "cdm", settings.jdbc_user, PASSWORD_VARIABLE, settings.jdbc_driver)
         self.place = self._database.place
         self._spark = spark
         self._schema = schema
@@ -27,7 +27,7 @@ class JdbcSource:
         if schema:
             self.place += f", schema {schema}"
 
-    def read(self, table: CdmTable) -> list[Part]:
+    def read(self, table: CdmTable) -> list[TablePart]:
         found = self._tables.get(table.name)
         if not found:
             return []

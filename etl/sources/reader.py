@@ -15,7 +15,7 @@ from phevec.etl.sources.folder import FolderSource
 from phevec.etl.sources.jdbc import JdbcSource
 from phevec.etl.sources.packed import unpacked
 from phevec.etl.sources.refusal import refusals
-from phevec.etl.sources.source import Part, Source
+from phevec.etl.sources.source import CdmSource, TablePart
 from phevec.etl.sources.tables import CdmTable
 from phevec.etl.sources.typed import no_rows, typed
 from phevec.spark import properties
@@ -93,7 +93,7 @@ def open_table(spark: SparkSession, settings: CdmSettings, table: CdmTable, file
         yield rows.drop(*(field.name for field in table.fields if stored.isdisjoint(field.columns)))
 
 
-def _find(spark: SparkSession, settings: CdmSettings, stack: ExitStack) -> dict[CdmTable, list[Part]]:
+def _find(spark: SparkSession, settings: CdmSettings, stack: ExitStack) -> dict[CdmTable, list[TablePart]]:
     wanted = [table for table in tables.TABLES if table.name not in settings.skip_tables]
     if settings.vocabulary or settings.jdbc_vocabulary_schema:
         source = _source(spark, settings, stack, [table for table in wanted if not table.is_vocabulary])
@@ -122,7 +122,7 @@ def _find(spark: SparkSession, settings: CdmSettings, stack: ExitStack) -> dict[
     return {table: found for table, found in parts.items() if found}
 
 
-def _source(spark: SparkSession, settings: CdmSettings, stack: ExitStack, wanted: Sequence[CdmTable]) -> Source:
+def _source(spark: SparkSession, settings: CdmSettings, stack: ExitStack, wanted: Sequence[CdmTable]) -> CdmSource:
     """The source of the `wanted` tables, which are looked for beside the first. It stays open as long as `stack`."""
     place, setting, schema = settings.location, "cdm.location", settings.jdbc_schema
     if wanted[0].is_vocabulary:

@@ -15,7 +15,7 @@ MALFORMED = "_malformed"
 
 
 @dataclass(frozen=True)
-class Part:
+class TablePart:
     """Rows of one table that share their columns, which are named in lower case and typed as stored."""
 
     place: str
@@ -24,14 +24,14 @@ class Part:
     """The first values of each column, where the source has seen them anyway."""
 
 
-class Source(Protocol):
+class CdmSource(Protocol):
     place: str
     """Names the source in messages."""
 
-    def read(self, table: CdmTable) -> list[Part]:
+    def read(self, table: CdmTable) -> list[TablePart]:
         """The table's parts, or none if it is absent."""
         ...
 
 
-def named_part(frame: "DataFrame", table: CdmTable, place: str) -> Part:
-    return Part(place, frame.toDF(*column_names(frame.columns, table.headers, place)))
+def named_part(frame: "DataFrame", table: CdmTable, place: str) -> TablePart:
+    return TablePart(place, frame.toDF(*column_names(frame.columns, table.headers, place)))

@@ -12,7 +12,7 @@ from pathlib import Path
 from phevec import __version__
 from phevec.errors import PhevecError
 from phevec.etl.settings import EtlSettings
-from phevec.etl.sources.file_names import Entry, entries_of, locate
+from phevec.etl.sources.file_names import FileEntry, entries_of, locate
 from phevec.etl.sources.tables import CONCEPT, PERSON, TABLES, CdmTable
 from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.location import Location, is_s3
@@ -60,7 +60,7 @@ def source_stamp(settings: EtlSettings) -> str | None:
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]
 
 
-def _tables(place: str, beside: CdmTable) -> list[Entry]:
+def _tables(place: str, beside: CdmTable) -> list[FileEntry]:
     """Only the tables count, so a warehouse or a log in the same folder does not."""
     root = _root(place)
     if root.is_folder:
@@ -91,17 +91,17 @@ def _may_read_other_files(file: Path) -> bool:
         return True
 
 
-def _root(place: str) -> Entry:
+def _root(place: str) -> FileEntry:
     if is_s3(place):
         found = Location.of(place)
-        return Entry(str(found), not found.filesystem.get_file_info(found.path).is_file, 0)
+        return FileEntry(str(found), not found.filesystem.get_file_info(found.path).is_file, 0)
     path = re.sub("^file:(//)?", "", place)
     if not path.startswith("/"):
         raise _NotListable
-    return Entry(path, Path(path).is_dir(), 0)
+    return FileEntry(path, Path(path).is_dir(), 0)
 
 
-def _children(folder: Entry) -> list[Entry]:
+def _children(folder: FileEntry) -> list[FileEntry]:
     if is_s3(folder.url):
         return [_root(str(child)) for child in Location.of(folder.url).children()]
     return [_root(str(child)) for child in sorted(Path(folder.url).iterdir())]

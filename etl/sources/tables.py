@@ -111,6 +111,8 @@ DEPRIVATION = CdmTable(
 OBSERVATION_PERIOD = _span("observation_period", "observation_period", required=("end_date",))
 VISIT = _span("visit_occurrence", "visit", Field("concept_id", "integer", ("visit_concept_id",)), required=())
 CDM_SOURCE = CdmTable("cdm_source", _same("text", "cdm_source_name", "cdm_version"), ())
+SYNTHETIC_SOURCE = "phevec synthetic CDM"
+"""The cdm_source_name that `phevec synth` writes."""
 COHORT = CdmTable(
     "cohort",
     (

@@ -7,14 +7,14 @@ from pyspark.sql import DataFrame, SparkSession
 
 from phevec.etl.sources.refusal import refuse
 from phevec.etl.sources.source import MALFORMED
-from phevec.etl.sources.text_table import Layout, cut_short, unclosed_quote
+from phevec.etl.sources.text_table import TextLayout, cut_short, unclosed_quote
 from phevec.warehouse.table import literal
 
 
 def read_text(
     spark: SparkSession,
     urls: Sequence[str],
-    layout: Layout,
+    layout: TextLayout,
     place: str,
     *,
     encoding: str,
@@ -63,7 +63,7 @@ def read_text(
     return rows.where(is_data).selectExpr(*names, f"{malformed} AS {MALFORMED}")
 
 
-def _not_data(layout: Layout) -> list[str]:
+def _not_data(layout: TextLayout) -> list[str]:
     """Spark cannot skip lines by number, so those above the data are known by their text."""
     lines = [cells[: len(layout.columns)] for cells in layout.preamble]
     return sorted({"", *("".join(cells) for cells in lines), *("".join(map(str.strip, cells)) for cells in lines)})

@@ -18,7 +18,7 @@ _HALF_A_DATE = re.compile(r"\d{1,4}|\d{4}-\d{0,2}|\d{4}-\d\d-\d?")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     separator: str
     quoted: bool
     """False where a quotation mark is a character like any other."""
@@ -85,7 +85,7 @@ def column_names(cells: Iterable[str], known: Collection[str], place: str) -> tu
 
 def find_layout(
     text: str, known: Collection[str], place: str, *, athena: bool = False, encoding: str = "UTF-8 text"
-) -> Layout:
+) -> TextLayout:
     """The header is the first line that names the most `known` columns. `athena`: tabs mean that nothing is quoted."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n", _TITLE_LINES)[:_TITLE_LINES]
     lines = [line[: csv.field_size_limit()] for line in lines]
@@ -107,7 +107,9 @@ def find_layout(
     preamble = tables[separator][: number + 1]
     quoted = not (athena and separator == "\t" and '"' not in lines[number])
     line_end = "\r" if text.count("\r") > 2 * text.count("\n") else "\n"
-    return Layout(separator, quoted, line_end, column_names(preamble[-1], known, place), tuple(map(tuple, preamble)))
+    return TextLayout(
+        separator, quoted, line_end, column_names(preamble[-1], known, place), tuple(map(tuple, preamble))
+    )
 
 
 def _plain(name: str, known: Collection[str]) -> str:

@@ -10,7 +10,7 @@ from phevec.errors import InputError
 from phevec.etl.codes.forms import UNPADDED
 from phevec.etl.settings import DateOrder
 from phevec.etl.sources import dates
-from phevec.etl.sources.source import MALFORMED, Part
+from phevec.etl.sources.source import MALFORMED, TablePart
 from phevec.etl.sources.tables import CdmTable, Kind
 from phevec.warehouse.table import literal
 
@@ -26,7 +26,7 @@ _EXACT_SCIENTIFIC = (
 )
 
 
-def typed(part: Part, table: CdmTable, declared_order: DateOrder | None) -> DataFrame:
+def typed(part: TablePart, table: CdmTable, declared_order: DateOrder | None) -> DataFrame:
     """One column for each of the table's fields, null where it is absent or unreadable, and `MALFORMED`."""
     stored = {column.name: column.dataType for column in part.frame.schema}
     table.require_columns([name for name in stored if name != MALFORMED], part.place)
@@ -100,7 +100,7 @@ def _date_text(column: str, stored: T.DataType) -> str:
     return _trimmed(_integer(column, stored) if isinstance(stored, T.NumericType) else column)
 
 
-def _date_order(part: Part, fields: list[list[str]], declared: DateOrder | None) -> DateOrder | None:
+def _date_order(part: TablePart, fields: list[list[str]], declared: DateOrder | None) -> DateOrder | None:
     """`fields` holds, for each date, the columns that may have it as text."""
     texts = [f"{_date_text(column, part.frame.schema[column].dataType)} AS {column}" for f in fields for column in f]
     values = part.frame.selectExpr(*texts)

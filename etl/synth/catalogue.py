@@ -11,11 +11,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 Codes = Annotated[tuple[str, ...], BeforeValidator(lambda codes: codes.split() if isinstance(codes, str) else codes)]
 
 
-class Entry(BaseModel):
+class CatalogueEntry(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Condition(Entry):
+class Condition(CatalogueEntry):
     name: str
     system: str
     chronic: bool
@@ -32,7 +32,7 @@ class Condition(Entry):
     treatment: Codes = ()
 
 
-class Site(Entry):
+class CareSite(CatalogueEntry):
     name: str
     share: float
     age: tuple[float, float]
@@ -46,7 +46,7 @@ class Site(Entry):
     dotted: bool
 
 
-class Subtype(Entry):
+class Subtype(CatalogueEntry):
     onset_age: tuple[float, float]
     female: float
     hazard: float
@@ -55,7 +55,7 @@ class Subtype(Entry):
     later: tuple[str, ...]
 
 
-class PlantedDisease(Entry):
+class PlantedDisease(CatalogueEntry):
     condition: str
     phecode: str
     share: float
@@ -71,9 +71,9 @@ class PlantedGroup:
     subtype: Subtype
 
 
-class Catalogue(Entry):
+class Catalogue(CatalogueEntry):
     conditions: tuple[Condition, ...]
-    sites: tuple[Site, ...]
+    sites: tuple[CareSite, ...]
     planted: tuple[PlantedDisease, ...]
 
     @property

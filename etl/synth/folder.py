@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from phevec.errors import InputError, SettingsError
+from phevec.etl.sources.tables import SYNTHETIC_SOURCE
 from phevec.etl.synth.chunks import count_chunks, simulate_chunk
 from phevec.etl.synth.drugs_and_labs import drug_and_lab_vocabulary
 from phevec.etl.synth.schemas import MARK, ON_REQUEST, SCHEMAS
-from phevec.etl.synth.tables import EVENT_TABLES, SOURCE_NAME, reference_tables
+from phevec.etl.synth.tables import EVENT_TABLES, reference_tables
 from phevec.etl.synth.timeline import ICD10_FROM
 from phevec.etl.synth.truth import FORMAT_VERSION, SUBTYPES, describe_diseases
 from phevec.etl.synth.world import load_world
@@ -97,7 +98,7 @@ def _write_tables(staging: Path, persons: int, seed: int, workers: int, icd10_fr
         pool.shutdown(cancel_futures=True)
 
     truth = {
-        "source": SOURCE_NAME,
+        "source": SYNTHETIC_SOURCE,
         "format_version": FORMAT_VERSION,
         "seed": seed,
         "persons": persons,
@@ -145,7 +146,7 @@ def _is_ours(file: Path) -> bool:
         return False
     try:
         if file.name == "truth.json":
-            return SOURCE_NAME in file.read_text(encoding="utf-8")
+            return SYNTHETIC_SOURCE in file.read_text(encoding="utf-8")
         named_as_ours = re.fullmatch(r"(part-\d{5}|subtypes)\.parquet", file.name)
         return bool(named_as_ours) and pq.read_schema(file).metadata == MARK
     except ValueError:

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phevec.etl.sources.tables import SYNTHETIC_SOURCE
 from phevec.etl.synth.people import People
 from phevec.etl.synth.records import Records
 from phevec.etl.synth.schemas import SCHEMAS, make_table
 from phevec.etl.synth.timeline import LAST_DAY, NEVER
 from phevec.etl.synth.world import World
 
-SOURCE_NAME = "phevec synthetic CDM"
 # OMOP leaves ids above two billion to sites.
 FIRST_CONCEPT_ID = 2_000_000_001
 # A row's id is its first possible one in the chunk plus its position, so chunks need not know of each other.
@@ -129,7 +129,7 @@ def reference_tables(world: World) -> dict[str, pa.Table]:
     source = make_table(
         SCHEMAS["cdm_source"],
         1,
-        cdm_source_name=SOURCE_NAME,
+        cdm_source_name=SYNTHETIC_SOURCE,
         cdm_source_abbreviation="phevec-synth",
         cdm_holder="phevec",
         source_description="Simulated people. No figure computed from them says anything about real patients.",

@@ -27,7 +27,7 @@ class CodeLists:
         return self.codes[self.start[condition] + (position * self.length[condition]).astype(int)]
 
 
-class Vocabulary:
+class CodeNumbers:
     """Every code that can be written, numbered in order of first mention."""
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ class World:
         ratios = [[effect.after.get(cause.name, 1) for cause in common] for effect in common]
         self.log_risk = sparse.csr_array(np.log(ratios), dtype=np.float32)
 
-        self.vocabulary = words = Vocabulary()
+        self.vocabulary = words = CodeNumbers()
         self.icd9 = _code_lists([[words.add("ICD9CM", code, _title(c)) for code in c.icd9] for c in conditions])
         self.icd10 = _code_lists([[words.add("ICD10CM", code, _title(c)) for code in c.icd10] for c in conditions])
         self.tests = _code_lists([[words.add_procedure(code) for code in c.tests] for c in conditions])

@@ -106,7 +106,7 @@ def test_every_kind_of_fault_is_counted(check):
     assert [outcome.success for outcome in check(table, rows.slice(0, 0))] == [False]
 
 
-def test_one_repeated_key_and_every_other_fault_is_found_across_batches(check, monkeypatch):
+def test_one_repeated_key_and_every_other_fault_is_counted_among_many_rows(check):
     table = Table("big", "", "build", (Column("id", "bigint", ""),), ("id",), (Rule("id is large", "id >= 300"),))
     for again, repeated in (([], 0), ([777], 2)):
         found = {one.expectation: one for one in check(table, pa.table({"id": [*range(50_000), *again]}))}

@@ -7,7 +7,7 @@ from textwrap import dedent
 from pyspark.sql import functions as F
 
 from phevec.etl.build.extract import Extract, extract, in_memory
-from phevec.etl.build.measurements import Norms
+from phevec.etl.build.measurements import RangeSource
 from phevec.etl.phecodes.maps import load_map
 from phevec.etl.phecodes.settings import PhecodeSettings
 from phevec.etl.settings import CdmSettings
@@ -44,11 +44,11 @@ class Extracted:
 
     @property
     def events(self):
-        return self.found.digest.events
+        return self.found.derived.events
 
     @property
     def person_phecodes(self):
-        return self.found.digest.person_phecodes.select("person_id", "phecode", "first_date", "n_dates")
+        return self.found.derived.person_phecodes.select("person_id", "phecode", "first_date", "n_dates")
 
 
 @cache
@@ -57,11 +57,11 @@ def phecode_map(is_whole):
     return whole if is_whole else replace(whole, links=whole.links[:1])
 
 
-def extracted(spark, location, *, as_of=None, forgotten=(), phecodes=False, norms=None, **settings):
+def extracted(spark, location, *, as_of=None, forgotten=(), phecodes=False, range_source=None, **settings):
     settings = CdmSettings.parse({"location": str(location), **settings})
     with open_cdm(spark, settings) as cdm:
         erased = Forgotten().including(forgotten)
-        options = {"as_of": as_of, "forgotten": erased, "norms": norms or Norms(F.lit(True))}
+        options = {"as_of": as_of, "forgotten": erased, "range_source": range_source or RangeSource(F.lit(True))}
         return Extracted(extract(cdm, settings, phecode_map(phecodes), in_memory, **options))
 
 

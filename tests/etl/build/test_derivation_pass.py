@@ -1,4 +1,4 @@
-"""The one-pass digest computes what plain grouping does."""
+"""The single pass computes what plain grouping does."""
 
 from collections import Counter
 from unittest.mock import patch
@@ -9,8 +9,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phevec.etl.build import derivation_pass as digest_pass
-from phevec.etl.build.derivation_pass import SCHEMA, WEEKS, CodeBook, digest_partition
+from phevec.etl.build import derivation_pass
+from phevec.etl.build.derivation_pass import SCHEMA, WEEKS, CodeBook, derive_partition
 
 NAMES = ["A:1", "A:2", "B:1", "B:2"]
 PHECODES = [[0, 1], [1], [], [2]]
@@ -27,8 +27,8 @@ def counted(rows, column):
 def test_every_table_equals_a_plain_grouping_however_the_batches_cut_people(coded, batch_size):
     coded = pd.DataFrame(sorted(coded, key=lambda row: row[0]), columns=["person_id", "event_date", "number", "source"])
     table = pa.table(coded.assign(birth_date=-100).astype({"event_date": "int32", "birth_date": "int32"}))
-    with patch.multiple(digest_pass, _ROWS_AT_ONCE=5, _KEYS_HELD=12):
-        rows = pa.Table.from_batches(digest_partition(BOOK, table.to_batches(batch_size)), SCHEMA).to_pylist()
+    with patch.multiple(derivation_pass, _ROWS_AT_ONCE=5, _KEYS_HELD=12):
+        rows = pa.Table.from_batches(derive_partition(BOOK, table.to_batches(batch_size)), SCHEMA).to_pylist()
     events = coded.groupby(["person_id", "event_date", "number"], as_index=False)["source"].min()
     events = events.assign(date=pd.to_datetime(events["event_date"], unit="D").dt.date)
     events = events.assign(year=[day.year for day in events["date"]])

@@ -1,7 +1,7 @@
 import pytest
 from pyspark.sql import functions as F
 
-from phevec.etl.build.measurements import Norms
+from phevec.etl.build.measurements import RangeSource
 from tests.etl.cdms import extracted, rows, write_tables
 
 # People 1 to 60 train, and measure 1 to 60 in one unit. Person 100 is the one who is looked at.
@@ -50,7 +50,9 @@ def cdm(spark, tmp_path_factory):
         concept_ancestor="ancestor_concept_id,descendant_concept_id\n1,11\n3,11\n1,12\n2,12\n",
     )
     earlier = spark.sql("SELECT 600L AS concept_id, '8840' AS unit, 1D AS low, 2D AS high")
-    return extracted(spark, folder, drugs=True, measurements=True, norms=Norms(F.col("person_id") <= 60, earlier))
+    return extracted(
+        spark, folder, drugs=True, measurements=True, range_source=RangeSource(F.col("person_id") <= 60, earlier)
+    )
 
 
 def events_in(cdm, year):

@@ -38,7 +38,7 @@ _CAUSES = {
 }
 
 
-class Database:
+class JdbcDatabase:
     """`section` is the group of settings that describes it: `cdm` or `results`."""
 
     def __init__(

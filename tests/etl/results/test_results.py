@@ -1,7 +1,12 @@
+from hashlib import sha256
+
 import pytest
 
 from phevec.errors import InputError, SettingsError, SetupError
-from phevec.etl.results import RESULTS_PASSWORD_VARIABLE, Results, ResultsSettings, erase_from_results
+from phevec.etl.results.erase import erase_from_results
+from phevec.etl.results.push import PendingPush
+from phevec.etl.results.schema import ResultsSchema
+from phevec.etl.settings import RESULTS_PASSWORD_VARIABLE, ResultsSettings
 from phevec.warehouse.forgotten import Forgotten
 from tests.servers import free_ports
 
@@ -26,7 +31,7 @@ def results(spark, postgres, monkeypatch):
     postgres.run(ATLAS)
 
     def make(cohort_id, subject, replace=False, schema="Results", table="cohort"):
-        made = Results(spark, settings_of(postgres, jdbc_schema=schema, cohort_table=table), "w")
+        made = PendingPush(ResultsSchema(spark, settings_of(postgres, jdbc_schema=schema), "w"), table)
         intervals = spark.sql(
             f"""SELECT *, DATE'2020-02-29' AS cohort_start_date, DATE'2020-03-01' AS cohort_end_date
             FROM VALUES ({cohort_id}, {subject}L), (1000, 1L) AS t(cohort_definition_id, subject_id)"""
@@ -45,7 +50,7 @@ def contents(postgres):
 
 
 def test_a_second_push_replaces_the_first_and_nothing_else(results, postgres):
-    postgres.run("CREATE TABLE results.phevec_staging_w_7 (left_by_a_kill int)")
+    postgres.run(f"CREATE TABLE results.phevec_staging_{sha256(b'w').hexdigest()[:8]}_7 (left_by_a_kill int)")
     results(1, 7).write()
     assert results(1, PLANTED).write() == {"cohort": 1, "phevec_cohort_definition": 1, "phevec_vectors": 1}
     assert contents(postgres) == {
