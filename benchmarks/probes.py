@@ -74,7 +74,7 @@ def speed(n_targets: int, n_looped: int) -> None:
 
 
 def memory(n_targets: int) -> None:
-    """All that `evaluate` does on the driver for a model and `demographics`: labels, probes, intervals and rows."""
+    """All that `evaluate` does after encoding for a model and `demographics`: labels, probes, intervals and rows."""
     random = np.random.default_rng(0)
     vectors, settings = embeddings(random), EvaluateSettings()
     levels = {"sex": 2, "race": 4, "ethnicity": 2, "deprivation": 5, "site": 4}

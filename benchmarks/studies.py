@@ -1,4 +1,4 @@
-"""A site's studies held in memory, so that many models can be scored on them without Spark."""
+"""A site's studies held in memory, so that many models can be scored on them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from phevec.analytics.evaluation.comparison.examination import Examination
-from phevec.analytics.evaluation.entrants import with_rows
+from phevec.analytics.evaluation.encoding import with_rows
 from phevec.analytics.evaluation.metrics.bootstrap import mean_of
 from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.fitting import Columns, Tuner
@@ -16,9 +17,9 @@ from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.catalogue import task_named
 from phevec.analytics.evaluation.tasks.study import Study
 from phevec.analytics.multisite.validation.prediction import ExternalSettings
-from phevec.histories import Histories
+from phevec.analytics.evaluation.tasks.study_data import StudyData
+from phevec.histories import Histories, offsets_of
 from phevec.jobs.context import Context
-from phevec.jobs.evaluate import source_of
 from phevec.jobs.site import Site, load_site
 from phevec.jobs.train import snapshotted
 from phevec.modeling.methods import method_named
@@ -44,12 +45,13 @@ class Collected:
 
     def columns(self, model: Model, covariates: Covariates | None = None) -> Iterator[tuple[np.ndarray, Columns]]:
         """For each part of the study, the numbers of its targets and what their probes read."""
-        whole, size = model.encode(self.histories), len(self.study.rows)
-        for number, part in enumerate(self.study.parts):
+        whole, parts = model.encode(self.histories), self.study.parts
+        offsets = offsets_of(np.array([0 if part.changed is None else len(part.changed) for part in parts]))
+        for number, part in enumerate(parts):
             vectors = whole
             if self.hidden is not None and len(part.columns):
-                changed = self.hidden.take(np.flatnonzero(self.hidden.person_id // size == number))
-                vectors = with_rows(whole, changed.person_id % size, model.encode(changed))
+                changed = self.hidden.take(np.arange(offsets[number], offsets[number + 1]))
+                vectors = with_rows(whole, part.changed.index.to_numpy(), model.encode(changed))
             if len(part.columns):
                 yield part.columns, Columns((covariates or self.covariates).matrix(self.study.rows_of(part)), vectors)
 
@@ -77,8 +79,9 @@ def collected(site: Site, task: str, like: Collected | None = None) -> Collected
         phecodes = [target.id for target in like.study.labels.targets]
         settings = ExternalSettings.parse(settings.model_dump() | {"phecodes": phecodes})
     with Context(site).publishing("benchmark") as job:
-        study, *frames = task_named(task).prepare(source_of(job), None, settings)[-1]
-        whole, hidden = (frame and Histories.from_arrow(frame.toArrow().sort_by("person_id")) for frame in frames)
+        study, histories, changed = task_named(task).prepare(StudyData.of(job), None, settings)[-1]
+        whole = Histories.from_arrow(pa.Table.from_batches(histories()))
+        hidden = changed and Histories.from_arrow(pa.Table.from_batches(changed(range(len(study.parts)))))
     return Collected(study, whole, hidden, settings)
 
 

@@ -20,7 +20,8 @@ _MINUS = "\N{MINUS SIGN}"
 def number(value: float | None, digits: int = 3, *, signed: bool = False) -> str:
     if value is None or not math.isfinite(value):
         return MISSING
-    return f"{value:{'+' if signed else ''}z,.{digits}f}".replace("-", _MINUS)
+    # A difference keeps its sign even where it rounds to zero, since a verdict beside it may rest on that sign.
+    return f"{value + 0.0:{'+' if signed else 'z'},.{digits}f}".replace("-", _MINUS)
 
 
 def interval(lower: float | None, upper: float | None, digits: int = 3, *, signed: bool = False) -> str:

@@ -1,3 +1,7 @@
+import os
+import shutil
+import subprocess
+import sys
 from datetime import date
 from types import SimpleNamespace
 
@@ -8,12 +12,18 @@ from sklearn.metrics import roc_auc_score
 
 import phevec
 from phevec.analytics.evaluation.kept_probes import kept_probes
+from phevec.analytics.evaluation.tasks import catalogue
+from phevec.analytics.evaluation.tasks.population import WITHOUT_HISTORY, select, with_history
+from phevec.analytics.evaluation.tasks.study import Definition, Study, Target, label
+from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task
 from phevec.errors import InputError, NotReady, SettingsError
+from phevec.jobs.cli import main
 from phevec.jobs.evaluate import evaluate
 from phevec.jobs.predict import predict
 from phevec.jobs.site import load_site
 from phevec.modeling.serving.model_table import require_unseen_test_people
 from phevec.modeling.serving.registry import Registry
+from phevec.modeling.training.snapshot import Snapshot
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.store import Warehouse
 
@@ -122,6 +132,42 @@ def test_another_protocol_leaves_metric_alone(site, onset):
     assert query(site, "SELECT * FROM metric WHERE task = 'state'").empty
 
 
+def test_a_new_task_is_one_declaration_and_one_line(site, onset, monkeypatch):
+    def studies(data, index_date, settings):
+        people = select(
+            data, with_history(data, index_date), WITHOUT_HISTORY, index_date, settings, columns=("n_events",)
+        )
+        busy = Definition(Target("busy", "A long record", "use"), people.rows["n_events"].to_numpy() > 100, {})
+        study = Study("record-length", index_date, people.rows, label(people.rows, [busy], settings), people.attrition)
+        return [PreparedStudy(study, people.histories)]
+
+    words = {"title": "Record length", "heading": "Who has a long record", "question": "Is the record long?"}
+    task = Task(name="record-length", studies=studies, targets_are_phecodes=False, **words)
+    monkeypatch.setattr(catalogue, "TASKS", [*catalogue.TASKS, task])
+    evaluated = evaluate(load_site(site, {"promote.task": task.name}), task.name)
+    assert evaluated.summary.startswith("Record length at 2025-12-31")
+    assert task.question in evaluated.report.read_text(encoding="utf-8")
+    aurocs = query(site, "SELECT value FROM metric WHERE task = 'record-length' AND name = 'auroc'")["value"]
+    assert (aurocs > 0.8).tolist() == [True] * 3
+    with pytest.raises(SettingsError, match="no risks for the task 'record-length'"):
+        predict(site, task.name)
+
+
+def test_an_evaluation_and_the_training_of_its_baselines_need_no_java_and_no_snapshot(new_served_site, tmp_path):
+    file = new_served_site()
+    shutil.rmtree(Snapshot.of(Warehouse(load_site(file).warehouse)).location.path)
+    command = [sys.executable, "-m", "phevec", "evaluate", "outcomes", "-c", file]
+    done = subprocess.run(
+        command,
+        env={"PATH": str(tmp_path), "PYTHONPATH": os.environ.get("PYTHONPATH", "")},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.stdout.startswith("Outcomes at 2024-12-31"), done.stderr
+    assert "Training counts" in done.stderr
+
+
 def test_a_model_from_another_split_is_refused_before_any_work(new_site, site):
     other = load_site(new_site(), SMALL | {"mlflow.folder": site.mlflow.folder})
     warehouse = Warehouse(other.warehouse)
@@ -138,9 +184,9 @@ def test_a_test_share_may_shrink_but_not_grow():
         require_unseen_test_people("svd/1", SimpleNamespace(build=small, is_foreign=False), build=large)
 
 
-def test_mistakes_are_named(site, onset):
-    with pytest.raises(SettingsError, match="no task 'survival'"):
-        evaluate(site, "survival")
+def test_mistakes_are_named(site, onset, capsys):
+    assert main(["evaluate", "survival"]) == 2
+    assert "There is no task 'survival'. Choose from onset, phenotyping" in capsys.readouterr().err
     with pytest.raises(NotReady, match="phevec evaluate outcomes --model svd/1"):
         predict(site, "outcomes")
     with pytest.raises(SettingsError, match="no onset probe for 0"):

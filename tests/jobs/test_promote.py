@@ -2,8 +2,8 @@ import pytest
 
 import phevec
 from phevec.analytics.evaluation import succession
+from phevec.analytics.evaluation.entrants import compare_entrants
 from phevec.errors import NotReady
-from phevec.jobs.evaluate import compare_entrants
 from tests.published import manifest, published
 
 
@@ -34,9 +34,9 @@ def test_an_equal_candidate_is_promoted_and_one_command_rolls_back(new_served_si
 
 
 def test_the_comparison_reads_no_test_person_and_a_worse_candidate_changes_nothing(new_served_site, monkeypatch):
-    def spy(job, studies, *rest):
+    def spy(studies, *rest):
         seen.append(studies[-1].study.rows)
-        return compare_entrants(job, studies, *rest)
+        return compare_entrants(studies, *rest)
 
     file, seen = new_served_site(), []
     settings = {"promote.task": "phenotyping", "evaluate": {"max_phecodes": 10, "min_train_cases": 50, "resamples": 50}}

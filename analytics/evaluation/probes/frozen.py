@@ -17,6 +17,7 @@ from phevec.analytics.evaluation.probes.design import Vectors
 from phevec.analytics.evaluation.probes.fitting import Columns
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.errors import InputError
+from phevec.formats import require_format
 
 FORMAT_VERSION = 1
 
@@ -85,11 +86,7 @@ class Probes:
         try:
             arrays = safetensors.numpy.load(content)
             values = json.loads(arrays["description"].tobytes())
-            if values["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"The probes have format {values['format_version']}, and this phevec reads up to "
-                    f"{FORMAT_VERSION}. Upgrade phevec."
-                )
+            require_format("The file of probes", values["format_version"], FORMAT_VERSION)
             found = _Description.model_validate(values)
             return cls(found.origin, found.targets, found.covariates, arrays["weights"], arrays["strength"])
         except (SafetensorError, KeyError, TypeError, ValueError):

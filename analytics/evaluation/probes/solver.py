@@ -23,7 +23,7 @@ _ROUNDING = 2e-6
 Objective = Callable[[np.ndarray, np.ndarray], Pass]
 
 
-class _Pair(NamedTuple):
+class _CurvaturePair(NamedTuple):
     """A step, and the change of gradient along it."""
 
     step: np.ndarray
@@ -65,7 +65,7 @@ def _descend(
     """The weights after at most `steps`, and the targets that have not converged. The others leave the batch."""
     solution, active = weights.copy(), np.arange(labels.shape[1])
     current = objective(weights, labels)
-    pairs: deque[_Pair] = deque(maxlen=_MEMORY)
+    pairs: deque[_CurvaturePair] = deque(maxlen=_MEMORY)
     for _ in range(steps):
         direction = _direction(current, pairs, precondition, active)
         unsettled = -_dot(direction, current.gradient) / 2 > tolerance
@@ -75,11 +75,11 @@ def _descend(
             if not len(active):
                 break
             current = Pass(*_only(unsettled, current))
-            pairs = deque((_Pair(*_only(unsettled, pair)) for pair in pairs), maxlen=_MEMORY)
+            pairs = deque((_CurvaturePair(*_only(unsettled, pair)) for pair in pairs), maxlen=_MEMORY)
         step, reached = _line_search(objective, weights, labels, direction, current)
         change = reached.gradient - current.gradient
         bend = _dot(step, change)
-        pairs.append(_Pair(step, change, np.divide(1, bend, out=np.zeros_like(bend), where=bend > 1e-20)))
+        pairs.append(_CurvaturePair(step, change, np.divide(1, bend, out=np.zeros_like(bend), where=bend > 1e-20)))
         weights, current = weights + step, reached
     solution[:, active] = weights
     return solution, active
@@ -97,7 +97,9 @@ def _intercepts(design: Design, labels: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _direction(current: Pass, pairs: deque[_Pair], precondition: Preconditioner, targets: np.ndarray) -> np.ndarray:
+def _direction(
+    current: Pass, pairs: deque[_CurvaturePair], precondition: Preconditioner, targets: np.ndarray
+) -> np.ndarray:
     """The two-loop recursion of L-BFGS."""
     direction, shares = -current.gradient, []
     for pair in reversed(pairs):

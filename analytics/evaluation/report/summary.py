@@ -63,7 +63,7 @@ def _one(findings: Findings, synthetic: bool) -> str:
 def _cells(findings: Findings, one: Contender, kind: str, name: str, **place: str) -> list[str]:
     gains = (findings.get(one, "difference", name, against=baseline, **place) for baseline in BASELINES)
     own = _with_interval(findings.get(one, kind, name, **place), ".3f")
-    return [one.model_id, own, *(_with_interval(gain, "+z.3f") for gain in gains)]
+    return [one.model_id, own, *(_with_interval(gain, "+.3f") for gain in gains)]
 
 
 def _with_interval(row: Row, style: str) -> str:

@@ -30,7 +30,7 @@ from phevec.analytics.evaluation.tasks.population import (
 from phevec.analytics.evaluation.tasks.study import Definition, Part, Study, label, require_targets, sampled
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task, ToScore
-from phevec.warehouse.database import collect
+from phevec.warehouse.database import Relation, collect
 from phevec.warehouse.history_batches import history_batches
 
 MAX_EVENTS = 50_000
@@ -102,42 +102,44 @@ class _WithoutFamilies:
 
     def __init__(self, population: Population, families: Sequence[str]) -> None:
         self._data, keep = population.data, population.data.db.keep
-        events = keep(population.events)
+        self._events = keep(population.events)
         codes = self._data.sql(
             """SELECT DISTINCT list_position({families}, family) - 1 AS part, vocabulary_id, code
             FROM {phecode_map} JOIN {phecode} USING (phecode) WHERE part IS NOT NULL""",
             families=families,
         )
+        self._codes = keep(codes)
         copies = self._data.sql(
             """SELECT *, row_number() OVER (ORDER BY part, row) AS copy
             FROM (SELECT DISTINCT part, person_id FROM {events} JOIN {codes} USING (vocabulary_id, code))
             JOIN (SELECT *, row_number() OVER (ORDER BY person_id) - 1 AS row FROM {people}) USING (person_id)""",
-            events=events,
-            codes=codes,
+            events=self._events,
+            codes=self._codes,
             people=population.people,
         )
         self._copies = keep(copies)
-        self._events = self._data.sql(
-            """SELECT copy, part, event_date, vocabulary_id, code
-            FROM {copies} JOIN {events} USING (person_id) ANTI JOIN {codes} USING (part, vocabulary_id, code)""",
-            copies=self._copies,
-            events=events,
-            codes=keep(codes),
-        )
 
     def covariates(self) -> pd.DataFrame:
         """The `part`, `age` and `n_codes` of each copy, indexed by the study's row."""
-        left = self._events.aggregate("copy, max(event_date) AS last_date, count(DISTINCT (vocabulary_id, code)) AS n")
+        latest = self._events.aggregate("person_id, vocabulary_id, code, max(event_date) AS event_date")
+        left = self._copied(latest, self._copies).aggregate("copy, max(event_date) AS last_date, count(*) AS n")
         copies = self._copies.join(left, "copy", "left").order("copy")
         wanted = copies.select(f"row, part, {age_on('last_date')} AS age, coalesce(n, 0) AS n_codes")
         found = collect(wanted, limit=MAX_DIAGNOSES, what="histories with a hidden family", remedy=FEWER_PEOPLE)
         return found.to_pandas().set_index("row")
 
     def histories(self, parts: range) -> Iterator[pa.RecordBatch]:
-        wanted = f"part >= {parts.start} AND part < {parts.stop}"
-        events = self._events.filter(wanted).select("*, copy AS person_id")
-        return history_batches(
-            self._data.db, events, self._copies.filter(wanted).select("* REPLACE (copy AS person_id)")
+        copies = self._copies.filter(f"part >= {parts.start} AND part < {parts.stop}")
+        events = self._copied(self._events, copies).select("*, copy AS person_id")
+        return history_batches(self._data.db, events, copies.select("* REPLACE (copy AS person_id)"))
+
+    def _copied(self, events: Relation, copies: Relation) -> Relation:
+        return self._data.sql(
+            """SELECT copy, event_date, vocabulary_id, code
+            FROM {copies} JOIN {events} USING (person_id) ANTI JOIN {codes} USING (part, vocabulary_id, code)""",
+            copies=copies,
+            events=events,
+            codes=self._codes,
         )
 
 

@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 
 from phevec.analytics.evaluation.tasks.index_date import Coverage, year_after
-from phevec.analytics.evaluation.tasks.source import day_of
 from phevec.errors import SettingsError, Unsupported
 from phevec.warehouse.recording import Recording
 
@@ -22,7 +21,7 @@ def coverage(last_event, periods, *, strays=(), last_diagnosis=None, as_of=None)
         "end_year": [end.year for end in ends],
         "ends_year": [(end.month, end.day) == (12, 31) for end in ends],
         "n": [count for _, _, count in periods],
-        "last": [day_of(end) for end in ends],
+        "last": ends,
     }
     events, diagnoses = (recording("2010-01", last, strays) for last in (last_event, last_diagnosis or last_event))
     return Coverage(events, diagnoses, pd.DataFrame(counted), as_of)

@@ -9,9 +9,9 @@ import pytest
 
 from phevec.analytics.evaluation.comparison.compare import Contender
 from phevec.analytics.evaluation.report.findings import Findings
+from phevec.analytics.evaluation.tasks.index_date import NEVER, day_of
 from phevec.analytics.evaluation.tasks.onset import onset_of
 from phevec.analytics.evaluation.tasks.phecodes import Diagnoses, Phecode
-from phevec.analytics.evaluation.tasks.source import NEVER, day_of
 from phevec.analytics.evaluation.tasks.study import Study, Target, label
 from phevec.modeling.methods import METHODS
 from phevec.modeling.training.in_memory import MemoryCorpus

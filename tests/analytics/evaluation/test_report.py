@@ -115,3 +115,13 @@ def test_each_outcome_has_its_own_headline_and_none_is_averaged(open_page):
     logged = metrics_of(comparison, 11)
     assert {"svd/1/death/brier", "svd/1/first-rare__x_/auroc"} <= set(logged)
     assert "svd/1/first-rare__x_/brier" not in logged
+
+
+def test_a_small_negative_end_of_an_interval_keeps_its_sign(comparisons):
+    comparison = replace(comparisons[0])
+    figures = comparison.figures
+    overall = (figures["kind"] == "difference") & (figures["name"] == "mean_auroc")
+    figures.loc[overall, ["value", "lower", "upper", "verdict"]] = -0.01, -0.02, -0.0002, "worse"
+    assert "(-0.020 to -0.000)" in summary_text([comparison], synthetic=True)
+    page = report([comparison], "analysis", BUILD, 11).replace("\N{MINUS SIGN}", "-")
+    assert re.search(r"behind counts</strong>\s+\(-0.010, interval -0.020 to -0.000\)", page)

@@ -1,20 +1,27 @@
 """Populations and labels, on a warehouse small enough to check by eye. The index date is the end of 2019."""
 
-from dataclasses import replace
 from datetime import date
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from pyspark.sql import functions as F
 
+from phevec.analytics.evaluation import encoding
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL
 from phevec.analytics.evaluation.settings import EvaluateSettings, OutcomeSettings
-from phevec.analytics.evaluation.tasks.catalogue import TASKS
-from phevec.analytics.evaluation.tasks.phecodes import phecodes_up_to
-from phevec.analytics.evaluation.tasks.source import Source
-from phevec.analytics.evaluation.tasks.to_score import to_score
+from phevec.analytics.evaluation.tasks.catalogue import scoring_rule, task_named
+from phevec.analytics.evaluation.tasks.phecodes import phecodes_of
+from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.errors import SettingsError, Unsupported
-from phevec.warehouse.tables.build import OBSERVATION_PERIOD
+from phevec.modeling.methods.counts import CountEncoder, CountSettings
+from phevec.modeling.model import Model
+from phevec.modeling.vocabulary import UNKNOWN_NAME, Vocabulary
+from phevec.warehouse.database import connect
+from phevec.warehouse.location import Location
+from phevec.warehouse.manifest import Build
+from phevec.warehouse.table import StoredRows
+from phevec.warehouse.tables.build import CODE_EVENT, OBSERVATION_PERIOD, VISIT
 from tests.analytics.evaluation.studies import INDEX_DATE
 
 HISTORY = "2018-05-01 cough, 2018-06-01 fracture"
@@ -94,7 +101,7 @@ def rows_of(name, person_id):
 
 
 @pytest.fixture(scope="module")
-def source(spark):
+def data(tmp_path_factory):
     tables = {
         "phecode": [
             {"phecode": code, "name": code, "category": "", "sex": sex, "family": code[:3], "exclusions": ["250"]}
@@ -107,15 +114,19 @@ def source(spark):
         for person_id in (number, number + TWIN):
             for table, rows in rows_of(name, person_id).items():
                 tables.setdefault(table, []).extend(row | {"person_id": person_id} for row in rows)
-    frames = {name: spark.createDataFrame(pa.Table.from_pylist(rows)).coalesce(1) for name, rows in tables.items()}
-    frames["cohort"] = frames["cohort"].drop("person_id")
-    made = Source(lambda table: frames[table.name], lambda frame: frame.localCheckpoint())
-    frames["person_phecode"] = phecodes_up_to(made, date(2030, 1, 1)).localCheckpoint()
-    return made
+    file = tmp_path_factory.mktemp("tables") / "phecode.parquet"
+    pq.write_table(pa.Table.from_pylist(tables.pop("phecode")), file)
+    with connect(lambda table: StoredRows([Location.of(file)] if table.name == "phecode" else [], table.names)) as db:
+        made = StudyData(db).with_tables(**{name: db.keep(pa.Table.from_pylist(rows)) for name, rows in tables.items()})
+        yield made.with_tables(person_phecode=phecodes_of(made, made.read(CODE_EVENT)))
 
 
-def prepare(source, task, **changes):
-    return TASKS[task].studies(source, INDEX_DATE, settings(**changes))
+def rows_in(batches):
+    return pa.Table.from_batches(batches).to_pylist()
+
+
+def prepare(data, task, **changes):
+    return task_named(task).studies(data, INDEX_DATE, settings(**changes))
 
 
 def named(study, target, value):
@@ -128,8 +139,8 @@ def removed(steps):
 
 
 @pytest.fixture(scope="module")
-def onset(source):
-    return TASKS["onset"].prepare(source, None, settings())[0]
+def onset(data):
+    return task_named("onset").prepare(data, None, settings())[0]
 
 
 def test_onset_is_a_first_code_in_the_next_year_among_people_followed_through_it(onset):
@@ -157,7 +168,7 @@ def test_attrition_accounts_for_everyone(onset):
 
 
 def test_nothing_after_the_index_date_reaches_a_history_or_a_covariate(onset):
-    histories = onset.histories.toArrow().to_pylist()
+    histories = rows_in(onset.histories())
     assert max(max(row["dates"]) for row in histories) == INDEX_DATE
     assert onset.study.rows.set_index("person_id")["n_codes"][NAMES.index("on new year's day")] == 2
 
@@ -167,34 +178,51 @@ def test_a_sex_restriction_removes_the_other_sex_and_keeps_the_unknown(onset):
     assert named(onset.study, "250.2", CONTROL) - named(onset.study, "628", CONTROL) == {"man", "unknown sex"}
 
 
-def test_with_exclusions_and_two_dates_doubtful_cases_are_not_controls(source, onset):
-    study = prepare(source, "onset", exclusions=True, min_dates=2)[0].study
+def test_with_exclusions_and_two_dates_doubtful_cases_are_not_controls(data, onset):
+    study = prepare(data, "onset", exclusions=True, min_dates=2)[0].study
     assert named(study, "250.2", CASE) == {"on new year's day"}
     assert named(study, "250.2", CONTROL) == named(onset.study, "250.2", CONTROL)
 
 
-def test_hidden_phenotyping_removes_the_whole_family_and_the_people_left_with_nothing(source):
-    visible, hidden = prepare(source, "phenotyping", phecodes=("250.2",))
+def test_hidden_phenotyping_removes_the_whole_family_and_the_people_left_with_nothing(data):
+    visible, hidden = prepare(data, "phenotyping", phecodes=("250.2",))
     assert named(visible.study, "250.2", CASE) == {"on the index date", "nothing else"}
     assert named(hidden.study, "250.2", CASE) == {"on the index date"}
     assert "related" in named(hidden.study, "250.2", CONTROL)
-    changed = hidden.hidden.toArrow().sort_by("person_id").to_pylist()
-    rows = hidden.study.rows_of(hidden.study.parts[0]).iloc[[row["person_id"] for row in changed]]
+    changed = rows_in(hidden.hidden(range(1)))
+    (part,) = hidden.study.parts
+    rows = hidden.study.rows_of(part).loc[part.changed.index]
     assert {NAMES[person_id % TWIN] for person_id in rows["person_id"]} == {"on the index date", "related"}
     assert [sorted(row["codes"]) for row in changed] == [["V:cough", "V:fracture"]] * 4
     assert set(rows["n_codes"]) == {2}
     assert rows["age"].to_numpy() == pytest.approx(68.4, abs=0.1)
 
 
-def test_phenotyping_leaves_out_and_counts_a_history_too_long_to_copy_for_each_family(source, monkeypatch):
+@pytest.mark.parametrize("per_pass", [3, 1000])
+def test_each_familys_vectors_lack_its_codes_and_no_others(data, monkeypatch, per_pass):
+    monkeypatch.setattr(encoding, "_CHANGED_PER_PASS", per_pass)
+    names = (UNKNOWN_NAME, *(f"V:{code}" for code in MAP))
+    vocabulary, counts = Vocabulary(names, (20,) * len(names), {}), CountSettings.parse({})
+    build = Build(build_id="b", split={}, phecodes="1.2", phecode_map_hash="0")
+    model = Model("counts", counts, vocabulary, CountEncoder(vocabulary, counts.weighting), build)
+    visible, hidden = prepare(data, "phenotyping")
+    (whole,) = (matrix.toarray() for matrix in encoding.study_vectors(model, visible))
+    families = [("V:type1", "V:type2"), ("V:cough",), ("V:fracture",)]
+    for family, matrix in zip(families, encoding.study_vectors(model, hidden), strict=True):
+        expected = whole * ~np.isin(names, family)
+        keeps_a_code = expected.any(axis=1)
+        np.testing.assert_array_equal(matrix.toarray()[keeps_a_code], expected[keeps_a_code])
+
+
+def test_phenotyping_leaves_out_and_counts_a_history_too_long_to_copy_for_each_family(data, monkeypatch):
     monkeypatch.setattr("phevec.analytics.evaluation.tasks.phenotyping.MAX_EVENTS", 2)
-    study = prepare(source, "phenotyping", phecodes=("250.2",))[0].study
+    study = prepare(data, "phenotyping", phecodes=("250.2",))[0].study
     assert named(study, "250.2", CASE) == {"nothing else"}
     assert removed(study.attrition)["more than 2 events"] == 2
 
 
-def test_state_labels_the_years_of_people_who_get_it_and_counts_people(source):
-    study = TASKS["state"].studies(source, date(2020, 12, 31), settings(phecodes=("250.2",)))[0].study
+def test_state_labels_the_years_of_people_who_get_it_and_counts_people(data):
+    study = task_named("state").studies(data, date(2020, 12, 31), settings(phecodes=("250.2",)))[0].study
     years = study.rows.assign(label=study.labels.values[:, 0]).set_index("person_id")[["year", "n_codes", "label"]]
     assert years.loc[NAMES.index("related")].values.tolist() == [
         [2018, 2, CONTROL],
@@ -205,8 +233,8 @@ def test_state_labels_the_years_of_people_who_get_it_and_counts_people(source):
     assert next(iter(study.labels.attrition.values()))[-1].remaining == 2 * 8
 
 
-def test_outcomes_follow_the_second_studys_population(source):
-    study = prepare(source, "outcomes")[0].study
+def test_outcomes_follow_the_second_studys_population(data):
+    study = prepare(data, "outcomes")[0].study
     left_out = {"younger than 18": 2, "fewer than 2 conditions": 1, "observed for fewer than 365 days": 1}
     assert removed(study.attrition).items() >= (left_out | {"left observation within the year": 3}).items()
     assert named(study, "death", CASE) == {"dies"}
@@ -221,9 +249,11 @@ def test_outcomes_follow_the_second_studys_population(source):
     assert study.labels.targets[-1].name == "Entry to Stroke"
 
 
-def test_an_outcome_whose_source_has_ended_is_skipped_and_the_others_are_scored(source):
-    ended = {"code_event": "event_date < '2020-04-01'", "visit": "start_date < '2020-06-01'"}
-    cut = Source(lambda table: source.read(table).where(ended.get(table.name, "true")), source.keep)
+def test_an_outcome_whose_source_has_ended_is_skipped_and_the_others_are_scored(data):
+    cut = data.with_tables(
+        code_event=data.read(CODE_EVENT).filter("event_date < '2020-04-01'"),
+        visit=data.read(VISIT).filter("start_date < '2020-06-01'"),
+    )
     labels = prepare(cut, "outcomes")[0].study.labels
     assert [target.id for target in labels.targets] == ["death", "cohort-7"]
     assert {target.id: reason for target, reason in labels.skipped.items()} == {
@@ -232,18 +262,18 @@ def test_an_outcome_whose_source_has_ended_is_skipped_and_the_others_are_scored(
     }
 
 
-def test_a_large_population_is_sampled_and_a_study_with_no_target_says_why(source):
-    study = prepare(source, "onset", max_people=30)[0].study
+def test_a_large_population_is_sampled_and_a_study_with_no_target_says_why(data):
+    study = prepare(data, "onset", max_people=30)[0].study
     assert (len(study.rows), study.attrition[-1]) == (30, ("outside the sample with seed 0", 2, 30))
     with pytest.raises(Unsupported, match=r"No target of onset can be scored \(.*fewer than 100 training cases"):
-        prepare(source, "onset", min_train_cases=100)
+        prepare(data, "onset", min_train_cases=100)
 
 
-def test_an_unknown_phecode_or_cohort_is_named(source):
+def test_an_unknown_phecode_or_cohort_is_named(data):
     with pytest.raises(SettingsError, match="has no 8 "):
-        prepare(source, "onset", phecodes=("8",))
+        prepare(data, "onset", phecodes=("8",))
     with pytest.raises(SettingsError, match="cohort 9"):
-        prepare(source, "outcomes", outcomes=OutcomeSettings(conditions={}, cohorts=(7, 9)))
+        prepare(data, "outcomes", outcomes=OutcomeSettings(conditions={}, cohorts=(7, 9)))
 
 
 @pytest.mark.parametrize(
@@ -259,25 +289,25 @@ def test_an_unknown_phecode_or_cohort_is_named(source):
         ),
     ],
 )
-def test_a_kept_probe_scores_only_people_at_risk(source, task, target, unscored):
-    people, ruled_out = to_score(source, task, [target], INDEX_DATE, settings())
-    scored = people.join(ruled_out.where(ruled_out["target"] == target), "person_id", "left_anti").collect()
-    assert set(NAMES) - {NAMES[row["person_id"] % TWIN] for row in scored} == {"no history", *unscored}
+def test_a_kept_probe_scores_only_people_at_risk(data, task, target, unscored):
+    assert set(NAMES) - {NAMES[person % TWIN] for person in scored(data, task, target)} == {"no history", *unscored}
 
 
-def test_where_periods_end_at_the_last_contact_a_contact_in_the_last_year_counts(source):
-    def read(table):
-        rows = source.read(table)
-        if table is not OBSERVATION_PERIOD:
-            return rows
-        days = F.when(F.col("person_id") % 2 == 0, 30).otherwise(400)
-        return rows.withColumn("end_date", F.least("end_date", F.date_sub(F.lit(INDEX_DATE), days)))
+def scored(data, task, target, **changes):
+    people, ruled_out = scoring_rule(task)(data, [target], INDEX_DATE, settings(**changes))
+    left = people.join(ruled_out.filter(f"target = '{target}'"), "person_id", "anti")
+    return {person for (person,) in left.select("person_id").fetchall()}
 
-    def scored(source):
-        return {
-            row["person_id"] for row in to_score(source, "onset", ["250.2"], INDEX_DATE, settings()).people.collect()
-        }
 
-    recent = scored(replace(source, read=read))
-    assert recent >= {person for person in scored(source) if person % 2 == 0} != set()
+def test_a_probe_scores_by_the_exclusions_and_restrictions_that_it_was_fitted_with(data):
+    barred = scored(data, "onset", "250.2") - scored(data, "onset", "250.2", exclusions=True)
+    restricted = scored(data, "onset", "628", sex_restrictions=False) - scored(data, "onset", "628")
+    assert [{NAMES[person % TWIN] for person in people} for people in (barred, restricted)] == [{"related"}, {"man"}]
+
+
+def test_where_periods_end_at_the_last_contact_a_contact_in_the_last_year_counts(data):
+    last_contact = f"least(end_date, DATE '{INDEX_DATE}' - if(person_id % 2 = 0, 30, 400))"
+    periods = data.read(OBSERVATION_PERIOD).select(f"* REPLACE ({last_contact} AS end_date)")
+    recent = scored(data.with_tables(observation_period=periods), "onset", "250.2")
+    assert recent >= {person for person in scored(data, "onset", "250.2") if person % 2 == 0} != set()
     assert not any(person % 2 for person in recent)
