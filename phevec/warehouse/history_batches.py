@@ -43,3 +43,5 @@ def history_batches(db: Database, events: Relation, people: Relation) -> Iterato
             last=last,
         )
         yield from rows.to_arrow_table().combine_chunks().to_batches()
+    # A job may stream hundreds of times, and these copies would add up.
+    db.connection.execute(f"DROP TABLE {people.alias}; DROP TABLE {coded.alias}")
