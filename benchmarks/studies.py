@@ -6,19 +6,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from phevec.analytics.evaluation.comparison.examination import Examination
-from phevec.analytics.evaluation.encoding import with_rows
+from phevec.analytics.evaluation.encoding import study_vectors
 from phevec.analytics.evaluation.metrics.bootstrap import mean_of
 from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.fitting import Columns, Tuner
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.catalogue import task_named
 from phevec.analytics.evaluation.tasks.study import Study
-from phevec.analytics.multisite.validation.prediction import ExternalSettings
 from phevec.analytics.evaluation.tasks.study_data import StudyData
-from phevec.histories import Histories, offsets_of
+from phevec.analytics.evaluation.tasks.task import PreparedStudy
+from phevec.analytics.multisite.validation.prediction import ExternalSettings
 from phevec.jobs.context import Context
 from phevec.jobs.site import Site, load_site
 from phevec.jobs.train import snapshotted
@@ -34,10 +33,12 @@ Draws = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Collected:
-    study: Study
-    histories: Histories
-    hidden: Histories | None
+    prepared: PreparedStudy
     settings: EvaluateSettings
+
+    @property
+    def study(self) -> Study:
+        return self.prepared.study
 
     @cached_property
     def covariates(self) -> Covariates:
@@ -45,13 +46,7 @@ class Collected:
 
     def columns(self, model: Model, covariates: Covariates | None = None) -> Iterator[tuple[np.ndarray, Columns]]:
         """For each part of the study, the numbers of its targets and what their probes read."""
-        whole, parts = model.encode(self.histories), self.study.parts
-        offsets = offsets_of(np.array([0 if part.changed is None else len(part.changed) for part in parts]))
-        for number, part in enumerate(parts):
-            vectors = whole
-            if self.hidden is not None and len(part.columns):
-                changed = self.hidden.take(np.arange(offsets[number], offsets[number + 1]))
-                vectors = with_rows(whole, part.changed.index.to_numpy(), model.encode(changed))
+        for part, vectors in zip(self.study.parts, study_vectors(model, self.prepared), strict=True):
             if len(part.columns):
                 yield part.columns, Columns((covariates or self.covariates).matrix(self.study.rows_of(part)), vectors)
 
@@ -80,9 +75,10 @@ def collected(site: Site, task: str, like: Collected | None = None) -> Collected
         settings = ExternalSettings.parse(settings.model_dump() | {"phecodes": phecodes})
     with Context(site).publishing("benchmark") as job:
         study, histories, changed = task_named(task).prepare(StudyData.of(job), None, settings)[-1]
-        whole = Histories.from_arrow(pa.Table.from_batches(histories()))
-        hidden = changed and Histories.from_arrow(pa.Table.from_batches(changed(range(len(study.parts)))))
-    return Collected(study, whole, hidden, settings)
+        whole = list(histories())
+        parts = [list(changed(range(part, part + 1))) for part in range(len(study.parts))] if changed else None
+    hidden = parts and (lambda wanted: (batch for part in wanted for batch in parts[part]))
+    return Collected(PreparedStudy(study, lambda: iter(whole), hidden), settings)
 
 
 def own_probes(found: Collected, model: Model, samples: Sequence[Any] = (None,)) -> list[Draws]:

@@ -22,7 +22,7 @@ def evaluate(
     chosen, context = task_named(task), Context(site)
     named = [context.model(reference) for reference in models or [context.site.method]]
     with context.publishing("evaluate") as job:
-        evaluation = Evaluation.run(job, context.site, context.registry, chosen, named, index_date)
-        page = evaluation.stage()
+        evaluation = Evaluation(job, context.site, context.registry)
+        evaluation.stage(chosen, named, index_date)
         job.publish()
-        return evaluation.keep(page)
+        return evaluation.finish()

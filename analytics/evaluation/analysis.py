@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from phevec.analytics.evaluation.comparison.compare import Comparison
 from phevec.analytics.evaluation.comparison.protocols import HeldOut
 from phevec.analytics.evaluation.comparison.tables import attrition_rows, prediction_rows, result_rows
-from phevec.analytics.evaluation.entrants import Entrant, compare_entrants, entrants, fitted_probes
+from phevec.analytics.evaluation.entrants import compare_entrants, entrants, fitted_probes
 from phevec.analytics.evaluation.kept_probes import keep_as_latest
 from phevec.analytics.evaluation.metrics.bootstrap import Interval, interval
 from phevec.analytics.evaluation.report.page import report
@@ -46,34 +44,25 @@ class Evaluated:
         return f"{self.summary}\nReport: {self.report}"
 
 
-@dataclass(frozen=True)
 class Evaluation:
-    job: Publication
-    site: AnalyticsSettings
-    registry: Registry
-    entered: list[Entrant]
-    comparisons: list[Comparison]
+    def __init__(self, job: Publication, site: AnalyticsSettings, registry: Registry) -> None:
+        self.job, self.site, self.registry = job, site, registry
 
-    @classmethod
-    def run(
-        cls,
-        job: Publication,
-        site: AnalyticsSettings,
-        registry: Registry,
-        task: Task,
-        models: Sequence[LoadedModel],
-        index_date: date | None,
-    ) -> Self:
+    def stage(self, task: Task, models: Sequence[LoadedModel], index_date: date | None) -> None:
+        """Compare the models with the baselines, and stage the tables."""
+        job, site = self.job, self.site
         for version, model in models:
             require_unseen_test_people(version.model_id, model, job.build)
         # First, so that no baseline is trained for a task that the data cannot support.
         studies = task.prepare(StudyData.of(job), index_date, site.evaluate)
-        entered = entrants(job, site, registry, models)
-        stage_models(job, registry, {entrant.version: entrant.model for entrant in entered})
-        return cls(job, site, registry, entered, compare_entrants(studies, entered, site.evaluate, site.min_cell_size))
+        self.entered = entrants(job, site, self.registry, models)
+        stage_models(job, self.registry, dict(self.entered.values()))
+        self.comparisons = compare_entrants(studies, self.entered, site.evaluate, site.min_cell_size)
+        # Before publishing, so that a report which fails leaves no figures without their page.
+        self._page = report(self.comparisons, job.job_id, job.build, site.min_cell_size)
+        self._stage_tables()
 
-    def stage(self) -> str:
-        """Stage the tables, and return the report's page, which is written only once they are published."""
+    def _stage_tables(self) -> None:
         job, comparisons, settings = self.job, self.comparisons, self.site.evaluate.model_dump_json()
         studies = {comparison.study.task: comparison.study for comparison in comparisons}
         index_date, build_id = comparisons[0].study.index_date, job.build.build_id
@@ -86,7 +75,7 @@ class Evaluation:
         }
         query = f"SELECT *, {', '.join(f'{{{name}}} AS {name}' for name in shared)} FROM {{rows}}"
         own = {"analysis_id": [job.job_id]}
-        model_ids = [entrant.version.model_id for entrant in self.entered]
+        model_ids = [contender.model_id for contender in self.entered]
         same_risks = {"model_id": model_ids, "task": list(studies), "index_date": [str(index_date)]}
         for table, rows, scope in (
             (EVALUATION_RESULT, result_rows(comparisons), own),
@@ -95,17 +84,15 @@ class Evaluation:
         ):
             if rows is not None:
                 job.stage(table, job.db.sql(query, rows=rows, **shared), replace=scope)
-        return report(comparisons, job.job_id, job.build, self.site.min_cell_size)
 
-    def keep(self, page: str) -> Evaluated:
-        """Write the report, keep each model's probes with it, and log the run in MLflow."""
+    def finish(self) -> Evaluated:
+        """After the job has published: write the report, keep each model's probes with it, and log the run in MLflow."""
         job, comparisons = self.job, self.comparisons
         file = job.warehouse.reports / f"{comparisons[0].study.task}-{job.job_id}.html"
-        file.write(page.encode())
+        file.write(self._page.encode())
         for comparison in comparisons:
-            for entrant in self.entered if comparison.protocol == HeldOut.protocol else ():
-                probes = fitted_probes(comparison, entrant, job.job_id, job.build)
-                keep_as_latest(self.registry, entrant.version, probes)
+            for contender, (version, _) in self.entered.items() if comparison.protocol == HeldOut.protocol else ():
+                keep_as_latest(self.registry, version, fitted_probes(comparison, contender, job.job_id, job.build))
         self._log_run()
         decisive = [comparison for comparison in comparisons if comparison.protocol == self.site.evaluate.protocol][-1]
         return Evaluated(

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 
 from phevec.analytics.evaluation.comparison.compare import Comparison
-from phevec.analytics.evaluation.entrants import Entrant, compare_entrants, fitted_probes
+from phevec.analytics.evaluation.entrants import compare_entrants, contender_of, fitted_probes
 from phevec.analytics.evaluation.kept_probes import keep_as_latest, latest_probes, probes_behind
 from phevec.analytics.evaluation.metrics.bootstrap import interval
 from phevec.analytics.evaluation.probes.frozen import Probes
@@ -65,20 +65,19 @@ def stage_champion(
 class Succession:
     def __init__(self, job: Publication, site: AnalyticsSettings, registry: Registry, version: ModelVersion) -> None:
         self._job, self._site, self._registry, self._data = job, site, registry, StudyData.of(job)
-        self._loaded = LoadedModel(version, registry.load(version))
-        self._candidate = Entrant.of(*self._loaded)
+        self._candidate = LoadedModel(version, registry.load(version))
         self._fitted: dict[tuple[str, str], dict[str, Probes]] = {}
-        require_unseen_test_people(version.model_id, self._loaded.model, job.build)
+        require_unseen_test_people(version.model_id, self._candidate.model, job.build)
 
     def compare(self, version: ModelVersion) -> tuple[bool, str]:
         """Whether the candidate is good enough, and why. Test people are never read."""
-        candidate, champion = self._candidate, Entrant.of(version, self._registry.load(version))
+        candidate, champion = self._candidate, LoadedModel(version, self._registry.load(version))
         split = self._job.build.split
         if not is_fit_for(champion.model, self._job.build):
             return True, f"{version.model_id} was trained under another split, so it cannot be compared or served."
         for one in (candidate, champion):
             if not (one.model.is_foreign or one.model.build.split.holds_out(split, validation=True)):
-                raise InputError(f"{one.version.model_id} was trained on people who now validate. Use --force.")
+                raise InputError(f"{one.model_id} was trained on people who now validate. Use --force.")
         own, task = self._site.evaluate, task_named(self._site.promote.task)
         minimums = {
             "min_train_cases": own.min_train_cases * (_TUNING_FOLDS - 1) // _TUNING_FOLDS,
@@ -89,17 +88,16 @@ class Succession:
             decisive = self._run(task, _on_validation_people(self._data), settings, candidate, champion)[-1]
         except Unsupported as reason:
             raise Unsupported(f"{reason} Compare on another task (setting promote.task), or use --force.") from None
-        value, lower, upper = interval(
-            decisive.mean_auroc(candidate.contender) - decisive.mean_auroc(champion.contender)
-        )
+        own_auroc, other_auroc = map(decisive.mean_auroc, decisive.trials)
+        value, lower, upper = interval(own_auroc - other_auroc)
         return value >= -self._site.promote.tolerance, (
-            f"On validation people, mean {task.name} AUROC of {candidate.version.model_id} less that of "
+            f"On validation people, mean {task.name} AUROC of {candidate.model_id} less that of "
             f"{version.model_id}: {value:+.4f} (95% interval {lower:+.4f} to {upper:+.4f})."
         )
 
     def stage(self, outgoing: ModelVersion | None, *, with_probes: bool = False) -> None:
         """The candidate's vectors, and every risk that it or `outgoing` gives. `with_probes`, those of promote.task."""
-        job, version, model = self._job, self._candidate.version, self._candidate.model
+        job, (version, model) = self._job, self._candidate
         vectors = job.manifest.vectors_of(version.model_id)
         if vectors is None or not job.manifest.is_current(vectors):
             stage_vectors(job, self._registry, {version: model}, reuse=True)
@@ -107,7 +105,7 @@ class Succession:
         for risks in self._duties(version):
             if not job.manifest.is_current(risks):
                 try:
-                    scoring.renew(self._loaded, risks)
+                    scoring.renew(self._candidate, risks)
                 except CANNOT_RENEW as reason:
                     log.warning("The risks of %s were not renewed. %s", version.model_id, reason)
         for risks in self._duties(outgoing) if outgoing and outgoing.version != version.version else ():
@@ -127,7 +125,7 @@ class Succession:
 
     def _handed_over(self, risks: Result) -> Result:
         """The same question, put to the candidate and not yet answered."""
-        blank = result_of("risks", self._candidate.version, self._candidate.model, self._job.build)
+        blank = result_of("risks", *self._candidate, self._job.build)
         question = {name: getattr(risks, name) for name in ("subjects", "task", "index_date", "follows_data")}
         return blank.model_copy(update=question | {"job_id": self._job.job_id})
 
@@ -138,9 +136,9 @@ class Succession:
         scored: tuple[str, ...] = ()
         try:
             probes = self._probes(task, before.origin.settings if before else self._site.evaluate)
-            scored = scoring.answer(self._loaded, probes, risks).targets
+            scored = scoring.answer(self._candidate, probes, risks).targets
         except CANNOT_RENEW as reason:
-            log.warning("%s cannot give the risks of %s. %s", candidate.version.model_id, task, reason)
+            log.warning("%s cannot give the risks of %s. %s", candidate.model_id, task, reason)
         for left in risks.without(scored):
             if not job.manifest.displaced_by(unanswered := self._handed_over(left)):
                 job.manifest = job.manifest.with_result(unanswered)
@@ -153,16 +151,16 @@ class Succession:
             analysis_id = f"{self._job.job_id}-{len(self._fitted)}"
             self._fitted[key] = {}
             for comparison in self._run(task_that_fits(task), self._data, quick, self._candidate):
-                probes = fitted_probes(
-                    replace(comparison, settings=settings), self._candidate, analysis_id, self._job.build
-                )
+                (contender,) = comparison.trials
+                probes = fitted_probes(replace(comparison, settings=settings), contender, analysis_id, self._job.build)
                 self._fitted[key][comparison.study.task] = probes
                 latest = latest_probes(self._registry, version, comparison.study.task)
                 if latest is None or latest.origin.phecode_map_hash != probes.origin.phecode_map_hash:
                     keep_as_latest(self._registry, version, probes)
         return self._fitted[key].get(task)
 
-    def _run(self, task: Task, data: StudyData, settings: EvaluateSettings, *entered: Entrant) -> list[Comparison]:
+    def _run(self, task: Task, data: StudyData, settings: EvaluateSettings, *models: LoadedModel) -> list[Comparison]:
+        entered = {contender_of(loaded): loaded for loaded in models}
         return compare_entrants(task.prepare(data, None, settings), entered, settings, self._site.min_cell_size)
 
 
