@@ -86,7 +86,7 @@ class Evaluation:
                 job.stage(table, job.db.sql(query, rows=rows, **shared), replace=scope)
 
     def finish(self) -> Evaluated:
-        """After the job has published: write the report, keep each model's probes with it, and log the run in MLflow."""
+        """Once published: write the report, keep each model's probes with it, and log the run in MLflow."""
         job, comparisons = self.job, self.comparisons
         file = job.warehouse.reports / f"{comparisons[0].study.task}-{job.job_id}.html"
         file.write(self._page.encode())

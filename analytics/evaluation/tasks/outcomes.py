@@ -105,11 +105,15 @@ def _definitions(
         yield Definition(first, coded, dies | had_it, unfollowed)
     for cohort in sorted(set(settings.cohorts)):
         # A stored cohort is frozen, so its entries may end long before the warehouse's records do.
-        entries = data.sql("FROM {cohort} WHERE cohort_definition_id = {id}", id=cohort)
-        unfollowed = _unfollowed(Recording.read(entries, "cohort_start_date", "subject_id"), "its entries", index_date)
+        entries = Recording.read(_entries(data, cohort), "cohort_start_date", "subject_id")
+        unfollowed = _unfollowed(entries, "its entries", index_date)
         inside = {"in the cohort on the index date": has(f"inside {cohort}")}
         target = Target(f"cohort-{cohort}", f"Entry to {_cohort_name(data, cohort)}", "cohort")
         yield Definition(target, has(f"enters {cohort}"), dies | inside, unfollowed)
+
+
+def _entries(data: StudyData, cohort: int) -> Relation:
+    return data.sql("FROM {cohort} WHERE cohort_definition_id = {id}", id=cohort)
 
 
 def _cohort_name(data: StudyData, cohort: int) -> str:
@@ -120,7 +124,8 @@ def _cohort_name(data: StudyData, cohort: int) -> str:
 def _flags(data: StudyData, index_date: date, settings: OutcomeSettings) -> Relation:
     """person_id and `flag`, for all that `_definitions` asks about."""
     phecodes = pa.array(settings.conditions.values(), pa.list_(pa.string()))
-    return data.sql(
+    dates = {"index_date": index_date, "end": year_after(index_date)}
+    flags = data.sql(
         """WITH at_risk AS (FROM {visit} WHERE start_date > {index_date} AND start_date <= {end})
         SELECT person_id, 'visit' AS flag FROM at_risk WHERE kind IN ('emergency', 'emergency-inpatient')
         UNION
@@ -133,15 +138,20 @@ def _flags(data: StudyData, index_date: date, settings: OutcomeSettings) -> Rela
         UNION
         SELECT person_id, if(event_date <= {index_date}, 'before ', 'during ') || name
         FROM (SELECT name, unnest(phecodes) AS phecode FROM {conditions})
-        JOIN {phecode_map} USING (phecode) JOIN {code_event} USING (vocabulary_id, code) WHERE event_date <= {end}
-        UNION
+        JOIN {phecode_map} USING (phecode) JOIN {code_event} USING (vocabulary_id, code) WHERE event_date <= {end}""",
+        conditions=pa.table({"name": pa.array(settings.conditions, pa.string()), "phecodes": phecodes}),
+        **dates,
+    )
+    if not settings.cohorts:
+        return flags
+    return data.sql(
+        """FROM {flags} UNION
         SELECT subject_id, if(cohort_start_date <= {index_date}, 'inside ', 'enters ') || cohort_definition_id
         FROM {cohort}
         WHERE cohort_definition_id IN {cohorts} AND cohort_start_date <= {end} AND cohort_end_date >= {index_date}""",
-        conditions=pa.table({"name": pa.array(settings.conditions, pa.string()), "phecodes": phecodes}),
+        flags=flags,
         cohorts=settings.cohorts,
-        index_date=index_date,
-        end=year_after(index_date),
+        **dates,
     )
 
 
@@ -166,8 +176,7 @@ def _require_known(data: StudyData, settings: OutcomeSettings) -> None:
             f"The phecode map has none of the phecodes given for {', '.join(absent)}. "
             "List this map's own under [evaluate.outcomes.conditions]."
         )
-    defined = {cohort for (cohort,) in data.sql("SELECT DISTINCT cohort_definition_id FROM {cohort}").fetchall()}
-    if missing := sorted(set(settings.cohorts) - defined):
+    if missing := [cohort for cohort in sorted(set(settings.cohorts)) if not len(_entries(data, cohort))]:
         raise SettingsError(
             f"The cohort table has nobody in cohort {', '.join(map(str, missing))} (setting "
             "evaluate.outcomes.cohorts). Create it with `phevec cohort`."
