@@ -14,12 +14,12 @@ from benchmarks.workloads import (
     BERT_CODES,
     YEAR_CODES,
     Cells,
-    Work,
-    bert_work,
+    Workload,
+    bert_workload,
     random_people,
     seconds_to_train,
     sequencer_of,
-    year_work,
+    year_workload,
 )
 from phevec.histories import Histories
 from phevec.modeling.training.devices import best_device
@@ -44,7 +44,7 @@ class PlainYears(nn.Module):
 
 def year(_: Path) -> Iterator[Cells]:
     people = random_people(2048, YEAR_CODES, years=2)
-    ours = 2 * _people_per_second(year_work(), people)
+    ours = 2 * _people_per_second(year_workload(), people)
     sets, plain = people.year_sets(), PlainYears()
     years = torch.from_numpy(sets.token).long().split(np.diff(sets.offsets).tolist())
     theirs = _baseline(plain, plain, [_padded(years[start : start + 32], 250) for start in (0, 32, 64)])
@@ -62,7 +62,7 @@ def bert(_: Path) -> Iterator[Cells]:
 
     people = random_people(1024, BERT_CODES)
     sequencer = sequencer_of(people)
-    ours = _people_per_second(bert_work(sequencer, _BERT_BATCH), people)
+    ours = _people_per_second(bert_workload(sequencer, _BERT_BATCH), people)
     # The same slots, markers included, cut to the 128 that the baseline has room for.
     packed = sequencer.sequences(people)
     sequences = [tokens[:128] for tokens in packed.token.split(packed.packing.lengths.tolist())]
@@ -79,13 +79,13 @@ def bert(_: Path) -> Iterator[Cells]:
     bucketed = [pad_sequence(by_length[start : start + _BERT_BATCH], batch_first=True) for start in (0, *starts)]
     for name, batches, target in (("padded to 128", padded, 8), ("bucketed by length", bucketed, 1.7)):
         theirs = _baseline(model, loss, batches)
-        work = f"BEHRT, histories a second, against `BertForMaskedLM` {name}"
-        yield work, f"{ours:,.0f}", f"{theirs:,.1f}", f"{ours / theirs:.1f}", f"{target} or more"
+        label = f"BEHRT, histories a second, against `BertForMaskedLM` {name}"
+        yield label, f"{ours:,.0f}", f"{theirs:,.1f}", f"{ours / theirs:.1f}", f"{target} or more"
 
 
-def _people_per_second(work: Work, people: Histories) -> float:
-    seconds_to_train(work.objective, work.batches(people.take(np.arange(128))))
-    return len(people) / seconds_to_train(work.objective, work.batches(people))
+def _people_per_second(workload: Workload, people: Histories) -> float:
+    seconds_to_train(workload.objective, workload.batches(people.take(np.arange(128))))
+    return len(people) / seconds_to_train(workload.objective, workload.batches(people))
 
 
 def _padded(sequences: Sequence[Tensor], length: int) -> Tensor:

@@ -37,17 +37,17 @@ def random_people(count: int, codes: int, years: int = 1) -> Histories:
 
 
 @dataclass
-class Work:
+class Workload:
     """A network with its batches, which are built from histories as training goes."""
 
     objective: nn.Module
     batches: Callable[[Histories], Iterable[Any]]
 
 
-def year_work(batch_size: int = 32) -> Work:
+def year_workload(batch_size: int = 32) -> Workload:
     objective = YearObjective(YearEncoder(YEAR_CODES, 50, 6, 10, 2048, 0.1), torch.ones(YEAR_CODES))
     random = np.random.default_rng(0)
-    return Work(objective, lambda people: year_batches(PersonYears.of(people), YEAR_CODES, batch_size, 0.2, random))
+    return Workload(objective, lambda people: year_batches(PersonYears.of(people), YEAR_CODES, batch_size, 0.2, random))
 
 
 def sequencer_of(people: Histories, layout: SequenceLayout = BEHRT) -> Sequencer:
@@ -55,16 +55,16 @@ def sequencer_of(people: Histories, layout: SequenceLayout = BEHRT) -> Sequencer
     return Sequencer.fit(Vocabulary(names, [11] * len(names), dict.fromkeys(TRAITS, ())), layout, 128, [people])
 
 
-def bert_work(sequencer: Sequencer, batch_size: int) -> Work:
+def bert_workload(sequencer: Sequencer, batch_size: int) -> Workload:
     def batches(people: Histories) -> Iterator[Any]:
         random = np.random.default_rng(0)
         for rows in np.array_split(np.arange(len(people)), max(len(people) // batch_size, 1)):
             yield sequencer.masked(people.take(rows), 0.15, random)
 
-    return Work(sequencer.network(6, 288, 12, 512, 0.1), batches)
+    return Workload(sequencer.network(6, 288, 12, 512, 0.1), batches)
 
 
-class Silent:
+class NullJournal:
     """A journal that keeps nothing."""
 
     checkpoint_seconds = float("inf")
@@ -79,5 +79,5 @@ class Silent:
 def seconds_to_train(objective: nn.Module, batches: Iterable[Any], rate: float = 1e-4) -> float:
     """One pass through the real trainer."""
     started, plan = time.perf_counter(), Plan(learning_rate=rate, epochs=1)
-    train("benchmark", objective, plan, batches=lambda _: batches, steps_per_epoch=100, journal=Silent())
+    train("benchmark", objective, plan, batches=lambda _: batches, steps_per_epoch=100, journal=NullJournal())
     return time.perf_counter() - started

@@ -45,7 +45,7 @@ class Corpus(Protocol):
     def stream(self, split: Split, shuffle: tuple[int, ...] | None = None, shard: Shard = WHOLE) -> Iterator[Histories]:
         """Everyone once, in batches of up to about 2,000 people that each are a random sample.
 
-        `shuffle`, such as `(seed, epoch)`, seeds the order of the batches, of which `shard` then takes its turns.
+        `shuffle`, such as `(seed, epoch)`, seeds the order of the batches. A `shard` takes every nth of them.
         """
 
 
@@ -115,9 +115,9 @@ class Encoder(ABC):
     def report(self, corpus: Corpus, journal: Journal) -> None:  # noqa: B027
         """Figures of how well it does what it was trained for, on the corpus's test people, if it can tell."""
 
-    @abstractmethod
     def arrays(self) -> dict[str, np.ndarray]:
-        """All that was learned, as numeric arrays."""
+        """All that was learned besides the vocabulary, as numeric arrays."""
+        return {}
 
 
 S = TypeVar("S", bound=MethodSettings)
@@ -139,6 +139,16 @@ class Method(Generic[S]):
     def reads(self, tokens: TokenKind) -> VocabularyKind:
         """The kind of vocabulary that it needs, under the setting `tokens`."""
         return "lineage" if self.reads_lineage and tokens == "codes" else tokens
+
+
+def unfitted(name: str, settings: type[S], encoder: Callable[[Vocabulary, S], Encoder]) -> Method[S]:
+    """A method that learns nothing but its vocabulary."""
+    return Method(
+        name,
+        settings,
+        lambda corpus, own, _: encoder(corpus.vocabulary, own),
+        lambda vocabulary, own, _: encoder(vocabulary, own),
+    )
 
 
 def deferred(name: str) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ import warnings
 import torch
 
 from benchmarks.gpu import epochs
-from benchmarks.workloads import YEAR_CODES, random_people, seconds_to_train, year_work
+from benchmarks.workloads import YEAR_CODES, random_people, seconds_to_train, year_workload
 from phevec.modeling.training.devices import best_device, to_device
 from phevec.modeling.training.optimiser import Optimiser
 from phevec.modeling.training.plan import Plan
@@ -16,7 +16,7 @@ from phevec.modeling.training.plan import Plan
 BARE_HOST = """
 import sys
 from importlib.machinery import PathFinder
-ABSENT = ("pydantic", "scipy", "pandas", "tqdm", "pyspark", "mlflow", "safetensors", "pytest")
+ABSENT = ("pydantic", "scipy", "pandas", "tqdm", "pyspark", "mlflow", "duckdb", "safetensors", "pytest")
 find_spec = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *more: None if name in ABSENT else find_spec(name, *more)
 from tests.test_gpu import epochs
@@ -33,11 +33,11 @@ class AnyHost(unittest.TestCase):
 @unittest.skipUnless(torch.cuda.is_available(), "needs a CUDA device")
 class Gpu(unittest.TestCase):
     def setUp(self):
-        self.work = year_work()
-        self.batch = next(self.work.batches(random_people(16, YEAR_CODES, years=2)))
+        self.workload = year_workload()
+        self.batch = next(self.workload.batches(random_people(16, YEAR_CODES, years=2)))
 
     def test_training_is_in_mixed_precision_and_lowers_the_loss(self):
-        objective, seen = self.work.objective.eval(), set()
+        objective, seen = self.workload.objective.eval(), set()
         before = objective(self.batch).item()
         hook = objective.this_year_head.query.register_forward_hook(lambda *call: seen.add(call[-1].dtype))
         seconds_to_train(objective, [self.batch] * 60, rate=1e-3)
@@ -47,7 +47,7 @@ class Gpu(unittest.TestCase):
 
     def test_a_step_never_waits_for_the_device(self):
         device = best_device()
-        optimiser = Optimiser(self.work.objective.to(device), Plan(learning_rate=1e-3, steps=2), device)
+        optimiser = Optimiser(self.workload.objective.to(device), Plan(learning_rate=1e-3, steps=2), device)
         optimiser.step(to_device(self.batch, device), 1e-3)
         self.addCleanup(torch.cuda.set_sync_debug_mode, "default")
         torch.cuda.set_sync_debug_mode("warn")

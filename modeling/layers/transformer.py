@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from phevec.modeling.layers.dropout import Dropout
 from phevec.modeling.layers.packing import Packing
 
-# Not cuDNN's, which builds a plan for each new shape. Nearly every batch has new ones.
+# cuDNN's attention is left out: it builds a plan for each new shape, and nearly every batch has new ones.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
@@ -30,7 +30,7 @@ class PackedAttention(nn.Module):
 
     def _attend(self, group: Tensor, mask: Tensor) -> Tensor:
         query, key, value = group.view(*mask.shape, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
-        # A CPU has no fused kernel with dropout, and the stand-in for it spends a third of its time on checks.
+        # A CPU has no fused kernel with dropout, and PyTorch's fallback spends a third of its time on checks.
         attend = self.stepwise if self.training and group.is_cpu else self.fused
         return attend(query, key, value, mask[:, None, None, :]).transpose(1, 2).reshape(mask.numel(), -1)
 

@@ -23,7 +23,7 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 
 
 def rough_log(shares: torch.Tensor) -> torch.Tensor:
-    """For a weight to start from. One that training never moves must not give back the count behind it."""
+    """Logarithms rounded to halves, to initialise a bias. An exact one would reveal a code's count of people."""
     return (2 * shares.float().log()).round() / 2
 
 
@@ -33,7 +33,7 @@ def to_arrays(network: nn.Module) -> dict[str, np.ndarray]:
 
 def from_arrays(build: Callable[[], M], arrays: Mapping[str, np.ndarray]) -> M:
     """The network that `build` makes, holding these weights, in evaluation mode."""
-    # Settings may come from a stranger's kit. A weight is counted before it is filled, so before it takes memory.
+    # The settings may come from another site's kit, so each parameter's size is checked before it takes memory.
     room = 2 * sum(array.size for array in arrays.values())
 
     def count(module: nn.Module, name: str, weight: nn.Parameter) -> None:

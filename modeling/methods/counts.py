@@ -1,12 +1,11 @@
 """`counts` and `indicators`: one sparse column per token. The other bag-of-codes methods start from this matrix."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from phevec.histories import Histories
-from phevec.modeling.method import Corpus, Encoder, Journal, Method, MethodSettings
+from phevec.modeling.method import Encoder, MethodSettings, unfitted
 from phevec.modeling.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -51,25 +50,6 @@ class CountEncoder(Encoder):
     def encode(self, histories: Histories) -> "sparse.csr_array":
         return count_matrix(histories, self._weighting)
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {}
 
-
-def _fit_counts(corpus: Corpus, settings: CountSettings, journal: Journal) -> Encoder:
-    return _restore_counts(corpus.vocabulary, settings, {})
-
-
-def _restore_counts(vocabulary: Vocabulary, settings: CountSettings, arrays: Mapping[str, np.ndarray]) -> Encoder:
-    return CountEncoder(vocabulary, settings.weighting)
-
-
-def _fit_indicators(corpus: Corpus, settings: MethodSettings, journal: Journal) -> Encoder:
-    return _restore_indicators(corpus.vocabulary, settings, {})
-
-
-def _restore_indicators(vocabulary: Vocabulary, settings: MethodSettings, arrays: Mapping[str, np.ndarray]) -> Encoder:
-    return CountEncoder(vocabulary, "binary")
-
-
-COUNTS = Method("counts", CountSettings, _fit_counts, _restore_counts)
-INDICATORS = Method("indicators", MethodSettings, _fit_indicators, _restore_indicators)
+COUNTS = unfitted("counts", CountSettings, lambda vocabulary, settings: CountEncoder(vocabulary, settings.weighting))
+INDICATORS = unfitted("indicators", MethodSettings, lambda vocabulary, _: CountEncoder(vocabulary, "binary"))

@@ -1,11 +1,9 @@
 """`demographics`: what is known of a person without reading which codes they have."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from phevec.histories import TRAITS, Histories
-from phevec.modeling.method import Corpus, Encoder, Journal, Method, MethodSettings
+from phevec.modeling.method import Encoder, MethodSettings, unfitted
 from phevec.modeling.methods.counts import count_matrix
 from phevec.modeling.vocabulary import Vocabulary
 
@@ -35,16 +33,5 @@ class DemographicEncoder(Encoder):
         ]
         return np.column_stack([age, age**2, np.log(distinct), *levels]).astype(np.float32)
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {}
 
-
-def _fit(corpus: Corpus, settings: MethodSettings, journal: Journal) -> Encoder:
-    return DemographicEncoder(corpus.vocabulary)
-
-
-def _restore(vocabulary: Vocabulary, settings: MethodSettings, arrays: Mapping[str, np.ndarray]) -> Encoder:
-    return DemographicEncoder(vocabulary)
-
-
-DEMOGRAPHICS = Method("demographics", MethodSettings, _fit, _restore)
+DEMOGRAPHICS = unfitted("demographics", MethodSettings, lambda vocabulary, _: DemographicEncoder(vocabulary))

@@ -48,6 +48,9 @@ class EmbeddedStore:
         """The number and run of each version of a registered model, once for each of its aliases."""
         return self._execute(_VERSIONS, {"name": name})
 
+    def params(self, run_id: str) -> dict[str, str]:
+        return dict(self._execute("SELECT key, value FROM params WHERE run_uuid = :run_id", {"run_id": run_id}))
+
     def relocate(self, experiment: str) -> None:
         """Point the recorded paths at this folder, for MLflow's own clients. MLflow has no call that does it."""
         names = {"root": self.artifact_root, "experiment": experiment}

@@ -32,8 +32,8 @@ _REFERENCE = re.compile(r"(?P<method>[^@/]+)(?:@(?P<alias>[\w-]+)|/(?P<version>\
 _REQUIREMENTS = ("numpy", "pandas", "pyarrow", "pydantic", "safetensors", "scipy", "torch")
 _MODEL_FILES = "model/data/phevec"
 _RETRY_SECONDS = 5
-_QUIET_FACTOR = 20
-"""Calls to a store that is away take about a twentieth of a job's time."""
+_BACKOFF_FACTOR = 20
+"""After a failed call, logging pauses for this many times as long as the call took."""
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -59,7 +59,7 @@ class LoadedModel(NamedTuple):
         return self.version.model_id
 
 
-def _waiting(
+def _retried(
     method: Callable[Concatenate["Registry", _Arguments], _Result],
 ) -> Callable[Concatenate["Registry", _Arguments], _Result]:
     """For a call that a job cannot do without: repeat it while the server is away, for up to `wait_seconds`."""
@@ -96,7 +96,7 @@ class Registry:
     def __init__(self, settings: MlflowSettings) -> None:
         self._settings = settings
         self._outbox = Outbox(settings.folder, settings.tracking_uri)
-        self._quiet_until, self._has_kept = 0.0, False
+        self._retry_at, self._has_used_outbox = 0.0, False
         self._embedded = None if settings.tracking_uri else EmbeddedStore(Path(settings.folder))
         self._experiment_id: str | None = None
         if self._embedded:
@@ -146,7 +146,7 @@ class Registry:
             record.status, record.ended = status, milliseconds()
             self._send_or_keep(record)
 
-    @_waiting
+    @_retried
     def register(self, model: "Model", run: Run) -> ModelVersion:
         """Add a version, once for each run. It becomes the champion if the method has none."""
         run_id = self._send_run(run.record)
@@ -193,15 +193,15 @@ class Registry:
             raise NotReady(f"There is no model {reference} yet. Run `phevec train {method}` first.")
         return found
 
-    @_waiting
+    @_retried
     def set_alias(self, model: ModelVersion, alias: str) -> None:
         self._client.set_registered_model_alias(self._settings.prefix + model.method, alias, str(model.version))
 
-    @_waiting
+    @_retried
     def remove_alias(self, method: str, alias: str) -> None:
         self._client.delete_registered_model_alias(self._settings.prefix + method, alias)
 
-    @_waiting
+    @_retried
     def versions(self, method: str) -> list[ModelVersion]:
         """Oldest first."""
         rows = (self._embedded.versions if self._embedded else self._server_versions)(self._settings.prefix + method)
@@ -211,7 +211,7 @@ class Registry:
             for number, run_id in sorted({row[:2] for row in rows})
         ]
 
-    @_waiting
+    @_retried
     def load(self, model: ModelVersion) -> "Model":
         from phevec.modeling.model import FILES, Model
 
@@ -224,10 +224,10 @@ class Registry:
         version = self.resolve(reference)
         return LoadedModel(version, self.load(version))
 
-    @_waiting
+    @_retried
     def params(self, model: ModelVersion) -> dict[str, str]:
         """Those of the run that registered it."""
-        return self._client.get_run(model.run_id).data.params
+        return self._embedded.params(model.run_id) if self._embedded else self._client.get_run(model.run_id).data.params
 
     def attach(self, model: ModelVersion, name: str, content: bytes) -> None:
         """Keep a file that was fitted on this model's vectors, such as `probes/onset.safetensors`, with it."""
@@ -238,14 +238,14 @@ class Registry:
         else:
             self._send_or_keep(Attachment(run_id=model.run_id, name=name, content=content))
 
-    @_waiting
+    @_retried
     def attachments(self, model: ModelVersion, folder: str) -> list[str]:
         """Names of the files attached under `folder`."""
         if not self._embedded:
             self._send_outbox()
         return self._file_names(model.run_id, Path("attached", folder).as_posix())
 
-    @_waiting
+    @_retried
     def attachment(self, model: ModelVersion, name: str) -> bytes | None:
         is_attached = Path(name).name in self.attachments(model, Path(name).parent.as_posix())
         return self._read(model.run_id, f"attached/{name}") if is_attached else None
@@ -271,8 +271,8 @@ class Registry:
             return Path(self._artifacts(run_id).download_artifacts(path, scratch)).read_bytes()
 
     def _offer(self, item: Item) -> bool:
-        """Whether the store took it. After a failure the store is left alone for a while, so that the job gets on."""
-        if (started := time.monotonic()) < self._quiet_until:
+        """Whether the store took it. After a failure it backs off, so that the job is not held up."""
+        if (started := time.monotonic()) < self._retry_at:
             return False
         try:
             self._send(item)
@@ -281,15 +281,15 @@ class Registry:
                 raise
             log.warning("MLflow's store is not taking this job's records. The job goes on, and they are kept.")
             now = time.monotonic()
-            self._quiet_until = now + _QUIET_FACTOR * (now - started)
+            self._retry_at = now + _BACKOFF_FACTOR * (now - started)
             return False
         return True
 
     def _send_or_keep(self, item: Item) -> None:
-        if not self._has_kept:
-            self._quiet_until = 0
+        if not self._has_used_outbox:
+            self._retry_at = 0
         if not self._offer(item):
-            self._has_kept = True
+            self._has_used_outbox = True
             self._outbox.put(item)
             log.warning("Kept %s in %s. The next job that reaches MLflow sends it.", item.name, self._outbox.folder)
 
@@ -315,9 +315,12 @@ class Registry:
     def _send(self, item: Item) -> None:
         if isinstance(item, RunRecord):
             self._send_run(item)
-        else:
-            self._upload(item)
-            self._client.set_tag(item.run_id, item.tag, item.made)
+            return
+        path = Path("attached", item.name)
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, path.name).write_bytes(item.content)
+            self._artifacts(item.run_id).log_artifact(str(Path(scratch, path.name)), path.parent.as_posix())
+        self._client.set_tag(item.run_id, item.tag, item.made)
 
     def _send_run(self, record: RunRecord) -> str:
         """Safe to repeat: MLflow ignores a parameter or a metric that it already has."""
@@ -335,14 +338,7 @@ class Registry:
             client.set_terminated(record.run_id, record.status, record.ended)
         return record.run_id
 
-    def _upload(self, attachment: Attachment) -> None:
-        path = Path("attached", attachment.name)
-        with tempfile.TemporaryDirectory() as scratch:
-            file = Path(scratch, path.name)
-            file.write_bytes(attachment.content)
-            self._artifacts(attachment.run_id).log_artifact(str(file), path.parent.as_posix())
-
-    @_waiting
+    @_retried
     def _has_run(self, run_id: str) -> bool:
         found = self._unless_missing(self._client.get_run, run_id)
         return found is not None and found.info.lifecycle_stage == "active"

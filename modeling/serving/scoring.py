@@ -47,7 +47,7 @@ def encoded_on_spark(
 
 
 def spread(histories: DataFrame) -> DataFrame:
-    """In many equal tasks. Spark sizes tasks by bytes, which leaves cores idle over these few but costly rows."""
+    """Repartition into many equal tasks. Spark sizes tasks by bytes, and these rows are few but costly."""
     # By person_id itself, Spark would take this for the shuffle that grouped the events, and drop it.
     return histories.repartition(shuffle_tasks(histories), F.xxhash64("person_id"))
 

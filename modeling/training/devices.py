@@ -15,21 +15,21 @@ _BYTES_PER_FACTOR = 1_250_000_000
 
 
 def best_device(number: int | None = None) -> torch.device:
-    """A CUDA device if there is one: the current, or by `number`, counting round. Else, the CPU."""
+    """The current CUDA device, or device `number` modulo their count. The CPU if there is none."""
     if not torch.cuda.is_available():
         return torch.device("cpu")
     return torch.device("cuda", torch.cuda.current_device() if number is None else number % torch.cuda.device_count())
 
 
 def largest_batch_factor() -> int:
-    """How many usual batches the device for training should take at once."""
+    """The largest multiple of the usual batch size that fits the training device's memory."""
     if not torch.cuda.is_available():
         return 1
     return min(torch.cuda.get_device_properties(best_device()).total_memory // _BYTES_PER_FACTOR, _LARGEST_FACTOR)
 
 
 def tokens_at_once(device: torch.device) -> int:
-    """When encoding. A CPU is fastest while a layer's states fit its cache, and a GPU when it has much to do.
+    """Tokens in one encoding batch. A CPU is fastest while a layer's states fit its cache.
 
     Every task of a host may share one GPU, so each takes only some hundreds of megabytes.
     """

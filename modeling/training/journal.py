@@ -10,19 +10,9 @@ from phevec.warehouse.location import Location
 
 class TrainingJournal:
     def __init__(self, run: Run | MemoryJournal, checkpoints: Location, checkpoint_seconds: float) -> None:
-        """`checkpoints` must be particular to the data and the settings."""
-        self._run = run
-        self._checkpoints = checkpoints
-        self.checkpoint_seconds = checkpoint_seconds
-
-    def curve(self, name: str, step: int, value: float) -> None:
-        self._run.curve(name, step, value)
-
-    def figure(self, name: str, value: float) -> None:
-        self._run.figure(name, value)
-
-    def note(self, text: str) -> None:
-        self._run.note(text)
+        """`checkpoints` is a folder that only runs on the same data and settings share."""
+        self.curve, self.figure, self.note = run.curve, run.figure, run.note
+        self._checkpoints, self.checkpoint_seconds = checkpoints, checkpoint_seconds
 
     def save_checkpoint(self, name: str, state: bytes) -> None:
         self._file(name).write(state)

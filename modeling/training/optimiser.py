@@ -38,7 +38,7 @@ class Optimiser:
         self._scaler = torch.GradScaler(device.type, enabled=is_old_gpu)
 
     def step(self, batch: Any, rate: float, active: int = 1) -> torch.Tensor:
-        """In a process group, `active` processes have a batch, and this one's may be None."""
+        """In a process group, `active` ranks have a batch, and this one's may be None."""
         for group in self._adam.param_groups:
             group["lr"] = rate * group["factor"]
         self._adam.zero_grad()
@@ -71,7 +71,7 @@ class Optimiser:
             self._scaler.load_state_dict(state["scaler"])
 
     def _averaged(self, loss: torch.Tensor, active: int) -> torch.Tensor:
-        """Gives every process the mean gradient, in one exchange, and returns the mean loss."""
+        """Gives every rank the mean gradient, in one all-reduce, and returns the mean loss."""
         gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in self._weights]
         flat = self._ranks.all_reduce(torch.cat([part.flatten() for part in (*gradients, loss)])).div_(active)
         for weight, part in zip(self._weights, flat[:-1].split([one.numel() for one in gradients]), strict=True):
@@ -84,6 +84,6 @@ class Optimiser:
 
 
 def _gains_on_cpu(objective: nn.Module) -> bool:
-    """It takes a processor with bfloat16 instructions, and products large enough to repay the conversions."""
+    """Mixed precision needs bfloat16 instructions, and matrices large enough to repay the conversions."""
     largest = max((part.weight.numel() for part in objective.modules() if isinstance(part, nn.Linear)), default=0)
-    return largest >= _LARGE_MATRIX and torch.cpu._is_avx512_bf16_supported()
+    return largest >= _LARGE_MATRIX and torch.cpu.get_capabilities().get("avx512_bf16", False)

@@ -55,9 +55,9 @@ class Plan:
         )
 
     def batch_factor(self, wanted: int | None, steps_per_epoch: int, people: int) -> int:
-        """A GPU idles on batches that suit a CPU. Unless one is `wanted`, they grow as far as leaves enough steps.
+        """What to multiply the batch size by: `wanted`, or the most that fits the GPU and leaves enough steps.
 
-        No batch spans two groups of people. A factor beyond that would raise the rate and cut the steps for nothing.
+        A batch never spans two row groups, which caps the factor too.
         """
         room = min(self.expected_steps(steps_per_epoch) // _FEWEST_STEPS, steps_per_epoch // _FEWEST_STEPS_PER_EPOCH)
         factor = wanted or min(room, int(ProcessGroup.current().broadcast_from_rank_zero(largest_batch_factor())))

@@ -38,9 +38,9 @@ class ProcessGroup(NamedTuple):
         return values
 
     def rounds(self, batches: Iterable[Any]) -> Iterator[tuple[Any, int]]:
-        """This process's batch, and how many have one, until none has.
+        """For each step, this rank's batch and the number of ranks that have one, until none has.
 
-        Shards are unequal, so a process that has run out goes on with None. No batch is dropped or repeated.
+        Shards are unequal, so a rank that has run out goes on with None. No batch is dropped or repeated.
         """
         own = iter(batches)
         while active := self.sum((batch := next(own, None)) is not None):
@@ -60,5 +60,5 @@ def joined() -> Iterator[ProcessGroup]:
     has_own_gpu = gpus >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     distributed.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", timeout=_PROCESS_GROUP_TIMEOUT)
     yield ProcessGroup.current()
-    # Not after a failure, when it would wait for an exchange that never ends.
+    # Skipped after a failure, when it would block on an unfinished collective call.
     distributed.destroy_process_group()

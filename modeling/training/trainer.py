@@ -1,4 +1,4 @@
-"""The one training loop. It imports neither Spark nor MLflow, so it runs on a bare GPU host."""
+"""The one training loop. It imports only PyTorch, NumPy and pyarrow, so it runs on a bare GPU host."""
 
 import logging
 import math
@@ -79,16 +79,16 @@ def train(
 
     try:
         with seeded(plan.seed + ranks.rank, device), closing(Progress(name, expected_steps, journal.curve)) as progress:
-            run = _Run(name, objective.to(device).train(), plan, expected_steps, progress, journal, device)
+            loop = _TrainingLoop(name, objective.to(device).train(), plan, expected_steps, progress, journal, device)
             if saved := journal.load_checkpoint(name):
-                run.resume(checkpoint.from_bytes(saved))
-            if not run.position.is_finished:
-                run.train(rounds, validation)
-                run.finish()
+                loop.resume(checkpoint.from_bytes(saved))
+            if not loop.position.is_finished:
+                loop.train(rounds, validation)
+                loop.finish()
     finally:
         objective.zero_grad()
         objective.cpu().eval()
-    return Outcome(progress.step, run.best.step or progress.step, run.best.loss)
+    return Outcome(progress.step, loop.best.step or progress.step, loop.best.loss)
 
 
 @dataclass
@@ -108,7 +108,7 @@ class _Best:
     failures: int = 0
 
 
-class _Run:
+class _TrainingLoop:
     def __init__(
         self,
         name: str,
@@ -121,7 +121,7 @@ class _Run:
     ) -> None:
         self._name, self._objective, self._plan, self._expected_steps = name, objective, plan, expected_steps
         self._progress, self._journal = progress, journal
-        # Batches follow the device, so a step that was counted on one may mean something else on another.
+        # The batch size depends on the device, so a checkpoint resumes only with the same steps and rate.
         self._pace = [expected_steps, plan.learning_rate]
         self._optimiser = Optimiser(objective, plan, device)
         self._generators = {"cpu": torch.default_generator}

@@ -32,7 +32,7 @@ def steps_per_epoch(corpus: Corpus, settings: BertSettings) -> int:
 
 
 def training_batches(corpus: Corpus, sequencer: Sequencer, settings: BertSettings, epoch: int) -> Iterator[Masked]:
-    """This process's shard."""
+    """This rank's shard."""
     ranks = ProcessGroup.current()
     random = np.random.default_rng((settings.seed, epoch, ranks.rank))
     for everyone in corpus.stream("train", (settings.seed, epoch), ranks):

@@ -10,14 +10,14 @@ from phevec.modeling.methods.three_stage.year_transformer import YearEncoder, Ye
 
 
 class YearHeads(nn.Module):
-    """The encoder with its heads, what they had a chance to learn, and the ranking that they are compared with."""
+    """The encoder, its heads, which of their tasks the data allowed, and the code frequencies for the baselines."""
 
     def __init__(self, settings: TransformerSettings, years_with_token: np.ndarray) -> None:
         super().__init__()
         size = len(years_with_token)
         encoder = YearEncoder(size, DIMENSION, settings.layers, settings.heads, settings.feed_forward, settings.dropout)
         self.objective = YearObjective(encoder, torch.from_numpy(years_with_token))
-        # Ranks, since a model may leave the site and counts may not.
+        # Frequencies are stored as ranks, because a model may be exported and exact counts may not.
         self.frequency = nn.Buffer(
             torch.from_numpy(np.argsort(np.argsort(years_with_token, kind="stable")) / size).float()
         )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
+from sklearn.metrics import roc_auc_score
 
 from phevec.modeling.layers.weights import seeded
 from phevec.modeling.method import Corpus, Journal, Split
@@ -22,7 +23,7 @@ STAGE = "siamese"
 _ROWS_PER_BATCH = 2048
 
 
-class _Sample:
+class _EncodedYears:
     """People with two or more years. The encoder is frozen, so each year is encoded once."""
 
     def __init__(self, years: PersonYears, encoder: YearEncoder) -> None:
@@ -31,7 +32,7 @@ class _Sample:
         self.sampler = PairSampler(years)
 
     def batches(self, count: int, batch_size: int, seed: tuple[int, ...]) -> Iterator[PairBatch]:
-        """None unless there are two people to tell apart."""
+        """There are no batches with fewer than two people."""
         rng = np.random.default_rng(seed)
         for _ in range(count if self.years.people > 1 else 0):
             same, following = self.sampler.same_person(batch_size, rng), self.sampler.next_year(batch_size, rng)
@@ -46,8 +47,8 @@ class _Sample:
 def fit_pairs(corpus: Corpus, encoder: YearEncoder, settings: ThreeStageSettings, journal: Journal) -> SiameseObjective:
     stage, seed = settings.siamese, settings.seed
 
-    def sample(split: Split, limit: int) -> _Sample:
-        return _Sample(sample_years(corpus, split, limit, seed, min_years=2), encoder)
+    def sample(split: Split, limit: int) -> _EncodedYears:
+        return _EncodedYears(sample_years(corpus, split, limit, seed, min_years=2), encoder)
 
     training, held_out = sample("train", stage.training_years), sample("validation", settings.validation_years)
     validation = list(held_out.batches(math.ceil(len(held_out.years) / _ROWS_PER_BATCH), _ROWS_PER_BATCH, (seed,)))
@@ -79,7 +80,7 @@ def fit_pairs(corpus: Corpus, encoder: YearEncoder, settings: ThreeStageSettings
 
 @torch.no_grad()
 def _centre(projection: Projection, vectors: torch.Tensor) -> None:
-    """Distances leave the origin arbitrary, and with it every cosine. This puts it at the average year."""
+    """Put the origin at the mean year vector. A loss on distances leaves it arbitrary, and cosines depend on it."""
     sums = torch.stack([projection(part).sum(dim=0) for part in vectors.split(_ROWS_PER_BATCH)])
     projection.centre.add_(sums.sum(dim=0) / len(vectors))
 
@@ -89,7 +90,7 @@ def report_pairs(
     objective: SiameseObjective, heads: YearHeads, years: PersonYears, seed: int, journal: Journal
 ) -> None:
     """`years` are those of test people who have two or more."""
-    test = _Sample(years, heads.objective.encoder)
+    test = _EncodedYears(years, heads.objective.encoder)
     if test.years.people < 2:
         journal.note("Fewer than two test people have two years, so the Siamese stage has no figures.")
         return
@@ -108,17 +109,10 @@ def report_pairs(
         scores = logits(objective.next_year, following)
         _report_task("next_year", following.labels, scores, journal)
         own = np.equal(*test.years.person[following.rows].T)
-        journal.figure(f"{STAGE}/next_year_auroc_within_person", _auroc(following.labels[own], scores[own]))
+        journal.figure(f"{STAGE}/next_year_auroc_within_person", roc_auc_score(following.labels[own], scores[own]))
 
 
 def _report_task(task: str, labels: np.ndarray, logits: np.ndarray, journal: Journal) -> None:
     journal.figure(f"{STAGE}/{task}_accuracy", np.mean((logits > 0) == labels))
     journal.figure(f"{STAGE}/{task}_accuracy_majority", max(labels.mean(), 1 - labels.mean()))
-    journal.figure(f"{STAGE}/{task}_auroc", _auroc(labels, logits))
-
-
-def _auroc(labels: np.ndarray, scores: np.ndarray) -> float:
-    # Imported late: every Spark worker that restores a model loads this module, and none needs scikit-learn.
-    from sklearn.metrics import roc_auc_score
-
-    return roc_auc_score(labels, scores)
+    journal.figure(f"{STAGE}/{task}_auroc", roc_auc_score(labels, logits))

@@ -1,4 +1,4 @@
-"""The fitted model: the network's state, turned so that distance means a difference in what is predicted."""
+"""The fitted model: the network's state, projected so that distance means a difference in its predictions."""
 
 from collections.abc import Iterator, Mapping
 from typing import Self
@@ -15,7 +15,7 @@ from phevec.modeling.methods.batches import sample
 from phevec.modeling.methods.timeline.network import TimelineEncoder, TimelineObjective
 from phevec.modeling.methods.timeline.reading import CONTEXTS, TIMINGS, Lineages, read
 from phevec.modeling.methods.timeline.settings import TimelineSettings
-from phevec.modeling.methods.timeline.tasks import Questions
+from phevec.modeling.methods.timeline.tasks import TrainingTasks
 from phevec.modeling.training.devices import best_device, to_device, tokens_at_once
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
@@ -23,15 +23,13 @@ _GUESSES = 10
 
 
 class Timeline(nn.Module):
-    def __init__(self, questions: Questions, settings: TimelineSettings, people: int) -> None:
+    def __init__(self, tasks: TrainingTasks, settings: TimelineSettings, people: int) -> None:
         super().__init__()
         width = settings.width
-        encoder = TimelineEncoder(
-            len(questions.vocabulary), TIMINGS, CONTEXTS, width, settings.layers, settings.dropout
-        )
+        encoder = TimelineEncoder(len(tasks.vocabulary), TIMINGS, CONTEXTS, width, settings.layers, settings.dropout)
         weights = settings.hidden_weight, settings.onset_weight
-        self.objective = TimelineObjective(encoder, rough_log(questions.shares(people)), settings.dropout, weights)
-        self.targets = nn.Buffer(torch.from_numpy(questions.tokens))
+        self.objective = TimelineObjective(encoder, rough_log(tasks.shares(people)), settings.dropout, weights)
+        self.targets = nn.Buffer(torch.from_numpy(tasks.tokens))
         self.centre = nn.Buffer(torch.zeros(width))
         self.axes = nn.Buffer(torch.eye(width, min(settings.dimension, width)))
 
@@ -44,8 +42,8 @@ class HistoryEncoder(Encoder):
 
     @classmethod
     def restore(cls, vocabulary: Vocabulary, settings: TimelineSettings, arrays: Mapping[str, np.ndarray]) -> Self:
-        questions = Questions.about(vocabulary, arrays["targets"].copy())
-        return cls(vocabulary, settings, from_arrays(lambda: Timeline(questions, settings, 1), arrays))
+        tasks = TrainingTasks.about(vocabulary, arrays["targets"].copy())
+        return cls(vocabulary, settings, from_arrays(lambda: Timeline(tasks, settings, 1), arrays))
 
     @property
     def dimension(self) -> int:
@@ -57,7 +55,7 @@ class HistoryEncoder(Encoder):
 
     @torch.no_grad()
     def states(self, histories: Histories) -> Iterator[torch.Tensor]:
-        """The network's, for one batch of people after another."""
+        """The network's states before the projection, a batch of people at a time."""
         device, people = self._network.centre.device, np.arange(len(histories))
         lineages = Lineages.of(self._vocabulary, histories.names)
         for rows in token_batches(histories.lengths, 4 * tokens_at_once(device)):
@@ -79,20 +77,16 @@ class HistoryEncoder(Encoder):
     def report(self, corpus: Corpus, journal: Journal) -> None:
         """The share of hidden, and of new, targets among ten guesses, beside guessing the commonest."""
         objective, settings = self._network.objective, self._settings
-        questions = Questions.about(self._vocabulary, self._network.targets.numpy())
-        commonest, random = questions.shares(1), np.random.default_rng(settings.seed)
+        tasks = TrainingTasks.about(self._vocabulary, self._network.targets.numpy())
+        commonest, random = tasks.shares(1), np.random.default_rng(settings.seed)
         hits: dict[str, list[torch.Tensor]] = {}
         for everyone in sample(corpus, "test", settings.held_out_people, settings.seed):
-            for inputs, targets in questions.batches(everyone, settings.batch_size, 0, random):
+            for inputs, targets in tasks.batches(everyone, settings.batch_size, 0, random):
                 states, split = objective.encoder(inputs), len(targets.log_hiding_odds)
+                hidden, new = objective.hidden_head(states[:split]), objective.onset_head(states[split:])
                 for name, logits, known, wanted in (
-                    (
-                        "hidden_code_recall",
-                        objective.hidden_head(states[:split]),
-                        targets.shown_cells,
-                        targets.hidden_cells,
-                    ),
-                    ("new_code_recall", objective.onset_head(states[split:]), targets.had_cells, targets.event_cells),
+                    ("hidden_code_recall", hidden, targets.shown_cells, targets.hidden_cells),
+                    ("new_code_recall", new, targets.had_cells, targets.event_cells),
                 ):
                     for suffix, scores in (("", logits), ("_most_frequent", commonest.expand_as(logits))):
                         hits.setdefault(name + suffix, []).append(_is_guessed(scores, known, wanted))

@@ -48,8 +48,8 @@ class Lineages:
 
 
 @dataclass(frozen=True)
-class Items:
-    """Each person's distinct codes, in order of person."""
+class DistinctCodes:
+    """One item for each person and code, in order of person."""
 
     person: np.ndarray
     code: np.ndarray
@@ -73,7 +73,7 @@ def read(
     histories: Histories, lineages: Lineages, coarse: float = 0, random: np.random.Generator | None = None
 ) -> Inputs:
     """In training, the share `coarse` of the people are shown phecodes in place of their codes."""
-    items, now = Items.of(histories), histories.last_day
+    items, now = DistinctCodes.of(histories), histories.last_day
     code = items.code
     if random is not None:
         code = code + lineages.codes * (random.random(len(histories)) < coarse)[items.person]

@@ -10,7 +10,7 @@ import torch
 from phevec.histories import FollowUp, Histories, offsets_of, run_starts
 from phevec.modeling.lineage import PHECODE
 from phevec.modeling.methods.timeline.network import HAZARD_EDGES, Inputs, Targets
-from phevec.modeling.methods.timeline.reading import Items, Lineages, days_left_in_year, read
+from phevec.modeling.methods.timeline.reading import DistinctCodes, Lineages, days_left_in_year, read
 from phevec.modeling.vocabulary import Vocabulary
 
 _YEAR = 365.25
@@ -19,7 +19,7 @@ _HIDDEN_SHARES = (0.05, 0.5)
 
 
 @dataclass(frozen=True)
-class Questions:
+class TrainingTasks:
     """The targets are the commonest phecodes, the categories of codes that have none, and last of all death."""
 
     vocabulary: Vocabulary
@@ -70,7 +70,7 @@ class Questions:
             )
             yield read(_joined(rest, past), lineages, coarse, random), Targets(*targets)
 
-    def _held(self, items: Items, lineages: Lineages) -> tuple[np.ndarray, np.ndarray]:
+    def _held(self, items: DistinctCodes, lineages: Lineages) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of an item and one of its targets, as the item and the cell."""
         token, lengths = lineages.tokens(items.code)
         item, target = np.repeat(np.arange(len(lengths)), lengths), self.target_of[token]
@@ -79,7 +79,7 @@ class Questions:
     def _hide(
         self, histories: Histories, lineages: Lineages, random: np.random.Generator
     ) -> tuple[Histories, tuple[np.ndarray, ...]]:
-        items = Items.of(histories)
+        items = DistinctCodes.of(histories)
         item, cell = self._held(items, lineages)
         share = random.uniform(*_HIDDEN_SHARES, len(histories))
         person = items.person[item]
@@ -119,7 +119,7 @@ class Questions:
         followed = (np.minimum(until[:, None], source_ends[people]) - cut[:, None]) / _YEAR
         followed = np.clip(followed, 0, HAZARD_EDGES[-1])
 
-        items = Items.of(whole)
+        items = DistinctCodes.of(whole)
         item, cell = self._held(items, lineages)
         order = np.lexsort((items.first_day[item], cell))
         order = order[run_starts(cell[order])]

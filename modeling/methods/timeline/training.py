@@ -13,7 +13,7 @@ from phevec.modeling.methods.batches import sample
 from phevec.modeling.methods.timeline.encoder import HistoryEncoder, Timeline
 from phevec.modeling.methods.timeline.network import Inputs, Targets
 from phevec.modeling.methods.timeline.settings import TimelineSettings
-from phevec.modeling.methods.timeline.tasks import Questions
+from phevec.modeling.methods.timeline.tasks import TrainingTasks
 from phevec.modeling.training.process_group import ProcessGroup
 from phevec.modeling.training.trainer import Plan, train
 
@@ -25,13 +25,10 @@ _VALIDATIONS = 15
 def fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encoder:
     if not settings.hidden_weight + settings.onset_weight:
         raise SettingsError("timeline has nothing to learn from. Raise its hidden_weight or its onset_weight above 0.")
-    questions, people, seed = (
-        Questions.of(corpus.vocabulary, settings.max_targets),
-        corpus.people("train"),
-        settings.seed,
-    )
+    tasks = TrainingTasks.of(corpus.vocabulary, settings.max_targets)
+    people, seed = corpus.people("train"), settings.seed
     with seeded(seed):
-        network = Timeline(questions, settings, people)
+        network = Timeline(tasks, settings, people)
     steps_per_epoch = math.ceil(people / settings.batch_size)
     plan = Plan(
         learning_rate=settings.learning_rate,
@@ -48,12 +45,12 @@ def fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encoder
     def training(epoch: int) -> Iterator[tuple[Inputs, Targets]]:
         random = np.random.default_rng((seed, epoch, ranks.rank))
         for everyone in corpus.stream("train", (seed, epoch), ranks):
-            yield from questions.batches(everyone, factor * settings.batch_size, settings.phecodes_only_share, random)
+            yield from tasks.batches(everyone, factor * settings.batch_size, settings.phecodes_only_share, random)
 
     def validation() -> Iterator[tuple[Inputs, Targets]]:
         random = np.random.default_rng(seed)
         for everyone in sample(corpus, "validation", settings.held_out_people, seed):
-            yield from questions.batches(everyone, _VALIDATION_BATCH, 0, random)
+            yield from tasks.batches(everyone, _VALIDATION_BATCH, 0, random)
 
     train(
         "timeline",
@@ -69,7 +66,7 @@ def fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encoder
     drawn = sample(corpus, "train", settings.held_out_people, seed)
     states = torch.cat([part for histories in drawn for part in encoder.states(histories)])
     network.centre.copy_(states.mean(dim=0))
-    network.axes.copy_(_axes(network, (states - network.centre).double(), questions.shares(people)))
+    network.axes.copy_(_axes(network, (states - network.centre).double(), tasks.shares(people)))
     encoder.report(corpus, journal)
     return encoder
 

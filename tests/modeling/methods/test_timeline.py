@@ -9,7 +9,7 @@ from scipy import stats
 from phevec.histories import FollowUp
 from phevec.modeling.methods.timeline.network import Targets, TimelineEncoder, TimelineObjective
 from phevec.modeling.methods.timeline.reading import CONTEXTS, TIMINGS
-from phevec.modeling.methods.timeline.tasks import Questions
+from phevec.modeling.methods.timeline.tasks import TrainingTasks
 from phevec.modeling.model import Model
 from phevec.modeling.serving.occlusion import code_effects, cosine_to
 from phevec.modeling.training.in_memory import MemoryCorpus
@@ -84,13 +84,13 @@ def batch_of(events, follow_up, source_ends=("2100-01-01", "2100-01-01")):
     person = histories_of(dict.fromkeys(range(200), events))
     days = [np.full((200, 1), np.datetime64(value).astype(int)) for value in (*follow_up, *source_ends)]
     person = replace(person, follow_up=FollowUp(days[0][:, 0].astype(float), *days[1:3], days[3][:, 0], days[4][:, 0]))
-    questions = Questions.of(model()[0].vocabulary, 100)
-    return questions, *next(questions.batches(person, 200, 0, np.random.default_rng(0)))
+    tasks = TrainingTasks.of(model()[0].vocabulary, 100)
+    return tasks, *next(tasks.batches(person, 200, 0, np.random.default_rng(0)))
 
 
-def named(questions, cells):
-    names = [*(questions.vocabulary.names[token] for token in questions.tokens), "death"]
-    return {names[cell % len(questions)] for cell in cells.tolist()}
+def named(tasks, cells):
+    names = [*(tasks.vocabulary.names[token] for token in tasks.tokens), "death"]
+    return {names[cell % len(tasks)] for cell in cells.tolist()}
 
 
 def test_what_is_hidden_or_still_to_come_is_never_among_the_inputs():
@@ -100,17 +100,17 @@ def test_what_is_hidden_or_still_to_come_is_never_among_the_inputs():
         (day(2011, 9), "ICD9CM:250.02"),
         (day(2012), "ICD9CM:362.01"),
     ]
-    questions, inputs, targets = batch_of(events, ("2013-06-01", "2010-01-01", "2013-06-01"))
+    tasks, inputs, targets = batch_of(events, ("2013-06-01", "2010-01-01", "2013-06-01"))
     tokens = np.split(inputs.tokens.numpy(), inputs.token_starts[1:].numpy())
     seen = {
-        person * len(questions) + target
+        person * len(tasks) + target
         for person, code in zip(inputs.person.tolist(), inputs.code, strict=True)
-        for target in questions.target_of[tokens[code]]
+        for target in tasks.target_of[tokens[code]]
         if target >= 0
     }
-    assert named(questions, targets.hidden_cells) == {"PHECODE:250", "PHECODE:362", "PHECODE:465"}
-    assert named(questions, targets.event_cells) == {"PHECODE:362", "death"}
-    assert seen.isdisjoint(torch.cat([targets.hidden_cells, targets.event_cells + 200 * len(questions)]).tolist())
+    assert named(tasks, targets.hidden_cells) == {"PHECODE:250", "PHECODE:362", "PHECODE:465"}
+    assert named(tasks, targets.event_cells) == {"PHECODE:362", "death"}
+    assert seen.isdisjoint(torch.cat([targets.hidden_cells, targets.event_cells + 200 * len(tasks)]).tolist())
 
 
 def test_what_happens_after_observation_ends_is_censored():
@@ -129,8 +129,8 @@ def test_what_happens_after_observation_ends_is_censored():
 )
 def test_diagnoses_and_death_are_each_censored_where_their_own_source_ends(source_ends, seen, most_years):
     events = [(day(2010), "ICD9CM:250.00"), (day(2014), "ICD9CM:362.01")]
-    questions, _, targets = batch_of(events, ("2016-01-01", "2010-01-01", "2016-01-01"), source_ends)
-    assert named(questions, targets.event_cells) == seen
+    tasks, _, targets = batch_of(events, ("2016-01-01", "2010-01-01", "2016-01-01"), source_ends)
+    assert named(tasks, targets.event_cells) == seen
     assert targets.followed_years.max(dim=0).values.tolist() == pytest.approx(most_years, abs=0.01)
 
 

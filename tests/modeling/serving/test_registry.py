@@ -67,7 +67,7 @@ def test_versions_and_aliases_are_those_of_mlflows_own_client_after_it_changes_t
     settings = registry._settings.model_copy(update={"prefix": "other-"})
     other, client = Registry(settings), _mlflow().MlflowClient(settings.uri, settings.uri)
     for _ in range(3):
-        with other.run("train", {}) as run:
+        with other.run("train", {"people": {"train": 60}}) as run:
             other.register(model, run)
     for alias in ("champion", "approved"):
         client.set_registered_model_alias("other-svd", alias, "3")
@@ -79,6 +79,7 @@ def test_versions_and_aliases_are_those_of_mlflows_own_client_after_it_changes_t
     ]
     assert other.resolve("svd").version == int(client.get_model_version_by_alias("other-svd", "champion").version)
     assert other.find("svd/2") is None
+    assert other.params(other.resolve("svd")) == client.get_run(runs[3]).data.params == {"people.train": "60"}
 
 
 def test_the_embedded_store_is_read_without_mlflow_and_listed_without_any_method(registry):
