@@ -10,7 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from phevec.histories import Histories
-from phevec.modeling.vocabulary import TokenKind, Vocabulary, VocabularyKind
+from phevec.modeling.settings import TokenKind
+from phevec.modeling.vocabulary import Vocabulary, VocabularyKind
 from phevec.settings import Settings
 
 if TYPE_CHECKING:

@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 
 from phevec.histories import TRAITS, Histories, offsets_of, run_starts, spans
 from phevec.modeling.lineage import PHECODE, lineage
-from phevec.modeling.settings import TokenKind
 
 UNKNOWN = 0
 """The token of every code, and the level of every trait, that too few training people have."""
 UNKNOWN_NAME = "UNKNOWN:UNKNOWN"
 
-VocabularyKind = TokenKind | Literal["lineage"]
+VocabularyKind = Literal["codes", "phecodes", "categories", "lineage"]
 """A vocabulary of lineages has codes, their parents and their phecodes. Histories keep their own codes under it."""
 
 
