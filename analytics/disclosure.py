@@ -54,7 +54,7 @@ class Disclosure:
         return count >= self.minimum
 
     def given_at_least(self, least: int) -> Self:
-        """For counts that a reader knows to reach `least`: `<11` beside "at least 10" would be no secret."""
+        """A stricter rule, for counts known to be `least` or more: `<11` beside "at least 10" means exactly 10."""
         return type(self)(least + self.minimum - 1) if least < self.minimum else self
 
     # Counts
@@ -97,7 +97,7 @@ class Disclosure:
         return f"<{sum(self.band(part).high for part in parts) + 1}" if total is None else f"{total:,}"
 
     def sizes(self, counts: Sequence[int]) -> list[str]:
-        """The parts of a whole that other figures count too. Beside a small part a large one is hidden."""
+        """Parts of a total that is shown elsewhere. If one is small, a large one is hidden too, against subtraction."""
         shown = [self.people(count) for count in counts]
         large = [number for number, count in enumerate(counts) if self.describes(count)]
         if large and self.hides(*counts):
@@ -118,7 +118,7 @@ class Disclosure:
     # Shares and ratios
 
     def fraction(self, count: float, total: float) -> float:
-        """To a step that spans several people. Where either side is small, the bound that `share` states."""
+        """Rounded to a step of several people. Where either side is small, the bound that `share` states."""
         if self.hides(count, total - count):
             few = min(100, math.ceil(100 * self.minimum / self.band(total).low)) / 100
             return few if self.hides(count) else 1 - few
@@ -136,7 +136,7 @@ class Disclosure:
         return f"{fraction:.0%}"
 
     def overlap(self, both: int, only_one: int) -> float:
-        """Never 1, since a figure just short of it would count the few who differ."""
+        """The Jaccard index, from rounded counts. It is never 1, or else 0.99 would reveal that a few differ."""
         if not self.describes(both):
             return math.nan
         shared, apart = self.rounded_up(both), self.rounded_up(max(only_one, self.minimum - 1))
@@ -150,7 +150,7 @@ class Disclosure:
         return round(step * round(value / step), 2), round(step / 2 * math.ceil(2 * standard_error / step), 3)
 
     def may_test(self, having: Any, sizes: Any) -> bool:
-        """Whether a statistic of a whole table may be shown: groups of these `sizes`, by having something or not."""
+        """Whether a test of the table of groups by holders and non-holders may be shown: no cell may be small."""
         return not self.hides(*having, *(sizes - having))
 
     def contrast(self, having: np.ndarray, sizes: np.ndarray, own: int, estimate: float, error: float) -> Contrast:
@@ -176,13 +176,13 @@ class Disclosure:
         """
         allowed = self.describes(np.minimum(having, sizes - having))
         if allowed.any() and not self.may_test(having, sizes):
-            # The last, so that the choice tells nothing about its cells.
+            # Always the last group, so that the choice reveals nothing about its cells.
             allowed[np.flatnonzero(allowed)[-1]] = False
         rest_having, rest_sizes = having.sum() - having, sizes.sum() - sizes
         return allowed & self.describes(np.minimum(rest_having, rest_sizes - rest_having))
 
     def _sides(self, count: int, total: int) -> tuple[Band, Band]:
-        """Of those who have and those who lack. A band of each, in many rows, would close in on the total."""
+        """Bands of holders and non-holders. The larger is derived, since many independent bands reveal the total."""
         smaller, whole = self.band(min(count, total - count)), self.band(total)
         larger = Band(max(whole.low - smaller.high, smaller.low), whole.high - smaller.low)
         return (smaller, larger) if 2 * count <= total else (larger, smaller)
@@ -208,7 +208,8 @@ class Disclosure:
     def curves(self, steps: pd.DataFrame, horizon: float) -> dict[int, pd.DataFrame]:
         """The `curve` of each subtype that has enough people at risk.
 
-        None unless one has deaths to show: that an analysis was run at all puts a floor under their number.
+        It is empty unless some curve shows deaths. Survival is analysed only from ten deaths, so flat curves would
+        narrow a hidden count.
         """
         groups = steps.groupby("subtype") if len(steps) else ()
         found = {number: self.curve(own, horizon) for number, own in groups if self.describes(own["n_at_risk"].iloc[0])}
@@ -239,7 +240,7 @@ class Disclosure:
         return pd.DataFrame(columns).round(2)
 
     def floor(self, n_at_risk: np.ndarray) -> np.ndarray:
-        """For a curve with a few deaths: a level that it is above while this many are at risk, by their band alone."""
+        """A lower bound of a curve that has a small number of deaths, from the bands of the numbers at risk."""
         return np.array([1 - (self.minimum - 1) / self.band(count).low for count in n_at_risk])
 
     def survival_tests(

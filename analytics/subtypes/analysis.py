@@ -25,6 +25,7 @@ class Analysis:
 
     disease: Disease
     cases: Cases
+    settings: SubtypeSettings
     mixture: Mixture
     evidence: Evidence
     verdict: Verdict
@@ -39,13 +40,15 @@ class Analysis:
     phecodes: pd.DataFrame
     """The commonest phecodes up to onset, and gained after it."""
 
-    def frozen(self, analysis_id: str, phecode_map_hash: str, landmark_years: int) -> FrozenSubtypes:
-        return FrozenSubtypes.of(
-            self.mixture,
+    def frozen(self, analysis_id: str, phecode_map_hash: str) -> FrozenSubtypes:
+        mixture = self.mixture
+        arrays = vars(mixture.projection) | vars(mixture.gaussians) | {"subtype_of": mixture.subtype_of}
+        return FrozenSubtypes(
+            **{name: array.tolist() for name, array in arrays.items()},
             phecode=self.disease.phecode,
             analysis_id=analysis_id,
             phecode_map_hash=phecode_map_hash,
-            landmark_years=landmark_years,
+            landmark_years=self.settings.landmark_years,
             verdict=self.verdict,
             labels=self.profiles["label"].tolist(),
             evidence=self.evidence,
@@ -67,6 +70,7 @@ def analyse(
             mixture, evidence = find_subtypes(cases.vectors, settings, min_cell_size)
     else:
         mixture, evidence = frozen.mixture, frozen.evidence
+        settings = settings.model_copy(update={"landmark_years": frozen.landmark_years})
     subtype = mixture.assign(cases.vectors)
     enough = len(cases) >= settings.min_cases
     associated = associations(cases.people, subtype) if enough else pd.DataFrame()
@@ -89,9 +93,8 @@ def analyse(
         verdict = frozen.verdict if frozen.verdict.flagged else mirrored(associated, settings) or frozen.verdict
         names = frozen.labels
     profiles = _profiles(cases.people, subtype, names, evidence, settings.follow_up_years)
-    return Analysis(
-        disease, cases, mixture, evidence, verdict, subtype, profiles, associated, tests, outlook, course, phecodes
-    )
+    tables = (profiles, associated, tests, outlook, course, phecodes)
+    return Analysis(disease, cases, settings, mixture, evidence, verdict, subtype, *tables)
 
 
 def _around_onset(people: pd.DataFrame, held: pd.DataFrame, subtype: np.ndarray, years: int) -> pd.DataFrame:

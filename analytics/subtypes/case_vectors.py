@@ -10,7 +10,7 @@ from scipy import sparse
 from phevec.histories import Histories, offsets_of, run_starts, spans, year_of
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
-from phevec.modeling.serving.encoding import ENCODED, as_matrix
+from phevec.modeling.serving.encoding import ENCODED, as_lists, as_matrix
 from phevec.warehouse.database import Database, Relation
 from phevec.warehouse.history_batches import history_batches
 
@@ -79,13 +79,8 @@ def encode_cases(model: Model, rows: pa.RecordBatch, cases: pa.Table, later_year
     return pa.table({name: cases[name] for name in cases.column_names} | added, _SCHEMA)
 
 
-def _packed(vectors: Vectors) -> pa.StructArray:
-    def by_row(values: np.ndarray) -> list[np.ndarray]:
-        return list(values) if isinstance(vectors, np.ndarray) else np.split(values, vectors.indptr[1:-1])
-
-    values, tokens = (vectors, vectors[:, :0]) if isinstance(vectors, np.ndarray) else (vectors.data, vectors.indices)
-    columns = [pa.array(by_row(values.astype(np.float32))), pa.array(by_row(tokens.astype(np.int32)))]
-    return pa.StructArray.from_arrays(columns, fields=_VECTOR.fields)
+def _packed(vectors: Vectors) -> pa.ChunkedArray:
+    return pa.table(as_lists(vectors)).to_struct_array()
 
 
 def unpacked(model: Model, vectors: pa.ChunkedArray | pa.StructArray) -> Vectors:

@@ -10,7 +10,7 @@ _MOST_LEVELS = 12
 
 
 def levels(values: pd.Series, counted: np.ndarray | None = None) -> np.ndarray:
-    """Number the commonest values from 0 and pool the rest, into level 0 if even together they are too few.
+    """Number the commonest values from 0. The rare ones share a level, or join level 0 if together they are few.
 
     With `counted`, only those rows count towards a level's size.
     """

@@ -1,6 +1,6 @@
 """Fitted subtypes as one JSON file, kept with the model so that new patients and other sites get the same ones."""
 
-from typing import Any, Self
+from typing import Self
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -51,11 +51,6 @@ class FrozenSubtypes(_Header):
     means: list[list[float]]
     covariances: list[list[list[float]]]
     subtype_of: list[int]
-
-    @classmethod
-    def of(cls, mixture: Mixture, **facts: Any) -> Self:
-        arrays = vars(mixture.projection) | vars(mixture.gaussians) | {"subtype_of": mixture.subtype_of}
-        return cls(**facts, **{name: array.tolist() for name, array in arrays.items()})
 
     @property
     def mixture(self) -> Mixture:

@@ -14,7 +14,7 @@ _ARROW_TYPES = {"int": pa.int32(), "double": pa.float64(), "string": pa.string()
 
 
 def result_row(analysis: Analysis, facts: Mapping[str, Any]) -> pa.Table:
-    """One row of `subtype_result`. `facts` holds the columns that only the job knows."""
+    """One row of `subtype_result`. `facts` has the columns that only the job knows."""
     divisions = [
         asdict(division) | {"n_subtypes": len(division.jaccard), "weakest_jaccard": min(division.jaccard)}
         for division in analysis.evidence.divisions
@@ -37,6 +37,7 @@ def result_row(analysis: Analysis, facts: Mapping[str, Any]) -> pa.Table:
         "flagged": analysis.verdict.flagged,
         "reason": analysis.verdict.reason,
         "n_subtypes": analysis.mixture.count,
+        "settings": analysis.settings.model_dump_json(),
         "n_described": len(analysis.cases),
         "survival_note": pa.scalar(analysis.survival.note, pa.string()),
         "trajectory_note": pa.scalar(analysis.trajectories.note, pa.string()),

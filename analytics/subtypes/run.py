@@ -79,10 +79,10 @@ class SubtypeRun:
 
     def _record(self, analysis: Analysis, n_cases: dict[str, int], n_assigned: dict[str, int], run: Run) -> pa.Table:
         """Keep the disease's subtypes and finding, and return its row of `subtype_result`."""
-        phecode, build, site = analysis.disease.phecode, self.job.build, self.site
+        phecode, build, minimum = analysis.disease.phecode, self.job.build, self.site.min_cell_size
         analysis_id = f"{self.job.job_id}-{self.loaded.model_id}-{phecode}"
         if phecode not in self.subtypes:
-            self.subtypes[phecode] = analysis.frozen(analysis_id, build.phecode_map_hash, site.subtypes.landmark_years)
+            self.subtypes[phecode] = analysis.frozen(analysis_id, build.phecode_map_hash)
         provenance = Provenance(
             analysis_id=analysis_id,
             model_id=self.loaded.model_id,
@@ -91,12 +91,11 @@ class SubtypeRun:
             fitted_by=self.subtypes[phecode].analysis_id,
             n_cases=n_cases[phecode],
             n_assigned=n_assigned[phecode],
-            settings=site.subtypes.model_copy(update={"landmark_years": self.subtypes[phecode].landmark_years}),
-            min_cell_size=site.min_cell_size,
+            min_cell_size=minimum,
             synthetic=build.synthetic,
             years_accumulate=self.loaded.model.encoder.years_accumulate,
         )
-        self.findings[phecode] = finding_of(analysis, site.min_cell_size)
-        log_to(run, analysis, site.min_cell_size)
-        page = {"page": section(analysis, provenance, self.figures), "page_cell_size": site.min_cell_size}
-        return result_row(analysis, vars(provenance) | page | {"settings": provenance.settings.model_dump_json()})
+        self.findings[phecode] = finding_of(analysis, minimum)
+        log_to(run, analysis, minimum)
+        page = {"page": section(analysis, provenance, self.figures), "page_cell_size": minimum}
+        return result_row(analysis, vars(provenance) | page)

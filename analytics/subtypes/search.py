@@ -100,7 +100,7 @@ def _levels(
     """One fit, divided into ever fewer subtypes. Subtype 1 is the largest."""
     scores = projection.scores(vectors)
     gaussians, _ = fit_gaussians(scores, form.components, form.covariance, seed)
-    # A component on a few outliers has done its work by drawing them off the others. Kept, it would disclose them.
+    # A component fitted to a few outliers is dropped, because its mean would disclose them.
     members = gaussians.members(scores)
     gaussians = gaussians.take(np.flatnonzero(members >= min(min_cell_size, members.max())))
     members = gaussians.members(scores)

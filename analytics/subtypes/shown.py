@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from textwrap import shorten
 
 import numpy as np
 import pandas as pd
 
 from phevec.analytics.disclosure import Contrast, Disclosure
 from phevec.analytics.subtypes.analysis import Analysis
-from phevec.analytics.subtypes.enrichment import ALPHA, Z_95, holders_by_subtype
+from phevec.analytics.subtypes.enrichment import ALPHA, Z_95, holders_by_subtype, typical
 
 
 @dataclass(frozen=True)
-class Shown:
+class ShownAnalysis:
     analysis: Analysis
     cells: Disclosure
     years: int | None = None
@@ -54,6 +55,16 @@ class Shown:
             )
         return found.assign(**pd.DataFrame(contrasts, found.index, Contrast._fields))
 
+    @cached_property
+    def typical(self) -> pd.DataFrame:
+        """The rows of `enriched` that best mark each subtype, the best first."""
+        if self.enriched.empty:
+            return self.enriched
+        return self.enriched.loc[typical(self.analysis.enrichment, self.cells.minimum).index]
+
+    def title(self, subtype: int, width: int = 70) -> str:
+        return f"Subtype {subtype}: {clipped(self.analysis.profiles['label'].iloc[subtype - 1], width)}"
+
     @property
     def horizon(self) -> int:
         steps = self.analysis.survival.curves
@@ -83,10 +94,15 @@ class Shown:
         return with_interval(tests, "log_hazard_ratio", "hazard_ratio")
 
     def _without_sex(self, rows: pd.DataFrame, column: str) -> pd.DataFrame:
-        """Each subtype's share of women is shown, so a statistic on sex could complete the table."""
+        """Each subtype's share of women is shown, so a statistic on sex could reveal a small count of one sex."""
         profiles = self.analysis.profiles
         allowed = all(self.cells.may_test(profiles[sex], profiles["n_cases"]) for sex in ("n_female", "n_male"))
         return rows if allowed or rows.empty else rows[rows[column] != "sex"]
+
+
+def clipped(text: str, width: int) -> str:
+    short = shorten(text, width, placeholder="\N{HORIZONTAL ELLIPSIS}")
+    return short if len(short) > 1 else text[:width]
 
 
 def with_interval(rows: pd.DataFrame, log_ratio: str, ratio: str) -> pd.DataFrame:

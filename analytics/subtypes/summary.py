@@ -9,7 +9,7 @@ from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.subtypes.analysis import Analysis
 from phevec.analytics.subtypes.cases import Disease
 from phevec.analytics.subtypes.enrichment import ALPHA
-from phevec.analytics.subtypes.shown import Shown
+from phevec.analytics.subtypes.shown import ShownAnalysis
 from phevec.analytics.subtypes.verdict import Verdict
 from phevec.modeling.serving.run import Run
 
@@ -63,7 +63,7 @@ def finding_of(analysis: Analysis, min_cell_size: int) -> Finding:
 
 def metrics_of(analysis: Analysis, min_cell_size: int) -> dict[str, float]:
     found = {"n_subtypes": analysis.mixture.count, "flagged": float(analysis.verdict.flagged)}
-    shown = Shown(analysis, Disclosure(min_cell_size))
+    shown = ShownAnalysis(analysis, Disclosure(min_cell_size))
     if n_cases := shown.cells.total(shown.sizes):
         found["n_cases"] = n_cases
     if best := analysis.evidence.best:

@@ -75,7 +75,7 @@ def _anova(score: np.ndarray, terms: dict[str, np.ndarray]) -> list[dict[str, ob
 def commonest_phecodes(held: pd.DataFrame, subtype: np.ndarray, counted: np.ndarray) -> pd.DataFrame:
     """Each subtype's commonest phecodes among the `counted` cases, with their counts in every other subtype too.
 
-    `held` has the columns case, phecode and family. A parent that adds nobody to its child takes no place.
+    `held` has the columns case, phecode and family. A parent phecode is skipped if its child has as many holders.
     """
     held = held[counted[held["case"]]]
     if held.empty:

@@ -18,6 +18,7 @@ ARTEFACTS: dict[str, Outcome] = {
     "onset_year": "mirrors-onset-year",
 }
 _BINS = 10
+# Jaccard overlaps of a subtype with a phecode's holders: nearly the same people, and enough to be a second marker.
 _COINCIDES, _ALSO_MARKS = 0.9, 0.5
 
 

@@ -72,13 +72,8 @@ def _encode_batch(model: Model, level: Level, batch: pa.RecordBatch) -> Iterator
 
 def _rows(vectors: Vectors, **columns: np.ndarray | pa.Array | None) -> pa.RecordBatch:
     """A column that is not given is null."""
-    count, width = vectors.shape
-    if isinstance(vectors, np.ndarray):
-        offsets, values = pa.array(np.arange(count + 1) * width, pa.int32()), vectors.ravel()
-    else:
-        offsets, values = pa.array(vectors.indptr, pa.int32()), vectors.data
-        columns["tokens"] = pa.ListArray.from_arrays(offsets, pa.array(vectors.indices, pa.int32()))
-    columns["embedding"] = pa.ListArray.from_arrays(offsets, pa.array(values, pa.float32()))
+    count = vectors.shape[0]
+    columns |= as_lists(vectors)
     columns["norm"] = np.sqrt((vectors.astype(np.float64) ** 2).sum(axis=1))
     arrays = [
         pa.nulls(count, field.type)
@@ -87,6 +82,18 @@ def _rows(vectors: Vectors, **columns: np.ndarray | pa.Array | None) -> pa.Recor
         for field in ENCODED
     ]
     return pa.record_batch(arrays, schema=ENCODED)
+
+
+def as_lists(vectors: Vectors) -> dict[str, pa.Array]:
+    """The columns `embedding` and `tokens`, which `as_matrix` reads."""
+    count, width = vectors.shape
+    if isinstance(vectors, np.ndarray):
+        offsets, values = pa.array(np.arange(count + 1) * width, pa.int32()), vectors.ravel()
+        tokens = pa.nulls(count, ENCODED.field("tokens").type)
+    else:
+        offsets, values = pa.array(vectors.indptr, pa.int32()), vectors.data
+        tokens = pa.ListArray.from_arrays(offsets, pa.array(vectors.indices, pa.int32()))
+    return {"embedding": pa.ListArray.from_arrays(offsets, pa.array(values, pa.float32())), "tokens": tokens}
 
 
 def as_matrix(model: Model, rows: pa.Table) -> Vectors:

@@ -18,7 +18,7 @@ from phevec.analytics.multisite.results.tables import (
 )
 from phevec.analytics.subtypes.analysis import Analysis
 from phevec.analytics.subtypes.enrichment import ALPHA, holders_by_subtype
-from phevec.analytics.subtypes.shown import Shown
+from phevec.analytics.subtypes.shown import ShownAnalysis
 from phevec.warehouse.table import Table
 
 MIN_SIMILARITY, MIN_OVERLAP, MIN_MARKERS_KEPT = 0.5, 0.5, 0.75
@@ -36,7 +36,7 @@ def subtype_rows(
     facts = _matches(assigned, refitted, markers, disclosure) if refitted and markers is not None else {}
     rows: dict[Table, list[Row]] = {SUBTYPES: [], SUBTYPE_ENRICHMENT: [], SUBTYPE_SURVIVAL: []}
     for partition, analysis in partitions.items():
-        place, shown = {"disease": disease, "partition": partition}, Shown(analysis, disclosure, horizon)
+        place, shown = {"disease": disease, "partition": partition}, ShownAnalysis(analysis, disclosure, horizon)
         rows[SUBTYPES] += [place | row | facts.get((partition, number), {}) for number, row in _profiles(shown)]
         rows[SUBTYPE_ENRICHMENT] += [place | row for row in _enrichment(analysis, comorbidities, disclosure)]
         rows[SUBTYPE_SURVIVAL] += [place | row for row in _curves(shown)]
@@ -110,7 +110,7 @@ def _one_per_family(tests: pd.DataFrame, markers: pd.DataFrame | None) -> set[st
     return set(ranked.drop_duplicates("family")["comorbidity"])
 
 
-def _profiles(shown: Shown) -> Iterator[tuple[int, Row]]:
+def _profiles(shown: ShownAnalysis) -> Iterator[tuple[int, Row]]:
     analysis, tests = shown.analysis, list(shown.survival_tests.itertuples())
     shared: Row = {"disease_name": analysis.disease.name, "verdict": analysis.verdict.outcome}
     if overall := next((test for test in tests if test.test == "log-rank"), None):
@@ -151,7 +151,7 @@ def _direction(test: Any, disclosure: Disclosure) -> str:
     return "neither"
 
 
-def _curves(shown: Shown) -> Iterator[Row]:
+def _curves(shown: ShownAnalysis) -> Iterator[Row]:
     for number, curve in shown.curves.items():
         for point in curve.to_dict("records"):
             yield {"subtype": subtype_text(number)} | point

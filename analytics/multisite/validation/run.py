@@ -218,5 +218,5 @@ class KitValidation:
             self._add(subtype_rows(assigned, refitted, markers, site.disclosure, settings.follow_up_years))
             if frozen is None:
                 self.subtypes[disease.phecode] = assigned.frozen(
-                    kit.id or site.build.build_id, site.build.phecode_map_hash, settings.landmark_years
+                    kit.id or site.build.build_id, site.build.phecode_map_hash
                 )

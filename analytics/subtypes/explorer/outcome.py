@@ -8,8 +8,8 @@ from matplotlib.ticker import MaxNLocator
 
 from phevec.analytics.disclosure import at_risk
 from phevec.analytics.pages.charts import INK
-from phevec.analytics.subtypes.explorer.structure import scatter_dots
-from phevec.analytics.subtypes.explorer.view import View, colour_of
+from phevec.analytics.subtypes.explorer.structure import colour_of, scatter_dots
+from phevec.analytics.subtypes.shown import ShownAnalysis
 
 FACTORS = {
     "subtype": "Subtype",
@@ -22,16 +22,16 @@ FACTORS = {
 }
 
 
-def draw_survival(figure: Figure, view: View) -> None:
-    curves, horizon, steps = view.curves, view.horizon, view.analysis.survival.curves
+def draw_survival(figure: Figure, shown: ShownAnalysis) -> None:
+    curves, horizon, steps = shown.curves, shown.horizon, shown.analysis.survival.curves
     times = np.array(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]).tick_values(0, horizon))
     times = times[times <= horizon]
     axes, table = figure.subplots(2, 1, sharex=True, height_ratios=(3, 0.2 * len(curves) + 0.1))
     for line, subtype in enumerate(curves):
         n_at_risk = at_risk(steps[steps["subtype"] == subtype], times)
-        _draw_curve(axes, view, subtype, times, n_at_risk)
+        _draw_curve(axes, shown, subtype, times, n_at_risk)
         for time, count in zip(times, n_at_risk, strict=True):
-            table.text(time, line, view.cells.count(count), ha="center", va="center", color=colour_of(subtype))
+            table.text(time, line, shown.cells.count(count), ha="center", va="center", color=colour_of(subtype))
     axes.set(
         title="Kaplan-Meier curves",
         xlabel="Years from the landmark",
@@ -48,16 +48,16 @@ def draw_survival(figure: Figure, view: View) -> None:
     table.grid(visible=False)
 
 
-def _draw_curve(axes: Axes, view: View, subtype: int, times: np.ndarray, n_at_risk: np.ndarray) -> None:
-    shade, curve = colour_of(subtype), view.curves[subtype]
+def _draw_curve(axes: Axes, shown: ShownAnalysis, subtype: int, times: np.ndarray, n_at_risk: np.ndarray) -> None:
+    shade, curve = colour_of(subtype), shown.curves[subtype]
     if curve.empty:
-        enough = view.cells.describes(n_at_risk)
+        enough = shown.cells.describes(n_at_risk)
         if enough.sum() < 2:
             return
-        times, floor = times[enough], view.cells.floor(n_at_risk[enough])
+        times, floor = times[enough], shown.cells.floor(n_at_risk[enough])
         end, level = times[-1], floor[-1]
         axes.step(times, floor, where="pre", color=shade, linestyle=(0, (4, 3)))
-        text = f"fewer than {view.cells.minimum} deaths: stays above this line"
+        text = f"fewer than {shown.cells.minimum} deaths: stays above this line"
         axes.annotate(text, (0, floor[1]), (0, 4), textcoords="offset points", size=8, color=shade)
     else:
         end, level = curve["years"].iloc[-1], curve["survival"].iloc[-1]
@@ -68,8 +68,8 @@ def _draw_curve(axes: Axes, view: View, subtype: int, times: np.ndarray, n_at_ri
     )
 
 
-def draw_anova(figure: Figure, view: View) -> None:
-    axes, anova = figure.subplots(), view.anova
+def draw_anova(figure: Figure, shown: ShownAnalysis) -> None:
+    axes, anova = figure.subplots(), shown.anova
     terms = list(anova["term"].unique())
     for (number, rows), shade in zip(anova.groupby("component"), (INK, "#74879a", "#c3cdd7"), strict=False):
         line = rows["term"].map(terms.index) + 0.26 * (number - 2)
@@ -83,14 +83,14 @@ def draw_anova(figure: Figure, view: View) -> None:
     axes.legend(loc="lower right")
 
 
-def components_of(view: View) -> pd.DataFrame:
-    course = view.analysis.trajectories
-    return (
-        pd.DataFrame() if course.note else view.cells.dots(course.scores[:, :2], view.analysis.subtype[course.followed])
-    )
+def components_of(shown: ShownAnalysis) -> pd.DataFrame:
+    course = shown.analysis.trajectories
+    if course.note:
+        return pd.DataFrame()
+    return shown.cells.dots(course.scores[:, :2], shown.analysis.subtype[course.followed])
 
 
-def draw_components(dots: pd.DataFrame, figure: Figure, view: View) -> None:
+def draw_components(dots: pd.DataFrame, figure: Figure, shown: ShownAnalysis) -> None:
     axes = figure.subplots()
-    scatter_dots(axes, dots, view)
+    scatter_dots(axes, dots, shown)
     axes.set(title="PCA of the later vectors", xlabel="PC1", ylabel="PC2")

@@ -23,9 +23,7 @@ from phevec.analytics.subtypes import frozen
 from phevec.analytics.subtypes.analysis import Analysis
 from phevec.analytics.subtypes.enrichment import ALPHA
 from phevec.analytics.subtypes.explorer import comorbidity, outcome, structure
-from phevec.analytics.subtypes.explorer.view import View, colour_of
-from phevec.analytics.subtypes.settings import SubtypeSettings
-from phevec.analytics.subtypes.shown import with_interval
+from phevec.analytics.subtypes.shown import ShownAnalysis, with_interval
 from phevec.analytics.subtypes.survival import TOO_FEW_DEATHS
 from phevec.analytics.subtypes.verdict import ARTEFACTS
 from phevec.errors import SettingsError
@@ -38,7 +36,7 @@ _WIDE, _HALF = 10.0, 4.85
 
 @dataclass(frozen=True)
 class Provenance:
-    """What the job knows about an analysis."""
+    """Where an analysis comes from. The fields up to `n_assigned` are columns of `subtype_result`."""
 
     analysis_id: str
     model_id: str
@@ -47,7 +45,6 @@ class Provenance:
     fitted_by: str
     n_cases: int
     n_assigned: int
-    settings: SubtypeSettings
     min_cell_size: int
     synthetic: bool
     years_accumulate: bool
@@ -57,7 +54,7 @@ class Provenance:
 class _Panel:
     name: str
     description: str
-    draw: Callable[[Figure, View], None]
+    draw: Callable[[Figure, ShownAnalysis], None]
     width: float
     height: float
     needs_key: bool = True
@@ -65,34 +62,34 @@ class _Panel:
 
 def section(analysis: Analysis, provenance: Provenance, folder: Path | None = None) -> bytes:
     """Gzipped HTML. Each figure is also saved in `folder`, if there is one."""
-    view = View(analysis, Disclosure(provenance.min_cell_size), settings=provenance.settings)
+    shown = ShownAnalysis(analysis, Disclosure(provenance.min_cell_size))
     stem = frozen.file_name(analysis.disease.phecode).removesuffix(".json").replace("=3A", "-")
     if folder:
         # A figure that this analysis lacks must not survive from an earlier one.
         for file in (f"{stem}-{name}.{suffix}" for name in _FIGURES for suffix in ("svg", "png")):
             (folder / file).unlink(missing_ok=True)
     figures = {}
-    for panel in _panels(view):
+    for panel in _panels(shown):
         with chart(f"{panel.description}: {analysis.disease.name}", panel.width, panel.height) as drawn:
-            panel.draw(drawn.figure, view)
+            panel.draw(drawn.figure, shown)
             figures[panel.name] = _compact(drawn.svg())
             if folder:
-                _save(drawn.figure, view, panel, provenance.synthetic, folder / f"{stem}-{panel.name}")
+                _save(drawn.figure, shown, panel, provenance.synthetic, folder / f"{stem}-{panel.name}")
     html = fragment(
         "subtypes/explorer/section.html",
         min_cell_size=provenance.min_cell_size,
         analysis=analysis,
         provenance=provenance,
-        view=view,
+        shown=shown,
         no_survival=(analysis.survival.note if analysis.survival.curves.empty else None) or TOO_FEW_DEATHS,
         n_followed=np.bincount(analysis.subtype[analysis.trajectories.followed]).tolist(),
         figures=figures,
-        top=_top_enrichments(view),
+        top=_top_enrichments(shown),
         factors=outcome.FACTORS,
         artefacts=ARTEFACTS,
         map_cases=structure.MAP_CASES,
         oldest=structure.OLDEST,
-        colour_of=colour_of,
+        colour_of=structure.colour_of,
         p=p_value,
         ratio=ratio,
         at_least=at_least,
@@ -115,28 +112,28 @@ def follows_current_rules(stored: bytes) -> bool:
         return html.readline() == _RULES_MARK
 
 
-def _panels(view: View) -> Iterator[_Panel]:
-    analysis = view.analysis
+def _panels(shown: ShownAnalysis) -> Iterator[_Panel]:
+    analysis = shown.analysis
     if analysis.evidence.bic:
         yield _Panel("choice", "BIC and stability", structure.draw_choice, _WIDE, 2.9, needs_key=False)
-    if len(analysis.cases) < view.settings.min_cases or view.profiles.empty:
+    if len(analysis.cases) < analysis.settings.min_cases or shown.profiles.empty:
         return
-    if len(dots := structure.map_of(view)):
+    if len(dots := structure.map_of(shown)):
         yield _Panel("tsne", "t-SNE by subtype", partial(structure.draw_map, dots), _HALF, 3.7)
     yield _Panel("onset-age", "Age at onset by subtype", structure.draw_onset_age, _HALF, 3.7)
-    if len(tests := view.enriched):
+    if len(tests := shown.enriched):
         height = 1.0 + 1.6 * tests["subtype"].nunique()
         yield _Panel(
             "enrichment", "Enriched comorbidities", comorbidity.draw_enrichment, _WIDE, height, needs_key=False
         )
-    if curves := view.curves:
+    if curves := shown.curves:
         yield _Panel("survival", "Kaplan-Meier curves", outcome.draw_survival, _WIDE, 4.0 + 0.2 * len(curves))
-    if len(view.anova):
+    if len(shown.anova):
         yield _Panel("anova", "ANOVA of the later vectors", outcome.draw_anova, _HALF, 3.5, needs_key=False)
-    if len(dots := outcome.components_of(view)):
+    if len(dots := outcome.components_of(shown)):
         yield _Panel("pca", "PCA of the later vectors", partial(outcome.draw_components, dots), _HALF, 3.5)
     for period, title in (("before", "Commonest phecodes by onset"), ("gained", "Phecodes gained after onset")):
-        if len(rows := comorbidity.commonest(view, period)):
+        if len(rows := comorbidity.commonest(shown, period)):
             height = 1.0 + 0.2 * rows["line"].nunique()
             yield _Panel(period, title, partial(comorbidity.draw_commonest, rows, title), _HALF, height)
 
@@ -148,13 +145,13 @@ def _compact(svg: Markup) -> Markup:
     )
 
 
-def _save(figure: Figure, view: View, panel: _Panel, synthetic: bool, stem: Path) -> None:
+def _save(figure: Figure, shown: ShownAnalysis, panel: _Panel, synthetic: bool, stem: Path) -> None:
     """A file has no page around it, so it carries its own key and warnings."""
-    analysis = view.analysis
+    analysis = shown.analysis
     heading = [f"{analysis.disease.name} ({analysis.disease.phecode})"]
     heading += [f"verdict: {analysis.verdict.outcome}"] * analysis.verdict.flagged + ["synthetic data"] * synthetic
-    subtypes = view.profiles["subtype"] if panel.needs_key else []
-    key = [Patch(color=colour_of(subtype), label=view.title(subtype)) for subtype in subtypes]
+    subtypes = shown.profiles["subtype"] if panel.needs_key else []
+    key = [Patch(color=structure.colour_of(subtype), label=shown.title(subtype)) for subtype in subtypes]
     figure.set_figheight(figure.get_figheight() + 0.3 + 0.17 * len(key))
     legend = figure.legend(
         handles=key, loc="outside lower left", fontsize=8, title=", ".join(heading), alignment="left"
@@ -164,10 +161,10 @@ def _save(figure: Figure, view: View, panel: _Panel, synthetic: bool, stem: Path
     figure.savefig(f"{stem}.png", bbox_inches="tight", dpi=300)
 
 
-def _top_enrichments(view: View) -> pd.DataFrame:
-    if view.typical.empty:
-        return view.typical
-    top = view.typical.groupby("subtype").head(_TABLE_ROWS)
+def _top_enrichments(shown: ShownAnalysis) -> pd.DataFrame:
+    if shown.typical.empty:
+        return shown.typical
+    top = shown.typical.groupby("subtype").head(_TABLE_ROWS)
     return with_interval(top, "log_odds_ratio", "odds_ratio").assign(strict=top["p_bonferroni"] < ALPHA)
 
 

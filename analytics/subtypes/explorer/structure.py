@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 
-from phevec.analytics.pages.charts import INK, MUTED
-from phevec.analytics.subtypes.explorer.view import View, colour_of
+from phevec.analytics.pages.charts import INK, MUTED, colour
 from phevec.analytics.subtypes.projection import Projection
+from phevec.analytics.subtypes.shown import ShownAnalysis
 
 MAP_CASES = 1000
 OLDEST = 90
@@ -18,9 +18,13 @@ _MAP_DIMENSIONS = 30
 _PALE = "#9aa7b4"
 
 
-def draw_choice(figure: Figure, view: View) -> None:
+def colour_of(subtype: int) -> str:
+    return colour(int(subtype) - 1)
+
+
+def draw_choice(figure: Figure, shown: ShownAnalysis) -> None:
     """The BIC curves, and the stability of each division that was tried."""
-    evidence = view.analysis.evidence
+    evidence = shown.analysis.evidence
     panels = figure.subplots(1, 2 if evidence.divisions else 1, squeeze=False)[0]
     bic = pd.DataFrame(evidence.bic)
     best = bic.loc[bic["bic"].idxmin()]
@@ -36,10 +40,11 @@ def draw_choice(figure: Figure, view: View) -> None:
     counts = [len(division.jaccard) for division in evidence.divisions]
     weakest = [min(division.jaccard) for division in evidence.divisions]
     rand = [division.adjusted_rand for division in evidence.divisions]
-    panels[1].axhline(view.settings.min_stability, color=MUTED, linewidth=0.8, linestyle=(0, (4, 3)), label="needed")
+    needed = shown.analysis.settings.min_stability
+    panels[1].axhline(needed, color=MUTED, linewidth=0.8, linestyle=(0, (4, 3)), label="needed")
     panels[1].plot(counts, rand, "o-", color=_PALE, markersize=3.5, label="adjusted Rand index")
     panels[1].plot(counts, weakest, "o-", color=INK, markersize=3.5, label="weakest subtype's Jaccard")
-    _ring(panels[1], view.analysis.mixture.count, weakest[counts.index(view.analysis.mixture.count)])
+    _ring(panels[1], shown.analysis.mixture.count, weakest[counts.index(shown.analysis.mixture.count)])
     panels[1].set(title="Stability", xlabel="Subtypes", ylabel="Agreement with refits", ylim=(0, 1.08))
     panels[1].set(xticks=counts, xlim=(min(counts) - 0.5, max(counts) + 0.5))
     panels[1].legend(loc="lower left")
@@ -49,28 +54,28 @@ def _ring(axes: Axes, x: float, y: float) -> None:
     axes.plot(x, y, "o", markersize=12, markerfacecolor="none", markeredgecolor=INK, clip_on=False)
 
 
-def map_of(view: View) -> pd.DataFrame:
+def map_of(shown: ShownAnalysis) -> pd.DataFrame:
     """Dots of a t-SNE map. It sees more dimensions than the mixture did, and is not told the subtypes."""
-    analysis, seed = view.analysis, view.settings.seed
+    analysis, seed = shown.analysis, shown.analysis.settings.seed
     chosen = np.sort(np.random.default_rng(seed).permutation(len(analysis.cases))[:MAP_CASES])
     vectors = analysis.cases.vectors[chosen]
     scores = Projection.fit(vectors, _MAP_DIMENSIONS).scores(vectors)
     if scores.shape[1] < 2:
         return pd.DataFrame()
     points = TSNE(perplexity=min(30, len(chosen) / 4), max_iter=500, random_state=seed).fit_transform(scores)
-    return view.cells.dots(points, analysis.subtype[chosen])
+    return shown.cells.dots(points, analysis.subtype[chosen])
 
 
-def draw_map(dots: pd.DataFrame, figure: Figure, view: View) -> None:
+def draw_map(dots: pd.DataFrame, figure: Figure, shown: ShownAnalysis) -> None:
     axes = figure.subplots()
-    scatter_dots(axes, dots, view)
+    scatter_dots(axes, dots, shown)
     axes.set(title="t-SNE of the vectors at the landmark")
 
 
-def scatter_dots(axes: Axes, dots: pd.DataFrame, view: View) -> None:
+def scatter_dots(axes: Axes, dots: pd.DataFrame, shown: ShownAnalysis) -> None:
     area = float(np.clip(9000 / len(dots), 30, 190))
     axes.scatter(dots["x"], dots["y"], area, list(map(colour_of, dots["subtype"])), alpha=0.62, edgecolors="white")
-    if view.analysis.mixture.count > 1:
+    if shown.analysis.mixture.count > 1:
         for subtype, own in dots.groupby("subtype"):
             badge = {"boxstyle": "circle,pad=0.25", "facecolor": "white", "edgecolor": colour_of(subtype)}
             middle = own.loc[np.hypot(own["x"] - own["x"].median(), own["y"] - own["y"].median()).idxmin()]
@@ -79,10 +84,10 @@ def scatter_dots(axes: Axes, dots: pd.DataFrame, view: View) -> None:
     axes.margins(0.09)
 
 
-def draw_onset_age(figure: Figure, view: View) -> None:
+def draw_onset_age(figure: Figure, shown: ShownAnalysis) -> None:
     """Percentiles are rounded to whole years, so that none is a person's exact age."""
     axes = figure.subplots()
-    for row in view.profiles.itertuples():
+    for row in shown.profiles.itertuples():
         low, first, median, third, high = (
             min(OLDEST, round(getattr(row, f"onset_age_p{percent}"))) for percent in (10, 25, 50, 75, 90)
         )
@@ -91,8 +96,8 @@ def draw_onset_age(figure: Figure, view: View) -> None:
         axes.bar(row.subtype, third - first, 0.5, first, color=(shade, 0.3), edgecolor=shade)
         axes.hlines(median, row.subtype - 0.25, row.subtype + 0.25, color=shade, linewidth=2.5)
         axes.annotate(str(median), (row.subtype + 0.25, median), (4, 0), textcoords="offset points", va="center")
-    axes.set(title="Age at onset", xlabel="Subtype", ylabel="Years", xticks=view.profiles["subtype"])
-    axes.set_xlim(0.4, view.analysis.mixture.count + 0.7)
+    axes.set(title="Age at onset", xlabel="Subtype", ylabel="Years", xticks=shown.profiles["subtype"])
+    axes.set_xlim(0.4, shown.analysis.mixture.count + 0.7)
     axes.use_sticky_edges = False
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     axes.grid(axis="x", visible=False)

@@ -23,7 +23,7 @@ def frames(*arguments):
 def at():
     """Gives the rows that a site with these cases would release."""
     home = analyse(DISEASE, planted_cases()[0], CATALOGUE, SETTINGS)
-    frozen, markers = home.frozen("first", "map", 0), frames(home, None, None)[SUBTYPE_ENRICHMENT]
+    frozen, markers = home.frozen("first", "map"), frames(home, None, None)[SUBTYPE_ENRICHMENT]
 
     def rows(cases):
         assigned, refitted = (analyse(DISEASE, cases, CATALOGUE, SETTINGS, 11, kit) for kit in (frozen, None))

@@ -77,6 +77,6 @@ def planted_cases(sizes=(200, 150, 100), seed=0, **columns):
     return Cases(people, phecodes.reset_index(drop=True), clumps(rng, group), clumps(rng, group, 4)), group
 
 
-def provenance_of(analysis, settings, unassigned=0):
+def provenance_of(analysis, unassigned=0):
     size = len(analysis.cases)
-    return Provenance("a", "svd/1", "b", None, "a", size + unassigned, size, settings, 11, True, years_accumulate=False)
+    return Provenance("a", "svd/1", "b", None, "a", size + unassigned, size, 11, synthetic=True, years_accumulate=False)

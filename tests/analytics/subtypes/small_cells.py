@@ -56,4 +56,4 @@ def analysis_of(holders=HOLDERS, men=(0, 0), dead_by_landmark=0, later_deaths=5)
 
 
 def section_of(analysis, unassigned=0):
-    return gzip.decompress(section(analysis, provenance_of(analysis, SETTINGS, unassigned))).decode()
+    return gzip.decompress(section(analysis, provenance_of(analysis, unassigned))).decode()

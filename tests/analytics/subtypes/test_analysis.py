@@ -18,7 +18,7 @@ def run(cases, frozen=None, **settings):
 
 
 def freeze(analysis):
-    return analysis.frozen("first", "map", 0)
+    return analysis.frozen("first", "map")
 
 
 @pytest.fixture(scope="module")

@@ -32,7 +32,7 @@ def row_of(disease, cases, folder=None):
         "n_subtypes": analysis.mixture.count,
         "n_cases": len(cases),
         "profile": analysis.profiles.to_dict("records"),
-        "page": section(analysis, provenance_of(analysis, SETTINGS), folder),
+        "page": section(analysis, provenance_of(analysis), folder),
         "page_cell_size": 11,
     }
 
@@ -41,7 +41,7 @@ def row_of(disease, cases, folder=None):
 def rows():
     one_stay, _ = planted_cases((120,), follow_up=0.0, died=False, years_after_onset=0.0)
     return [
-        row_of(DISEASE, planted_cases, provenance_of()[0]),
+        row_of(DISEASE, planted_cases()[0]),
         row_of(Disease("cohort:7", MARKUP), replace(one_stay, later_vectors=np.zeros((120, 50)))),
         row_of(Disease("999", "Rare disease"), planted_cases((7,))[0]),
     ]
@@ -100,7 +100,7 @@ def test_hundreds_of_diseases_fit_in_one_page(rows):
 
 def test_figures_are_saved_for_print_and_none_survives_from_an_earlier_analysis(tmp_path):
     (tmp_path / "153-survival.png").write_text("earlier")
-    row_of(DISEASE, planted_cases, provenance_of((70, 60), died=False)[0], tmp_path)
+    row_of(DISEASE, planted_cases((70, 60), died=False)[0], tmp_path)
     expected = {f"153-{name}.{suffix}" for name in FIGURES if name != "survival" for suffix in ("svg", "png")}
     assert {file.name for file in tmp_path.iterdir()} == expected
     with Image.open(tmp_path / "153-tsne.png") as image:
