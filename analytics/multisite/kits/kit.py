@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -28,21 +28,12 @@ from phevec.errors import InputError, SettingsError
 from phevec.formats import require_format
 from phevec.histories import TRAITS, Histories
 from phevec.modeling.model import FILES, Model
+from phevec.settings import Settings
 
 FORMAT_VERSION = 1
 MAX_TOKENS = 500_000
 _OPTIONAL_EVENTS = {DRUGS: "drugs", LABS: "measurements"}
 """Vocabularies that a build has only with a setting of [cdm]."""
-
-
-class OptionalEvents(Protocol):
-    """Those settings of [cdm]."""
-
-    @property
-    def drugs(self) -> bool: ...
-
-    @property
-    def measurements(self) -> bool: ...
 
 
 class KitDescription(BaseModel, frozen=True):
@@ -120,7 +111,7 @@ class Kit:
         names = tuple(name.replace(":", f":{LOCAL}KIT/", 1) if is_local(name) else name for name in vocabulary.names)
         return replace(self, model=replace(self.model, vocabulary=replace(vocabulary, names=names)))
 
-    def require_events(self, cdm: OptionalEvents, codes: Iterable[str]) -> list[str]:
+    def require_events(self, cdm: Settings, codes: Iterable[str]) -> list[str]:
         """The kinds of event that the model reads and `codes` lack. It is an error if a setting leaves one out."""
         read = {token.partition(":")[0] for token in self.model.vocabulary.tokens_of if not is_local(token)}
         read -= {code.partition(":")[0] for code in codes}

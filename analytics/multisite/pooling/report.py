@@ -13,7 +13,6 @@ from phevec.analytics.multisite.pooling.meta_analysis import MetaAnalysis
 from phevec.analytics.multisite.pooling.random_effects import Pooled
 from phevec.analytics.multisite.results import tables
 from phevec.analytics.multisite.results.site_result import Row
-from phevec.analytics.multisite.validation import replication
 from phevec.analytics.pages.page import render
 
 _TARGETS_PLOTTED = 6
@@ -28,12 +27,10 @@ def pooled_report(meta: MetaAnalysis) -> str:
         synthetic=any(about.synthetic for about in abouts),
         min_cell_size=min(about.min_cell_size for about in abouts),
         meta=meta,
-        sites=meta.sites,
         tasks=tasks_of(meta),
         diseases=diseases_of(meta),
         figures=_model_figures(meta),
-        probes=tables.PROBES,
-        limits=replication,
+        tables=tables,
         exp=np.exp,
     )
 

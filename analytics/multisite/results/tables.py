@@ -7,6 +7,8 @@ PROBES = ("frozen", "recalibrated", "refitted", "counts", "demographics")
 BASELINES = PROBES[-2:]
 PARTITIONS = ("assigned", "refitted")
 READINGS = ("itself", "parent", "phecode", "unknown")
+MIN_SIMILARITY, MIN_OVERLAP, MIN_MARKERS_KEPT = 0.5, 0.5, 0.75
+"""What a subtype needs to replicate."""
 
 _ROUNDED = "rounded up, or `<N` where there are too few"
 

@@ -54,7 +54,7 @@ class ProbeValidation:
         self._rows = {"test": self._test} if self._refittable.any() else {}
         if frozen and not is_internal:
             self._rows["everyone"] = np.arange(len(study.rows))
-        self._examinations = {
+        self._examinations = examinations = {
             people: Examination(study.rows.iloc[rows], settings, factors=()) for people, rows in self._rows.items()
         }
         self._measured: dict[tuple[str, str], dict[Target, Measured]] = defaultdict(dict)
@@ -62,7 +62,7 @@ class ProbeValidation:
         labels, keep = study.labels, self._refittable
         labels = replace(labels, targets=list(compress(labels.targets, keep)), values=labels.values.compress(keep, 1))
         local, plain = replace(study, labels=labels), settings.model_copy(update={"headline_targets": 0})
-        self._trials: dict[str, HeldOut] = defaultdict(lambda: HeldOut(local, self._examinations["test"], plain))
+        self._trials: dict[str, HeldOut] = defaultdict(lambda: HeldOut(local, examinations["test"], plain))
 
     @property
     def can_refit(self) -> bool:

@@ -8,20 +8,14 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from phevec.analytics.disclosure import Disclosure, significant
+from phevec.analytics.multisite.results import tables
 from phevec.analytics.multisite.results.site_result import Row
-from phevec.analytics.multisite.results.tables import (
-    SUBTYPE_ENRICHMENT,
-    SUBTYPE_SURVIVAL,
-    SUBTYPES,
-    phecode_text,
-    subtype_text,
-)
+from phevec.analytics.multisite.results.tables import phecode_text, subtype_text
 from phevec.analytics.subtypes.analysis import Analysis
 from phevec.analytics.subtypes.enrichment import ALPHA, holders_by_subtype
 from phevec.analytics.subtypes.shown import ShownAnalysis
 from phevec.warehouse.table import Table
 
-MIN_SIMILARITY, MIN_OVERLAP, MIN_MARKERS_KEPT = 0.5, 0.5, 0.75
 TOO_FEW = "too few cases"
 
 
@@ -34,13 +28,13 @@ def subtype_rows(
     partitions = {"assigned": assigned} | ({"refitted": refitted} if refitted else {})
     comorbidities = _one_per_family(assigned.enrichment, markers)
     facts = _matches(assigned, refitted, markers, disclosure) if refitted and markers is not None else {}
-    rows: dict[Table, list[Row]] = {SUBTYPES: [], SUBTYPE_ENRICHMENT: [], SUBTYPE_SURVIVAL: []}
+    profiles, enrichment, curves = [], [], []
     for partition, analysis in partitions.items():
         place, shown = {"disease": disease, "partition": partition}, ShownAnalysis(analysis, disclosure, horizon)
-        rows[SUBTYPES] += [place | row | facts.get((partition, number), {}) for number, row in _profiles(shown)]
-        rows[SUBTYPE_ENRICHMENT] += [place | row for row in _enrichment(analysis, comorbidities, disclosure)]
-        rows[SUBTYPE_SURVIVAL] += [place | row for row in _curves(shown)]
-    return rows
+        profiles += [place | row | facts.get((partition, number), {}) for number, row in _profiles(shown)]
+        enrichment += [place | row for row in _enrichment(analysis, comorbidities, disclosure)]
+        curves += [place | row for row in _curves(shown)]
+    return {tables.SUBTYPES: profiles, tables.SUBTYPE_ENRICHMENT: enrichment, tables.SUBTYPE_SURVIVAL: curves}
 
 
 def match(one: Analysis, other: Analysis) -> list[tuple[int, int, float]]:
@@ -88,8 +82,9 @@ def _replicates(assigned: Analysis, refitted: Analysis, found: Row) -> bool:
     """A frozen mixture assigns any case to some subtype, so only the site's own fit can confirm one."""
     if assigned.mixture.count == 1:
         return refitted.verdict.flagged
-    is_matched = found.get("profile_similarity", 0) >= MIN_SIMILARITY and found.get("overlap", 0) >= MIN_OVERLAP
-    return is_matched and not refitted.verdict.flagged and not found["markers_kept"] < MIN_MARKERS_KEPT
+    is_matched = found.get("profile_similarity", 0) >= tables.MIN_SIMILARITY
+    is_matched &= found.get("overlap", 0) >= tables.MIN_OVERLAP
+    return is_matched and not refitted.verdict.flagged and not found["markers_kept"] < tables.MIN_MARKERS_KEPT
 
 
 def _markers_kept(tests: pd.DataFrame, markers: pd.DataFrame, number: int) -> float:
@@ -153,5 +148,4 @@ def _direction(test: Any, disclosure: Disclosure) -> str:
 
 def _curves(shown: ShownAnalysis) -> Iterator[Row]:
     for number, curve in shown.curves.items():
-        for point in curve.to_dict("records"):
-            yield {"subtype": subtype_text(number)} | point
+        yield from curve.assign(subtype=subtype_text(number)).to_dict("records")

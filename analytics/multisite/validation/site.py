@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.tasks.study_data import StudyData
-from phevec.analytics.multisite.kits.kit import KitDescription, OptionalEvents
+from phevec.analytics.multisite.kits.kit import KitDescription
 from phevec.analytics.multisite.validation.population import exact_digest, sketch_of
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.histories import Histories
+from phevec.settings import Settings
 from phevec.warehouse.hashing import define_xxhash64
 from phevec.warehouse.history_batches import history_batches
 from phevec.warehouse.manifest import Build
@@ -25,13 +26,14 @@ from phevec.warehouse.tables.build import CODE_EVENT, PERSON
 class ValidationSite:
     name: str
     settings: AnalyticsSettings
-    cdm: OptionalEvents
+    cdm: Settings
+    """The site's [cdm], which says whether drugs and measurements are read."""
     data: StudyData
     build: Build
     earlier_builds: Sequence[str] = ()
 
     @classmethod
-    def of(cls, job: Publication, settings: AnalyticsSettings, cdm: OptionalEvents) -> Self:
+    def of(cls, job: Publication, settings: AnalyticsSettings, cdm: Settings) -> Self:
         name = settings.multisite.site_name or PurePosixPath(settings.warehouse).parent.name[:60].strip() or "site"
         return cls(name, settings, cdm, StudyData.of(job), job.build, job.manifest.earlier_builds)
 
