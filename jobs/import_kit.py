@@ -1,29 +1,16 @@
 """`phevec import`: register a kit's model here, and write its vectors."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import phevec
 from phevec.analytics.multisite.kits.kit import Kit
-from phevec.analytics.multisite.kits.registration import register_kit
+from phevec.analytics.multisite.kits.registration import Imported, register_kit
 from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.etl.phecodes.kit_map import require_kit_map
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike, load_site
-from phevec.modeling.serving.vectors import Embedded
 
 ARGUMENTS = {"kit": {"metavar": "KIT"}}
-
-
-@dataclass(frozen=True)
-class Imported:
-    kit_id: str
-    model_id: str
-    """Its name at this site."""
-    embedded: Embedded
-
-    def __str__(self) -> str:
-        return f"The model of {self.kit_id} is {self.model_id} here.\n{self.embedded}"
 
 
 def import_kit(site: SiteLike = "site.toml", kit: str | Path = "kit.zip") -> Imported:

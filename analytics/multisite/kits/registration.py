@@ -1,6 +1,6 @@
 """Import a kit: adapt its model to this site's coding, and register it with its probes and subtypes."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from phevec.analytics.multisite.kits.kit import Kit
 from phevec.analytics.multisite.validation.coverage import CodeCoverage
@@ -9,7 +9,19 @@ from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.errors import Unsupported
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import ModelVersion, Registry
+from phevec.modeling.serving.vectors import Embedded
 from phevec.modeling.training_profile import TrainingProfile
+
+
+@dataclass(frozen=True)
+class Imported:
+    kit_id: str
+    model_id: str
+    """Its name at this site."""
+    embedded: Embedded
+
+    def __str__(self) -> str:
+        return f"The model of {self.kit_id} is {self.model_id} here.\n{self.embedded}"
 
 
 def register_kit(kit: Kit, site: ValidationSite, registry: Registry) -> ModelVersion:
