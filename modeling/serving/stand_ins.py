@@ -20,7 +20,7 @@ def find_stand_ins(
     `phecodes` gives each code of the map its own phecodes, the most specific first.
     """
     known = vocabulary.tokens_of
-    # A group of codes has no commonest member, and a model of phecodes has already tried the map.
+    # Only a vocabulary of codes counts the people of each code. The other kinds have already been through the map.
     typical = _commonest_codes(vocabulary, phecodes) if vocabulary.kind == "codes" else {}
     found = {}
     for code in codes:
