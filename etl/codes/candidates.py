@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from phevec.code_spelling import VOCABULARY_NAMES
 from phevec.etl.codes import forms, known
 from phevec.etl.codes.cells import WrittenCode
 from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, PROCEDURE_VOCABULARIES, VOCABULARIES
@@ -82,7 +83,7 @@ def _labelled(label: str, text: str, table: str, settings: CdmSettings) -> str |
         return "ICD10PCS" if table == PROCEDURE.name and forms.has_form("ICD10PCS", text) else settings.icd10
     if label in ("CPT", "CPT4", "HCPCS"):
         return "CPT4" if text[0].isdecimal() else "HCPCS"
-    return forms.NAMES.get(label)
+    return VOCABULARY_NAMES.get(label)
 
 
 def _unlabelled(shapes: list[str], text: str, table: str, settings: CdmSettings) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from phevec.code_spelling import DECORATION
 from phevec.etl.build import row_outcomes
 from phevec.etl.codes import forms, known
 
@@ -122,7 +123,7 @@ def _written(token: str, label: str, style: ColumnStyle) -> WrittenCode | None:
     marked = _MARKED.fullmatch(token) if style.certainty_marks else None
     if marked and _MARKS.fullmatch(marked[2]):
         return _marked(WrittenCode(marked[1].removesuffix("."), label), marked[2], style)
-    text = re.sub(forms.DECORATION, "", token)
+    text = re.sub(DECORATION, "", token)
     return WrittenCode(text, label) if _SHAPE.fullmatch(text) else None
 
 

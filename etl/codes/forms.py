@@ -2,8 +2,7 @@
 
 import re
 
-from phevec.code_spelling import DECORATION as DECORATION
-from phevec.code_spelling import DOT_AFTER, VOCABULARY_NAMES
+from phevec.code_spelling import DOT_AFTER
 from phevec.code_spelling import DRUGS as DRUGS
 from phevec.code_spelling import FIRST_LOCAL_CONCEPT as FIRST_LOCAL_CONCEPT
 from phevec.code_spelling import LABS as LABS
@@ -41,7 +40,6 @@ FORMS = {
 _COMPILED = {vocabulary: re.compile(form) for vocabulary, form in FORMS.items()}
 
 PREFIX = r"^(ICD[-_ ]?(?:9|10)[-_ ]?(?:CM|PROC|PCS|WHO)?|CPT[-_ ]?4?|HCPCS)\s*[-:|/_ ]\s*"
-NAMES = VOCABULARY_NAMES
 
 
 def has_form(vocabulary: str, text: str) -> bool:

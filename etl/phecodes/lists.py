@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from phevec.code_spelling import DECORATION, VOCABULARY_NAMES
 from phevec.errors import InputError
 from phevec.etl.codes import forms
 from phevec.etl.phecodes.definitions import Definition, in_ranges, with_zeros
@@ -30,7 +31,7 @@ _PHECODE_COLUMNS = ("phecode", "category")
 _CATEGORY_COLUMNS = ("category", "phecode")
 _NAME_COLUMNS = ("phenotype", "phecode_string", "phecode_str", "description")
 _RANGE_COLUMNS = ("phecode_exclude_range", "excl_phecodes", "exclude_range")
-_VOCABULARY_NAMES = forms.NAMES | {"9": "ICD9CM", "ICD9": "ICD9CM", "10": "ICD10CM", "SNOMED": "SNOMED"}
+_VOCABULARY_NAMES = VOCABULARY_NAMES | {"9": "ICD9CM", "ICD9": "ICD9CM", "10": "ICD10CM", "SNOMED": "SNOMED"}
 _RANGE_OF_CODES = re.compile(r"[A-Z]\d\d-[A-Z]\d\d(\.\d)?")
 
 Row = dict[str, str]
@@ -100,7 +101,7 @@ def _code(text: str, named: str | None, icd10: str, place: str, *, strict: bool)
     if prefix := re.match(forms.PREFIX, text):
         named = named or (icd10 if prefix[1].endswith("10") else prefix[1])
         text = text[prefix.end() :]
-    text = re.sub(forms.DECORATION, "", text)
+    text = re.sub(DECORATION, "", text)
     if named:
         plain = re.sub(r"[\W_]", "", named.upper())
         vocabulary = _VOCABULARY_NAMES.get(plain, named)
