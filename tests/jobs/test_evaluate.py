@@ -184,8 +184,8 @@ def test_a_test_share_may_shrink_but_not_grow():
         require_unseen_test_people("svd/1", SimpleNamespace(build=small, is_foreign=False), build=large)
 
 
-def test_mistakes_are_named(site, onset, capsys):
-    assert main(["evaluate", "survival"]) == 2
+def test_mistakes_are_named(new_site, site, onset, capsys):
+    assert main(["evaluate", "survival", "-c", str(new_site())]) == 2
     assert "There is no task 'survival'. Choose from onset, phenotyping" in capsys.readouterr().err
     with pytest.raises(NotReady, match="phevec evaluate outcomes --model svd/1"):
         predict(site, "outcomes")
