@@ -18,21 +18,22 @@ _PEOPLE_PER_BATCH = 256
 _VECTOR = pa.struct([ENCODED.field("embedding"), ENCODED.field("tokens")])
 _SCHEMA = pa.schema(
     {"phecode": pa.string(), "person_id": pa.int64(), "onset_date": pa.date32(), "landmark": pa.date32()}
-    | {"n_events": pa.int32(), "vector": _VECTOR, "later_vector": _VECTOR}
+    | {"is_sampled": pa.bool_(), "n_events": pa.int32(), "vector": _VECTOR, "later_vector": _VECTOR}
 )
 
 
 def case_vectors(
     db: Database, model: Model, cases: Relation, events: Relation, people: Relation, later_years: int
 ) -> Iterator[pa.Table]:
-    """Stream the cases with n_events, vector and later_vector. A case with no event by its landmark has no row.
+    """Stream the cases with n_events, vector and later_vector. Each must have an event by its landmark.
 
-    Each person's years are encoded once, however many of the diseases they have.
+    A person's years are encoded once for all their diseases, and those after the landmark only for a sampled case.
     """
     cases = db.keep(cases.order("person_id"))
     seen = db.sql(
         """SELECT events.* FROM {events} JOIN (
-          SELECT person_id, year(max(landmark)) + {later_years} AS last_year FROM {cases} GROUP BY person_id
+          SELECT person_id, max(year(landmark) + IF(is_sampled, {later_years}, 0)) AS last_year
+          FROM {cases} GROUP BY person_id
         ) USING (person_id) WHERE year(event_date) <= last_year""",
         events=events,
         cases=cases,
@@ -59,18 +60,15 @@ def encode_cases(model: Model, rows: pa.RecordBatch, cases: pa.Table, later_year
     position = pc.index_in(cases["person_id"], rows["person_id"])
     cases, person = cases.filter(position.is_valid()), position.drop_null().to_numpy().astype(np.int64)
     landmark = pc.year(cases["landmark"]).to_numpy()
-    first, stop, end = (years_through(person, year) for year in (0 * landmark, landmark, landmark + later_years))
-    kept = np.flatnonzero(stop > first)
-    if not len(kept):
-        return _SCHEMA.empty_table()
-    cases, person, first, stop, end = cases.take(kept), person[kept], first[kept], stop[kept], end[kept]
+    last_year = landmark + later_years * cases["is_sampled"].to_numpy()
+    first, stop, end = (years_through(person, year) for year in (0 * landmark, landmark, last_year))
 
     # Pooling asks only which years there are, and a long history must not be copied for each of its diseases.
     to_landmark = histories.only(run_starts(histories.person, year_of(histories.day))).take(person, stop=stop)
     vectors = model.encoder.pool_years(to_landmark, yearly[spans(first, stop - first)])
     n_later = end - stop
     weights = np.repeat(1 / np.maximum(n_later, 1), n_later)
-    mean_of_later = sparse.csr_array((weights, spans(stop, n_later), offsets_of(n_later)), (len(kept), len(years)))
+    mean_of_later = sparse.csr_array((weights, spans(stop, n_later), offsets_of(n_later)), (len(cases), len(years)))
     added = {
         "n_events": coded.years.stop[stop - 1] - coded.offsets[person],
         "vector": _packed(vectors),

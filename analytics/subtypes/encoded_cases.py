@@ -31,6 +31,8 @@ class EncodedCases:
         self._selection, self._model, self._settings = selection, model, settings
         db, read = selection.db, selection.read
         cases = population.with_landmarks(db, selection.onsets, landmark_years)
+        cases = population.with_history(db, cases, read(CODE_EVENT))
+        cases = population.with_sample(db, cases, settings.max_cases, settings.seed)
         rows = db.keep_all(case_vectors(db, model, cases, read(CODE_EVENT), read(PERSON), settings.follow_up_years))
         # In this order, a query for one disease skips the row groups of the others.
         self._rows = db.keep(rows.order("phecode")) if len(landmark_years) > 1 else rows
@@ -44,10 +46,7 @@ class EncodedCases:
         remedy = "Lower the setting subtypes.max_cases."
         for phecode, disease in self._selection.diseases.items():
             log.info("Analysing %s, %s", phecode, disease.name)
-            cases = self._of(phecode)
-            if self.n_encoded[phecode] > settings.max_cases:
-                cases = population.sample(db, cases, settings.max_cases, settings.seed)
-            observed = population.with_observation(db, cases, people, periods)
+            observed = population.with_observation(db, self._of(phecode).filter("is_sampled"), people, periods)
             rows = collect(observed, limit=settings.max_cases, what="cases of one disease", remedy=remedy)
             own = db.sql(
                 "SELECT person_id, phecode, first_date FROM {held} SEMI JOIN {ids} USING (person_id)",
@@ -61,7 +60,8 @@ class EncodedCases:
     def assigned(self, mixtures: Mapping[str, Mixture]) -> Iterator[pa.Table]:
         """Stream every case's subtype, whether or not it was in the sample that its mixture was fitted on."""
         for phecode, mixture in mixtures.items():
-            reader = self._selection.db.batches(self._of(phecode).drop("n_events", "later_vector"), _ASSIGNED_PER_BATCH)
+            own = self._of(phecode).select("phecode, person_id, onset_date, landmark, vector")
+            reader = self._selection.db.batches(own, _ASSIGNED_PER_BATCH)
             for cases in reader if self.n_encoded[phecode] else [reader.schema.empty_table()]:
                 found = mixture.probabilities(unpacked(self._model, cases["vector"]))
                 yield (

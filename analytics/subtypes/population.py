@@ -43,13 +43,24 @@ def with_landmarks(db: Database, onsets: Relation, landmark_years: Mapping[str, 
     )
 
 
-def sample(db: Database, cases: Relation, size: int, seed: int) -> Relation:
-    """`size` of one disease's cases, whatever their order."""
+def with_history(db: Database, cases: Relation, events: Relation) -> Relation:
+    """Those with an event by their landmark. Only a cohort's member can be without one."""
+    return db.sql(
+        """SELECT cases.* FROM {cases}
+        JOIN (SELECT person_id, min(event_date) AS first_event FROM {events} GROUP BY person_id) USING (person_id)
+        WHERE first_event <= landmark""",
+        cases=cases,
+        events=events,
+    )
+
+
+def with_sample(db: Database, cases: Relation, size: int, seed: int) -> Relation:
+    """Add `is_sampled`, which is true of at most `size` cases of each disease, whatever their order."""
     define_xxhash64(db)
     return db.sql(
-        """FROM {cases} SEMI JOIN (
-          SELECT person_id FROM {cases} ORDER BY xxhash64({seed}::INTEGER, phecode, person_id), person_id LIMIT {size}
-        ) USING (person_id)""",
+        """SELECT * EXCLUDE (draw),
+          row_number() OVER (PARTITION BY phecode ORDER BY draw, person_id) <= {size} AS is_sampled
+        FROM (SELECT *, xxhash64({seed}::INTEGER, phecode, person_id) AS draw FROM {cases})""",
         cases=cases,
         seed=seed,
         size=size,

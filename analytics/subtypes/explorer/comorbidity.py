@@ -57,7 +57,7 @@ def _draw_subtype(axes: Axes, key: Axes, tests: pd.DataFrame, top: pd.DataFrame)
         height = 1 - (rank + 0.5) / len(_LETTERS)
         filled = row.p_bonferroni < ALPHA
         badge = {"boxstyle": "circle,pad=0.16", "facecolor": shade if filled else "white", "edgecolor": shade}
-        style = _LETTER_STYLE | {"bbox": badge, "color": "white" if filled else shade}
+        style: dict[str, Any] = _LETTER_STYLE | {"bbox": badge, "color": "white" if filled else shade}
         axes.text(row.x, row.log_odds_ratio, letter, zorder=20 - rank, **style)
         if row.is_bound:
             above = offset_copy(axes.transData, axes.get_figure(root=True), y=8.5, units="points")

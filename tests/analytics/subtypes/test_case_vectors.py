@@ -42,14 +42,16 @@ def test_a_cases_vector_is_that_of_the_record_cut_at_its_landmark(name):
     settings = method.settings.parse(TINY[name])
     model = Model(name, settings, corpus.vocabulary, method.fit(corpus, settings, MemoryJournal()), None)
 
-    landmarks = {0: [2012, 2019], 1: [2009, 2010]}
+    landmarks = {0: [2012, 2019], 1: [2010]}
     cases = [
         {"phecode": str(year), "person_id": person, "onset_date": date(year, 1, 1), "landmark": date(year, 12, 31)}
         for person, years in (landmarks | {2: [2012]}).items()
         for year in years
     ]
     (batch,) = history_table({person: people[person] for person in landmarks}).to_batches()
-    found = encode_cases(model, batch, pa.Table.from_pylist(cases), later_years=3)
+    found = encode_cases(
+        model, batch, pa.Table.from_pylist([case | {"is_sampled": True} for case in cases]), later_years=3
+    )
 
     assert found["phecode"].to_pylist() == ["2012", "2019", "2010"]
     assert found["n_events"].to_pylist() == [4, 10, 2]

@@ -105,3 +105,15 @@ def test_a_sample_is_described_and_everyone_is_assigned_however_they_are_batched
         assigned = [(row["person_id"], row["phecode"]) for part in parts for row in part.to_pylist()]
     assert drawn[0] != drawn[1]
     assert sorted(assigned) == sorted(row[:2] for row in held)
+
+
+def test_a_member_with_no_event_by_the_landmark_is_a_case_without_a_vector(tmp_path, model):
+    with database_of(
+        tmp_path,
+        phecode=("phecode, sex, name", [("153", "both", "Colorectal cancer")]),
+        person=("person_id, birth_date, sex", [(n, "1960-03-01", "male") for n in (1, 2, 3)]),
+        code_event=("person_id, code, event_date", [(1, "153", "2010-12-31"), (2, "153", "2011-01-01")]),
+        cohort=("cohort_definition_id, subject_id, cohort_start_date", [(7, n, "2010-03-01") for n in (1, 2, 3)]),
+    ) as db:
+        assert select(db, Request((), cohort=7), 1).n_cases == {"cohort:7": 3}
+        assert encoded(db, model, "cohort:7").n_encoded == {"cohort:7": 1}
