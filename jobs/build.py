@@ -9,7 +9,7 @@ from phevec.etl.sources.stamp import build_inputs
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 
-ARGUMENTS = {"--as-of": {}}
+ARGUMENTS: dict[str, dict] = {"--as-of": {}}
 
 
 def build(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Built:

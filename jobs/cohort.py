@@ -9,7 +9,7 @@ from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 from phevec.query.statements import Parameters
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "cohort_id": {"type": "int", "metavar": "ID", "help": "its cohort_definition_id"},
     "query": {"nargs": "?", "metavar": "QUERY", "help": "gives subject_id, cohort_start_date, maybe cohort_end_date"},
     "--template": {"metavar": "NAME", "help": "such as phecode_cases; with no --param, lists its parameters"},

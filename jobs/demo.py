@@ -14,7 +14,7 @@ from phevec.jobs.site import load_site
 from phevec.jobs.subtypes import subtypes
 from phevec.jobs.synth import synth
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "directory": {"nargs": "?", "metavar": "DIR", "help": "default: phevec-demo"},
     "--persons": {"type": "int", "metavar": "N", "help": "default: 10000"},
 }

@@ -7,7 +7,7 @@ from phevec.modeling.serving.registry import CHAMPION
 from phevec.modeling.serving.vectors import Embedded, stage_vectors
 from phevec.warehouse.tables.embeddings import CODE_EMBEDDING
 
-ARGUMENTS = {"--model": {}}
+ARGUMENTS: dict[str, dict] = {"--model": {}}
 
 
 def embed(site: SiteLike = "site.toml", model: str | None = None) -> Embedded:

@@ -8,7 +8,7 @@ from phevec.analytics.evaluation.tasks.catalogue import task_named
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "task": {"help": "what to predict, such as onset, phenotyping, outcomes or state"},
     "--model": {"dest": "models", "action": "append"},
     "--index-date": {},

@@ -5,7 +5,7 @@ from phevec.analytics.explanation import Explained, Question, answer
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "person_id": {"nargs": "?", "metavar": "PERSON_ID"},
     "--subtype": {"metavar": "PHECODE:N", "help": "explain a subtype instead of a person"},
     "--like": {"metavar": "PERSON_ID", "help": "the similarity to this person"},

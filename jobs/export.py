@@ -9,7 +9,7 @@ from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 
-ARGUMENTS = {"kit": {"metavar": "KIT", "help": "the zip file to write"}, "--model": {}}
+ARGUMENTS: dict[str, dict] = {"kit": {"metavar": "KIT", "help": "the zip file to write"}, "--model": {}}
 
 
 def export(site: SiteLike = "site.toml", kit: str | Path = "kit.zip", *, model: str | None = None) -> Exported:

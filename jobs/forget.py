@@ -12,7 +12,7 @@ from phevec.query.catalog import keep_registered
 from phevec.warehouse.erasure import count_in_build, erase, share_forgotten
 from phevec.warehouse.person_ids import read_person_ids
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "person_ids": {"nargs": "*", "metavar": "PERSON_ID"},
     "--file": {"metavar": "FILE", "help": "one id per line, which keeps them out of the shell's history"},
 }

@@ -10,7 +10,7 @@ from phevec.etl.phecodes.kit_map import require_kit_map
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike, load_site
 
-ARGUMENTS = {"kit": {"metavar": "KIT"}}
+ARGUMENTS: dict[str, dict] = {"kit": {"metavar": "KIT"}}
 
 
 def import_kit(site: SiteLike = "site.toml", kit: str | Path = "kit.zip") -> Imported:

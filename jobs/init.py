@@ -9,7 +9,7 @@ from phevec.jobs.cli.site_file import site_file
 from phevec.jobs.site import Site, checked_site, overridden
 from phevec.warehouse.location import Location
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "directory": {"metavar": "DIR"},
     "--cdm": {"required": True, "metavar": "LOCATION", "help": "where the OMOP CDM is"},
 }

@@ -14,7 +14,7 @@ from phevec.etl.build.code_names import name_of
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "care_sites": {"nargs": "*", "metavar": "CARE_SITE_ID", "help": "default: each that is large enough"},
     "--method": {"metavar": "METHOD", "help": "default: the site's method"},
     "--subtypes": {"dest": "phecodes", "action": "append", "metavar": "PHECODE", "help": "also replicate its subtypes"},

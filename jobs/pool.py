@@ -7,7 +7,7 @@ from phevec.analytics.multisite.pooling.run import Pooling, pool_folders
 from phevec.analytics.multisite.results.files import ParsedTable
 from phevec.etl.sources.text_table import find_layout
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "directories": {"nargs": "+", "metavar": "DIR"},
     "--out": {"metavar": "FILE", "help": "default: pooled.html"},
 }

@@ -8,7 +8,7 @@ from phevec.analytics.evaluation.risks import Predicted, Scoring, withdraw_risks
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "task": {"help": "whose probes to use, such as onset, outcomes, phenotyping or phenotyping-hidden"},
     "--model": {},
     "--target": {"dest": "targets", "action": "append", "metavar": "T", "help": "default: every target"},

@@ -5,7 +5,7 @@ from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 from phevec.modeling.serving.registry import CHAMPION, PREVIOUS
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "model": {"nargs": "?", "metavar": "M", "help": "default: the latest version of the site's method"},
     "--force": {"action": "store_true", "help": "skip the comparison"},
 }

@@ -5,7 +5,7 @@ from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 from phevec.modeling.serving.pruning import Pruned, drop_retired, remove_training_files
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "--keep-days": {"type": "int", "metavar": "N", "help": "keep what was replaced since then; default: 7"},
     "--models": {"action": "store_true", "help": "also drop the vectors of models with no alias"},
 }

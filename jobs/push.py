@@ -9,7 +9,7 @@ from phevec.spark import session
 from phevec.warehouse.lock import writer_lock
 from phevec.warehouse.store import Warehouse
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "--cohort": {"dest": "cohorts", "action": "append", "type": "int", "metavar": "ID", "help": "may be repeated"},
     "--embeddings": {"action": "store_true", "help": "the served model's code, person and yearly vectors"},
     "--subtypes": {"action": "store_true", "help": "each case's subtype"},

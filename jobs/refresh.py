@@ -12,7 +12,7 @@ from phevec.modeling.serving.champions import Champions, ModelRefresh
 from phevec.warehouse.out_of_date import describe
 from phevec.warehouse.results import Result
 
-ARGUMENTS = {"--as-of": {}}
+ARGUMENTS: dict[str, dict] = {"--as-of": {}}
 _UNCHANGED = "The source files and settings are those of the published build, which stays."
 
 

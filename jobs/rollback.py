@@ -6,7 +6,7 @@ from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 from phevec.modeling.serving.registry import CHAMPION, PREVIOUS
 
-ARGUMENTS = {"method": {"nargs": "?", "metavar": "METHOD", "help": "default: the site's method"}}
+ARGUMENTS: dict[str, dict] = {"method": {"nargs": "?", "metavar": "METHOD", "help": "default: the site's method"}}
 
 
 def rollback(site: SiteLike = "site.toml", method: str | None = None) -> Promotion:

@@ -17,7 +17,7 @@ from phevec.modeling.serving.vectors import Embedded
 from phevec.modeling.training.fitting import Trained
 from phevec.warehouse.store import Warehouse
 
-ARGUMENTS = {"--preset": {}}
+ARGUMENTS: dict[str, dict] = {"--preset": {}}
 
 log = logging.getLogger(__name__)
 

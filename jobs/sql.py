@@ -10,7 +10,7 @@ from phevec.query.statements import Parameters, Script
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "query": {"nargs": "?", "metavar": "QUERY"},
     "--format": {"choices": ["table", "csv", "json"], "help": "default: table, which shows 100 rows"},
     "-f --file": {"metavar": "FILE", "help": "read the SQL from a file"},

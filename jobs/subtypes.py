@@ -12,7 +12,7 @@ from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 from phevec.modeling.serving.model_table import stage_models
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "phecodes": {"nargs": "*", "metavar": "PHECODE", "help": "a phecode or its name"},
     "--model": {},
     "--cohort": {"type": "int", "metavar": "ID", "help": "use an OHDSI cohort instead of a phecode"},

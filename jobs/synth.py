@@ -5,7 +5,7 @@ from typing import Any
 
 from phevec.etl.synth import write_cdm
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "directory": {"metavar": "DIR"},
     "--persons": {"type": "int", "required": True, "metavar": "N"},
     "--seed": {"type": "int", "metavar": "S"},

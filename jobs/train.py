@@ -11,7 +11,7 @@ from phevec.modeling.training.snapshot import Snapshot
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "method": {"nargs": "?", "metavar": "METHOD", "help": "default: the site's method"},
     "--preset": {},
     "--processes": {"type": "int", "metavar": "N", "help": "train data-parallel, on Spark; one per GPU"},

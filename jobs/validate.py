@@ -14,7 +14,7 @@ from phevec.etl.phecodes.kit_map import require_kit_map
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike, load_site
 
-ARGUMENTS = {
+ARGUMENTS: dict[str, dict] = {
     "kit": {"metavar": "KIT"},
     "--name": {"metavar": "NAME", "help": "this site's name in the results; default: its folder's"},
     "--out": {"required": True, "metavar": "DIR", "help": "the folder for the results"},

@@ -29,8 +29,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
         atexit.register(gc.freeze)
     arguments = vars(parser().parse_args(argv))
-    # PyTorch's threads otherwise spin while they wait, which makes training many times slower on a busy host.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     as_json = arguments.pop("log_format", "text") == "json"
     debug = bool(os.environ.get("PHEVEC_DEBUG"))
     with (

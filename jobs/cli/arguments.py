@@ -51,8 +51,8 @@ def _declarations() -> Iterator[tuple[str, str, dict[str, dict[str, Any]]]]:
     for file in sorted((files("phevec") / "jobs").iterdir(), key=lambda file: file.name):
         source = ast.parse(file.read_bytes() if file.name.endswith(".py") else "")
         if (heading := ast.get_docstring(source) or "").startswith("`phevec "):
-            assignments = (node for node in source.body if isinstance(node, ast.Assign))
-            found = [node.value for node in assignments if ast.unparse(node.targets[0]) == "ARGUMENTS"]
+            assignments = (node for node in source.body if isinstance(node, ast.AnnAssign))
+            found = [node.value for node in assignments if node.value and ast.unparse(node.target) == "ARGUMENTS"]
             yield file.name.removesuffix(".py"), heading, ast.literal_eval(found[0]) if found else {}
 
 
