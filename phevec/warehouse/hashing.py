@@ -25,7 +25,7 @@ def define_xxhash64(db: Database) -> None:
         return
     options: dict[str, Any] = {"type": func.ARROW, "null_handling": func.SPECIAL}
     for kind, to_bytes in _BYTES_OF.items():
-        parameters = [connection.sqltype(kind), sqltypes.BIGINT]
+        parameters: list[Any] = [connection.sqltype(kind), sqltypes.BIGINT]
         connection.create_function(f"xxhash_{kind}", _hasher(to_bytes), parameters, sqltypes.BIGINT, **options)
     branches = " ".join(f"WHEN '{kind}' THEN xxhash_{kind}(item::{kind}, seed)" for kind in _BYTES_OF)
     connection.execute(
