@@ -8,7 +8,7 @@ from deltalake import DeltaTable, write_deltalake
 
 import phevec
 from phevec.errors import InputError
-from phevec.jobs.forget import _read_ids
+from phevec.warehouse.person_ids import read_person_ids
 from phevec.warehouse.tables.cohorts import COHORT
 from tests.cdm_edits import PLANTED_CODE, PLANTED_ID
 from tests.published import files_holding, published
@@ -59,11 +59,11 @@ def test_a_forgotten_person_is_nowhere_in_the_warehouse_and_stays_out_of_a_new_o
 )
 def test_a_list_of_ids_reads_the_same_however_it_was_saved(tmp_path, text):
     (tmp_path / "ids.csv").write_text(text, encoding="utf-8", newline="")
-    assert _read_ids(tmp_path / "ids.csv") == {1, -9223372036854775807}
+    assert read_person_ids((), tmp_path / "ids.csv") == {1, -9223372036854775807}
 
 
 @pytest.mark.parametrize("line", ["9.18274E+17", "12,34", "9223372036854775808", "person_id"])
 def test_a_line_that_is_not_one_exact_id_stops_everything(tmp_path, line):
     (tmp_path / "ids.csv").write_text(f"1\n{line}\n")
     with pytest.raises(InputError, match=r"Line 2 of .* Nobody was erased"):
-        _read_ids(tmp_path / "ids.csv")
+        read_person_ids((), tmp_path / "ids.csv")
