@@ -61,9 +61,10 @@ def _matched(ranked: pa.Table) -> Iterator[tuple[Any, ...]]:
         queue = [case[3:] for case in group]
         chosen = _take_turns([ids for *_, (ids, _) in queue], ratio)
         for (day, _, case_id, (ids, negated)), places in zip(queue, chosen, strict=True):
-            controls = [(rank, int(ids[place]), -float(negated[place])) for rank, place in enumerate(places, 1)]
-            for control in controls or [(None, None, None)]:
-                yield case_id, day, len(ids), len(controls), *control, model_id
+            for rank, place in enumerate(places, 1):
+                yield case_id, day, len(ids), len(places), rank, int(ids[place]), -float(negated[place]), model_id
+            if not places:
+                yield case_id, day, len(ids), 0, None, None, None, model_id
 
 
 def _candidates(ranked: pa.Table) -> Iterator[tuple[Any, Any]]:

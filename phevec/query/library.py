@@ -112,7 +112,8 @@ def signature(name: str) -> str:
 
 
 def _with_needs(names: Iterable[str]) -> list[str]:
-    defined, ordered = derived_views() | functions(), {}
+    defined = derived_views() | functions()
+    ordered: dict[str, None] = {}
     for name in names:
         needs = _with_needs(node.name for node in defined[name].references) if name in defined else []
         ordered |= dict.fromkeys([*needs, name])

@@ -93,7 +93,10 @@ def tables(engines):
     engines.add("u", engines.spark.sql(OTHER))
     rng = np.random.default_rng(0)
     numbers = [*rng.normal(size=600) * 10.0 ** rng.integers(-9, 3, 600), 1e-3, 9.99e-4, 1e-5, 0.0, 0.125, 2.675]
-    vectors = pa.array([rng.normal(size=3) * x for x in numbers], pa.list_(pa.float32()))
+    # Some of these lie midway between two shortest spellings.
+    numbers += [n / 2**17 for n in range(70_001, 70_041)]
+    vectors = [[*rng.normal(size=2) * x, n / 512] for n, x in enumerate(numbers)]
+    vectors = pa.array(vectors, pa.list_(pa.float32()))
     rows = pa.table({"id": range(len(numbers)), "x": numbers, "v": vectors})
     engines.add("vectors", engines.spark.createDataFrame(rows), rows)
 
@@ -200,6 +203,6 @@ def test_where_spark_fails_or_differs_duckdb_stops_before_the_first_row(engines,
 
 def test_a_long_result_is_whole_and_its_last_row_can_still_stop_it(engines):
     query = "SELECT 1 / (a.id * 1000 + b.id - {}) AS q FROM vectors a CROSS JOIN vectors b WHERE a.id < 50"
-    assert len(list(printed.from_duckdb(engines.in_process(query.format(-1))).rows)) == 50 * 606
+    assert len(list(printed.from_duckdb(engines.in_process(query.format(-1))).rows)) == 50 * 646
     with pytest.raises((duckdb.Error, OSError)):
-        printed.from_duckdb(engines.in_process(query.format(49_605)))
+        printed.from_duckdb(engines.in_process(query.format(49_645)))

@@ -59,10 +59,10 @@ def allowed_tree(statement: str) -> exp.Expr:
             require(not any(isinstance(one, exp.Predicate | exp.Not) for one in operands), "it chains comparisons")
         if isinstance(node, exp.In) and node.args.get("query"):
             # Elsewhere, Spark may give false in place of null.
-            condition = node.parent if isinstance(node.parent, exp.Not) else node
-            while isinstance(condition := condition.parent, exp.And):
-                pass
-            require(isinstance(condition, exp.Where), "it has IN with a subquery outside a plain WHERE")
+            clause = node.parent.parent if isinstance(node.parent, exp.Not) else node.parent
+            while isinstance(clause, exp.And):
+                clause = clause.parent
+            require(isinstance(clause, exp.Where), "it has IN with a subquery outside a plain WHERE")
     return tree
 
 

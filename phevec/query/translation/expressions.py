@@ -1,5 +1,6 @@
 """Translate one expression, finding its columns by Spark's rules."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -211,8 +212,8 @@ def _literal(node: exp.Expr) -> Value:
     if node.is_string:
         return values.literal(text)._replace(name=text)
     require(text.isascii() and text[-1].isdigit() and "_" not in text, "it has an unusual number")
+    require(math.isfinite(float(text)), "it has an unusual number")
     number = float(text) if "e" in text.lower() else Decimal(text) if "." in text else int(text)
-    require(abs(number) < float("inf"), "it has an unusual number")
     return values.literal(number)._replace(name=str(number) if isinstance(number, int) else "")
 
 

@@ -9,14 +9,21 @@ _MACROS = {
     "four_digit_year(x)": "CASE WHEN x NOT BETWEEN '0001-01-01' AND '9999-12-31' THEN error('far date') ELSE x END",
     # Beyond these letters, Java changes case by rules that DuckDB lacks.
     "latin(x)": r"CASE WHEN regexp_matches(x, '[^\x00-\xde\xe0-\xff\x{2010}-\x{2027}]') THEN error('case') ELSE x END",
-    # DuckDB's shortest digits, in the form 1.5E-5.
+    # Where two shortest spellings are equally near, DuckDB adds the digit 5, and Java takes the even one.
+    "shortest_digits(x)": """CASE WHEN trunc(x * pow(2, 26)) <> x * pow(2, 26) THEN CAST(x AS VARCHAR) ELSE
+        [CAST(x AS VARCHAR)].apply(lambda s: CASE WHEN regexp_matches(s, '[.][0-9]+5$') THEN
+            [printf('%.' || (length(s) - strpos(s, '.') - 1) || 'f', x)]
+            .apply(lambda t: if(cast_to_type(t, x) = x, t, s))[1]
+        ELSE s END)[1]
+    END""",
+    # The same digits, in the form 1.5E-5.
     "java_scientific(x)": """
-        [regexp_extract(CAST(x AS VARCHAR), '([0-9]+)\\.?([0-9]*)e?(.*)', ['whole', 'part', 'power'])].apply(lambda n:
+        [regexp_extract(shortest_digits(x), '([0-9]+)\\.?([0-9]*)e?(.*)', ['whole', 'part', 'power'])].apply(lambda n:
             regexp_replace(regexp_replace(trim(n.whole || n.part, '0'), '^.', '\\0.'), '\\.$', '.0') || 'E'
             || (coalesce(TRY_CAST(n.power AS INT), 0) + length(ltrim(n.whole || n.part, '0')) - length(n.part) - 1)
         )[1]""",
     "java_number(x)": """CASE
-        WHEN x IS NULL OR abs(x) >= 1e-3 AND abs(x) < 1e7 OR x = 0 THEN CAST(x AS VARCHAR)
+        WHEN x IS NULL OR abs(x) >= 1e-3 AND abs(x) < 1e7 OR x = 0 THEN shortest_digits(x)
         WHEN isnan(x) THEN 'NaN'
         WHEN isinf(x) THEN if(x < 0, '-Infinity', 'Infinity')
         WHEN abs(x) >= pow(2, if(typeof(x) = 'FLOAT', 24, 53)) THEN error('Java 17 prints more digits than it needs')
