@@ -15,7 +15,7 @@ from phevec.errors import InputError, SettingsError
 
 Parameters = Mapping[str, Any]
 
-_OPTIONAL_WORDS = ("AS", "NOT", "ASC", "NULLS", "FIRST", "LAST")
+_MOVED_OR_DROPPED = ("NOT", "ASC", "NULLS", "FIRST", "LAST")
 _SYNONYMS = {"!=": "<>", "==": "=", "INTEGER": "INT"}
 
 
@@ -86,9 +86,7 @@ def parse_strictly(statement: str) -> exp.Expr | None:
     if "\\" not in statement and "{#" not in statement:
         with suppress(SqlglotError, ValueError, RecursionError):
             tree = parse(statement)
-            if not tree.find(exp.Command) and _spelling(tree.sql(SparkAsWritten, comments=False)) == _spelling(
-                statement
-            ):
+            if not tree.find(exp.Command) and _spells(statement, tree.sql(SparkAsWritten, comments=False)):
                 return tree
     return None
 
@@ -121,6 +119,17 @@ def first_word(statement: str) -> str:
     return next((token.text.lower() for token in tokens(statement) if token.token_type != TokenType.L_PAREN), "")
 
 
-def _spelling(text: str) -> list[tuple[TokenType, str]]:
+def _spells(statement: str, rewritten: str) -> bool:
+    """Whether the two have the same words, except that `statement` may leave out an AS."""
+    written = _words(statement)[::-1]
+    for word in _words(rewritten):
+        if written[-1:] == [word]:
+            written.pop()
+        elif word[0] != TokenType.ALIAS:
+            return False
+    return not written
+
+
+def _words(text: str) -> list[tuple[TokenType, str]]:
     words = ((token.token_type, token.text.upper()) for token in tokens(text))
-    return [(kind, _SYNONYMS.get(word, word)) for kind, word in words if word not in _OPTIONAL_WORDS]
+    return [(kind, _SYNONYMS.get(word, word)) for kind, word in words if word not in _MOVED_OR_DROPPED]

@@ -10,6 +10,7 @@ from phevec.query.translation.values import NeedsSpark, require
 _BINARY = (exp.And, exp.Or, exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Is, exp.Kwarg)
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod)
 _UNARY = (exp.Not, exp.Neg, exp.Paren, exp.From, exp.Where, exp.Having, exp.Boolean, exp.Placeholder, exp.Var)
+_ALIAS = "it has an unusual alias"
 
 SYNTAX: dict[type[exp.Expr], str] = {
     **dict.fromkeys((*_BINARY, *_ARITHMETIC, exp.Filter), "this expression"),
@@ -53,6 +54,11 @@ def allowed_tree(statement: str) -> exp.Expr:
         elif isinstance(node, exp.Identifier):
             is_plain = node.quoted or (node.name.isidentifier() and node.name.lower() != "all")
             require(node.name and node.name.isascii() and is_plain, "it has an unusual name")
+        elif isinstance(node, exp.Alias):
+            require(isinstance(node.parent, exp.Select) and isinstance(node.args.get("alias"), exp.Identifier), _ALIAS)
+        elif isinstance(node, exp.TableAlias) and node.parent:
+            is_source = isinstance(node.parent.parent, exp.From | exp.Join | exp.With)
+            require(is_source and isinstance(node.this, exp.Identifier), _ALIAS)
         elif isinstance(node, exp.Predicate):
             # The two parsers bind `a = b IS NULL` differently.
             operands = node.iter_expressions()

@@ -287,8 +287,8 @@ def _order_and_limit(node: exp.Expr, scope: Scope, outputs: Sequence[Value], *, 
         keys, wider = [], replace(scope, outputs=outputs)
         for key in order.expressions:
             value = of_type(_output(key.this, outputs) or wider.value(key.this), values.ORDERED)
-            is_plain = not only_outputs and (node.args.get("group") or not _has_aggregate(key))
-            require(value.sql in places or is_plain, "it sorts by something that it does not select")
+            is_plain = not only_outputs and (value.sql in places or node.args.get("group") or not _has_aggregate(key))
+            require(value in outputs or is_plain, "it sorts by something that it does not select")
             keys.append(scope.sort_key(key, places.get(value.sql, value.sql)))
         # Spark leaves the order of ties to chance. Here it is the same in every run.
         keys += [places[value.sql] for value in outputs if value.type in values.ORDERED]
