@@ -23,6 +23,12 @@ def test_the_shell_keeps_its_session_through_errors_and_an_interrupt(new_served_
             return shell.before
 
         shell.expect_exact(PROMPT)
+        shell.sendline("SELECT max(a.person_id - b.person_id) AS n FROM code_event a CROSS JOIN code_event b;")
+        assert shell.expect_exact([PROMPT, pexpect.TIMEOUT], timeout=2) == 1
+        shell.sendintr()
+        shell.expect_exact(PROMPT)
+        assert "Spark" not in shell.before + say("SELECT 1;")
+
         say("CREATE TEMP VIEW mine AS", prompt="-> ")
         say("SELECT person_id + 1000 AS moved FROM person WHERE person_id = 42;")
         assert "Syntax error" in say("SELEC 1;")

@@ -149,6 +149,7 @@ def test_every_entry_of_the_allow_list_has_a_case():
         "SELECT x FROM t GROUP BY x",
         "SELECT exp(x) FROM t",
         "SELECT i FROM t ORDER BY (1)",
+        "SELECT i FROM t WHERE id IN ((SELECT i FROM u))",
         "SELECT id NOT IN (SELECT i FROM u) AS a FROM t",
         "SELECT i AS id FROM t GROUP BY i, id HAVING id > 1",
         "SELECT i FROM t WHERE i IN (SELECT id FROM u WHERE word > s)",

@@ -64,6 +64,7 @@ def allowed_tree(statement: str) -> exp.Expr:
             operands = node.iter_expressions()
             require(not any(isinstance(one, exp.Predicate | exp.Not) for one in operands), "it chains comparisons")
         if isinstance(node, exp.In) and node.args.get("query"):
+            require(not isinstance(node.args["query"].this, exp.Subquery), "it has IN with a list of subqueries")
             # Elsewhere, Spark may give false in place of null.
             clause = node.parent.parent if isinstance(node.parent, exp.Not) else node.parent
             while isinstance(clause, exp.And):
