@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -67,7 +66,8 @@ class Publication:
         self.warehouse = warehouse
         self.job = job
         self.started = datetime.now(UTC)
-        self.job_id = f"{self.started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(2)}"
+        # Ids must sort by time, and several jobs can start in one second. So the suffix is the second's fraction.
+        self.job_id = f"{self.started:%Y%m%dT%H%M%SZ}-{self.started.microsecond // 16:04x}"
         self.manifest = warehouse.manifest
         """As this job will publish it."""
         self._start_spark, self._confirm_lock, self._announce = start_spark, confirm_lock, announce

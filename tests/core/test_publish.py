@@ -281,3 +281,11 @@ def test_a_path_that_readers_would_misread_is_refused(tmp_path):
 @pytest.mark.parametrize("text", ["it's", "back\\slash\\", "${env:HOME}", "two\nlines", "' OR '1' = '1"])
 def test_a_literal_stays_text(spark, text):
     assert spark.sql(f"SELECT {literal(text)}").first()[0] == text
+
+
+def test_the_ids_of_jobs_that_start_in_one_second_sort_by_time(folder):
+    ids = []
+    for _ in range(8):
+        with publishing(Warehouse(folder), "cohort") as job:
+            ids.append(job.job_id)
+    assert ids == sorted(set(ids))
