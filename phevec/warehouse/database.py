@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from string import Formatter
@@ -126,7 +126,9 @@ def connect(stored: Callable[[Table], StoredRows], spill: Location | None = None
     machine_mb = (limit.size if limit else psutil.virtual_memory().total) // 2**20
     folder = spill.path if spill and spill.is_local else ""
     if folder:
-        Path(folder).mkdir(parents=True)
+        # `phevec prune` must start on a full disk.
+        with suppress(OSError):
+            Path(folder).mkdir(parents=True)
     wanted_mb = _BASE_MB + threads * _THREAD_MB if folder else _READER_MB
     config: dict[str, Any] = {
         "memory_limit": f"{min(wanted_mb, machine_mb // 2)}MiB",

@@ -289,3 +289,13 @@ def test_the_ids_of_jobs_that_start_in_one_second_sort_by_time(folder):
         with publishing(Warehouse(folder), "cohort") as job:
             ids.append(job.job_id)
     assert ids == sorted(set(ids))
+
+
+def test_a_job_that_only_deletes_can_start_on_a_full_disk(folder, monkeypatch):
+    def mkdir(path, **_):
+        if not path.exists():
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "mkdir", mkdir)
+    with publishing(Warehouse(folder), "prune") as job:
+        assert len(job.db.read(CODE_EVENT)) == 2
