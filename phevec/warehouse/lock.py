@@ -15,8 +15,8 @@ from phevec.warehouse.location import Location
 LEASE_SECONDS = 300
 _RENEW_SECONDS = 30
 
-# The operating system drops a process's lock when it closes any handle on the file, so none is opened twice.
-_held: set[Path] = set()
+# A POSIX lock does not keep threads apart, and goes when any handle on its file is closed. So none is opened twice.
+_held: dict[Path, threading.Lock] = {}
 
 
 @contextmanager
@@ -75,19 +75,18 @@ def lease(warehouse: Location, holder: str) -> Iterator[Callable[[], None]]:
 @contextmanager
 def _file_lock(path: Path, warehouse: Location) -> Iterator[None]:
     """A POSIX lock, which network file systems honour, and which no child process inherits."""
-    if path in _held:
+    if not _held.setdefault(path, threading.Lock()).acquire(blocking=False):
         raise _refusal(warehouse)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise _refusal(warehouse) from None
-        _held.add(path)
-        try:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                raise _refusal(warehouse) from None
             yield
-        finally:
-            _held.discard(path)
+    finally:
+        _held[path].release()
 
 
 def _refusal(warehouse: Location) -> LockHeld:

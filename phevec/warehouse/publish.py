@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, partial, reduce
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, overload
 
 import pyarrow as pa
 
-from phevec.errors import ValidationFailed
+from phevec.errors import LockHeld, ValidationFailed
 from phevec.warehouse.database import Database, Relation, connect, constant
 from phevec.warehouse.expectations import Outcome, validate, validate_on_spark
 from phevec.warehouse.fingerprint import fingerprint
@@ -274,7 +274,10 @@ def publication(
             with connect(opened.stored, spill) as opened.db:
                 yield opened
         finally:
-            clear_staging(warehouse)
+            # After a lost lease, the folder holds the new writer's files.
+            with suppress(LockHeld, OSError):
+                confirm_lock()
+                clear_staging(warehouse)
 
 
 def _files_in(table: Table, folders: Sequence[Location]) -> StoredRows:

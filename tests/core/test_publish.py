@@ -1,9 +1,11 @@
+import fcntl
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -299,3 +301,28 @@ def test_a_job_that_only_deletes_can_start_on_a_full_disk(folder, monkeypatch):
     monkeypatch.setattr(Path, "mkdir", mkdir)
     with publishing(Warehouse(folder), "prune") as job:
         assert len(job.db.read(CODE_EVENT)) == 2
+
+
+def test_a_second_thread_is_refused_while_the_first_is_still_taking_the_lock(folder, monkeypatch):
+    lockf, refusals = fcntl.lockf, []
+
+    def with_a_rival(*arguments):
+        monkeypatch.undo()
+        with pytest.raises(LockHeld) as refusal, publishing(Warehouse(folder), "embed"):
+            pass
+        refusals.append(refusal)
+        lockf(*arguments)
+
+    monkeypatch.setattr(fcntl, "lockf", with_a_rival)
+    with publishing(Warehouse(folder), "build"):
+        assert len(refusals) == 1
+
+
+def test_a_job_that_lost_its_lease_leaves_the_new_writers_files(folder, monkeypatch):
+    def lost():
+        raise LockHeld("lost")
+
+    monkeypatch.setattr(publish, "writer_lock", lambda _: nullcontext(lost))
+    with publishing(Warehouse(folder), "build"):
+        (folder / "staging" / "rival").mkdir()
+    assert (folder / "staging" / "rival").exists()
