@@ -9,7 +9,7 @@ from phevec.etl.results.erase import ResultsErased, erase_from_results
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike, load_site
 from phevec.query.catalog import keep_registered
-from phevec.warehouse.erasure import count_in_build, erase, share_forgotten
+from phevec.warehouse.erasure import count_in_build, erase, require_no_leftovers, share_forgotten
 from phevec.warehouse.person_ids import read_person_ids
 
 ARGUMENTS: dict[str, dict] = {
@@ -50,4 +50,5 @@ def forget(site: SiteLike, person_ids: Iterable[int | str] = (), *, file: str | 
         finally:
             if site.spark.catalog_database:
                 keep_registered(job.spark, job.warehouse, site.spark.catalog_database)
+        require_no_leftovers(job)
     return Erased(len(ids), found, pushed)

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from phevec.errors import PhevecError
 from phevec.warehouse.departures import stage_removal_counts
 from phevec.warehouse.fingerprint import fingerprint
 from phevec.warehouse.forgotten import Forgotten
@@ -78,6 +79,15 @@ def erase(job: Publication, forgotten: Forgotten, restage_aggregates: Callable[[
             _rewrite_without(forgotten, file)
 
 
+def require_no_leftovers(job: Publication) -> None:
+    """Other jobs put up with a staging folder that cannot be deleted, but it may hold the erased people's rows."""
+    if left := [folder for folder in job.warehouse.staging.children() if folder.name != job.job_id]:
+        raise PhevecError(
+            f"The tables no longer hold these people, but {left[0]} may. An interrupted job left it, and it could not "
+            "be deleted. Delete it, and run `phevec forget` again."
+        )
+
+
 def _surviving(job: Publication, table: Table) -> "DataFrame":
     """The published rows, less those of a build that somebody has deleted by hand."""
     rows, warehouse = job.read(table), job.warehouse
@@ -98,7 +108,8 @@ def _keep_results_current(job: Publication) -> None:
     else:
         kept = (one.model_copy(update={"data": data}) if before.is_current(one) else one for one in before.results)
         job.manifest = before.with_results(kept)
-    job.manifest = job.manifest.changed(data=data)
+    # These tables are no longer what a build gave, so the next refresh must not skip its own.
+    job.manifest = job.manifest.changed(data=data, inputs="")
 
 
 def _rewrite_without(forgotten: Forgotten, file: Location) -> None:

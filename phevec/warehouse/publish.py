@@ -71,7 +71,7 @@ class Publication:
         self.manifest = warehouse.manifest
         """As this job will publish it."""
         self._start_spark, self._confirm_lock, self._announce = start_spark, confirm_lock, announce
-        self._staging = warehouse.location / "staging" / self.job_id
+        self._staging = warehouse.staging / self.job_id
         self._staged: dict[str, _Staged] = {}
         self._scratch_numbers = itertools.count()
 

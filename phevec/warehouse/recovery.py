@@ -34,7 +34,7 @@ def recover(warehouse: Warehouse) -> None:
 def clear_staging(warehouse: Warehouse) -> None:
     """The Java of a killed job may still be writing to that job's folder, which then goes with a later job."""
     with suppress(OSError):
-        (warehouse.location / "staging").remove()
+        warehouse.staging.remove()
 
 
 def set_aside(warehouse: Warehouse, table: Table, job_id: str) -> None:

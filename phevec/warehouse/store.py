@@ -28,6 +28,7 @@ class Warehouse:
 
     def __init__(self, place: str | Path) -> None:
         self.location = Location.of(place)
+        self.staging = self.location / "staging"
         self.snapshots = self.location / "snapshots"
         self.checkpoints = self.location / "checkpoints"
         self.reports = self.location / "reports"

@@ -15,9 +15,10 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from phevec.errors import InputError, LockHeld, NotReady, SettingsError, ValidationFailed
+from phevec.errors import InputError, LockHeld, NotReady, PhevecError, SettingsError, ValidationFailed
 from phevec.warehouse import publish
 from phevec.warehouse.database import connect
+from phevec.warehouse.erasure import require_no_leftovers
 from phevec.warehouse.expectations import validate, validate_on_spark
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Column, Rule, Table, literal
@@ -326,3 +327,11 @@ def test_a_job_that_lost_its_lease_leaves_the_new_writers_files(folder, monkeypa
     with publishing(Warehouse(folder), "build"):
         (folder / "staging" / "rival").mkdir()
     assert (folder / "staging" / "rival").exists()
+
+
+def test_an_erasure_fails_while_a_killed_jobs_files_remain(folder):
+    with publishing(Warehouse(folder), "forget") as job:
+        require_no_leftovers(job)
+        (folder / "staging" / "killed").mkdir()
+        with pytest.raises(PhevecError, match="staging/killed may"):
+            require_no_leftovers(job)

@@ -42,6 +42,7 @@ def test_a_forgotten_person_is_nowhere_in_the_warehouse_and_stays_out_of_a_new_o
     assert published(site, "cohort")["subject_id"].tolist() == [1]
     assert [pq.read_table(file)["subject_id"].to_pylist() for file in warehouse.glob("set-aside/*/*")] == [[2]]
     assert not phevec.status(site).stale
+    assert not phevec.status(site).manifest.inputs
 
     shutil.rmtree(warehouse)
     phevec.build(site)
