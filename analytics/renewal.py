@@ -26,17 +26,15 @@ class Renewal:
     def __init__(self, job: Publication, site: AnalyticsSettings, registry: Registry) -> None:
         self._job, self._site, self._registry = job, site, registry
         self._load: Callable[[ModelVersion], Model] = cache(registry.load)
-        self._subtyped: dict[ModelVersion, str] = {}
 
     @property
     def is_owed(self) -> bool:
-        """Whether any that is still wanted is out of date."""
-        stale = self._job.manifest.stale
-        return bool(self._still_wanted([one for one in stale if one.kind != "vectors" and one.is_scheduled]))
+        """Whether any that is still wanted is out of date, or predates the build and so perhaps its settings."""
+        manifest, build_id = self._job.manifest, self._job.build.build_id
+        return any(one.build_id != build_id or not manifest.is_current(one) for one in self._still_wanted(self._stored))
 
     def stage(self) -> None:
-        job = self._job
-        stored = [result for result in job.manifest.results if result.kind != "vectors" and result.is_scheduled]
+        job, stored = self._job, self._stored
         job.manifest = job.manifest.with_results([*job.manifest.of_kind("vectors"), *map(Result.emptied, stored)])
         job.drop(PREDICTION)
         job.drop(SUBTYPE_ASSIGNMENT)
@@ -44,17 +42,25 @@ class Renewal:
         for result in self._still_wanted(stored):
             try:
                 version = self._registry.resolve(result.model_id)
+                loaded = LoadedModel(version, self._load(version))
                 if result.kind == "risks":
-                    scoring.renew(LoadedModel(version, self._load(version)), result)
+                    scoring.renew(loaded, result)
                 else:
-                    self._assign(version, result)
+                    request = Request(result.subjects, assign=True, pinned=result.fitted_by)
+                    SubtypeRun(job, self._site, self._registry, loaded).stage(request)
             except CANNOT_RENEW as reason:
                 log.warning("The %s of %s were not renewed. %s", result.kind, result.model_id, reason)
 
     def write_pages(self) -> None:
-        """After the job has published."""
-        for version, first in self._subtyped.items():
-            write_explorer(self._job, version.model_id, self._site.min_cell_size, first)
+        """After the job has published. Also with nothing renewed, in case the last job was killed before its pages."""
+        manifest = self._job.manifest
+        opened = {one.model_id: one.subjects[0] for one in manifest.of_kind("subtypes") if manifest.is_current(one)}
+        for model_id, first in opened.items():
+            write_explorer(self._job, model_id, self._site.min_cell_size, first)
+
+    @property
+    def _stored(self) -> list[Result]:
+        return [result for result in self._job.manifest.results if result.kind != "vectors" and result.is_scheduled]
 
     def _still_wanted(self, stored: list[Result]) -> list[Result]:
         """Not what a later champion has taken over, nor what rests on a cohort that has been replaced."""
@@ -65,8 +71,3 @@ class Renewal:
                 cohorts = [name for name in part.subjects if name.startswith(COHORT_PREFIX)]
                 wanted += [*part.without(cohorts), *(one for name in cohorts for one in part.only([name]))]
         return wanted
-
-    def _assign(self, version: ModelVersion, result: Result) -> None:
-        run = SubtypeRun(self._job, self._site, self._registry, LoadedModel(version, self._load(version)))
-        run.stage(Request(result.subjects, assign=True, pinned=result.fitted_by))
-        self._subtyped[version] = result.subjects[0]
