@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, Protocol
+from itertools import chain, islice, pairwise
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -21,21 +21,12 @@ from phevec.modeling.training.plan import Plan
 from phevec.modeling.training.process_group import ProcessGroup
 from phevec.modeling.training.progress import Progress, diverged
 
+if TYPE_CHECKING:
+    from phevec.modeling.method import Journal
+
 __all__ = ["Outcome", "Plan", "train"]
 
 log = logging.getLogger(__name__)
-
-
-class StageJournal(Protocol):
-    """The part of a method's journal that the trainer uses."""
-
-    checkpoint_seconds: float
-
-    def curve(self, name: str, step: int, value: float) -> None: ...
-
-    def save_checkpoint(self, name: str, state: bytes) -> None: ...
-
-    def load_checkpoint(self, name: str) -> bytes | None: ...
 
 
 @dataclass(frozen=True)
@@ -56,7 +47,7 @@ def train(
     sharded: bool = False,
     steps_per_epoch: int,
     validation: Callable[[], Iterable[Any]] = tuple,
-    journal: StageJournal,
+    journal: "Journal",
     device: torch.device | None = None,
 ) -> Outcome:
     """Minimise `objective(batch)`, a mean loss, and leave the best weights on the CPU in evaluation mode.
@@ -116,7 +107,7 @@ class _TrainingLoop:
         plan: Plan,
         expected_steps: int,
         progress: Progress,
-        journal: StageJournal,
+        journal: "Journal",
         device: torch.device,
     ) -> None:
         self._name, self._objective, self._plan, self._expected_steps = name, objective, plan, expected_steps
@@ -203,8 +194,8 @@ class _TrainingLoop:
         plan, position = self._plan, self.position
         while True:
             step = position.steps_before_epoch
-            for batch, ends_epoch in _marking_last(batches(position.epoch)):
-                step += 1
+            for batch, following in pairwise(chain(batches(position.epoch), [None])):
+                step, ends_epoch = step + 1, following is None
                 is_last = step == plan.steps or (ends_epoch and position.epoch + 1 == plan.epochs)
                 is_due = ends_epoch if plan.validate_every is None else step % plan.validate_every == 0
                 yield step, batch, is_due or is_last
@@ -213,13 +204,3 @@ class _TrainingLoop:
             if step == position.steps_before_epoch:
                 raise InputError(f"The training people give {self._name} nothing to learn from. Use a larger CDM.")
             position.epoch, position.steps_before_epoch = position.epoch + 1, step
-
-
-def _marking_last(batches: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
-    held: list[Any] = []
-    for batch in batches:
-        if held:
-            yield held.pop(), False
-        held.append(batch)
-    if held:
-        yield held.pop(), True
