@@ -13,7 +13,9 @@ def renewal_of(**made_on):
     return renewal.Renewal(job, SimpleNamespace(min_cell_size=11), SimpleNamespace(load=lambda _: None))
 
 
-@pytest.mark.parametrize(("build_id", "data", "is_owed"), [("new", "now", False), ("new", "", True), ("old", "now", True)])
+@pytest.mark.parametrize(
+    ("build_id", "data", "is_owed"), [("new", "now", False), ("new", "", True), ("old", "now", True)]
+)
 def test_a_result_is_renewed_unless_it_is_current_and_from_this_build(build_id, data, is_owed):
     assert renewal_of(build_id=build_id, data=data).is_owed == is_owed
 
