@@ -1,6 +1,6 @@
 """`lda`: a person as a mixture of topics. gensim learns the topics, and held-out perplexity chooses how many."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +11,6 @@ from phevec.histories import Histories, run_starts
 from phevec.modeling.method import Corpus, Encoder, Journal, Method, Split
 from phevec.modeling.methods.batches import HeldOutSettings, divide, sample, step_batches
 from phevec.modeling.methods.counts import count_matrix
-from phevec.modeling.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -162,8 +161,4 @@ def _fit(corpus: Corpus, settings: LdaSettings, journal: Journal) -> Encoder:
     return encoder
 
 
-def _restore(vocabulary: Vocabulary, settings: LdaSettings, arrays: Mapping[str, np.ndarray]) -> Encoder:
-    return LdaEncoder(arrays["pseudo_counts"], settings)
-
-
-LDA = Method("lda", LdaSettings, _fit, _restore)
+LDA = Method("lda", LdaSettings, _fit, lambda _, own, arrays: LdaEncoder(arrays["pseudo_counts"], own))

@@ -1,7 +1,5 @@
 """`nmf`: non-negative factors of the count matrix, by scikit-learn's online updates."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from pydantic import Field
 
@@ -10,7 +8,6 @@ from phevec.modeling.method import Corpus, Encoder, Journal, Method
 from phevec.modeling.methods.batches import step_batches
 from phevec.modeling.methods.counts import count_matrix
 from phevec.modeling.methods.factors import FLOOR, FactorEncoder, FactorSettings, component_count
-from phevec.modeling.vocabulary import Vocabulary
 
 _SWEEPS = 20
 # scikit-learn's default of 0.7 applies per batch here, and would fit the last few batches alone.
@@ -63,8 +60,4 @@ def _fit(corpus: Corpus, settings: NmfSettings, journal: Journal) -> Encoder:
     return encoder
 
 
-def _restore(vocabulary: Vocabulary, settings: NmfSettings, arrays: Mapping[str, np.ndarray]) -> Encoder:
-    return NmfEncoder(arrays["loadings"], settings.weighting)
-
-
-NMF = Method("nmf", NmfSettings, _fit, _restore)
+NMF = Method("nmf", NmfSettings, _fit, lambda _, own, arrays: NmfEncoder(arrays["loadings"], own.weighting))

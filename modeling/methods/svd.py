@@ -1,7 +1,5 @@
 """`svd`: the leading singular vectors of the count matrix, by subspace iteration over the stream."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from pydantic import Field
 
@@ -9,7 +7,6 @@ from phevec.histories import Histories
 from phevec.modeling.method import Corpus, Encoder, Journal, Method
 from phevec.modeling.methods.counts import Weighting, count_matrix
 from phevec.modeling.methods.factors import FLOOR, FactorEncoder, FactorSettings, component_count
-from phevec.modeling.vocabulary import Vocabulary
 
 
 class SvdSettings(FactorSettings):
@@ -50,8 +47,4 @@ def _fit(corpus: Corpus, settings: SvdSettings, journal: Journal) -> Encoder:
     return encoder
 
 
-def _restore(vocabulary: Vocabulary, settings: SvdSettings, arrays: Mapping[str, np.ndarray]) -> Encoder:
-    return SvdEncoder(arrays["loadings"], settings.weighting)
-
-
-SVD = Method("svd", SvdSettings, _fit, _restore)
+SVD = Method("svd", SvdSettings, _fit, lambda _, own, arrays: SvdEncoder(arrays["loadings"], own.weighting))
