@@ -129,7 +129,8 @@ def connect(stored: Callable[[Table], StoredRows], spill: Location | None = None
         # `phevec prune` must start on a full disk.
         with suppress(OSError):
             Path(folder).mkdir(parents=True)
-    wanted_mb = _BASE_MB + threads * _THREAD_MB if folder else _READER_MB
+    # A reader's query that does not fit goes to Spark. A job on S3 has neither that way out nor a disk.
+    wanted_mb = _BASE_MB + threads * _THREAD_MB if folder else machine_mb if spill else _READER_MB
     config: dict[str, Any] = {
         "memory_limit": f"{min(wanted_mb, machine_mb // 2)}MiB",
         "temp_directory": folder,

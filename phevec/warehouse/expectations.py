@@ -84,12 +84,11 @@ def _judge(table: Table, rules: Sequence[Rule], engine: str, flags: Any, n_rows:
     size = gx.expectations.ExpectTableRowCountToBeBetween(min_value=0 if table.may_be_empty else 1)
     with warnings.catch_warnings(action="ignore"):
         batch = _batch_definition(engine).get_batch({"dataframe": flags})
-        results = batch.validate(
-            gx.ExpectationSuite(table.name, [one.copy() for one in (*sums.values(), size)])
-        ).results
+        results = batch.validate(gx.ExpectationSuite(table.name, [*sums.values(), size])).results
     if any("observed_value" not in result.result for result in results):
         # The library swallows the engine's error. Repeating the read raises it.
-        flags.groupBy().sum().collect() if engine == "spark" else None
+        if engine == "spark":
+            flags.groupBy().sum().collect()
         raise RuntimeError(f"Great Expectations could not check {table.name}")
     by_column = {result.expectation_config.kwargs.get("column"): result for result in results}
     observed = {column: int(result.result["observed_value"] or 0) for column, result in by_column.items()}
