@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -88,7 +89,7 @@ def test_status_shows_the_last_failure_even_before_a_build(site, capsys):
 
 def test_a_job_that_returns_a_failure_is_on_record_as_failed(site, monkeypatch):
     result = result_of("leeds", {}, is_scored=False, notes=("It was not scored.",))
-    monkeypatch.setattr("phevec.jobs.validate.validate", lambda site, **_: Validated(site.parent, result))
+    monkeypatch.setattr("phevec.jobs.validate.validate", lambda site, **_: Validated(Path("results"), result))
     assert main(["validate", "kit.zip", "--out", "results"]) == 5
     failure = phevec.status(site).last_failure
     assert (failure.command, failure.exit_code, failure.message) == ("validate", 5, "It was not scored.")

@@ -66,6 +66,11 @@ def _if(arguments: Sequence[Value]) -> Value:
     return Value(f"CASE WHEN {arguments[0].sql} THEN {then.sql} ELSE {otherwise.sql} END", then.type)
 
 
+def _sum(arguments: Sequence[Value]) -> Value:
+    kind = DOUBLE if [value.type for value in arguments] == [DOUBLE] else BIGINT
+    return _typed(f"CAST(sum({{0}}){{window}} AS {kind.sql})", kind, (*values.WHOLE, DOUBLE))(arguments)
+
+
 def _round(arguments: Sequence[Value]) -> Value:
     """Spark rounds the printed digits, so 1.005 becomes 1.01."""
     digits = [value.constant if value.type == INT else None for value in arguments[1:]] or [0]
@@ -120,14 +125,14 @@ SCALARS: dict[str, Function] = {
     "sqrt": _typed("sqrt({0})", DOUBLE, DOUBLE),
     "trim": _typed("trim({0}, ' ')", STRING, STRING),
 }
-# A sum of doubles is left to Spark, since its last digits depend on the order of the rows.
+# On either engine, the last digits of a sum of doubles depend on the order in which the rows arrive.
 AGGREGATES: dict[str, Function] = {
-    "avg": _typed("(CAST(sum({0}){window} AS DOUBLE) / count({0}){window})", DOUBLE, values.WHOLE),
+    "avg": _typed("(CAST(sum({0}){window} AS DOUBLE) / count({0}){window})", DOUBLE, (*values.WHOLE, DOUBLE)),
     "count": _typed("count({0}){window}", BIGINT, "ANY"),
     "count_if": _typed("count(CASE WHEN {0} THEN 1 END){window}", BIGINT, (BOOLEAN,)),
     "max": _typed("max({0}){window}", None, values.ORDERED),
     "min": _typed("min({0}){window}", None, values.ORDERED),
-    "sum": _typed("CAST(sum({0}){window} AS BIGINT)", BIGINT, values.WHOLE),
+    "sum": _sum,
 }
 RANKS: dict[str, Function] = {
     name: _typed(f"CAST({name}(){{window}} AS INTEGER)", INT) for name in ("row_number", "rank", "dense_rank")
