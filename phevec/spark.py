@@ -27,16 +27,10 @@ from phevec.spark_jars import delta_package, jar_conf, start_with_jars
 from phevec.spark_size import size_conf
 
 SHORT_JOB_JAVA = (
-    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -XX:MetaspaceSize=256m -XX:NewSize=256m "
-    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -XX:MetaspaceSize=256m -XX:NewSize=256m"
 )
-"""A short job never profits from the optimising compiler, and spends much of its time loading Spark's classes."""
+"""A short job never profits from the optimising compiler, and would collect garbage often while its heap grows."""
 
-# ICU's case tables take over a second to load. Java's own follow the locale, so that is fixed.
-_SHORT_JOB_CONF = {
-    "spark.driver.extraJavaOptions": f"{SHORT_JOB_JAVA} -Duser.language=en",
-    "spark.sql.icu.caseMappings.enabled": "false",
-}
 _FEW_ADDRESSES_JAVA = "-XX:CompressedClassSpaceSize=256m"
 _FULL_GPU = "the GPU ran out of memory (run fewer tasks at once, or hide it with an empty CUDA_VISIBLE_DEVICES)"
 _DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
@@ -179,7 +173,7 @@ def _start(settings: SparkSettings) -> SparkSession:
             conf["spark.driver.defaultJavaOptions"] = _FEW_ADDRESSES_JAVA
             os.environ.setdefault("SPARK_LAUNCHER_OPTS", _FEW_ADDRESSES_JAVA)
             os.environ.setdefault("MALLOC_ARENA_MAX", "2")
-        conf |= _SHORT_JOB_CONF if settings.small_data else {}
+        conf |= {"spark.driver.extraJavaOptions": SHORT_JOB_JAVA} if settings.small_data else {}
     conf |= {
         name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in settings.conf.items()
     }
