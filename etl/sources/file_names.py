@@ -12,6 +12,7 @@ _SHARD_NUMBER = r"(?:[._-](?:part[._-]?)?\d+)*"
 _QUALIFIER = r"(?:\[?\w+\]?\.)+|\d[\d_-]*[_-]"
 DATED = re.compile(r"(?<![^\W_])((19|20)\d\d(\d\d){0,5}|\d{4}(19|20)\d\d|[12]\d[01]\d[0-3]\d)(?![^\W_])")
 READABLE = re.compile(r"[^.]*|.*\.(csv|tsv|txt|parquet|pq|\d+)(\.gz|\.bz2)?|[^.]*\.gz", re.IGNORECASE)
+DATABASE = re.compile(r".*\.(sqlite3?|duckdb|ddb|db)", re.IGNORECASE)
 _OTHER_DATA = re.compile(r".*\.(xlsx?|zip|zst|xz|orc|avro|jsonl?|sas7bdat|rds|feather)", re.IGNORECASE)
 _FOLDERS_DEEP, _FOLDERS_WIDE = 4, 100
 

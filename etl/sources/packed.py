@@ -16,11 +16,11 @@ from pyspark import SparkFiles
 from pyspark.sql import SparkSession
 
 from phevec.errors import InputError, SettingsError, SetupError
+from phevec.etl.sources.file_names import DATABASE
 from phevec.etl.sources.refusal import unreadable
 from phevec.etl.sources.tables import CdmTable
 from phevec.etl.sources.text_table import column_names
 
-_DATABASE = re.compile(r".*\.(sqlite3?|duckdb|ddb|db)", re.IGNORECASE)
 _ROWS_AT_ONCE = 100_000
 # SQLite has no type for dates. Each way of writing them as a number has a size of its own.
 _SQLITE_DATE = """CASE
@@ -80,7 +80,7 @@ def _unzip(file: Path, folder: Path, wanted: Sequence[CdmTable]) -> Path | None:
     """Returns the database, where the archive holds one and no table."""
     with zipfile.ZipFile(file) as archive:
         names = [name for name in archive.namelist() if "__MACOSX" not in name]
-        databases = [name for name in names if _DATABASE.fullmatch(name)]
+        databases = [name for name in names if DATABASE.fullmatch(name)]
         tables = [n for n in names if n not in databases and any(table.name in n.lower() for table in wanted)]
         if len(databases) == 1 and not any(wanted[0].name in name.lower() for name in tables):
             return Path(archive.extract(databases[0], folder / "_database"))

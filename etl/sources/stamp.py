@@ -9,10 +9,12 @@ from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
+from pyarrow.fs import FileType
+
 from phevec import __version__
 from phevec.errors import PhevecError
 from phevec.etl.settings import EtlSettings
-from phevec.etl.sources.file_names import FileEntry, entries_of, locate
+from phevec.etl.sources.file_names import DATABASE, FileEntry, entries_of, locate
 from phevec.etl.sources.tables import CONCEPT, PERSON, TABLES, CdmTable
 from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.location import Location, is_s3
@@ -50,7 +52,7 @@ def source_stamp(settings: EtlSettings) -> str | None:
         entries = _tables(cdm.location, PERSON)
         if cdm.vocabulary or cdm.jdbc_vocabulary_schema:
             entries += _tables(cdm.vocabulary or cdm.location, CONCEPT)
-        entries += [_root(place) for place in (cdm.deprivation, *lists) if place]
+        entries += [_entry(place) for place in (cdm.deprivation, *lists) if place]
         files = [file for entry in entries for file in _files(entry.url)]
         erased = Forgotten.of_site(Location.plain(settings.forgotten), Warehouse(settings.warehouse).forgotten_file)
     except (_NotListable, PhevecError, OSError, zipfile.BadZipFile):
@@ -62,7 +64,7 @@ def source_stamp(settings: EtlSettings) -> str | None:
 
 def _tables(place: str, beside: CdmTable) -> list[FileEntry]:
     """Only the tables count, so a warehouse or a log in the same folder does not."""
-    root = _root(place)
+    root = _entry(place)
     if root.is_folder:
         folder, listed, prefix = locate(beside, root, _children, "")
         return [entry for table in TABLES for entry in entries_of(table, listed, prefix, folder.place)]
@@ -70,7 +72,7 @@ def _tables(place: str, beside: CdmTable) -> list[FileEntry]:
         raise _NotListable
     journals = (Path(f"{Path(root.url).resolve()}{ending}") for ending in _JOURNAL_ENDINGS)
     # Merely reading a SQLite database can leave an empty journal.
-    return [root, *(_root(str(file)) for file in journals if file.exists() and file.stat().st_size)]
+    return [root, *(_entry(str(file)) for file in journals if file.exists() and file.stat().st_size)]
 
 
 def _may_read_other_files(file: Path) -> bool:
@@ -79,7 +81,7 @@ def _may_read_other_files(file: Path) -> bool:
         magic = stream.read(12)
     if magic.startswith(b"PK"):
         with zipfile.ZipFile(file) as archive:
-            return any(name.lower().endswith((".duckdb", ".ddb", ".db")) for name in archive.namelist())
+            return any(map(DATABASE.fullmatch, archive.namelist()))
     if not magic.endswith(b"DUCK"):
         return False
     import duckdb
@@ -91,10 +93,14 @@ def _may_read_other_files(file: Path) -> bool:
         return True
 
 
-def _root(place: str) -> FileEntry:
+def _entry(place: str) -> FileEntry:
     if is_s3(place):
         found = Location.of(place)
-        return FileEntry(str(found), not found.filesystem.get_file_info(found.path).is_file, 0)
+        info = found.filesystem.get_file_info(found.path)
+        # Spark may have been pointed at another store. An empty listing would then stay the same for ever.
+        if info.type == FileType.NotFound:
+            raise _NotListable
+        return FileEntry(str(found), not info.is_file, 0)
     path = re.sub("^file:(//)?", "", place)
     if not path.startswith("/"):
         raise _NotListable
@@ -102,9 +108,8 @@ def _root(place: str) -> FileEntry:
 
 
 def _children(folder: FileEntry) -> list[FileEntry]:
-    if is_s3(folder.url):
-        return [_root(str(child)) for child in Location.of(folder.url).children()]
-    return [_root(str(child)) for child in sorted(Path(folder.url).iterdir())]
+    children = Location.of(folder.url).children() if is_s3(folder.url) else sorted(Path(folder.url).iterdir())
+    return [_entry(str(child)) for child in children]
 
 
 def _files(place: str) -> Iterator[tuple[object, ...]]:

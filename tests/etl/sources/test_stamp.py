@@ -3,10 +3,12 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import zipfile
 from contextlib import closing
 
 import duckdb
 import pytest
+from pyarrow import fs
 
 from phevec.etl.settings import EtlSettings
 from phevec.etl.sources.stamp import source_stamp
@@ -102,6 +104,24 @@ def test_a_duckdb_file_has_a_stamp_unless_a_view_could_read_other_files(tmp_path
     with duckdb.connect(str(tmp_path / "cdm.duckdb")) as database:
         database.execute(f"CREATE {kind} person AS SELECT 1 AS person_id")
     assert (stamp_of(tmp_path / "cdm.duckdb") is not None) == is_known
+
+
+@pytest.mark.parametrize(("name", "is_known"), [("person.csv", True), ("cdm.duckdb", False), ("cdm.sqlite", False)])
+def test_a_zip_has_a_stamp_unless_it_holds_a_database_of_whatever_name(tmp_path, name, is_known):
+    with zipfile.ZipFile(tmp_path / "cdm.zip", "w") as archive:
+        archive.writestr(name, "a")
+    assert (stamp_of(tmp_path / "cdm.zip") is not None) == is_known
+
+
+def test_files_on_s3_have_a_stamp_only_if_python_finds_them(tmp_path, monkeypatch):
+    store = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
+    monkeypatch.setattr(fs, "S3FileSystem", lambda **_: store)
+    assert stamp_of("s3://bucket/cdm") is None
+    write(tmp_path / "bucket/cdm/person/0.csv")
+    before = stamp_of("s3://bucket/cdm")
+    write(tmp_path / "bucket/cdm/person/1.csv")
+    assert stamp_of("s3://bucket/cdm") not in (before, None)
+    assert stamp_of("s3://bucket/cdm", deprivation="s3://bucket/levels.csv") is None
 
 
 @pytest.mark.parametrize("location", ["jdbc:postgresql:omop", "catalog://omop", "hdfs:///omop", "/no/such/folder"])
