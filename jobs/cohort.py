@@ -47,7 +47,7 @@ def cohort(
         if definition.script:
             rows = offered.from_script(job, context.site.spark, definition.script)
         else:
-            from phevec.etl.sources.cohort_table import open_cohort_table
+            from phevec.etl.sources.reader import open_cohort_table
 
             with open_cohort_table(job.spark, context.site.cdm, import_file) as imported:
                 rows = offered.from_spark(job, imported)

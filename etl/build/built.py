@@ -1,6 +1,6 @@
 """What a build reports. It imports no Spark, so a refresh with nothing to do starts none."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from phevec.etl.build import row_outcomes
 from phevec.etl.build.findings import Findings
@@ -16,7 +16,7 @@ class Built:
     findings: Findings
     events_per_year: dict[int, int]
     min_cell_size: int
-    departures: dict[int, int] = field(default_factory=dict)
+    departures: dict[int, int]
     """By cohort, the members who have left the CDM."""
     stale: tuple[OutOfDate, ...] = ()
     map_notice: str = ""

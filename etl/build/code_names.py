@@ -51,11 +51,8 @@ def _name(vocabulary: str, code: str, concepts: Mapping[str, _Concept]) -> str |
     if vocabulary not in _BY_ID:
         name = concepts.get(_keys(vocabulary, code)[0], _UNKNOWN).name
         # A vocabulary made up for an export often repeats the code, as in "ICD9CM 250".
-        says_more = name and name.upper().removeprefix(vocabulary.upper()).strip(" :") not in (
-            code,
-            code.replace(".", ""),
-        )
-        return name if says_more else icd.name_of(vocabulary, code)
+        rest = (name or "").upper().removeprefix(vocabulary.upper()).strip(" :")
+        return name if name and rest not in (code, code.replace(".", "")) else icd.name_of(vocabulary, code)
     subject, _, result = code.partition(".")
     name = subject.removeprefix(LOCAL) if subject.startswith(LOCAL) else concepts.get(subject, _UNKNOWN).name
     return f"{name}: {concepts.get(result, _UNKNOWN).name or result.lower()}" if name and result else name
@@ -75,9 +72,8 @@ def _completed(concepts: dict[str, _Concept], spellings: Spellings) -> dict[str,
         known = completed.get(key := _keys(vocabulary, code)[0], _UNKNOWN)
         # The source value of a condition or a procedure is a code of some other system, and no name.
         name = value.removeprefix(UNPADDED) if value and vocabulary in (DRUGS, LABS) else None
-        completed[key] = _Concept(
-            known.name or name, known.domain or ("condition" if table == CONDITION.name else None)
-        )
+        domain = "condition" if table == CONDITION.name else None
+        completed[key] = _Concept(known.name or name, known.domain or domain)
     return completed
 
 

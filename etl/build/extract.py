@@ -35,7 +35,6 @@ class Extract:
     """The rows of phecode_map."""
     visits: DataFrame
     periods: DataFrame
-    periods_derived: bool
     audit: Audit
     n_doubted: int
     """People whose care goes on after a death, which is set aside."""
@@ -100,10 +99,9 @@ def extract(
         tables.OBSERVATION_PERIOD: periods,
     }
     audit = _audit(coded.counts, derived.tally("source"), {t.name: found for t, found in judged.items() if cdm.has(t)})
-    lacks_periods = tables.OBSERVATION_PERIOD.name not in audit
     people = known.where("absence IS NULL").drop("absence")
-    periods = periods_from_events(derived.events) if lacks_periods else _usable(periods)
-    return Extract(people, coded, derived, links, _usable(visits), periods, lacks_periods, audit, n_doubted)
+    periods = _usable(periods) if tables.OBSERVATION_PERIOD.name in audit else periods_from_events(derived.events)
+    return Extract(people, coded, derived, links, _usable(visits), periods, audit, n_doubted)
 
 
 def in_memory(rows: DataFrame) -> DataFrame:

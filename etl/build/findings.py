@@ -56,7 +56,7 @@ class Findings:
             extract.audit,
             coverage,
             {f"{row.vocabulary_id}:{row.code}": int(row.n_people) for row in commonest.itertuples()},
-            tuple(_notes(extract, codes, categories, coverage, settings)),
+            tuple(_notes(extract, categories, coverage, settings)),
         )
 
     def text(self, min_cell_size: int) -> str:
@@ -90,19 +90,14 @@ def _table(rows: Sequence[tuple[str, ...]], headers: tuple[str, ...], n_text: in
     return tabulate(rows, headers, colalign=alignment, disable_numparse=True) if rows else ""
 
 
-def _notes(
-    extract: "Extract",
-    codes: "pd.DataFrame",
-    categories: pa.Table,
-    coverage: tuple[Coverage, ...],
-    settings: CdmSettings,
-) -> list[str]:
+def _notes(extract: "Extract", categories: pa.Table, coverage: Sequence[Coverage], settings: CdmSettings) -> list[str]:
+    codes = extract.derived.codes
     unmapped = {found.vocabulary_id for found in coverage if not found.n_mapped}
     lost: Counter[str] = sum(map(Counter, extract.audit.values()), Counter())
     n_texts, unproven = lost[row_outcomes.FREE_TEXT], extract.coded.unproven
     notes = {
         "The CDM has no observation periods, so each person's runs from their first event to their last.": (
-            extract.periods_derived
+            tables.OBSERVATION_PERIOD.name not in extract.audit
         ),
         "The ICD-10 codes look like WHO's, since hardly any is longer than four characters, but were read as ICD10CM. "
         'If they are WHO\'s, set cdm.vocabularies = ["ICD10"] and phecodes.map = "X-WHO".': (

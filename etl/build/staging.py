@@ -1,7 +1,6 @@
 """Stage every table of a build in a publication."""
 
 import logging
-from dataclasses import replace
 from datetime import date
 
 import pyarrow as pa
@@ -32,21 +31,6 @@ from phevec.warehouse.tables import build as tables
 log = logging.getLogger(__name__)
 
 
-def stage_build(
-    job: Publication,
-    site: EtlSettings,
-    cdm: Cdm,
-    groupings: tuple[PhecodeMap, pa.Table],
-    as_of: date | None,
-    inputs: str,
-) -> Built:
-    """Stage every table of a build, and make it the one that the rest of the job works on."""
-    share_forgotten(site, job.warehouse)
-    built = _stage(job, site, cdm, *groupings, as_of)
-    job.adopt(built.build, inputs)
-    return replace(built, departures=stage_departures(job))
-
-
 def groupings_of(site: EtlSettings, warehouse: Warehouse) -> tuple[PhecodeMap, pa.Table]:
     """The phecode map and the site's own categories."""
     return site_map(site, warehouse.manifest.build), load_categories(site.phecodes, site.cdm.icd10)
@@ -67,9 +51,17 @@ def names_in_use(db: Database, names: Relation, codes: Relation) -> Relation:
     return db.sql(f"FROM {{names}} SEMI JOIN ({prefixes}) USING (vocabulary_id, code)", names=names, codes=codes)
 
 
-def _stage(
-    job: Publication, site: EtlSettings, cdm: Cdm, phecodes: PhecodeMap, categories: pa.Table, as_of: date | None
+def stage_build(
+    job: Publication,
+    site: EtlSettings,
+    cdm: Cdm,
+    groupings: tuple[PhecodeMap, pa.Table],
+    as_of: date | None,
+    inputs: str,
 ) -> Built:
+    """Stage every table of a build, and make it the one that the rest of the job works on."""
+    share_forgotten(site, job.warehouse)
+    phecodes, categories = groupings
     log.info("Reading %s", ", ".join(cdm.frames))
     found = extract(
         cdm,
@@ -110,8 +102,9 @@ def _stage(
         synthetic=is_synthetic,
     )
     findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
-    notice = map_notice(site, record, codes)
-    return Built(record, findings, found.derived.tally("year"), site.min_cell_size, map_notice=notice)
+    notice, years = map_notice(site, record, codes), found.derived.tally("year")
+    job.adopt(record, inputs)
+    return Built(record, findings, years, site.min_cell_size, stage_departures(job), map_notice=notice)
 
 
 def _range_source(job: Publication, site: EtlSettings, as_of: date | None) -> RangeSource:

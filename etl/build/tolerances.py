@@ -176,9 +176,8 @@ def continuity(
 def _may_list_others(audit: Audit, table: str) -> bool:
     """Deprivation comes from outside the CDM. And a sample of people often keeps the periods of all the others."""
     if table == OBSERVATION_PERIOD.name:
-        return 2 * _count(audit, table, (row_outcomes.KEPT, row_outcomes.LATER)) >= _count(
-            audit, PERSON.name, (row_outcomes.KEPT,)
-        )
+        n_people = _count(audit, PERSON.name, (row_outcomes.KEPT,))
+        return 2 * _count(audit, table, (row_outcomes.KEPT, row_outcomes.LATER)) >= n_people
     return table == DEPRIVATION.name
 
 

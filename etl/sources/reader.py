@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import reduce
+from pathlib import Path
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -15,7 +16,7 @@ from phevec.etl.sources.folder import FolderSource
 from phevec.etl.sources.jdbc import JdbcSource
 from phevec.etl.sources.packed import unpacked
 from phevec.etl.sources.refusal import refusals
-from phevec.etl.sources.source import CdmSource, TablePart
+from phevec.etl.sources.source import MALFORMED, CdmSource, TablePart
 from phevec.etl.sources.tables import CdmTable
 from phevec.etl.sources.typed import no_rows, typed
 from phevec.spark import properties
@@ -78,18 +79,23 @@ def open_cdm(spark: SparkSession, settings: CdmSettings) -> Iterator[Cdm]:
 
 
 @contextmanager
-def open_table(spark: SparkSession, settings: CdmSettings, table: CdmTable, file: str | None) -> Iterator[DataFrame]:
-    """One table of the CDM, or a `file` of it, as in `open_cdm`. A field that it does not store is left out."""
+def open_cohort_table(spark: SparkSession, settings: CdmSettings, file: str | Path | None) -> Iterator[DataFrame]:
+    """An OHDSI cohort table, from `file` or else the CDM, as in `open_cdm`. A field that it lacks is left out."""
+    if file is not None and "://" not in str(file) and not (file := Path(file).expanduser().resolve()).exists():
+        raise InputError(f"There is no file {file} to import.")
+    table = tables.COHORT
     with properties(spark, _READ_CONF), refusals(), ExitStack() as stack:
         if file is None:
             source = _source(spark, settings, stack, (table,))
             place, parts = source.place, source.read(table)
         else:
-            place, parts = file, FolderSource(spark, file, "--import", settings).read_whole(table)
+            place, parts = str(file), FolderSource(spark, str(file), "--import", settings).read_whole(table)
         if not parts:
-            raise InputError(f"{place} has no {table.name} table.")
+            raise InputError(f"{place} has no cohort table.")
         stored = {column for part in parts for column in part.frame.columns}
         rows = reduce(DataFrame.union, (typed(part, table, settings.date_order) for part in parts))
+        if malformed := rows.where(MALFORMED).count():
+            raise InputError(f"{malformed:,} rows of the cohort table have the wrong number of cells. Mend them.")
         yield rows.drop(*(field.name for field in table.fields if stored.isdisjoint(field.columns)))
 
 

@@ -60,11 +60,7 @@ def column_type(name: str) -> pa.DataType:
     """The CDM's names give the types away."""
     if name in ("domain_id", "vocabulary_id", "concept_class_id"):
         return pa.string()
-    if (
-        name.endswith(("concept_id", "_of_birth"))
-        or name.endswith("_separation")
-        or name in ("quantity", "refills", "days_supply")
-    ):
+    if name.endswith(("concept_id", "_of_birth", "_separation")) or name in ("quantity", "refills", "days_supply"):
         return pa.int32()
     if name.endswith("_id") or name == "deprivation":
         return pa.int64()

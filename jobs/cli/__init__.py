@@ -71,8 +71,12 @@ def _dispatch(arguments: dict[str, Any]) -> int:
         logging.getLogger("phevec").setLevel(logging.WARNING)
         function(**arguments)
         return 0
-    is_recorded = "site" in takes and getattr(module, "IS_RECORDED", True)
-    with _recording(arguments["site"].job_log, command) if is_recorded else nullcontext() as fail:
+    record: AbstractContextManager[Callable[[PhevecError], None] | None] = nullcontext()
+    if "site" in takes and getattr(module, "IS_RECORDED", True):
+        from phevec.jobs.cli.job_log import recording
+
+        record = recording(arguments["site"].job_log, command)
+    with record as fail:
         result = function(**arguments)
         is_ok = getattr(result, "ok", True)
         if fail and not is_ok:
@@ -80,9 +84,3 @@ def _dispatch(arguments: dict[str, Any]) -> int:
     if result is not None:
         print(result)
     return 0 if is_ok else InputError.exit_code
-
-
-def _recording(folder: str, command: str) -> AbstractContextManager[Callable[[PhevecError], None]]:
-    from phevec.jobs.cli.job_log import recording
-
-    return recording(folder, command)
