@@ -22,14 +22,27 @@ def code_effects(model: Model, people: Histories, score: Score) -> pd.DataFrame:
     """
     pairs, n_dates = np.unique(people.person * len(people.names) + people.token, return_counts=True)
     person, token = np.divmod(pairs, len(people.names))
-    whole, effects = score(model.encode(people), np.arange(len(people))), np.full(len(pairs), np.nan)
+    yearly = None if model.encoder.years_accumulate else model.encoder.encode_years(model.vocabulary.tokenize(people))
+    whole = model.encode(people) if yearly is None else model.encoder.pool_years(people, yearly)
+    scores, effects = score(whole, np.arange(len(people))), np.full(len(pairs), np.nan)
     removable = np.flatnonzero(np.bincount(person)[person] > 1)
     batch = np.cumsum(people.lengths[person[removable]]) // _EVENTS_AT_ONCE
     for rows in np.split(removable, np.flatnonzero(run_starts(batch)))[1:]:
         copies = people.take(person[rows])
-        without = model.encode(copies.only(copies.token != token[rows][copies.person]))
-        effects[rows] = whole[person[rows]] - score(without, person[rows])
+        copies = copies.only(copies.token != token[rows][copies.person])
+        without = model.encode(copies) if yearly is None else _reencoded(model, copies, person[rows], people, yearly)
+        effects[rows] = scores[person[rows]] - score(without, person[rows])
     return pd.DataFrame({"code": people.names.take(token).to_pylist(), "n_dates": n_dates, "effect": effects})
+
+
+def _reencoded(model: Model, copies: Histories, copy_of: np.ndarray, people: Histories, yearly: Vectors) -> Vectors:
+    """Where a year's vector sees that year alone, only the years that lost an event need to be encoded again."""
+    old, new = people.years, copies.years
+    origin = np.searchsorted(old.person * 100_000 + old.year, copy_of[new.person] * 100_000 + new.year)
+    vectors, changed = yearly[origin], new.stop - new.start < (old.stop - old.start)[origin]
+    if changed.any():
+        vectors[changed] = model.encode(copies.take(new.person[changed], new.start[changed], new.stop[changed]))
+    return model.encoder.pool_years(copies, vectors)
 
 
 def cosine_to(direction: np.ndarray) -> Score:
