@@ -1,6 +1,5 @@
 """What every command starts from: the site's settings, its warehouse, its models, and the right to publish."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
@@ -20,8 +19,6 @@ class Context:
     """MLflow, Spark and DuckDB are each imported on first use, so that a command waits only for what it needs."""
 
     def __init__(self, site: SiteLike, overrides: Mapping[str, Any] | None = None, *, needs_build: bool = True) -> None:
-        # PyTorch's threads otherwise spin while they wait, which makes work many times slower on a busy host.
-        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
         self.site = load_site(site, overrides)
         self.warehouse = Warehouse(self.site.warehouse)
         if needs_build:
