@@ -93,8 +93,11 @@ def _similarity(model: Model, people: Histories) -> Score:
 
 
 def _typicality(model: Model, members: Histories, others: Histories | None) -> Score:
-    own, rest = _similarity(model, members), others and _similarity(model, others)
-    return (lambda *scored: own(*scored) - rest(*scored)) if rest else own
+    own = _similarity(model, members)
+    if others is None:
+        return own
+    rest = _similarity(model, others)
+    return lambda vectors, person: own(vectors, person) - rest(vectors, person)
 
 
 def _risk(model: Model, probe: "Probes", people: Histories) -> Score:

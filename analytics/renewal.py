@@ -7,9 +7,8 @@ from functools import cache
 from phevec.analytics.evaluation.risks import CANNOT_RENEW, Scoring, in_scoring_order
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.analytics.subtypes.explorer.page import write_explorer
-from phevec.analytics.subtypes.population import COHORT_PREFIX
 from phevec.analytics.subtypes.run import SubtypeRun
-from phevec.analytics.subtypes.selection import Request
+from phevec.analytics.subtypes.selection import COHORT_PREFIX, Request
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import LoadedModel, ModelVersion, Registry
 from phevec.warehouse.publish import Publication

@@ -54,15 +54,13 @@ class Chart:
     def svg(self) -> Markup:
         """Call it inside the `chart` block. On a log axis, set a plain tick formatter: the default writes formulas."""
         text = StringIO()
-        self.figure.savefig(text, format="svg", transparent=True, metadata=dict.fromkeys(_METADATA))
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        self.figure.savefig(text, format="svg", transparent=True, metadata=no_metadata)
         body = text.getvalue()
         # Matplotlib's style element would apply to the whole page, and its group ids would repeat across charts.
         body = re.sub(r"<style.*?</style>", "", body[body.index("<svg") + len("<svg") :], count=1, flags=re.DOTALL)
         body = re.sub(r'<g id="[\w.]+"', "<g", body)
         return Markup('<svg class="chart" role="img" aria-label="{}"').format(self.description) + Markup(body)
-
-
-_METADATA = ("Creator", "Date", "Format", "Type")
 
 
 @contextmanager

@@ -65,7 +65,7 @@ def analyse(
 ) -> Analysis:
     """Find subtypes, or apply `frozen` ones, and describe them. `catalogue` gives name, category and family."""
     if frozen is None:
-        # The search's matrices are too small to gain from threads, and on a busy host waiting threads spin.
+        # Here and in the ANOVA the matrices are too small to gain from threads, which spin on a busy host.
         with threadpool_limits(1):
             mixture, evidence = find_subtypes(cases.vectors, settings, min_cell_size)
     else:
@@ -82,7 +82,8 @@ def analyse(
             enrichment(cases.people, others[others["by_landmark"]], subtype, settings.min_holders), catalogue
         )
         outlook = survival(cases.people, subtype, settings.follow_up_years)
-        course = trajectories(cases.people, cases.later_vectors, subtype)
+        with threadpool_limits(1):
+            course = trajectories(cases.people, cases.later_vectors, subtype)
         others = others.assign(family=others["phecode"].map(catalogue["family"]))
         others = others[others["family"] != disease.family]
         phecodes = _named(_around_onset(cases.people, others, subtype, settings.follow_up_years), catalogue)

@@ -46,7 +46,7 @@ class Cases:
         followed_until: tuple[date | None, date | None],
         death_grace_days: int,
     ) -> Self:
-        """From the rows of `population.with_observation`, and their rows of `person_phecode`.
+        """From the cases with their traits and observation, and their rows of `person_phecode`.
 
         `followed_until` is where the warehouse stops recording deaths, and diagnoses.
         """

@@ -42,12 +42,8 @@ def enrichment(people: pd.DataFrame, held: pd.DataFrame, subtype: np.ndarray, mi
             "n_cases": int(member.sum()),
             "n_rest_with": (holders[tested] - inside).astype(int),
             "n_rest": int(len(people) - member.sum()),
-            "log_odds_ratio": effects.log_odds_ratio,
-            "standard_error": effects.standard_error,
-            "p_value": effects.p_value,
-            "firth": effects.firth,
         }
-        parts.append(pd.DataFrame(part))
+        parts.append(pd.DataFrame(part | vars(effects)))
     return _corrected(pd.concat(parts, ignore_index=True)) if parts and len(tested) else pd.DataFrame()
 
 

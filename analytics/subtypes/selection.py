@@ -7,12 +7,20 @@ import pandas as pd
 
 from phevec.analytics.subtypes.cases import Disease
 from phevec.analytics.subtypes.diseases import resolve
-from phevec.analytics.subtypes.population import COHORT_PREFIX, cohort_onsets, phecode_onsets
 from phevec.errors import InputError, SettingsError, Unsupported
+from phevec.query.in_process import view
 from phevec.warehouse.database import Database, Relation, constant
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import PERSON, PERSON_PHECODE, PHECODE
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
+
+COHORT_PREFIX = "cohort:"
+
+# One code makes a case, unless the person is recorded as the wrong sex for the phecode.
+_PHECODE_ONSETS = """SELECT phecode, person_id, first_date AS onset_date
+FROM {held} JOIN {people} USING (person_id) ANTI JOIN {wrong_sex} USING (phecode, sex)"""
+_COHORT_ONSETS = """SELECT {prefix} || cohort_definition_id AS phecode, subject_id, min(cohort_start_date)
+FROM {members} GROUP BY cohort_definition_id, subject_id"""
 
 
 @dataclass(frozen=True)
@@ -57,10 +65,10 @@ def select(
     asked = resolve([name for name in request.phecodes if name not in cohorts], catalogue)
     cohorts += [] if request.cohort is None else [f"{COHORT_PREFIX}{request.cohort}"]
     asked += [*cohorts, *(stored if request.every and stored else ())]
-    onsets = phecode_onsets(db, read(PERSON_PHECODE), read(PERSON))
+    onsets = db.sql(_PHECODE_ONSETS, held=read(PERSON_PHECODE), people=read(PERSON), wrong_sex=view(db, "wrong_sex"))
     cohort_names = {}
     if any(phecode.startswith(COHORT_PREFIX) for phecode in asked):
-        onsets = onsets.union(cohort_onsets(db, read(COHORT)))
+        onsets = onsets.union(db.sql(_COHORT_ONSETS, prefix=COHORT_PREFIX, members=read(COHORT)))
         definitions = read(COHORT_DEFINITION).select("cohort_definition_id, cohort_definition_name").fetchall()
         cohort_names = {f"{COHORT_PREFIX}{number}": name for number, name in definitions}
     counted = onsets if request.every else onsets.filter(f"phecode IN {constant(asked)}")

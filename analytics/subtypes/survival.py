@@ -16,6 +16,7 @@ from phevec.analytics.subtypes.enrichment import Z_95
 
 MIN_DEATHS = 10
 TOO_FEW_DEATHS = "Too few deaths are recorded during follow-up, or none."
+_NO_CONVERGENCE = "The Cox model did not converge: there are too few deaths for its covariates."
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,7 @@ def survival(people: pd.DataFrame, subtype: np.ndarray, years: int) -> Survival:
 
 def log_rank(followed: pd.DataFrame) -> dict[str, object]:
     result = multivariate_logrank_test(followed["follow_up"], followed["subtype"], followed["died"])
-    return {
-        "test": "log-rank",
-        "statistic": result.test_statistic,
-        "degrees_of_freedom": result.degrees_of_freedom,
-        "p_value": result.p_value,
-    }
+    return _chi_square("log-rank", result.test_statistic, result.degrees_of_freedom)
 
 
 def _kaplan_meier(group: pd.DataFrame) -> pd.DataFrame:
@@ -120,9 +116,6 @@ def _cox(followed: pd.DataFrame) -> tuple[list[dict[str, object]], str | None]:
         for column, number in enumerate(with_deaths[1:])
     ]
     return rows, note
-
-
-_NO_CONVERGENCE = "The Cox model did not converge: there are too few deaths for its covariates."
 
 
 def _chi_square(test: str, statistic: float, freedom: int) -> dict[str, object]:

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import orth
-from statsmodels.regression.linear_model import OLS
+from scipy.special import fdtrc
 
 from phevec.analytics.subtypes.covariates import columns_of, indicators
 from phevec.analytics.subtypes.projection import Projection
@@ -38,38 +37,36 @@ def trajectories(people: pd.DataFrame, later_vectors: Vectors, subtype: np.ndarr
     scores = projection.scores(later_vectors[followed])
     terms = {"subtype": indicators(subtype[followed])}
     terms |= {name: columns_of(people[name].iloc[followed]) for name in _FACTORS}
-    rows = [
-        row | {"component": number + 1, "variance_share": projection.variance_share[number]}
-        for number, score in enumerate(scores.T)
-        for row in _anova(score, terms)
-    ]
-    return Trajectories(followed, scores, pd.DataFrame(rows))
+    return Trajectories(followed, scores, _anova(scores, terms, projection.variance_share))
 
 
-def _anova(score: np.ndarray, terms: dict[str, np.ndarray]) -> list[dict[str, object]]:
-    """Type II: each term after all the others, so that their order does not matter."""
+def _anova(scores: np.ndarray, terms: dict[str, np.ndarray], variance_share: np.ndarray) -> pd.DataFrame:
+    """Type II, of each column of `scores`: each term after all the others, so that their order does not matter."""
 
-    def fit(without: str | None) -> OLS:
-        design = np.hstack([np.ones((len(score), 1)), *(block for name, block in terms.items() if name != without)])
-        # An orthonormal basis gives the same fit, and the right degrees of freedom where terms overlap.
-        return OLS(score, orth(design)).fit()
+    def residuals(without: str | None) -> tuple[np.ndarray, int]:
+        """Their sums of squares, and their degrees of freedom, which allow for terms that overlap."""
+        design = np.hstack([np.ones((len(scores), 1)), *(block for name, block in terms.items() if name != without)])
+        coefficients, _, rank, _ = np.linalg.lstsq(design, scores)
+        return ((scores - design @ coefficients) ** 2).sum(axis=0), len(scores) - int(rank)
 
-    full = fit(None)
-    rows = []
-    for name in terms:
-        reduced = fit(name)
-        if reduced.df_resid > full.df_resid > 0 and full.ssr > 0:
-            statistic, p_value, freedom = full.compare_f_test(reduced)
-            rows.append(
-                {
-                    "term": name,
-                    "degrees_of_freedom": int(freedom),
-                    "statistic": statistic,
-                    "p_value": p_value,
-                    "partial_eta_squared": 1 - full.ssr / reduced.ssr,
-                }
-            )
-    return rows
+    full, full_freedom = residuals(None)
+    reduced, rows = {name: residuals(name) for name in terms}, []
+    for column in np.flatnonzero(full > 0):
+        for name, (squares, freedom) in reduced.items():
+            if freedom > full_freedom > 0:
+                statistic = max(squares[column] / full[column] - 1, 0) * full_freedom / (freedom - full_freedom)
+                rows.append(
+                    {
+                        "term": name,
+                        "degrees_of_freedom": freedom - full_freedom,
+                        "statistic": statistic,
+                        "p_value": fdtrc(freedom - full_freedom, full_freedom, statistic),
+                        "partial_eta_squared": 1 - full[column] / squares[column],
+                        "component": column + 1,
+                        "variance_share": variance_share[column],
+                    }
+                )
+    return pd.DataFrame(rows)
 
 
 def commonest_phecodes(held: pd.DataFrame, subtype: np.ndarray, counted: np.ndarray) -> pd.DataFrame:

@@ -18,7 +18,6 @@ from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.multisite.kits.kit import Kit
 from phevec.analytics.multisite.results import files, tables
 from phevec.analytics.multisite.validation import leave_out
-from phevec.analytics.multisite.validation.own_kit import is_own_kit
 from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.errors import InputError, NotReady, SettingsError, Unsupported
 from phevec.jobs.cli import main
@@ -112,7 +111,7 @@ def test_a_site_knows_its_own_kit_in_a_new_warehouse_whose_people_have_changed(s
                 FROM {person} WHERE person.person_id % 10 > 0"""
             )
             data = StudyData(db).with_tables(person=people)
-            return is_own_kit(kit, ValidationSite(name, site, site.cdm, data, rebuilt))
+            return ValidationSite(name, site, site.cdm, data, rebuilt).made(kit)
 
     kit = Kit.open(study.kit)
     older = replace(kit, description=kit.description.model_copy(update={"population_sketch": None}))

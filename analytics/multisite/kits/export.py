@@ -18,7 +18,7 @@ from phevec.analytics.multisite.results.tables import PREDICTION, SUBTYPES, phec
 from phevec.analytics.multisite.validation.run import KitValidation, ValidationPlan, kit_tasks
 from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.analytics.subtypes.frozen import FrozenSubtypes
-from phevec.analytics.subtypes.population import COHORT_PREFIX
+from phevec.analytics.subtypes.selection import COHORT_PREFIX
 from phevec.analytics.subtypes.stored import StoredSubtypes
 from phevec.errors import InputError, NotReady
 from phevec.modeling.model import Model

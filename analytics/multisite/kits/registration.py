@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from phevec.analytics.multisite.kits.kit import Kit
 from phevec.analytics.multisite.validation.coverage import CodeCoverage
-from phevec.analytics.multisite.validation.own_kit import is_own_kit
 from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.errors import Unsupported
 from phevec.modeling.model import Model
@@ -28,7 +27,7 @@ def register_kit(kit: Kit, site: ValidationSite, registry: Registry) -> ModelVer
     """A kit that was imported before keeps its version, and whatever this site has since fitted on it."""
     earlier = (found for found in registry.versions(kit.model.method) if registry.params(found).get("kit") == kit.id)
     if (version := next(earlier, None)) is None:
-        model = _adapted(kit, site, is_foreign=not is_own_kit(kit, site))
+        model = _adapted(kit, site, is_foreign=not site.made(kit))
         origin = {"kit": kit.id, "from": kit.description.model_dump(include={"site", "model_id"})}
         with registry.run(f"import {model.method}", origin) as run:
             version = registry.register(model, run)

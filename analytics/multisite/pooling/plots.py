@@ -1,5 +1,6 @@
 """The charts of pooled results."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from phevec.analytics.multisite.pooling.meta_analysis import pool_figure
 from phevec.analytics.multisite.pooling.random_effects import Pooled
 from phevec.analytics.pages.charts import INK, MUTED, chart, colour
 
-_PANELS_PER_ROW = 3
+_PANELS_PER_ROW, _SITES_PER_ROW = 3, 4
 
 
 class Panel(NamedTuple):
@@ -25,8 +26,7 @@ class Panel(NamedTuple):
 
 def forest(description: str, sites: Sequence[str], panels: Sequence[Panel]) -> Markup:
     """A line for each site and a diamond for all. A cross marks the internal AUROC."""
-    columns = min(len(panels), _PANELS_PER_ROW)
-    lines = -(-len(panels) // columns)
+    columns, lines = min(len(panels), _PANELS_PER_ROW), math.ceil(len(panels) / _PANELS_PER_ROW)
     with chart(description, width=min(10.1, 2.3 + 2.6 * columns), height=lines * (1.0 + 0.28 * len(sites))) as drawn:
         grid = drawn.figure.subplots(lines, columns, sharey=True, squeeze=False).ravel()
         for axes, panel in zip(grid, panels, strict=False):
@@ -68,8 +68,7 @@ def internal_against_external(targets: pd.DataFrame) -> Markup:
 def survival(disease: str, curves: pd.DataFrame) -> Markup:
     """`curves` are rows of `subtype_survival`, with their `site`."""
     sites, subtypes = list(curves["site"].unique()), sorted(curves["subtype"].unique())
-    columns = min(len(sites), 4)
-    lines = -(-len(sites) // columns)
+    columns, lines = min(len(sites), _SITES_PER_ROW), math.ceil(len(sites) / _SITES_PER_ROW)
     with chart(f"Survival by subtype of {disease}", min(10.1, 1.5 + 3 * columns), 2.6 * lines) as drawn:
         grid = drawn.figure.subplots(lines, columns, sharex=True, sharey=True, squeeze=False).ravel()
         handles = {}

@@ -20,7 +20,6 @@ from phevec.analytics.multisite.results.files import LISTING
 from phevec.analytics.multisite.results.site_result import ResultDescription, Row, SiteResult
 from phevec.analytics.multisite.results.summary import site_summary
 from phevec.analytics.multisite.validation.coverage import CodeCoverage
-from phevec.analytics.multisite.validation.own_kit import is_own_kit
 from phevec.analytics.multisite.validation.prediction import ExternalSettings, ProbeValidation
 from phevec.analytics.multisite.validation.replication import subtype_rows
 from phevec.analytics.multisite.validation.site import ValidationSite
@@ -74,7 +73,7 @@ def kit_tasks(names: Sequence[str] = ()) -> list[Task]:
 
 def validate_kit(kit: Kit, site: ValidationSite, plan: ValidationPlan) -> SiteResult:
     """Externally, unless the kit turns out to be this site's own."""
-    if is_internal := is_own_kit(kit, site):
+    if is_internal := site.made(kit):
         require_unseen_test_people(kit.description.model_id, kit.model, site.build)
     return KitValidation(kit if is_internal else kit.at_another_site(), site, is_internal=is_internal).run(plan)
 

@@ -1,25 +1,30 @@
 """The site at which a kit is made, validated or imported."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Self
 
 import pyarrow as pa
 
 from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.tasks.study_data import StudyData
-from phevec.analytics.multisite.kits.kit import KitDescription
-from phevec.analytics.multisite.validation.population import exact_digest, sketch_of
+from phevec.analytics.multisite.kits.kit import Kit, KitDescription
+from phevec.analytics.multisite.validation.population import exact_digest, share_people, sketch_of
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.histories import Histories
+from phevec.modeling.serving.registry import Registry
+from phevec.modeling.settings import MlflowSettings
 from phevec.settings import Settings
 from phevec.warehouse.hashing import define_xxhash64
 from phevec.warehouse.history_batches import history_batches
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,26 @@ class ValidationSite:
             subtypes=settings.subtypes,
         )
 
+    def made(self, kit: Kit) -> bool:
+        """Whether the kit's model was trained on this site's people, however the site has changed since.
+
+        Any one sign is enough, since an own kit that passed for external would be scored on training people.
+        """
+        if kit.model.build.build_id in (self.build.build_id, *self.earlier_builds):
+            return True
+        theirs, own = kit.description, self.describe_kit(kit.description.model_id)
+        if theirs.population == own.population or _was_trained_in(self.settings.mlflow, kit):
+            return True
+        if theirs.population_sketch and own.population_sketch:
+            return share_people(theirs.population_sketch, own.population_sketch)
+        if kit.reference and kit.reference.about.resembles(self.name, self.disclosure.people(self.n_people)):
+            log.warning(
+                "The kit is from a site of this name and size, so it counts as this site's own. If it is not, give "
+                "this site another name in the setting multisite.site_name."
+            )
+            return True
+        return False
+
     def sample(self, *, test_only: bool = False) -> Histories | None:
         """A seeded sample of people, in random order. None if none of them has a code."""
         db, everyone = self.data.db, self.data.read(PERSON)
@@ -72,3 +97,12 @@ class ValidationSite:
         )
         batches = list(history_batches(db, self.data.read(CODE_EVENT), drawn))
         return Histories.from_arrow(pa.Table.from_batches(batches).sort_by("draw")) if batches else None
+
+
+def _was_trained_in(store: MlflowSettings, kit: Kit) -> bool:
+    """Whether the store has a model trained on the kit's build. An import's run records no build."""
+    if store.tracking_uri is None and not Path(store.folder).exists():
+        return False
+    registry = Registry(store)
+    builds = (registry.params(version).get("data.build_id") for version in registry.versions(kit.model.method))
+    return kit.model.build.build_id in builds
