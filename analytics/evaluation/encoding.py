@@ -1,11 +1,13 @@
 """A model's vectors for the rows of a study, encoded in this process."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from phevec.analytics.evaluation.probes.batches import on_threads
 from phevec.analytics.evaluation.probes.design import Vectors
 from phevec.analytics.evaluation.tasks.task import PreparedStudy
 from phevec.errors import InputError
@@ -14,6 +16,7 @@ from phevec.modeling.model import Model
 from phevec.modeling.serving.encoding import ENCODED, Level, as_matrix, encode_batches
 
 _CHANGED_PER_PASS = 100_000
+_PEOPLE_PER_THREAD = 512
 
 
 def study_vectors(model: Model, prepared: PreparedStudy) -> Iterator[Vectors]:
@@ -44,7 +47,9 @@ def with_rows(whole: Vectors, rows: np.ndarray, changed: Vectors) -> Vectors:
 
 
 def _encoded(model: Model, histories: Iterable[pa.RecordBatch], count: int, level: Level = "people") -> Vectors:
-    matrix = as_matrix(model, pa.Table.from_batches(encode_batches(model, histories, level), ENCODED))
+    pieces = (piece for batch in histories for piece in pa.table(batch).to_batches(_PEOPLE_PER_THREAD))
+    encoded = on_threads(lambda piece: list(encode_batches(model, [piece], level)), pieces)
+    matrix = as_matrix(model, pa.Table.from_batches(chain.from_iterable(encoded), ENCODED))
     if matrix.shape[0] != count or not np.isfinite(matrix.sum()):
         raise InputError(f"The {model.method} model gave no finite vector for some people. Train it again.")
     return matrix

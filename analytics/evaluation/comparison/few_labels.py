@@ -8,6 +8,7 @@ import numpy as np
 from phevec.analytics.evaluation.comparison.examination import Examination
 from phevec.analytics.evaluation.comparison.figures import Figure, figure
 from phevec.analytics.evaluation.metrics.bootstrap import mean_of, resample
+from phevec.analytics.evaluation.probes.batches import on_threads
 from phevec.analytics.evaluation.probes.fitting import Columns, Tuner
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.study import Study
@@ -30,10 +31,13 @@ class FewLabelCurve:
         """`labels` has a column for each target of the curve that reads these columns."""
         test = self._study.split("test")
         tested = columns.take(test)
+
+        def aurocs(rows: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
+            logits = tested.logits(Tuner(columns, *rows).fit(labels).weights)
+            return list(map(self._examination.auroc, logits.T, labels[test].T))
+
         for size in self._sizes:
-            logits = [tested.logits(Tuner(columns, *rows).fit(labels).weights) for rows in self._samples(size)]
-            for target, truth in enumerate(labels[test].T):
-                self._aurocs[size].append(np.array([self._examination.auroc(one[:, target], truth) for one in logits]))
+            self._aurocs[size].extend(np.stack(on_threads(aurocs, self._samples(size)), axis=1))
 
     def figures(self, with_everyone: list[np.ndarray]) -> Iterator[Figure]:
         """`with_everyone` holds the same targets' AUROC from the full fit, where the curve ends."""

@@ -1,13 +1,17 @@
-"""Work through targets in batches, on as many threads as the numerical libraries are allowed."""
+"""Work side by side, on as many threads as the numerical libraries are allowed."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+Item = TypeVar("Item")
 T = TypeVar("T")
 
 # Fixed, so that a result does not depend on the number of cores.
@@ -17,11 +21,29 @@ _MAX_THREADS = 8
 
 def in_batches(work: Callable[[np.ndarray], T], targets: np.ndarray) -> list[T]:
     """`work` is given the numbers of one batch's targets, and results come back in order."""
-    batches = np.array_split(targets, -(-len(targets) // _TARGETS_PER_BATCH))
-    libraries = _blas()
-    threads = min(_MAX_THREADS, len(batches), max((found["num_threads"] for found in libraries.info()), default=1))
-    with libraries.limit(limits=1), ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, batches))
+    return on_threads(work, np.array_split(targets, -(-len(targets) // _TARGETS_PER_BATCH)))
+
+
+def on_threads(work: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    """Results in order. `items` may be a stream, which is read only a little ahead of the work.
+
+    BLAS and PyTorch gain little by splitting such small products, so their own threads are taken away meanwhile.
+    """
+    libraries, results = _blas(), []
+    threads = min(_MAX_THREADS, max((found["num_threads"] for found in libraries.info()), default=1))
+    pending: deque[Future[T]] = deque()
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, cores := torch.get_num_threads())
+            torch.set_num_threads(max(cores // threads, 1))
+        stack.enter_context(libraries.limit(limits=1))
+        pool = stack.enter_context(ThreadPoolExecutor(threads))
+        stack.callback(pool.shutdown, cancel_futures=True)
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * threads:
+                results.append(pending.popleft().result())
+        return results + [future.result() for future in pending]
 
 
 @cache
