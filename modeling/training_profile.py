@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -24,21 +25,19 @@ class TrainingProfile:
     """Root mean squared distance of a vector from the mean."""
 
     @classmethod
-    def of(cls, encoder: Encoder, vocabulary: Vocabulary, training: Iterable[Histories]) -> "TrainingProfile":
-        """`training` holds source codes, in batches that each are a random sample."""
-        unknown = events = sample = 0
-        total, squares = np.zeros(encoder.dimension), 0.0
+    def of(cls, encoder: Encoder, vocabulary: Vocabulary, training: Iterable[Histories], unknown_share: float) -> Self:
+        """`training` holds source codes, in batches that each are a random sample. Only the first are read."""
+        total, squares, sample = np.zeros(encoder.dimension), 0.0, 0
         for batch in training:
-            unknown += int(vocabulary.unknown_events(batch).sum())
-            events += len(batch.token)
-            if sample < _SAMPLE:
-                vectors = encoder.encode(vocabulary.tokenize(batch)).astype(np.float64)
-                sample += len(batch)
-                total += vectors.sum(axis=0)
-                squares += float((vectors**2).sum())
+            vectors = encoder.encode(vocabulary.tokenize(batch)).astype(np.float64)
+            sample += len(batch)
+            total += vectors.sum(axis=0)
+            squares += float((vectors**2).sum())
+            if sample >= _SAMPLE:
+                break
         mean = total / sample
         variance = squares / sample - float(mean @ mean)
-        return cls(unknown / events, sample, mean.tolist(), max(variance, 1e-12) ** 0.5)
+        return cls(unknown_share, sample, mean.tolist(), max(variance, 1e-12) ** 0.5)
 
     def drift(self, mean: np.ndarray) -> float:
         """How far a mean vector lies from training's, in units of the spread between people."""

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from phevec.errors import SetupError
-from phevec.modeling.method import Corpus, Journal, Method, MethodSettings
+from phevec.modeling.method import Journal, Method, MethodSettings
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import ModelVersion, Registry
@@ -17,7 +17,7 @@ from phevec.modeling.serving.run import Run
 from phevec.modeling.settings import ModelingSettings
 from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.journal import FinishedModel, TrainingJournal
-from phevec.modeling.training.snapshot import Snapshot
+from phevec.modeling.training.snapshot import Snapshot, SnapshotCorpus
 from phevec.modeling.training_profile import TrainingProfile
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.store import Warehouse
@@ -108,10 +108,15 @@ class Training:
 
 
 def fit_model(
-    method: Method[Any], settings: MethodSettings, snapshot: Snapshot, corpus: Corpus, build: Build, journal: Journal
+    method: Method[Any],
+    settings: MethodSettings,
+    snapshot: Snapshot,
+    corpus: SnapshotCorpus,
+    build: Build,
+    journal: Journal,
 ) -> Model:
     encoder = method.fit(corpus, settings, journal)
-    profile = TrainingProfile.of(encoder, corpus.vocabulary, snapshot.histories("train"))
+    profile = TrainingProfile.of(encoder, corpus.vocabulary, snapshot.histories("train"), corpus.unknown_share)
     return Model(method.name, settings, corpus.vocabulary, encoder, build, profile)
 
 

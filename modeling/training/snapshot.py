@@ -5,10 +5,12 @@ A Delta folder also holds the files of older versions, deleted people included, 
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self, get_args
 
+import numpy as np
 import pyarrow.parquet as pq
 
 from phevec.errors import InputError, SettingsError
@@ -32,6 +34,7 @@ class Snapshot:
     def __init__(self, location: Location) -> None:
         self.location = location
         self._description = location / "snapshot.json"
+        self._corpora: dict[tuple[VocabularyKind, int], SnapshotCorpus] = {}
 
     @classmethod
     def of(cls, warehouse: Warehouse) -> Self:
@@ -68,17 +71,28 @@ class Snapshot:
         return (Histories.from_arrow(read_row_group(group)) for group in row_groups(self._files(split)))
 
     def corpus(self, kind: VocabularyKind, min_people: int) -> "SnapshotCorpus":
-        """Fit a vocabulary on the training people."""
+        """Fit a vocabulary on the training people, in one pass that later methods share."""
+        if known := self._corpora.get((kind, min_people)):
+            return known
         groups = json.loads((self.location / "groups.json").read())["lineage" if kind == "codes" else kind]
         if kind == "categories" and not groups:
             raise SettingsError("tokens is categories, but the build has no list. Set phecodes.categories, and build.")
-        vocabulary = Vocabulary.fit(self.histories("train"), min_people, kind, groups)
-        corpus = SnapshotCorpus(vocabulary, {split: self._files(split) for split in get_args(Split)})
+        events: Counter[str] = Counter()
+
+        def counted(batch: Histories) -> Histories:
+            events.update(dict(zip(batch.names.to_pylist(), np.bincount(batch.token).tolist(), strict=True)))
+            return batch
+
+        vocabulary = Vocabulary.fit(map(counted, self.histories("train")), min_people, kind, groups)
+        unknown = sum(count for code, count in events.items() if vocabulary.reading(code) == "unknown")
+        files = {split: self._files(split) for split in get_args(Split)}
+        corpus = SnapshotCorpus(vocabulary, files, unknown / max(events.total(), 1))
         if len(vocabulary) < 3:
             raise InputError(
                 f"Too little data to train on: among {corpus.people('train'):,} training people, fewer than two "
                 f"tokens occur in at least {min_people} people (setting min_cell_size). Use a larger CDM."
             )
+        self._corpora[kind, min_people] = corpus
         return corpus
 
     def _folder(self, split: Split) -> Location:
@@ -93,6 +107,8 @@ class Snapshot:
 class SnapshotCorpus:
     vocabulary: Vocabulary
     files: dict[Split, list[Location]]
+    unknown_share: float
+    """Of all training events, those whose code the vocabulary does not know."""
 
     def people(self, split: Split) -> int:
         return sum(pq.read_metadata(file.path, filesystem=file.filesystem).num_rows for file in self.files[split])

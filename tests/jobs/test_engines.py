@@ -48,6 +48,17 @@ def test_both_engines_write_the_same_snapshot_of_the_chosen_people(new_site, spa
             assert {person_id % 3 for person_id in found} == {1, 2}
 
 
+def test_a_corpus_is_fitted_once_and_knows_its_share_of_unknown_events(new_site):
+    with Context(new_site()).publishing("train") as job:
+        (snapshot := Snapshot(job.scratch_folder())).write(job)
+        batches = list(snapshot.histories("train"))
+        for kind in ("codes", "phecodes", "lineage"):
+            corpus = snapshot.corpus(kind, 200)
+            unknown = sum(corpus.vocabulary.unknown_events(batch).sum() for batch in batches)
+            assert corpus.unknown_share == unknown / sum(len(batch.token) for batch in batches) > 0
+            assert snapshot.corpus(kind, 200) is corpus
+
+
 def test_a_baseline_needs_neither_a_snapshot_nor_java_and_is_the_model_that_train_gives(new_site, monkeypatch):
     context = Context(new_site())
     with monkeypatch.context() as patch, context.publishing("evaluate") as job:

@@ -45,5 +45,7 @@ def _adapted(kit: Kit, site: ValidationSite, *, is_foreign: bool) -> Model:
     if (people := site.sample()) is None:
         raise Unsupported("Nobody in the sample has a code. Raise the setting multisite.sample_people.")
     # A refresh should stop when this site's data changes, not because it differs from the other site's.
-    profile = TrainingProfile.of(coverage.model.encoder, coverage.model.vocabulary, [people])
+    vocabulary = coverage.model.vocabulary
+    unknown_share = float(vocabulary.unknown_events(people).sum() / len(people.token))
+    profile = TrainingProfile.of(coverage.model.encoder, vocabulary, [people], unknown_share)
     return replace(coverage.model, training_profile=profile, is_foreign=is_foreign)

@@ -5,6 +5,7 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+from phevec.analytics.evaluation.probes.batches import on_threads
 from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Design, Penalty
 from phevec.analytics.evaluation.probes.fitting import COVARIATE_PENALTY, Columns, CrossValidator, Tuner
@@ -144,3 +145,16 @@ def test_damaged_or_newer_probes_are_refused(probes):
         Probes.from_bytes(safetensors.numpy.save(safetensors.numpy.load(content) | {"weights": np.ones((2, 5))}))
     with pytest.raises(InputError, match="Upgrade"):
         Probes.from_bytes(content.replace(b'"format_version":1', b'"format_version":9'))
+
+
+def test_threads_give_results_in_order_and_read_a_stream_only_a_little_ahead():
+    read = []
+
+    def stream():
+        for number in range(100):
+            read.append(number)
+            yield number
+
+    numbers, ahead = zip(*on_threads(lambda number: (number, len(read) - number), stream()), strict=True)
+    assert numbers == tuple(range(100))
+    assert max(ahead) <= 17

@@ -34,7 +34,7 @@ FACTS = dict.fromkeys(("site", "model_id", "phecodes", "phecode_map_hash", "popu
 def files_of(method):
     model = trained(method)
     model = replace(
-        model, training_profile=TrainingProfile.of(model.encoder, model.vocabulary, [grouped_people(20, 0)])
+        model, training_profile=TrainingProfile.of(model.encoder, model.vocabulary, [grouped_people(20, 0)], 0.0)
     )
     description = KitDescription(**FACTS, min_cell_size=11, evaluate={}, subtypes={})
     return Kit(description, model, {}, {}, result_of("home", {"250": 0.7})).to_files()
