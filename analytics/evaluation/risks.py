@@ -8,7 +8,6 @@ from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.analytics.evaluation.comparison.compare import DEMOGRAPHICS
@@ -20,7 +19,6 @@ from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.errors import InputError, NotReady, SettingsError
 from phevec.histories import TRAITS, Histories
 from phevec.history_rows import history_rows
-from phevec.modeling.model import Model
 from phevec.modeling.serving.model_table import result_of
 from phevec.modeling.serving.registry import LoadedModel, ModelVersion, Registry
 from phevec.modeling.serving.scoring import on_executor, spread
@@ -113,7 +111,8 @@ class Scoring:
             "task": origin.task,
             "index_date": day,
         }
-        rows = _score(model, probes.only(risks.subjects), histories)
+        score = partial(_score_partition, model.to_files(), probes.only(risks.subjects).to_bytes())
+        rows = spread(histories).mapInArrow(score, "person_id bigint, target string, risk double")
         rows = rows.join(job.scratch(ruled_out), ["person_id", "target"], "anti")
         rows = rows.withColumns({name: F.lit(value) for name, value in shared.items()})
         staged = job.stage(PREDICTION, rows, replace=risks.scope)
@@ -158,11 +157,6 @@ def withdraw_risks(
         job.drop(PREDICTION, result.scope)
     job.manifest = job.manifest.with_results(kept)
     return Predicted(model_id, None, tuple(dict.fromkeys(target for result in gone for target in result.subjects)), 0)
-
-
-def _score(model: Model, probes: Probes, histories: DataFrame) -> DataFrame:
-    work = partial(_score_partition, model.to_files(), probes.to_bytes())
-    return spread(histories).mapInArrow(work, "person_id bigint, target string, risk double")
 
 
 def _score_partition(

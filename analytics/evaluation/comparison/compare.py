@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 
 import numpy as np
@@ -56,11 +56,11 @@ class Comparison:
 
     @cached_property
     def figures(self) -> pd.DataFrame:
-        """`COLUMNS`, with each contender's `label` and `model_id`."""
+        """`COLUMNS`, with each contender's fields and `is_baseline`."""
         frames = [
             pd.DataFrame([*trial.figures(), *self._differences(contender)], columns=list(COLUMNS))
             .astype(dict.fromkeys(("against", "verdict"), object))
-            .assign(label=contender.label, model_id=contender.model_id)
+            .assign(**asdict(contender), is_baseline=contender.is_baseline)
             for contender, trial in self.trials.items()
         ]
         return pd.concat(frames, ignore_index=True)

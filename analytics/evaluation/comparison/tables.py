@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -16,14 +15,9 @@ _COUNTS = ("n_cases", "n_controls", "n_targets")
 
 
 def result_rows(comparisons: Sequence[Comparison]) -> pa.Table:
-    frames = []
-    for comparison in comparisons:
-        contenders = pd.DataFrame(
-            [(one.model_id, one.method, one.tokens, one.is_baseline) for one in comparison.trials],
-            columns=["model_id", "method", "tokens", "is_baseline"],
-        )
-        figures = comparison.figures.drop(columns="label").merge(contenders)
-        frames.append(figures.assign(task=comparison.study.task, protocol=comparison.protocol))
+    frames = [
+        one.figures.drop(columns="label").assign(task=one.study.task, protocol=one.protocol) for one in comparisons
+    ]
     typed = pd.concat(frames).astype(dict.fromkeys(_TEXT, "string") | dict.fromkeys(_COUNTS, "Int64"))
     return pa.Table.from_pandas(typed, preserve_index=False)
 
@@ -43,13 +37,9 @@ def prediction_rows(comparisons: Sequence[Comparison]) -> pa.Table | None:
         for contender, trial in comparison.trials.items():
             for number, risk in trial.risks.items() if isinstance(trial, HeldOut) and not study.is_by_year else ():
                 at_risk = study.labels.values[test, number] != NEITHER
-                table = pa.table(
-                    {"person_id": study.rows["person_id"].to_numpy()[test][at_risk], "risk": risk[at_risk]}
-                )
+                own = {"person_id": study.rows["person_id"].to_numpy()[test][at_risk], "risk": risk[at_risk]}
                 same = {"model_id": contender.model_id, "task": study.task, "target": study.labels.targets[number].id}
-                for name, value in same.items():
-                    table = table.append_column(name, pa.array(np.full(table.num_rows, value, object)))
-                tables.append(table)
+                tables.append(pa.table(own | {name: pa.repeat(value, at_risk.sum()) for name, value in same.items()}))
     return pa.concat_tables(tables).combine_chunks() if tables else None
 
 

@@ -40,10 +40,10 @@ def solve(
     active, precondition = np.arange(labels.shape[1]), design.preconditioner(penalty)
     # The shared preconditioner misleads when cases sit in a corner of the space. Once a target has used as many
     # passes as its own Hessian would cost, it gets one.
-    patience = 4 + design.width // 5 if design.is_dense else _MAX_STEPS
-    for _ in range(0, _MAX_STEPS, patience):
+    steps = 4 + design.width // 5 if design.is_dense else _MAX_STEPS
+    for _ in range(0, _MAX_STEPS, steps):
         weights[:, active], unsettled = _descend(
-            objective, precondition, weights.take(active, axis=1), labels, patience, tolerance
+            objective, precondition, weights.take(active, axis=1), labels, steps, tolerance
         )
         active, labels = active[unsettled], labels.take(unsettled, axis=1)
         if not len(active):

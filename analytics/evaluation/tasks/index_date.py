@@ -44,10 +44,6 @@ class Coverage:
         """The last day that both the coded events and observation reach."""
         return min(self.events.end, self._last_observed)
 
-    @property
-    def periods_are_derived(self) -> bool:
-        return bool(self.periods["derived"].any())
-
     def history_index(self, chosen: date | None) -> date:
         """For a task that looks only back: by default, the end of the coded events."""
         events = self.events

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.index_date import year_after
-from phevec.analytics.evaluation.tasks.study import Step, steps_of
+from phevec.analytics.evaluation.tasks.study import Step
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.errors import Unsupported
 from phevec.histories import TRAITS
@@ -122,21 +122,23 @@ def select(
         candidates.select(f"{', '.join(wanted)}, birth_date, {n_rows} AS n_rows, CASE {cases} END AS removal")
     )
     counts = dict(marked.aggregate("removal, count(*)").fetchall())
-    removed = [(reason, counts.get(number, 0)) for number, reason in enumerate(removals)]
+    steps = [Step("people in the warehouse", 0, sum(counts.values()))]
+    for number, reason in enumerate(removals):
+        steps.append(Step(reason, removed := counts.get(number, 0), steps[-1].remaining - removed))
     if None not in counts:
-        reasons = "; ".join(reason for reason, count in removed if count)
+        reasons = "; ".join(step.reason for step in steps if step.removed)
         raise Unsupported(f"Nobody is left in the population on {index_date}. People are removed for: {reasons}.")
     people, eligible = marked.filter("removal IS NULL"), counts[None]
     size = min(eligible, settings.max_people * eligible // people.sum("n_rows").fetchall()[0][0])
     if size < eligible:
         define_xxhash64(data.db)
         people = data.db.keep(people.order(f"xxhash64(person_id, {settings.seed}::INTEGER), person_id").limit(size))
-        removed.append((f"outside the sample with seed {settings.seed}", eligible - size))
+        steps.append(Step(f"outside the sample with seed {settings.seed}", eligible - size, size))
     rows = collect(people.select(*wanted), limit=settings.max_people, what="people", remedy=FEWER_PEOPLE)
     return Population(
         data,
         people.select("person_id", "birth_date", *TRAITS),
         events_up_to(data, index_date).join(people, "person_id", "semi"),
         rows.sort_by("person_id").to_pandas(categories=["split", "site", *TRAITS]),
-        steps_of("people in the warehouse", removed, size),
+        steps,
     )

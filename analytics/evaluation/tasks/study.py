@@ -1,7 +1,7 @@
 """A study: the people, labels and attrition of one task, which every method then shares."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -104,18 +104,18 @@ def person_numbers(rows: pd.DataFrame) -> np.ndarray:
 
 def label(rows: pd.DataFrame, definitions: Iterable[Definition], settings: EvaluateSettings) -> Labels:
     """Apply each definition, and keep the targets that can be scored."""
-    census = _Census(rows, settings)
+    counter = _PeopleCounter(rows, settings)
     columns: dict[Target, np.ndarray] = {}
     attrition, skipped = {}, {}
     for target, is_case, removals, unfollowed in definitions:
         kept = np.ones(len(rows), bool)
-        steps = [Step("in the population", 0, census.everyone)]
+        steps = [Step("in the population", 0, counter.everyone)]
         for reason, removed in removals.items():
             kept &= ~removed
-            remaining = census.people(kept)
+            remaining = counter.people(kept)
             steps.append(Step(reason, steps[-1].remaining - remaining, remaining))
         attrition[target] = steps
-        if shortage := unfollowed or census.shortage(kept & is_case, kept & ~is_case):
+        if shortage := unfollowed or counter.shortage(kept & is_case, kept & ~is_case):
             skipped[target] = shortage
         else:
             columns[target] = np.where(kept, np.where(is_case, CASE, CONTROL), NEITHER).astype(np.int8)
@@ -145,15 +145,7 @@ def require_targets(labels: Labels, task: str, settings: EvaluateSettings) -> La
     )
 
 
-def steps_of(first: str, removed: Sequence[tuple[str, int]], remaining: int) -> list[Step]:
-    """Attrition from the numbers removed for each reason, and the number left at the end."""
-    steps = [Step(first, 0, remaining + sum(count for _, count in removed))]
-    for reason, count in removed:
-        steps.append(Step(reason, count, steps[-1].remaining - count))
-    return steps
-
-
-class _Census:
+class _PeopleCounter:
     """Counts people, of whom one may have several rows."""
 
     def __init__(self, rows: pd.DataFrame, settings: EvaluateSettings) -> None:

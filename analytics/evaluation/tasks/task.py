@@ -73,6 +73,6 @@ class Task:
             index_date = coverage.forecast_index(index_date, [other for other in others if other])
         else:
             index_date = coverage.history_index(index_date)
-        notes = [_DERIVED_PERIODS] if self.is_forecast and coverage.periods_are_derived else []
+        notes = [_DERIVED_PERIODS] if self.is_forecast and coverage.periods["derived"].any() else []
         studies = self.studies(data, index_date, settings)
         return [one._replace(study=replace(one.study, notes=[*one.study.notes, *notes])) for one in studies]
