@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from benchmarks.workloads import YEAR_CODES, random_people, year_work
+from benchmarks.workloads import YEAR_CODES, random_people, year_workload
 from phevec.modeling.layers.dropout import Dropout
 from phevec.modeling.layers.packing import Packing, token_batches
 from phevec.modeling.layers.transformer import PackedAttention, PackedTransformer
@@ -138,7 +138,7 @@ def test_dropout_drops_its_share_independently_keeps_the_mean_and_follows_torchs
 
 
 def test_mixed_precision_gives_the_gradients_of_float32():
-    work = year_work()
+    work = year_workload()
     objective, batch = work.objective.eval(), next(work.batches(random_people(8, YEAR_CODES, years=2)))
 
     def gradient(is_mixed):
