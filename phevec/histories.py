@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MAX_YEAR_CODES = 250
-LAST_AGE_WEEK = int(90 * 365.25) // 7
+from phevec.matrix_bounds import LAST_AGE_WEEK, MAX_YEAR_CODES
+
 PEOPLE_PER_GROUP = 2048
 """Training reads this many at a time: one row group of its snapshot."""
 TRAITS = ("sex", "race", "ethnicity", "deprivation")

@@ -1,8 +1,11 @@
 """The base of every group of settings, and the groups that all layers share."""
 
+import ast
+import inspect
 import os
 from collections.abc import Mapping
 from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
@@ -31,7 +34,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
-        use_attribute_docstrings=True,
+        defer_build=True,
         validate_default=True,
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
@@ -58,13 +61,25 @@ class Settings(BaseModel):
     @classmethod
     def entries(cls) -> dict[str, tuple[Any, str]]:
         """The default, or None, and the meaning of each field that is not a group."""
+        meanings = cls._docstrings()
         return {
             name: (
                 None if field.is_required() else to_jsonable_python(field.get_default(call_default_factory=True)),
-                " ".join((field.description or "").split()),
+                " ".join((field.description or meanings.get(name, "")).split()),
             )
             for name, field in cls.model_fields.items()
             if name not in cls.groups()
+        }
+
+    @classmethod
+    def _docstrings(cls) -> dict[str, str]:
+        """pydantic can read them too, but does so at import, which costs every command a tenth of a second."""
+        classes = (kind for kind in reversed(cls.__mro__) if issubclass(kind, Settings))
+        return {
+            ast.unparse(field.target): ast.literal_eval(after.value)
+            for kind in classes
+            for field, after in pairwise(ast.parse(inspect.getsource(kind)).body[0].body)  # type: ignore[attr-defined]
+            if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
         }
 
     @classmethod

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from phevec.histories import LAST_AGE_WEEK, Histories, event_order, offsets_of, run_starts, spans, year_of
+from phevec.histories import Histories, event_order, offsets_of, run_starts, spans, year_of
+from phevec.matrix_bounds import LAST_AGE_WEEK
 
 WEEKS = LAST_AGE_WEEK + 1
 SOURCES = 8

@@ -3,7 +3,6 @@
 import textwrap
 from typing import TYPE_CHECKING
 
-from phevec.etl.build.listings import code_listing, hidden
 from phevec.etl.phecodes.additions import DERIVED, OFFICIAL, added_definitions, additions
 from phevec.etl.phecodes.editions import BY_HASH, LATEST
 from phevec.etl.settings import EtlSettings
@@ -59,6 +58,8 @@ def map_notice(site: EtlSettings, build: Build | None, codes: "pd.DataFrame | No
 
 
 def _own_codes(codes: "pd.DataFrame", missed: set[str], min_cell_size: int) -> str:
+    from phevec.etl.build.listings import code_listing, hidden
+
     named = codes.assign(token=codes["vocabulary_id"] + ":" + codes["code"])
     own = named[named["token"].isin(missed) & ~named["mapped"]]
     if own.empty:

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phevec.histories import LAST_AGE_WEEK
+from phevec.matrix_bounds import LAST_AGE_WEEK
 from tests.people import histories_of
 
 EVENT = st.tuples(

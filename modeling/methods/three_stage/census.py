@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from phevec.histories import LAST_AGE_WEEK, Histories
+from phevec.histories import Histories
+from phevec.matrix_bounds import LAST_AGE_WEEK
 from phevec.modeling.method import Corpus
 from phevec.modeling.methods.three_stage.years import PersonYears
 

@@ -1,6 +1,6 @@
 """Tables that `phevec build` fills."""
 
-from phevec.histories import LAST_AGE_WEEK, MAX_YEAR_CODES
+from phevec.matrix_bounds import LAST_AGE_WEEK, MAX_YEAR_CODES
 from phevec.warehouse.table import CODE, PERSON_ID, VOCABULARY_ID, Column, Rule, Table
 
 PERSON = Table(

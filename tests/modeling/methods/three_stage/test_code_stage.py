@@ -1,6 +1,6 @@
 import numpy as np
 
-from phevec.histories import LAST_AGE_WEEK
+from phevec.matrix_bounds import LAST_AGE_WEEK
 from phevec.modeling.methods.three_stage.census import Census, CodeMatrix
 from phevec.modeling.methods.three_stage.code_stage import fit_code_vectors
 from phevec.modeling.methods.three_stage.code_vae import cosines
