@@ -7,7 +7,7 @@ import sys
 
 from pyspark.sql import DataFrameWriter, SparkSession
 
-from phevec.etl import results
+from phevec.etl.results import push, schema
 from phevec.jobs.cli import main
 from phevec.modeling.serving.registry import Registry
 from phevec.warehouse.delta import DeltaLog
@@ -19,7 +19,8 @@ WRITES = {
     DeltaLog: ("commit", "restore"),
     Location: ("write", "write_parquet", "remove", "move"),
     Registry: ("register", "set_alias", "remove_alias", "attach"),
-    results: ("_update",),
+    push: ("update",),
+    schema: ("update",),
 }
 
 
