@@ -22,7 +22,7 @@ from phevec.analytics.evaluation.probes.batches import in_batches
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, Design, Penalty
 from phevec.analytics.evaluation.probes.solver import solve
 from phevec.analytics.evaluation.settings import EvaluateSettings
-from phevec.analytics.evaluation.tasks.study import Definition, Study, Target, label
+from phevec.analytics.evaluation.tasks.study import CaseDefinition, Study, Target, label
 
 PEOPLE, WIDTH = 100_000, 50
 
@@ -86,7 +86,9 @@ def memory(n_targets: int) -> None:
         n_codes=random.integers(1, 100, PEOPLE),
     )
     started = time.process_time()
-    definitions = (Definition(Target(str(n), "", str(n % 17)), disease(random, vectors), {}) for n in range(n_targets))
+    definitions = (
+        CaseDefinition(Target(str(n), "", str(n % 17)), disease(random, vectors), {}) for n in range(n_targets)
+    )
     study = Study("onset", date(2020, 12, 31), rows, label(rows, definitions, settings), [])
     contenders = [Contender(name, f"{name}/1", name) for name in ("model", "demographics")]
     figures = result_rows(compare(study, contenders, lambda _: [vectors], settings, 11))

@@ -10,7 +10,7 @@ from phevec.jobs.build import build
 from phevec.jobs.promote import Promotion, promote
 from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.jobs.train import train
-from phevec.modeling.methods import METHODS
+from phevec.modeling.serving.champions import on_another_map
 from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.warehouse.store import Warehouse
 
@@ -42,21 +42,11 @@ def upgrade_map(site: SiteLike = "site.toml") -> MapUpgraded:
     if latest.edition is None:
         raise SettingsError("The setting phecodes.map names files, which have no editions. Name 1.2, X or X-WHO.")
     registry = Registry(site.mlflow)
-    champions = [found for method in METHODS if (found := registry.find(method))]
-    in_use = [one for one in champions if one.method == site.method or warehouse.manifest.vectors_of(one.model_id)]
-    # An imported model is another site's work, and there is nothing to train again.
-    outdated = [one for one in in_use if _map_hash(registry, one) not in (None, latest.hash)]
-    # The site's method goes first, since the views wait for it.
-    outdated.sort(key=lambda champion: champion.method != site.method)
+    outdated = on_another_map(registry, warehouse.manifest, site.method, latest.hash)
     built = None if before.phecode_map_hash == latest.hash else build(site, as_of=before.as_of)
     promotions = tuple(_retrained(site, registry, champion) for champion in outdated)
     # What the build left out of date, the promotions have since replaced.
     return MapUpgraded(built and replace(built, stale=()), promotions)
-
-
-def _map_hash(registry: Registry, version: ModelVersion) -> str | None:
-    """Of the build that it was trained on here."""
-    return registry.params(version).get("data.phecode_map_hash")
 
 
 def _retrained(site: Site, registry: Registry, champion: ModelVersion) -> Promotion:

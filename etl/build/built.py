@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from phevec.etl.build import row_outcomes
-from phevec.etl.build.findings import Findings
+from phevec.etl.build.findings import CdmFindings
 from phevec.etl.build.listings import hidden, listing
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.out_of_date import OutOfDate, out_of_date, stale_listing
@@ -13,7 +13,7 @@ from phevec.warehouse.store import Warehouse
 @dataclass(frozen=True)
 class Built:
     build: Build
-    findings: Findings
+    findings: CdmFindings
     events_per_year: dict[int, int]
     min_cell_size: int
     departures: dict[int, int]

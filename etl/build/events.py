@@ -18,7 +18,7 @@ from phevec.etl.build.measurements import RangeSource
 from phevec.etl.build.people import judge_dated
 from phevec.etl.codes.candidates import Code
 from phevec.etl.codes.cells import UNCONFIRMED
-from phevec.etl.codes.concepts import Vocabulary, described_concepts, needed_concepts, vocabulary_of
+from phevec.etl.codes.concepts import OmopVocabulary, described_concepts, needed_concepts, vocabulary_of
 from phevec.etl.codes.forms import DRUGS, LABS, LOCAL, UNPADDED
 from phevec.etl.codes.nearby_codes import settle
 from phevec.etl.codes.spellings import BY_STANDARD_CONCEPT, Event, Reading, Spelling, resolve_spellings
@@ -98,7 +98,7 @@ def coded_rows(
     distinct = list(dict.fromkeys(spelling for spelling, _ in tally))
 
     used = _ids(cdm, {id_ for spelling in distinct for id_ in (spelling.source_concept_id, spelling.concept_id)})
-    concepts, vocabulary = needed_concepts(described_concepts(cdm), used), Vocabulary()
+    concepts, vocabulary = needed_concepts(described_concepts(cdm), used), OmopVocabulary()
     if cdm.has(CONCEPT) or cdm.has(CONCEPT_CPT4):
         # Only the steps that join concept_relationship read these a second time.
         concepts = keep(concepts) if cdm.has(CONCEPT_RELATIONSHIP) else concepts

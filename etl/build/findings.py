@@ -26,7 +26,7 @@ _UNMAPPED_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Coverage:
+class PhecodeCoverage:
     vocabulary_id: str
     n_codes: int
     n_events: int
@@ -35,9 +35,9 @@ class Coverage:
 
 
 @dataclass(frozen=True)
-class Findings:
+class CdmFindings:
     audit: Audit
-    coverage: tuple[Coverage, ...]
+    coverage: tuple[PhecodeCoverage, ...]
     unmapped: dict[str, int]
     """People with each of the commonest diagnoses that have no phecode. Rare codes are left out."""
     notes: tuple[str, ...]
@@ -46,7 +46,9 @@ class Findings:
     def of(cls, extract: "Extract", categories: pa.Table, settings: CdmSettings, min_cell_size: int) -> Self:
         codes = extract.derived.codes
         coverage = tuple(
-            Coverage(name, len(group), int(group["n_events"].sum()), int(group["n_events"][group["mapped"]].sum()))
+            PhecodeCoverage(
+                name, len(group), int(group["n_events"].sum()), int(group["n_events"][group["mapped"]].sum())
+            )
             for name, group in codes.groupby("vocabulary_id")
         )
         unmapped = codes[~codes["mapped"] & ~codes["vocabulary_id"].isin(_WITHOUT_PHECODES)]
@@ -78,7 +80,7 @@ class Findings:
         return "\n\n".join(section for section in sections if section)
 
 
-def _mapped_cells(found: Coverage, min_cell_size: int) -> tuple[str, str]:
+def _mapped_cells(found: PhecodeCoverage, min_cell_size: int) -> tuple[str, str]:
     if found.n_events < min_cell_size:
         return "", ""
     unmappable = found.vocabulary_id in _WITHOUT_PHECODES and not found.n_mapped
@@ -90,7 +92,9 @@ def _table(rows: Sequence[tuple[str, ...]], headers: tuple[str, ...], n_text: in
     return tabulate(rows, headers, colalign=alignment, disable_numparse=True) if rows else ""
 
 
-def _notes(extract: "Extract", categories: pa.Table, coverage: Sequence[Coverage], settings: CdmSettings) -> list[str]:
+def _notes(
+    extract: "Extract", categories: pa.Table, coverage: Sequence[PhecodeCoverage], settings: CdmSettings
+) -> list[str]:
     codes = extract.derived.codes
     unmapped = {found.vocabulary_id for found in coverage if not found.n_mapped}
     lost: Counter[str] = sum(map(Counter, extract.audit.values()), Counter())

@@ -11,7 +11,7 @@ from phevec.driver import collect
 from phevec.errors import InputError
 from phevec.etl.build import row_outcomes
 from phevec.etl.build.extract import extract, in_memory
-from phevec.etl.build.findings import Findings
+from phevec.etl.build.findings import CdmFindings
 from phevec.etl.build.measurements import RangeSource
 from phevec.etl.build.tolerances import Audit, mostly_lost, plausibility, require_usable_rows
 from phevec.etl.phecodes.maps import PhecodeMap
@@ -30,7 +30,7 @@ class Checked:
     cdm_version: str
     tables: tuple[str, ...]
     """Those that were found."""
-    findings: Findings
+    findings: CdmFindings
     problems: tuple[str, ...]
     """What would stop a build."""
     min_cell_size: int
@@ -68,7 +68,7 @@ class Checked:
 def check_sample(cdm: Cdm, site: EtlSettings, phecodes: PhecodeMap, categories: pa.Table) -> Checked:
     sample, range_source = _first_rows(cdm), RangeSource(F.lit(True))
     found = extract(sample, site.cdm, phecodes, in_memory, as_of=None, forgotten=Forgotten(), range_source=range_source)
-    findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
+    findings = CdmFindings.of(found, categories, site.cdm, site.min_cell_size)
     problems, losses = _problems(found.audit, site), tuple(mostly_lost(found.audit, site.cdm))
     return Checked(cdm.identity()[1], tuple(cdm.frames), findings, problems, site.min_cell_size, losses)
 

@@ -11,7 +11,7 @@ from phevec.etl.build.built import Built
 from phevec.etl.build.code_names import code_names
 from phevec.etl.build.derived_tables import DerivedTables
 from phevec.etl.build.extract import extract
-from phevec.etl.build.findings import Findings
+from phevec.etl.build.findings import CdmFindings
 from phevec.etl.build.measurements import RangeSource
 from phevec.etl.build.people import split_of
 from phevec.etl.build.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
@@ -101,7 +101,7 @@ def stage_build(
         phecode_map_hash=phecodes.hash,
         synthetic=is_synthetic,
     )
-    findings = Findings.of(found, categories, site.cdm, site.min_cell_size)
+    findings = CdmFindings.of(found, categories, site.cdm, site.min_cell_size)
     notice, years = map_notice(site, record, codes), found.derived.tally("year")
     job.adopt(record, inputs)
     return Built(record, findings, years, site.min_cell_size, stage_departures(job), map_notice=notice)

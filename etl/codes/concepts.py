@@ -27,7 +27,7 @@ class Concept(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class OmopVocabulary:
     """What CONCEPT and CONCEPT_RELATIONSHIP say about a CDM's spellings."""
 
     concepts: Mapping[int, Concept] = field(default_factory=dict)
@@ -68,7 +68,7 @@ def needed_concepts(concepts: DataFrame, used: DataFrame) -> DataFrame:
     )
 
 
-def vocabulary_of(cdm: Cdm, needed: DataFrame) -> Vocabulary:
+def vocabulary_of(cdm: Cdm, needed: DataFrame) -> OmopVocabulary:
     """`needed` is from `needed_concepts`. It grows with the vocabulary, and not with the population."""
     described = needed.select("concept_id", "concept.*", "used")
     rows = described.where(F.col("used") | F.col("vocabulary_id").isin(*_WHOLE_VOCABULARY)).toArrow()
@@ -86,7 +86,7 @@ def vocabulary_of(cdm: Cdm, needed: DataFrame) -> Vocabulary:
         targets = pairs.groupBy("vocabulary_id", "code").agg(F.collect_set("concept_id_2")).collect()
         return {Code(vocabulary, code): set(ids) for vocabulary, code, ids in targets}
 
-    return Vocabulary(
+    return OmopVocabulary(
         {concept_id: Concept(*about) for concept_id, *about in zip(*used.values(), strict=True)},
         {name: codes[name] for name, size in _WHOLE_VOCABULARY.items() if len(codes[name]) >= size},
         lambda code: mapped().get(code, set()),

@@ -10,7 +10,7 @@ from phevec.etl.build import row_outcomes
 from phevec.etl.codes import forms, known
 from phevec.etl.codes.candidates import Code, candidates, code_of, with_zeros
 from phevec.etl.codes.cells import Cell, WrittenCode, described_caveat, read_cell, style_of
-from phevec.etl.codes.concepts import Concept, Vocabulary
+from phevec.etl.codes.concepts import Concept, OmopVocabulary
 from phevec.etl.codes.evidence import SourceColumn, SourceValue, proven
 from phevec.etl.codes.forms import CONCEPT_IDS, FIRST_LOCAL_CONCEPT, PROCEDURE_VOCABULARIES, VOCABULARIES
 from phevec.etl.settings import CdmSettings
@@ -54,7 +54,7 @@ class Reading(NamedTuple):
 
 
 def resolve_spellings(
-    spellings: Iterable[Spelling], vocabulary: Vocabulary, settings: CdmSettings
+    spellings: Iterable[Spelling], vocabulary: OmopVocabulary, settings: CdmSettings
 ) -> dict[Spelling, Reading]:
     columns = defaultdict(list)
     for spelling in spellings:
@@ -69,7 +69,7 @@ def resolve_spellings(
 
 
 def _read_column(
-    spellings: Sequence[Spelling], column: SourceColumn, vocabulary: Vocabulary, settings: CdmSettings
+    spellings: Sequence[Spelling], column: SourceColumn, vocabulary: OmopVocabulary, settings: CdmSettings
 ) -> Iterator[tuple[Spelling, Reading]]:
     texts = {spelling.value for spelling in spellings}
     style = style_of(texts, who=settings.icd10 == "ICD10")
@@ -140,7 +140,7 @@ def _decide(
     spelling: Spelling,
     cell: Cell,
     read: list[tuple[WrittenCode, SourceValue]],
-    vocabulary: Vocabulary,
+    vocabulary: OmopVocabulary,
     settings: CdmSettings,
 ) -> Reading:
     source, standard = map(vocabulary.concepts.get, (spelling.source_concept_id, spelling.concept_id))

@@ -9,7 +9,7 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from phevec.etl.phecodes.definitions import Definition
+from phevec.etl.phecodes.definitions import PhecodeDefinition
 
 OFFICIAL, DERIVED, DEFINITIONS = "official_pairs.csv", "derived_pairs.csv", "official_phecodes.csv"
 ICD9_HEADINGS = "icd9_headings.csv"
@@ -32,9 +32,9 @@ def additions(table: str, map_name: str) -> list[Addition]:
     ]
 
 
-def added_definitions(map_name: str) -> dict[str, Definition]:
+def added_definitions(map_name: str) -> dict[str, PhecodeDefinition]:
     return {
-        row["phecode"]: Definition(row["name"], row["category"], row["sex"], tuple(row["exclusions"].split()))
+        row["phecode"]: PhecodeDefinition(row["name"], row["category"], row["sex"], tuple(row["exclusions"].split()))
         for row in _rows(DEFINITIONS)
         if row["map"] == map_name
     }

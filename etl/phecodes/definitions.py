@@ -8,7 +8,7 @@ _PHECODE = re.compile(r"([A-Z]{2}_)?\d{3,4}(\.\d+)?")
 
 
 @dataclass(frozen=True)
-class Definition:
+class PhecodeDefinition:
     name: str
     category: str = "other"
     sex: str = "both"

@@ -10,7 +10,7 @@ from pathlib import Path
 from phevec.code_spelling import DECORATION, VOCABULARY_NAMES
 from phevec.errors import InputError
 from phevec.etl.codes import forms
-from phevec.etl.phecodes.definitions import Definition, in_ranges, with_zeros
+from phevec.etl.phecodes.definitions import PhecodeDefinition, in_ranges, with_zeros
 from phevec.etl.sources.text_table import TextLayout, decode, find_layout, unclosed_quote
 
 MAX_BYTES = 200 * 2**20
@@ -80,14 +80,16 @@ def read_definitions(path: str) -> list[Row]:
     return [row for _, row in rows]
 
 
-def defined(rows: list[Row], known: dict[str, Definition], phecodes: Collection[str]) -> dict[str, Definition]:
+def defined(
+    rows: list[Row], known: dict[str, PhecodeDefinition], phecodes: Collection[str]
+) -> dict[str, PhecodeDefinition]:
     """What `rows` say of each phecode, over what is `known` of it."""
     definitions = dict(known)
     covered = cache(lambda ranges: in_ranges(ranges, phecodes))
     for phecode, row in {with_zeros(row["phecode"]): row for row in rows if row["phecode"]}.items():
-        before = known.get(phecode, Definition(phecode))
+        before = known.get(phecode, PhecodeDefinition(phecode))
         ranges, sex, category = _first(row, _RANGE_COLUMNS), row.get("sex", "").lower(), row.get("category", "")
-        definitions[phecode] = Definition(
+        definitions[phecode] = PhecodeDefinition(
             _first(row, _NAME_COLUMNS) or before.name,
             before.category if category in ("", "NULL") else category,
             sex if sex in ("female", "male", "both") else before.sex,

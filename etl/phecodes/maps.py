@@ -18,7 +18,7 @@ from phevec.etl.phecodes.additions import (
     additions,
     excluded_by,
 )
-from phevec.etl.phecodes.definitions import Definition, ancestors, family, finest
+from phevec.etl.phecodes.definitions import PhecodeDefinition, ancestors, family, finest
 from phevec.etl.phecodes.editions import LATEST
 from phevec.etl.phecodes.lists import defined, read_definitions, read_list
 from phevec.etl.phecodes.settings import PhecodeSettings
@@ -69,7 +69,7 @@ def load_map(settings: PhecodeSettings, icd10: str = "ICD10CM") -> PhecodeMap:
     present = set(table["phecode"].unique().to_pylist())
     rows = []
     for phecode in sorted(present):
-        about = definitions.get(phecode, Definition(phecode))
+        about = definitions.get(phecode, PhecodeDefinition(phecode))
         exclusions = [other for other in about.exclusions if other in present]
         values = (phecode, about.name, about.category, about.sex, family(phecode), exclusions)
         rows.append(dict(zip(_PHECODE_SCHEMA.names, values, strict=True)))
@@ -94,8 +94,8 @@ def load_categories(settings: PhecodeSettings, icd10: str = "ICD10CM") -> pa.Tab
 
 
 def _with_additions(
-    name: str, links: pd.DataFrame, definitions: dict[str, Definition], derives: bool
-) -> tuple[pd.DataFrame, dict[str, Definition]]:
+    name: str, links: pd.DataFrame, definitions: dict[str, PhecodeDefinition], derives: bool
+) -> tuple[pd.DataFrame, dict[str, PhecodeDefinition]]:
     added = additions(OFFICIAL, name) + (additions(DERIVED, name) if derives else [])
     rows = []
     for one in added:
@@ -124,11 +124,11 @@ def _distinct(links: pd.DataFrame) -> pa.Table:
 
 def _from_files(
     paths: tuple[str, ...], definitions_file: str | None, icd10: str
-) -> tuple[pd.DataFrame, dict[str, Definition]]:
+) -> tuple[pd.DataFrame, dict[str, PhecodeDefinition]]:
     lists = [read_list(path, "phecodes.map", icd10=icd10, prefer_phecodes=True) for path in paths]
     own = [link for found in lists if not found.are_phecodes for link in found.links]
     official = [link for found in lists if found.are_phecodes for link in found.links]
-    definitions: dict[str, Definition] = {}
+    definitions: dict[str, PhecodeDefinition] = {}
     if official:
         # A map file does not say whom a phecode applies to, and leaving that out would make men controls for pregnancy.
         definitions = shipped_map("X" if "_" in official[0][2] else "1.2")[1]
@@ -140,7 +140,7 @@ def _from_files(
     return pd.DataFrame(rolled + own, columns=_LINK), definitions
 
 
-def _rollup(phecode: str, definitions: dict[str, Definition]) -> list[str]:
+def _rollup(phecode: str, definitions: dict[str, PhecodeDefinition]) -> list[str]:
     """The phecode and its ancestors, up to the first that its definition says does not roll up."""
     line = [phecode]
     for parent in ancestors(phecode):

@@ -10,7 +10,7 @@ Kind = Literal["integer", "date", "text", "code", "number"]
 
 
 @dataclass(frozen=True)
-class Field:
+class CdmField:
     name: str
     kind: Kind
     columns: tuple[str, ...]
@@ -20,7 +20,7 @@ class Field:
 @dataclass(frozen=True)
 class CdmTable:
     name: str
-    fields: tuple[Field, ...]
+    fields: tuple[CdmField, ...]
     required: tuple[tuple[str, ...], ...]
     """Groups of fields. The table must have at least one of each group."""
     is_vocabulary: bool = False
@@ -49,36 +49,36 @@ class CdmTable:
             )
 
 
-def _same(kind: Kind, *names: str) -> tuple[Field, ...]:
-    return tuple(Field(name, kind, (name,)) for name in names)
+def _same(kind: Kind, *names: str) -> tuple[CdmField, ...]:
+    return tuple(CdmField(name, kind, (name,)) for name in names)
 
 
-def _date(name: str, stem: str) -> Field:
+def _date(name: str, stem: str) -> CdmField:
     """CDM 5 requires the date, and CDM 6 the datetime."""
-    return Field(name, "date", (f"{stem}_date", f"{stem}_datetime"))
+    return CdmField(name, "date", (f"{stem}_date", f"{stem}_datetime"))
 
 
 def _each(*names: str) -> tuple[tuple[str, ...], ...]:
     return tuple((name,) for name in names)
 
 
-def _events(name: str, stem: str, date_stem: str, *more: Field) -> CdmTable:
+def _events(name: str, stem: str, date_stem: str, *more: CdmField) -> CdmTable:
     return CdmTable(
         name,
         (
             *_same("integer", "person_id", "visit_occurrence_id"),
             _date("date", date_stem),
-            Field("value", "code", (f"{stem}_source_value",)),
-            Field("source_concept_id", "integer", (f"{stem}_source_concept_id",)),
-            Field("concept_id", "integer", (f"{stem}_concept_id",)),
-            Field("type_concept_id", "integer", (f"{stem}_type_concept_id",)),
+            CdmField("value", "code", (f"{stem}_source_value",)),
+            CdmField("source_concept_id", "integer", (f"{stem}_source_concept_id",)),
+            CdmField("concept_id", "integer", (f"{stem}_concept_id",)),
+            CdmField("type_concept_id", "integer", (f"{stem}_type_concept_id",)),
             *more,
         ),
         (*_each("person_id", "date"), ("value", "source_concept_id", "concept_id")),
     )
 
 
-def _span(name: str, stem: str, *more: Field, required: tuple[str, ...]) -> CdmTable:
+def _span(name: str, stem: str, *more: CdmField, required: tuple[str, ...]) -> CdmTable:
     fields = (*_same("integer", "person_id"), _date("date", f"{stem}_start"), _date("end_date", f"{stem}_end"), *more)
     return CdmTable(name, fields, _each("person_id", "date", *required))
 
@@ -105,11 +105,11 @@ PERSON = CdmTable(
 DEATH = CdmTable("death", (*_same("integer", "person_id"), _date("date", "death")), _each("person_id", "date"))
 DEPRIVATION = CdmTable(
     "deprivation",
-    (*_same("integer", "person_id"), Field("level", "text", ("deprivation", "level", "deprivation_level"))),
+    (*_same("integer", "person_id"), CdmField("level", "text", ("deprivation", "level", "deprivation_level"))),
     _each("person_id", "level"),
 )
 OBSERVATION_PERIOD = _span("observation_period", "observation_period", required=("end_date",))
-VISIT = _span("visit_occurrence", "visit", Field("concept_id", "integer", ("visit_concept_id",)), required=())
+VISIT = _span("visit_occurrence", "visit", CdmField("concept_id", "integer", ("visit_concept_id",)), required=())
 CDM_SOURCE = CdmTable("cdm_source", _same("text", "cdm_source_name", "cdm_version"), ())
 SYNTHETIC_SOURCE = "phevec synthetic CDM"
 """The cdm_source_name that `phevec synth` writes."""
@@ -117,7 +117,7 @@ COHORT = CdmTable(
     "cohort",
     (
         *_same("integer", "cohort_definition_id"),
-        Field("subject_id", "integer", ("subject_id", "person_id")),
+        CdmField("subject_id", "integer", ("subject_id", "person_id")),
         _date("cohort_start_date", "cohort_start"),
         _date("cohort_end_date", "cohort_end"),
     ),
@@ -129,14 +129,14 @@ CONDITION = _events(
     "condition_occurrence",
     "condition",
     "condition_start",
-    Field("status_concept_id", "integer", ("condition_status_concept_id",)),
-    Field("status", "text", ("condition_status_source_value",)),
+    CdmField("status_concept_id", "integer", ("condition_status_concept_id",)),
+    CdmField("status", "text", ("condition_status_source_value",)),
 )
 MEASUREMENT = _events(
     "measurement",
     "measurement",
     "measurement",
-    Field("number", "number", ("value_as_number",)),
+    CdmField("number", "number", ("value_as_number",)),
     *_same("number", "range_low", "range_high"),
     *_same("integer", "unit_concept_id", "value_as_concept_id"),
     *_same("text", "unit_source_value"),

@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from phevec.errors import InputError
+from phevec.modeling.methods import METHODS
 from phevec.modeling.model import Model
 from phevec.modeling.serving.model_table import is_fit_for, require_unseen_test_people, stage_models
 from phevec.modeling.serving.registry import CHAMPION, ModelVersion, Registry
 from phevec.modeling.serving.vectors import stage_vectors
 from phevec.modeling.settings import ModelingSettings, RefreshSettings
 from phevec.warehouse.database import Relation, constant
+from phevec.warehouse.manifest import Manifest
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.table import Rule, literal
 from phevec.warehouse.tables.embeddings import PERSON_EMBEDDING, PERSON_FEATURE, REFRESH_RESULT
@@ -103,6 +105,14 @@ class Champions:
             replace={"build_id": [build_id], "model_id": [result.model_id for result in results]},
             rules=[rule for result in results for rule in _limits(result, self._limits)],
         )
+
+
+def on_another_map(registry: Registry, manifest: Manifest, served_method: str, map_hash: str) -> list[ModelVersion]:
+    """The champions in use that were trained here under another phecode map. The served method's comes first."""
+    champions = filter(None, map(registry.find, sorted(METHODS, key=lambda method: method != served_method)))
+    in_use = (one for one in champions if one.method == served_method or manifest.vectors_of(one.model_id))
+    # An imported model has no such parameter, and there is nothing to train again.
+    return [one for one in in_use if registry.params(one).get("data.phecode_map_hash") not in (None, map_hash)]
 
 
 def _limits(result: ModelRefresh, limits: RefreshSettings) -> list[Rule]:

@@ -24,13 +24,13 @@ from phevec.modeling.training.progress import Progress, diverged
 if TYPE_CHECKING:
     from phevec.modeling.method import Journal
 
-__all__ = ["Outcome", "Plan", "train"]
+__all__ = ["Plan", "TrainingResult", "train"]
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     steps: int
     kept_step: int
     """The step whose weights the network now holds."""
@@ -49,7 +49,7 @@ def train(
     validation: Callable[[], Iterable[Any]] = tuple,
     journal: "Journal",
     device: torch.device | None = None,
-) -> Outcome:
+) -> TrainingResult:
     """Minimise `objective(batch)`, a mean loss, and leave the best weights on the CPU in evaluation mode.
 
     `batches(epoch)` gives one pass over the training data, the same whenever it is asked for that epoch;
@@ -79,7 +79,7 @@ def train(
     finally:
         objective.zero_grad()
         objective.cpu().eval()
-    return Outcome(progress.step, loop.best.step or progress.step, loop.best.loss)
+    return TrainingResult(progress.step, loop.best.step or progress.step, loop.best.loss)
 
 
 @dataclass

@@ -21,7 +21,7 @@ _UNIQUE = "_key_count"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ExpectationResult:
     table_name: str
     expectation: str
     expectation_type: str
@@ -44,7 +44,7 @@ def rules_of(table: Table) -> list[Rule]:
     return [*rules, Rule(f"({', '.join(table.key)}) is unique", f"{_UNIQUE} = 1"), *table.rules]
 
 
-def validate(db: Database, table: Table, rows: Relation, extra: Sequence[Rule] = ()) -> list[Outcome]:
+def validate(db: Database, table: Table, rows: Relation, extra: Sequence[Rule] = ()) -> list[ExpectationResult]:
     """On pandas, where the library walks every value in Python. So rows with equal flags are first summed into one."""
     rules, key = [*rules_of(table), *extra], ", ".join(f'"{name}"' for name in table.key)
     hashes_differ = rows.aggregate(f"count(*) = count(DISTINCT hash({key}))").fetchall()[0][0]
@@ -55,7 +55,7 @@ def validate(db: Database, table: Table, rows: Relation, extra: Sequence[Rule] =
     return _judge(table, rules, "pandas", frame.mul(counts, axis=0), int(counts.sum()))
 
 
-def validate_on_spark(table: Table, frame: "DataFrame", extra: Sequence[Rule] = ()) -> list[Outcome]:
+def validate_on_spark(table: Table, frame: "DataFrame", extra: Sequence[Rule] = ()) -> list[ExpectationResult]:
     """For a table that is too large for one process."""
     from phevec.warehouse.key_hashes import hashes_differ
 
@@ -74,7 +74,9 @@ def _flags(rules: Sequence[Rule]) -> list[str]:
     return [f"IF(NOT ({rule.condition}), 1Y, 0Y) AS rule_{number}" for number, rule in enumerate(rules)]
 
 
-def _judge(table: Table, rules: Sequence[Rule], engine: str, flags: Any, n_rows: int | None = None) -> list[Outcome]:
+def _judge(
+    table: Table, rules: Sequence[Rule], engine: str, flags: Any, n_rows: int | None = None
+) -> list[ExpectationResult]:
     gx = _library()
     # A sum is an aggregate, and Great Expectations computes all of a suite's aggregates in one pass.
     sums = {
@@ -95,12 +97,14 @@ def _judge(table: Table, rules: Sequence[Rule], engine: str, flags: Any, n_rows:
     failed = {column for column, result in by_column.items() if not result.success}
     n_rows = observed[None] if n_rows is None else n_rows
     outcomes = [
-        Outcome(table.name, rule.statement, summed.expectation_type, column not in failed, n_rows, observed[column])
+        ExpectationResult(
+            table.name, rule.statement, summed.expectation_type, column not in failed, n_rows, observed[column]
+        )
         for rule, (column, summed) in zip(rules, sums.items(), strict=True)
         if n_rows  # the sum of no rows is undefined
     ]
     statement = "the rows can be counted" if table.may_be_empty else "there is at least one row"
-    return [*outcomes, Outcome(table.name, statement, size.expectation_type, None not in failed, n_rows, 0)]
+    return [*outcomes, ExpectationResult(table.name, statement, size.expectation_type, None not in failed, n_rows, 0)]
 
 
 def _batch_definition(engine: str) -> Any:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from phevec.errors import LockHeld, ValidationFailed
 from phevec.warehouse.database import Database, Relation, connect, constant
-from phevec.warehouse.expectations import Outcome, validate, validate_on_spark
+from phevec.warehouse.expectations import ExpectationResult, validate, validate_on_spark
 from phevec.warehouse.fingerprint import fingerprint
 from phevec.warehouse.location import Location
 from phevec.warehouse.lock import writer_lock
@@ -216,14 +216,14 @@ class Publication:
         parts = [read_on_spark(self.spark, table, _files_in(table, [folder]), folder) for folder in folders]
         return reduce(lambda one, other: one.union(other), parts or [self.spark.sql(table.empty_query)])
 
-    def _validate(self, staged: _Staged) -> list[Outcome]:
+    def _validate(self, staged: _Staged) -> list[ExpectationResult]:
         table = staged.table
         rows = self.staged(table)
         if staged.by_spark and len(rows) > MAX_ROWS_IN_PROCESS:
             return validate_on_spark(table, self._on_spark(table, staged.folders), staged.rules)
         return validate(self.db, table, rows, staged.rules)
 
-    def _stage_results(self, outcomes: list[Outcome]) -> None:
+    def _stage_results(self, outcomes: list[ExpectationResult]) -> None:
         origin = {"job_id": self.job_id, "job": self.job, "checked_at": self.started}
         rows = pa.Table.from_pylist([origin | asdict(outcome) for outcome in outcomes])
         staged = self.stage(VALIDATION_RESULT, rows, replace={"job_id": [self.job_id]})
@@ -289,7 +289,7 @@ def _picked(scope: Scope) -> str:
     return f"coalesce({' AND '.join(conditions)}, false)"
 
 
-def _explain(job: str, failures: list[Outcome]) -> str:
+def _explain(job: str, failures: list[ExpectationResult]) -> str:
     lines = [
         f"  {failure.table_name}: expected that {failure.expectation}"
         + (f"; {failure.n_unexpected:,} of {failure.n_rows:,} rows fail" if failure.n_unexpected else "")

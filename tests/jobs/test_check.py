@@ -1,7 +1,7 @@
 import pytest
 
 import phevec
-from phevec.etl.build.findings import Findings
+from phevec.etl.build.findings import CdmFindings
 from phevec.etl.build.sample_check import SAMPLE_ROWS, Checked
 from phevec.jobs.check import check
 from tests.etl.cdms import SMALLEST, write_tables
@@ -42,7 +42,7 @@ def test_what_would_stop_a_build_is_listed_with_its_remedy(spark, tmp_path):
 
 def test_a_table_that_is_mostly_lost_is_never_nothing_to_fix():
     losses = ("drug_exposure: 75.0% of rows are left out.",)
-    text = str(Checked("5.4", ("person",), Findings({}, (), {}, ()), (), 11, losses))
+    text = str(Checked("5.4", ("person",), CdmFindings({}, (), {}, ()), (), 11, losses))
     assert "To look at: drug_exposure: 75.0%" in text
     assert "Nothing to fix" not in text
 

@@ -14,7 +14,7 @@ import phevec
 from phevec.analytics.evaluation.kept_probes import kept_probes
 from phevec.analytics.evaluation.tasks import catalogue
 from phevec.analytics.evaluation.tasks.population import WITHOUT_HISTORY, select, with_history
-from phevec.analytics.evaluation.tasks.study import Definition, Study, Target, label
+from phevec.analytics.evaluation.tasks.study import CaseDefinition, Study, Target, label
 from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task
 from phevec.errors import InputError, NotReady, SettingsError
 from phevec.jobs.cli import main
@@ -137,7 +137,7 @@ def test_a_new_task_is_one_declaration_and_one_line(site, onset, monkeypatch):
         people = select(
             data, with_history(data, index_date), WITHOUT_HISTORY, index_date, settings, columns=("n_events",)
         )
-        busy = Definition(Target("busy", "A long record", "use"), people.rows["n_events"].to_numpy() > 100, {})
+        busy = CaseDefinition(Target("busy", "A long record", "use"), people.rows["n_events"].to_numpy() > 100, {})
         study = Study("record-length", index_date, people.rows, label(people.rows, [busy], settings), people.attrition)
         return [PreparedStudy(study, people.histories)]
 

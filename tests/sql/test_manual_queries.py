@@ -8,7 +8,7 @@ import pytest
 
 import phevec
 from phevec.errors import NotReady
-from phevec.jobs.demo import QUERIES
+from phevec.jobs.cli.demo_report import QUERIES
 from phevec.query import library, printed, statements
 from phevec.query.in_process import translate
 from phevec.query.session import QuerySession

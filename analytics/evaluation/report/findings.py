@@ -32,7 +32,7 @@ VERDICTS = {
 }
 
 
-class Verdict(NamedTuple):
+class TargetVerdict(NamedTuple):
     target: Target
     contender: Contender
     auroc: Row
@@ -49,7 +49,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Findings:
+class StudyFindings:
     comparison: Comparison
 
     @cached_property
@@ -121,7 +121,7 @@ class Findings:
         return self.get(contender, group.kind, group.name, target=target, factor=group.factor, level=group.level)
 
     @cached_property
-    def verdicts(self) -> list[Verdict]:
+    def verdicts(self) -> list[TargetVerdict]:
         found = []
         for target in self.comparison.study.labels.targets:
             for one in self.judged:
@@ -129,7 +129,7 @@ class Findings:
                     name: self.get(one, "difference", "auroc", target=target.id, against=name) for name in BASELINES
                 }
                 auroc = self.get(one, "target", "auroc", target=target.id)
-                found.append(Verdict(target, one, auroc, {name: gain for name, gain in gains.items() if gain}))
+                found.append(TargetVerdict(target, one, auroc, {name: gain for name, gain in gains.items() if gain}))
         return found
 
     def tally(self, contender: Contender) -> dict[str, int]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from phevec.analytics.evaluation.comparison.compare import BASELINES, Comparison
 from phevec.analytics.evaluation.report import plots
-from phevec.analytics.evaluation.report.findings import VERDICTS, Findings
+from phevec.analytics.evaluation.report.findings import VERDICTS, StudyFindings
 from phevec.analytics.pages.page import render
 from phevec.warehouse.manifest import Build
 
@@ -15,10 +15,10 @@ def report(comparisons: Sequence[Comparison], analysis_id: str, build: Build, mi
     ordered = sorted(comparisons, key=lambda comparison: not comparison.study.hidden)
     return render(
         "evaluation/report/report.html",
-        title=Findings(first).task.heading,
+        title=StudyFindings(first).task.heading,
         synthetic=build.synthetic,
         min_cell_size=min_cell_size,
-        sections=[Findings(comparison) for comparison in ordered],
+        sections=[StudyFindings(comparison) for comparison in ordered],
         first=first,
         analysis_id=analysis_id,
         build=build,

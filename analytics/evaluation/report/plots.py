@@ -12,19 +12,19 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 
 from phevec.analytics.disclosure import Disclosure, significant
 from phevec.analytics.evaluation.comparison.compare import BASELINES, Contender
-from phevec.analytics.evaluation.report.findings import Findings, Row
+from phevec.analytics.evaluation.report.findings import Row, StudyFindings
 from phevec.analytics.pages.charts import MUTED, chart
 
 # More series than this cannot be told apart, so a crowded chart keeps the best models and the baselines.
 _MODELS_PER_CHART = 4
 
 
-def charted(findings: Findings) -> list[Contender]:
+def charted(findings: StudyFindings) -> list[Contender]:
     best = findings.judged[:_MODELS_PER_CHART]
     return [one for one in findings.ranked if one in best or one.is_baseline]
 
 
-def side_by_side(findings: Findings) -> Markup:
+def side_by_side(findings: StudyFindings) -> Markup:
     ranked = findings.ranked
     with chart("Mean AUROC of each method, and its gain over each baseline", height=0.9 + 0.3 * len(ranked)) as drawn:
         level, *gains = drawn.figure.subplots(1, 3, sharey=True)
@@ -42,7 +42,7 @@ def side_by_side(findings: Findings) -> Markup:
         return drawn.svg()
 
 
-def by_category(findings: Findings) -> Markup:
+def by_category(findings: StudyFindings) -> Markup:
     levels = findings.levels("category").sort_values("value", ascending=False)
     names = [f"{row.level} ({row.n_targets:.0f})" for row in levels.itertuples()]
     rows = {
@@ -52,7 +52,7 @@ def by_category(findings: Findings) -> Markup:
     return _dot_rows(findings, "Mean AUROC in each category", "Mean AUROC", names, rows)
 
 
-def by_outcome(findings: Findings) -> Markup:
+def by_outcome(findings: StudyFindings) -> Markup:
     targets = findings.comparison.study.labels.targets
     rows = {
         one: [findings.get(one, "target", "auroc", target=target.id) for target in targets] for one in charted(findings)
@@ -61,7 +61,7 @@ def by_outcome(findings: Findings) -> Markup:
 
 
 def _dot_rows(
-    findings: Findings, description: str, axis: str, names: list[str], rows: dict[Contender, list[Row]]
+    findings: StudyFindings, description: str, axis: str, names: list[str], rows: dict[Contender, list[Row]]
 ) -> Markup:
     with chart(description, height=1.0 + len(names) * (0.1 + 0.075 * len(rows))) as drawn:
         axes = drawn.figure.subplots()
@@ -76,7 +76,7 @@ def _dot_rows(
         return drawn.svg()
 
 
-def precision_and_calibration(findings: Findings, cells: Disclosure) -> Markup:
+def precision_and_calibration(findings: StudyFindings, cells: Disclosure) -> Markup:
     with chart("Average precision against prevalence, and observed against predicted risk", height=4.3) as drawn:
         precision, calibration = drawn.figure.subplots(1, 2)
         for one in reversed(charted(findings)):
@@ -93,7 +93,7 @@ def precision_and_calibration(findings: Findings, cells: Disclosure) -> Markup:
         return drawn.svg()
 
 
-def few_labels(findings: Findings) -> Markup | None:
+def few_labels(findings: StudyFindings) -> Markup | None:
     curves = {one: findings.select(one, "few-label", "mean_auroc") for one in charted(findings)}
     sizes = next(iter(curves.values()))["level"].astype(int).to_numpy()
     if not len(sizes):
@@ -112,7 +112,7 @@ def few_labels(findings: Findings) -> Markup | None:
 
 
 def _pairs(
-    findings: Findings, contender: Contender, kind: str, x: str, y: str, cells: Disclosure
+    findings: StudyFindings, contender: Contender, kind: str, x: str, y: str, cells: Disclosure
 ) -> tuple[pd.Series, pd.Series]:
     across, up = findings.select(contender, kind, x), findings.select(contender, kind, y)
     enough = cells.describes(across[["n_cases", "n_controls"]].min(axis=1).to_numpy())
@@ -148,7 +148,7 @@ def _log_square(axes: Axes) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-def _legend(figure: Figure, findings: Findings) -> None:
+def _legend(figure: Figure, findings: StudyFindings) -> None:
     shown = charted(findings)
     handles = [Line2D([], [], color=findings.colour(one), marker="o", linestyle="", label=one.label) for one in shown]
     figure.legend(handles=handles, loc="outside upper right", ncols=len(shown), handletextpad=0.1, columnspacing=1.2)

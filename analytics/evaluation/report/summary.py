@@ -7,19 +7,19 @@ from tabulate import tabulate
 
 from phevec.analytics.disclosure import Disclosure, significant
 from phevec.analytics.evaluation.comparison.compare import BASELINES, Comparison, Contender
-from phevec.analytics.evaluation.report.findings import Findings, Row
+from phevec.analytics.evaluation.report.findings import Row, StudyFindings
 from phevec.analytics.evaluation.tasks.study import Target
 
 _LOGGED = ("auroc", "average_precision", "brier", "calibration_slope", "calibration_intercept")
 
 
 def summary_text(comparisons: Sequence[Comparison], synthetic: bool) -> str:
-    return "\n\n".join(_one(Findings(comparison), synthetic) for comparison in comparisons)
+    return "\n\n".join(_one(StudyFindings(comparison), synthetic) for comparison in comparisons)
 
 
 def metrics_of(comparison: Comparison, min_cell_size: int) -> dict[str, float]:
     """Means and medians over phecodes, or each outcome's own figures, as `MODEL_ID/NAME` or `MODEL_ID/OUTCOME/NAME`."""
-    findings, cells = Findings(comparison), Disclosure(min_cell_size)
+    findings, cells = StudyFindings(comparison), Disclosure(min_cell_size)
     places: dict[str, tuple[str, Target | None]]
     if findings.is_by_outcome:
         # An outcome's id holds a name from the settings, and MLflow takes few characters.
@@ -38,7 +38,7 @@ def metrics_of(comparison: Comparison, min_cell_size: int) -> dict[str, float]:
     }
 
 
-def _one(findings: Findings, synthetic: bool) -> str:
+def _one(findings: StudyFindings, synthetic: bool) -> str:
     study = findings.comparison.study
     heading = (
         f"{findings.title} at {study.index_date}{', on synthetic data' if synthetic else ''}: "
@@ -60,7 +60,7 @@ def _one(findings: Findings, synthetic: bool) -> str:
     return "\n".join([heading, *(f"  {line}" for line in table.splitlines()), *skipped, *study.notes])
 
 
-def _cells(findings: Findings, one: Contender, kind: str, name: str, **place: str) -> list[str]:
+def _cells(findings: StudyFindings, one: Contender, kind: str, name: str, **place: str) -> list[str]:
     gains = (findings.get(one, "difference", name, against=baseline, **place) for baseline in BASELINES)
     own = _with_interval(findings.get(one, kind, name, **place), ".3f")
     return [one.model_id, own, *(_with_interval(gain, "+.3f") for gain in gains)]

@@ -9,7 +9,7 @@ from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.index_date import day_of, year_after
 from phevec.analytics.evaluation.tasks.phecodes import Diagnoses, Phecode, read_phecodes, ruled_out, unconfirmed
 from phevec.analytics.evaluation.tasks.population import NOT_AT_RISK, select, still_observed, with_follow_up
-from phevec.analytics.evaluation.tasks.study import Definition, Study, label, require_targets, sampled
+from phevec.analytics.evaluation.tasks.study import CaseDefinition, Study, label, require_targets, sampled
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task, ToScore
 from phevec.warehouse.tables.build import PERSON_PHECODE
@@ -28,7 +28,7 @@ def prepare_onset(data: StudyData, index_date: date, settings: EvaluateSettings)
 
 def onset_of(
     phecode: Phecode, rows: pd.DataFrame, diagnoses: Diagnoses, index_date: date, settings: EvaluateSettings
-) -> Definition:
+) -> CaseDefinition:
     record, index_day = diagnoses.of(phecode.target.id), day_of(index_date)
     is_case = record.first_day <= day_of(year_after(index_date))
     removals = diagnoses.other_sex(phecode)
@@ -38,7 +38,7 @@ def onset_of(
         removals["had a related phecode by the index date"] = diagnoses.any_by(phecode.exclusions, index_day)
     seen_to_get_it = is_case & (record.first_day <= rows["observed_until"].to_numpy())
     removals["left observation within the year without it"] = ~(rows["followed"].to_numpy() | seen_to_get_it)
-    return Definition(phecode.target, is_case, removals | unconfirmed(is_case, record, settings))
+    return CaseDefinition(phecode.target, is_case, removals | unconfirmed(is_case, record, settings))
 
 
 def _at_risk(data: StudyData, targets: Sequence[str], index_date: date, settings: EvaluateSettings) -> ToScore:

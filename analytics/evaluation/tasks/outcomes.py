@@ -19,7 +19,7 @@ from phevec.analytics.evaluation.tasks.population import (
     still_observed,
     with_follow_up,
 )
-from phevec.analytics.evaluation.tasks.study import Definition, Study, Target, label, require_targets
+from phevec.analytics.evaluation.tasks.study import CaseDefinition, Study, Target, label, require_targets
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task, ToScore
 from phevec.errors import SettingsError
@@ -88,28 +88,28 @@ def _unfollowed(recording: Recording | None, records: str, index_date: date) -> 
 
 def _definitions(
     data: StudyData, index_date: date, rows: pd.DataFrame, has: Flags, settings: OutcomeSettings
-) -> Iterator[Definition]:
+) -> Iterator[CaseDefinition]:
     too_young = {f"younger than {settings.min_age_for_death}": rows["too_young_for_death"].to_numpy()}
     unfollowed = _unfollowed(data.deaths, "deaths", index_date)
-    yield Definition(Target("death", "Death", "death"), rows["dies"].to_numpy(), too_young, unfollowed)
+    yield CaseDefinition(Target("death", "Death", "death"), rows["dies"].to_numpy(), too_young, unfollowed)
     dies = {"died within the year": rows["dies"].to_numpy()}
     unfollowed = _unfollowed(data.visits, "visits", index_date)
     for kind in ("visit", "admission"):
         target = Target(f"emergency-{kind}", f"Emergency {kind}", "emergency care")
-        yield Definition(target, has(kind), dies, unfollowed)
+        yield CaseDefinition(target, has(kind), dies, unfollowed)
     unfollowed = _unfollowed(data.diagnoses, "diagnoses", index_date)
     for name in settings.conditions:
         coded, had_it = has(f"during {name}"), {"had it by the index date": has(f"before {name}")}
-        yield Definition(Target(f"any-{name}", f"Any record of {name}", "any record"), coded, dies, unfollowed)
+        yield CaseDefinition(Target(f"any-{name}", f"Any record of {name}", "any record"), coded, dies, unfollowed)
         first = Target(f"first-{name}", f"First record of {name}", "first record")
-        yield Definition(first, coded, dies | had_it, unfollowed)
+        yield CaseDefinition(first, coded, dies | had_it, unfollowed)
     for cohort in sorted(set(settings.cohorts)):
         # A stored cohort is frozen, so its entries may end long before the warehouse's records do.
         entries = Recording.read(_entries(data, cohort), "cohort_start_date", "subject_id")
         unfollowed = _unfollowed(entries, "its entries", index_date)
         inside = {"in the cohort on the index date": has(f"inside {cohort}")}
         target = Target(f"cohort-{cohort}", f"Entry to {_cohort_name(data, cohort)}", "cohort")
-        yield Definition(target, has(f"enters {cohort}"), dies | inside, unfollowed)
+        yield CaseDefinition(target, has(f"enters {cohort}"), dies | inside, unfollowed)
 
 
 def _entries(data: StudyData, cohort: int) -> Relation:

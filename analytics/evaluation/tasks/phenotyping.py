@@ -27,7 +27,7 @@ from phevec.analytics.evaluation.tasks.population import (
     select,
     with_history,
 )
-from phevec.analytics.evaluation.tasks.study import Definition, Part, Study, label, require_targets, sampled
+from phevec.analytics.evaluation.tasks.study import CaseDefinition, Part, Study, label, require_targets, sampled
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task, ToScore
 from phevec.warehouse.database import Relation, collect
@@ -55,13 +55,13 @@ def prepare_phenotyping(data: StudyData, index_date: date, settings: EvaluateSet
     return [PreparedStudy(visible, population.histories), hidden]
 
 
-def presence_of(phecode: Phecode, diagnoses: Diagnoses, settings: EvaluateSettings) -> Definition:
+def presence_of(phecode: Phecode, diagnoses: Diagnoses, settings: EvaluateSettings) -> CaseDefinition:
     record = diagnoses.of(phecode.target.id)
     is_case = record.n_dates > 0
     removals = diagnoses.other_sex(phecode) | unconfirmed(is_case, record, settings)
     if settings.exclusions:
         removals["controls with a related phecode"] = diagnoses.any_by(phecode.exclusions, NEVER) & ~is_case
-    return Definition(phecode.target, is_case, removals)
+    return CaseDefinition(phecode.target, is_case, removals)
 
 
 def _hidden_form(
@@ -76,12 +76,12 @@ def _hidden_form(
     copies = _WithoutFamilies(population, families)
     changed = {families[part]: found[["age", "n_codes"]] for part, found in copies.covariates().groupby("part")}
 
-    def definitions() -> Iterator[Definition]:
+    def definitions() -> Iterator[CaseDefinition]:
         for phecode in phecodes:
             target, is_case, removals, _ = presence_of(phecode, diagnoses, settings)
             own = changed[phecode.family]
             emptied = rows.index.isin(own.index[own["n_codes"] == 0])
-            yield Definition(target, is_case, {**removals, "no code outside its family": emptied})
+            yield CaseDefinition(target, is_case, {**removals, "no code outside its family": emptied})
 
     labels = label(rows, definitions(), settings)
     if not labels.targets:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.index_date import year_after
-from phevec.analytics.evaluation.tasks.study import Step
+from phevec.analytics.evaluation.tasks.study import AttritionStep
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.errors import Unsupported
 from phevec.histories import TRAITS
@@ -39,7 +39,7 @@ class Population:
     """Theirs, up to the index date."""
     rows: pd.DataFrame
     """One per person, in order of person_id."""
-    attrition: list[Step]
+    attrition: list[AttritionStep]
 
     def only(self, rows: Relation) -> Relation:
         """Those of `rows` that belong to these people."""
@@ -122,9 +122,9 @@ def select(
         candidates.select(f"{', '.join(wanted)}, birth_date, {n_rows} AS n_rows, CASE {cases} END AS removal")
     )
     counts = dict(marked.aggregate("removal, count(*)").fetchall())
-    steps = [Step("people in the warehouse", 0, sum(counts.values()))]
+    steps = [AttritionStep("people in the warehouse", 0, sum(counts.values()))]
     for number, reason in enumerate(removals):
-        steps.append(Step(reason, removed := counts.get(number, 0), steps[-1].remaining - removed))
+        steps.append(AttritionStep(reason, removed := counts.get(number, 0), steps[-1].remaining - removed))
     if None not in counts:
         reasons = "; ".join(step.reason for step in steps if step.removed)
         raise Unsupported(f"Nobody is left in the population on {index_date}. People are removed for: {reasons}.")
@@ -133,7 +133,7 @@ def select(
     if size < eligible:
         define_xxhash64(data.db)
         people = data.db.keep(people.order(f"xxhash64(person_id, {settings.seed}::INTEGER), person_id").limit(size))
-        steps.append(Step(f"outside the sample with seed {settings.seed}", eligible - size, size))
+        steps.append(AttritionStep(f"outside the sample with seed {settings.seed}", eligible - size, size))
     rows = collect(people.select(*wanted), limit=settings.max_people, what="people", remedy=FEWER_PEOPLE)
     return Population(
         data,

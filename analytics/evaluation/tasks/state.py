@@ -15,7 +15,14 @@ from phevec.analytics.evaluation.tasks.population import (
     select,
     with_history,
 )
-from phevec.analytics.evaluation.tasks.study import Definition, Study, label, person_numbers, require_targets, sampled
+from phevec.analytics.evaluation.tasks.study import (
+    CaseDefinition,
+    Study,
+    label,
+    person_numbers,
+    require_targets,
+    sampled,
+)
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task
 from phevec.warehouse.database import Relation, collect
@@ -37,13 +44,15 @@ def prepare_state(data: StudyData, index_date: date, settings: EvaluateSettings)
 
 def state_of(
     phecode: Phecode, rows: pd.DataFrame, person: np.ndarray, diagnoses: Diagnoses, settings: EvaluateSettings
-) -> Definition:
+) -> CaseDefinition:
     record = diagnoses.of(phecode.target.id)
     gets_it = record.n_dates > 0
     removals = diagnoses.other_sex(phecode) | {"never has it": ~gets_it}
     removals |= unconfirmed(gets_it, record, settings)
     since_onset = rows["last_day"].to_numpy() >= record.first_day[person]
-    return Definition(phecode.target, since_onset, {reason: removed[person] for reason, removed in removals.items()})
+    return CaseDefinition(
+        phecode.target, since_onset, {reason: removed[person] for reason, removed in removals.items()}
+    )
 
 
 def _years(population: Population) -> Relation:

@@ -26,7 +26,7 @@ class Target:
     category: str
 
 
-class Step(NamedTuple):
+class AttritionStep(NamedTuple):
     """One line of attrition, in people."""
 
     reason: str
@@ -34,7 +34,7 @@ class Step(NamedTuple):
     remaining: int
 
 
-class Definition(NamedTuple):
+class CaseDefinition(NamedTuple):
     """Which rows are cases of a target, and which are left out, by reason and in order."""
 
     target: Target
@@ -58,7 +58,7 @@ class Labels:
     """Those with enough cases and controls."""
     values: np.ndarray
     """Rows by targets."""
-    attrition: dict[Target, list[Step]]
+    attrition: dict[Target, list[AttritionStep]]
     skipped: dict[Target, str]
 
 
@@ -69,7 +69,7 @@ class Study:
     rows: pd.DataFrame
     """Sorted by person_id, with split, site, age, n_codes and the traits. With `year`, a row is a person's year."""
     labels: Labels
-    attrition: list[Step]
+    attrition: list[AttritionStep]
     hidden: list[Part] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -102,18 +102,18 @@ def person_numbers(rows: pd.DataFrame) -> np.ndarray:
     return np.cumsum(run_starts(rows["person_id"].to_numpy())) - 1
 
 
-def label(rows: pd.DataFrame, definitions: Iterable[Definition], settings: EvaluateSettings) -> Labels:
+def label(rows: pd.DataFrame, definitions: Iterable[CaseDefinition], settings: EvaluateSettings) -> Labels:
     """Apply each definition, and keep the targets that can be scored."""
     counter = _PeopleCounter(rows, settings)
     columns: dict[Target, np.ndarray] = {}
     attrition, skipped = {}, {}
     for target, is_case, removals, unfollowed in definitions:
         kept = np.ones(len(rows), bool)
-        steps = [Step("in the population", 0, counter.everyone)]
+        steps = [AttritionStep("in the population", 0, counter.everyone)]
         for reason, removed in removals.items():
             kept &= ~removed
             remaining = counter.people(kept)
-            steps.append(Step(reason, steps[-1].remaining - remaining, remaining))
+            steps.append(AttritionStep(reason, steps[-1].remaining - remaining, remaining))
         attrition[target] = steps
         if shortage := unfollowed or counter.shortage(kept & is_case, kept & ~is_case):
             skipped[target] = shortage

@@ -12,7 +12,7 @@ from phevec.modeling.method import Corpus, Journal, Split
 from phevec.modeling.methods.three_stage.network import YearHeads, new_pair_objective
 from phevec.modeling.methods.three_stage.pairs import Pairs, PairSampler
 from phevec.modeling.methods.three_stage.settings import ThreeStageSettings
-from phevec.modeling.methods.three_stage.siamese import PairBatch, Projection, SiameseObjective
+from phevec.modeling.methods.three_stage.siamese import PairBatch, ProjectionHead, SiameseObjective
 from phevec.modeling.methods.three_stage.year_stage import frozen_vectors, sample_years
 from phevec.modeling.methods.three_stage.year_transformer import YearEncoder
 from phevec.modeling.methods.three_stage.years import PersonYears
@@ -79,7 +79,7 @@ def fit_pairs(corpus: Corpus, encoder: YearEncoder, settings: ThreeStageSettings
 
 
 @torch.no_grad()
-def _centre(projection: Projection, vectors: torch.Tensor) -> None:
+def _centre(projection: ProjectionHead, vectors: torch.Tensor) -> None:
     """Put the origin at the mean year vector. A loss on distances leaves it arbitrary, and cosines depend on it."""
     sums = torch.stack([projection(part).sum(dim=0) for part in vectors.split(_ROWS_PER_BATCH)])
     projection.centre.add_(sums.sum(dim=0) / len(vectors))

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from phevec.modeling.layers.perceptron import perceptron
 
 
-class Projection(nn.Module):
+class ProjectionHead(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.layers = perceptron([width, hidden, width])
@@ -32,7 +32,7 @@ class PairBatch(NamedTuple):
 class SiameseObjective(nn.Module):
     def __init__(self, width: int, hidden: int, next_year_hidden: Sequence[int]) -> None:
         super().__init__()
-        self.projection = Projection(width, hidden)
+        self.projection = ProjectionHead(width, hidden)
         self.log_scale = nn.Parameter(torch.zeros(()))
         self.bias = nn.Parameter(torch.tensor(2.0))
         self.next_year_head = perceptron([2 * width, *next_year_hidden, 1])

@@ -20,7 +20,7 @@ _ARITHMETIC: dict[type, str] = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Di
 _DOT_PRODUCT = "aggregate(zip_with(a, b, (x, y) -> double(x) * y), 0D, (total, product) -> total + product)"
 
 
-class Column(NamedTuple):
+class ScopedColumn(NamedTuple):
     value: Value
     table: str = ""
     is_hidden: bool = False
@@ -34,7 +34,7 @@ class Scope:
     parameters: Parameters
     arguments: Mapping[str, Value] | None = None
     """Those of the function whose file this is. None outside the files of sql/."""
-    columns: Sequence[Column] = ()
+    columns: Sequence[ScopedColumn] = ()
     outputs: Sequence[Value] = ()
     """The select list, which HAVING and ORDER BY can name."""
     subquery: Callable[[exp.Expr], Value] | None = None

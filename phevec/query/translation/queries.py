@@ -14,7 +14,7 @@ from sqlglot import exp
 from phevec.query import greedy_matching, library
 from phevec.query.statements import Parameters
 from phevec.query.translation import functions, values
-from phevec.query.translation.expressions import Column, Scope, of_type
+from phevec.query.translation.expressions import Scope, ScopedColumn, of_type
 from phevec.query.translation.macros import define_macros
 from phevec.query.translation.values import Field, NeedsSpark, Value, quoted, require
 from phevec.warehouse.database import Database, Relation
@@ -142,7 +142,7 @@ class Translator:
         only_outputs = is_distinct or bool(having)
         return self._step(f"{sql} {_order_and_limit(node, scope, outputs, only_outputs=only_outputs)}", outputs)
 
-    def _source(self, node: exp.Expr, scope: Scope, tables: CommonTables) -> tuple[str, list[Column]]:
+    def _source(self, node: exp.Expr, scope: Scope, tables: CommonTables) -> tuple[str, list[ScopedColumn]]:
         name = node.name.lower() if isinstance(node, exp.Table) else ""
         if isinstance(node, exp.Subquery):
             step = self._query(node, scope, tables)
@@ -152,7 +152,9 @@ class Translator:
             require(isinstance(node.this, exp.Identifier), "it reads from something other than a view")
             step = tables[name]() if name in tables else self._view(name)
         alias = f"t{next(_NUMBERS)}"
-        return f"{step.name} AS {alias}", [Column(value, node.alias.lower() or name) for value in step.values(alias)]
+        return f"{step.name} AS {alias}", [
+            ScopedColumn(value, node.alias.lower() or name) for value in step.values(alias)
+        ]
 
     def _view(self, name: str) -> Step:
         if name not in self._views:
@@ -196,8 +198,8 @@ def _listed(columns: Sequence[Value], kinds: Sequence[values.Type] | None = None
 
 
 def _join(
-    node: exp.Join, scope: Scope, left: list[Column], source: str, right: list[Column]
-) -> tuple[str, list[Column]]:
+    node: exp.Join, scope: Scope, left: list[ScopedColumn], source: str, right: list[ScopedColumn]
+) -> tuple[str, list[ScopedColumn]]:
     kind = _JOINS.get(f"{node.side} {node.kind}".strip())
     on, using = node.args.get("on"), [key.name for key in node.args.get("using") or ()]
     is_comma = not (on or using or node.side or node.kind)
@@ -218,7 +220,7 @@ def _join(
     return f" {kind} JOIN {source} ON {condition}" if condition else f" CROSS JOIN {source}", columns
 
 
-def _using(columns: list[Column], name: str) -> Column:
+def _using(columns: list[ScopedColumn], name: str) -> ScopedColumn:
     found = [column for column in columns if column.value.name.lower() == name.lower() and not column.is_hidden]
     require([column.value.name for column in found] == [name], "a column's name is unknown or ambiguous")
     return found[0]
@@ -232,7 +234,7 @@ def _outputs(item: exp.Expr, scope: Scope) -> Iterator[Value]:
         in_order = sorted(scope.columns, key=lambda column: not column.is_hidden)
         shown = [c.value for c in in_order if (c.table == table if table else not c.is_hidden)]
         left_out = [
-            Scope({}, columns=list(map(Column, shown))).value(one).sql for one in star.args.get("except_") or ()
+            Scope({}, columns=list(map(ScopedColumn, shown))).value(one).sql for one in star.args.get("except_") or ()
         ]
         require(shown and sum(value.sql in left_out for value in shown) == len(left_out), "* does not fit its tables")
         yield from (value for value in shown if value.sql not in left_out)

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from phevec.analytics.evaluation.comparison.compare import Contender, compare
 from phevec.analytics.evaluation.settings import EvaluateSettings
-from phevec.analytics.evaluation.tasks.study import Definition, Step, Study, Target, label
+from phevec.analytics.evaluation.tasks.study import AttritionStep, CaseDefinition, Study, Target, label
 
 INDEX_DATE = date(2019, 12, 31)
 MODEL = Contender("svd", "svd/1", "svd")
@@ -34,8 +34,8 @@ def people(count, seed=0, **columns):
 def study_of(rows, cases, settings=QUICK, task="onset"):
     """`cases` maps a target, or its id, to who has it."""
     targets = [one if isinstance(one, Target) else Target(one, f"Disease {one}", "chapter") for one in cases]
-    definitions = [Definition(target, is_case, {}) for target, is_case in zip(targets, cases.values(), strict=True)]
-    everyone = Step("people in the warehouse", 0, rows["person_id"].nunique())
+    definitions = [CaseDefinition(target, is_case, {}) for target, is_case in zip(targets, cases.values(), strict=True)]
+    everyone = AttritionStep("people in the warehouse", 0, rows["person_id"].nunique())
     return Study(task, INDEX_DATE, rows, label(rows, definitions, settings), [everyone])
 
 

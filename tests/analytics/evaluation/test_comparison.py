@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from phevec.analytics.evaluation.comparison.tables import attrition_rows, prediction_rows, result_rows
-from phevec.analytics.evaluation.report.findings import Findings
+from phevec.analytics.evaluation.report.findings import StudyFindings
 from phevec.warehouse.tables.evaluation import EVALUATION_RESULT
 from tests.analytics.evaluation.studies import COUNTS, DEMOGRAPHICS, MODEL, QUICK, compared, people, planted, study_of
 
@@ -20,7 +20,7 @@ def comparison():
 
 
 def test_verdicts_find_where_the_signal_was_planted(comparison):
-    outcomes = {verdict.target.id: verdict.outcome for verdict in Findings(comparison).verdicts}
+    outcomes = {verdict.target.id: verdict.outcome for verdict in StudyFindings(comparison).verdicts}
     assert outcomes == {"in-vector": "both", "in-counts": "worse", "in-age": "unclear", "noise": "unclear"}
 
 
@@ -31,13 +31,13 @@ def test_every_method_is_measured_on_the_same_people(comparison):
 
 
 def test_a_well_specified_probe_is_calibrated(comparison):
-    findings = Findings(comparison)
+    findings = StudyFindings(comparison)
     for name, ideal in (("calibration_slope", 1), ("calibration_intercept", 0)):
         assert findings.get(MODEL, "target", name, target="in-vector").value == pytest.approx(ideal, abs=0.3)
 
 
 def test_pairing_makes_a_difference_more_precise_than_its_terms(comparison):
-    findings = Findings(comparison)
+    findings = StudyFindings(comparison)
     alone = findings.get(MODEL, "target", "auroc", target="in-age")
     gain = findings.get(MODEL, "difference", "auroc", target="in-age", against="demographics")
     assert gain.upper - gain.lower < (alone.upper - alone.lower) / 3
@@ -48,7 +48,7 @@ def test_written_risks_give_the_reported_auroc_overall_and_in_a_subgroup(compari
     risks = prediction_rows([comparison]).to_pandas().query("model_id == 'svd/1' and target == 'in-vector'")
     test = risks.merge(rows.assign(is_case=cases["in-vector"]))
     assert set(test["split"]) == {"test"}
-    findings, old = Findings(comparison), test[test["age"] >= 65]
+    findings, old = StudyFindings(comparison), test[test["age"] >= 65]
     whole = findings.get(MODEL, "target", "auroc", target="in-vector")
     subgroup = findings.get(MODEL, "subgroup", "auroc", target="in-vector", factor="age", level="65 and over")
     assert whole.value == pytest.approx(roc_auc_score(test["is_case"], test["risk"]))
@@ -57,7 +57,7 @@ def test_written_risks_give_the_reported_auroc_overall_and_in_a_subgroup(compari
 
 
 def test_the_few_label_curve_rises_and_ends_with_everyone_labelled(comparison):
-    curve = Findings(comparison).select(MODEL, "few-label", "mean_auroc")
+    curve = StudyFindings(comparison).select(MODEL, "few-label", "mean_auroc")
     assert list(curve["level"]) == ["40", "400", str(len(comparison.study.split("train", "validation")))]
     assert curve["value"].is_monotonic_increasing
 
@@ -87,7 +87,7 @@ def test_cross_validation_runs_with_and_without_covariates():
     settings = QUICK.model_copy(update={"protocol": "cross-validation"})
     both = compared(study_of(rows.assign(split="test"), cases, settings), matrices, settings)
     assert [comparison.protocol for comparison in both] == ["cross-validation", "cross-validation-no-covariates"]
-    with_them, without = map(Findings, both)
+    with_them, without = map(StudyFindings, both)
     assert with_them.get(COUNTS, "target", "auroc", target="in-age").value > 0.7
     assert without.get(COUNTS, "target", "auroc", target="in-age").value < 0.56
     assert without.get(MODEL, "target", "auroc", target="in-vector").value > 0.8
@@ -98,7 +98,9 @@ def test_a_representation_gets_no_credit_for_what_the_covariates_know():
     rows, random = people(4000), np.random.default_rng(1)
     age = (rows[["age"]].to_numpy(np.float32) - 54) / 15
     study = study_of(rows, {"in-age": random.random(4000) < expit(age[:, 0] - 2)})
-    gain = Findings(compared(study, {MODEL: age})[0]).get(MODEL, "difference", "mean_auroc", against="demographics")
+    gain = StudyFindings(compared(study, {MODEL: age})[0]).get(
+        MODEL, "difference", "mean_auroc", against="demographics"
+    )
     assert gain.value == pytest.approx(0, abs=1e-4)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from phevec.analytics.evaluation.comparison.compare import Contender
-from phevec.analytics.evaluation.report.findings import Findings
+from phevec.analytics.evaluation.report.findings import StudyFindings
 from phevec.analytics.evaluation.tasks.index_date import NEVER, day_of
 from phevec.analytics.evaluation.tasks.onset import onset_of
 from phevec.analytics.evaluation.tasks.phecodes import Diagnoses, Phecode
@@ -66,7 +66,7 @@ def mean_auroc(method, *, up_to=INDEX_DATE, exclusions=False):
         encoder, _ = fit(method, corpus, **TINY.get(method, {}))
         contender = Contender(method, f"{method}/1", method)
         matrices[contender] = encoder.encode(corpus.vocabulary.tokenize(histories(up_to)))
-    return Findings(compared(study(exclusions), matrices)[0]).get(contender, "summary", "mean_auroc")
+    return StudyFindings(compared(study(exclusions), matrices)[0]).get(contender, "summary", "mean_auroc")
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -7,7 +7,7 @@ import pytest
 from phevec.analytics.evaluation.comparison.compare import Contender
 from phevec.analytics.evaluation.report.page import report
 from phevec.analytics.evaluation.report.summary import metrics_of, summary_text
-from phevec.analytics.evaluation.tasks.study import Step, Target
+from phevec.analytics.evaluation.tasks.study import AttritionStep, Target
 from phevec.warehouse.manifest import Build
 from tests.analytics.evaluation.studies import MODEL, QUICK, compared, planted, study_of
 
@@ -31,7 +31,11 @@ def comparisons():
         Target("010", "Tuberculosis", "infectious"): np.zeros(3000, bool),
     }
     settings = QUICK.model_copy(update={"few_labels": (100,), "min_test_cases": 5})
-    attrition = [Step("people in the warehouse", 0, 3503), Step("one reason", 500, 3003), Step("another", 3, 3000)]
+    attrition = [
+        AttritionStep("people in the warehouse", 0, 3503),
+        AttritionStep("one reason", 500, 3003),
+        AttritionStep("another", 3, 3000),
+    ]
     study = replace(study_of(rows, named, settings), attrition=attrition)
     return compared(study, matrices | {ON_CATEGORIES: matrices[MODEL][:, 1:]}, settings)
 

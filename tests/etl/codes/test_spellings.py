@@ -1,14 +1,14 @@
 import pytest
 
 from phevec.etl.build import row_outcomes
-from phevec.etl.codes.concepts import Concept, Vocabulary
+from phevec.etl.codes.concepts import Concept, OmopVocabulary
 from phevec.etl.codes.spellings import Spelling, resolve_spellings
 from phevec.etl.settings import CdmSettings
 
 CONDITION, PROCEDURE = "condition_occurrence", "procedure_occurrence"
 LOCAL, READ, WHO, GERMAN = 2_000_000_001, 7, 8, 9
 INFARCTION, ASTHMA, ALZHEIMERS, UNNAMED = 11, 12, 13, 99
-FEW_CONCEPTS = Vocabulary(
+FEW_CONCEPTS = OmopVocabulary(
     {
         LOCAL: Concept("Local", "1"),
         READ: Concept("Read", "H33"),
@@ -19,7 +19,7 @@ FEW_CONCEPTS = Vocabulary(
         ALZHEIMERS: Concept("SNOMED", "AD", "condition", "Alzheimer's disease"),
     }
 )
-WHOLE_ICD9 = Vocabulary(whole={"ICD9CM": {"4019"}})
+WHOLE_ICD9 = OmopVocabulary(whole={"ICD9CM": {"4019"}})
 AT_WHO_SITE = {"vocabularies": ["ICD10"]}
 
 UNDECLARED = [
@@ -198,7 +198,7 @@ def test_survey_items_are_counted_under_their_reason_unless_the_site_declares_th
 def test_the_standard_concept_decides_between_strings_that_are_all_real_codes():
     assert column([("G301", INFARCTION), ("H330", ASTHMA)]) == ["MI", "ASTHMA"]
     assert column([("G30", ALZHEIMERS), ("J45", ASTHMA)]) == ["G30", "J45"]
-    mapped = Vocabulary(standards_of=lambda code: {1})
+    mapped = OmopVocabulary(standards_of=lambda code: {1})
     assert column([("G301", 1)], vocabulary=mapped) + column([("G301", 2)], vocabulary=mapped) == ["G30.1", "2"]
 
 
