@@ -1,6 +1,7 @@
 """How long a person waits for an answer, against release 0.1 on the same site, each as a whole process."""
 
 import compileall
+import math
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ _SEARCH = "SELECT * FROM similar_patients(42, top => 10)"
 _CASES = ["cohort", "1", "--template", "phecode_cases", "--param", "phecode=153"]
 _QUERIES = {
     "SELECT 1": "SELECT 1",
-    "a view": "SELECT * FROM metric_summary",
+    "a view": "SELECT * FROM phecode_coverage",
     "phecode_status": "SELECT status, count(*) FROM phecode_status WHERE phecode = '250.2' GROUP BY ALL",
     "similar_patients": _SEARCH,
     "similar_codes": "SELECT * FROM similar_codes('ICD10CM', 'E11.9')",
@@ -35,7 +36,7 @@ _COMMANDS = {
     **{f"`sql`, {name}": (["sql", query], 10) for name, query in _QUERIES.items()},
     "`refresh`, nothing changed": (["refresh"], 10),
 }
-_TURNS, _SHORT_SECONDS = 3, 3
+_TURNS, _SHORT_SECONDS, _LEAST_LIMIT = 5, 3, 60
 
 
 def answers(folder: Path) -> Iterator[Cells]:
@@ -58,7 +59,7 @@ def answers(folder: Path) -> Iterator[Cells]:
 
 
 def answers_at_scale(folder: Path) -> Iterator[Cells]:
-    """The release builds, trains and embeds once, and each side works on a copy."""
+    """The release builds, trains and embeds once, and each side works on a copy. It is stopped once it has clearly lost."""
     versions, original = _versions(folder), folder / "million"
     if not (original / "warehouse" / "tables" / "person_embedding").exists():
         recent_cdm(original / "cdm", LARGE)
@@ -74,8 +75,12 @@ def answers_at_scale(folder: Path) -> Iterator[Cells]:
     for work, (arguments, _) in _COMMANDS.items():
         if arguments == ["refresh"]:
             # The release kept no record of the files that it read.
-            _command(_CHECKOUT, sides[_CHECKOUT], arguments)
-        ours, theirs = (_command(code, site, arguments) for code, site in sides.items())
+            first = _command(_CHECKOUT, sides[_CHECKOUT], arguments)
+            peaks = f"{first.python_gb:.1f} GB, and {first.java_gb:.1f} GB of Java"
+            yield f"The first `refresh`, which builds, peak {peaks}", f"{first.seconds:.0f} s", "", "", ""
+        ours = _command(_CHECKOUT, sides[_CHECKOUT], arguments)
+        limit = max(_LEAST_LIMIT, 1.5 * ours.seconds)
+        theirs = _command(versions["release"], sides[versions["release"]], arguments, limit)
         yield _row(f"{work}, 1M people, peak {ours.python_gb:.1f} GB", ours, theirs, "1")
 
 
@@ -92,8 +97,8 @@ def _versions(folder: Path) -> dict[str, Path]:
     return {"current": _CHECKOUT, "release": release}
 
 
-def _command(code: Path, site: Path, arguments: list[str]) -> Run:
-    return python("-m", "phevec", *arguments, "-c", site / "site.toml", code=code)
+def _command(code: Path, site: Path, arguments: list[str], limit: float = math.inf) -> Run:
+    return python("-m", "phevec", *arguments, "-c", site / "site.toml", code=code, limit=limit)
 
 
 def _typical(code: Path, site: Path, arguments: list[str]) -> Run:
@@ -104,5 +109,5 @@ def _typical(code: Path, site: Path, arguments: list[str]) -> Run:
 
 
 def _row(work: str, ours: Run, theirs: Run, target: str) -> Cells:
-    ratio = theirs.seconds / ours.seconds
-    return work, f"{ours.seconds:.2f} s", f"{theirs.seconds:.1f} s", f"{ratio:.1f}", f"{target} or more"
+    ratio, over = theirs.seconds / ours.seconds, "over " * theirs.was_stopped
+    return work, f"{ours.seconds:.2f} s", f"{over}{theirs.seconds:.1f} s", f"{over}{ratio:.1f}", f"{target} or more"
