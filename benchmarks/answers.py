@@ -59,7 +59,7 @@ def answers(folder: Path) -> Iterator[Cells]:
 
 
 def answers_at_scale(folder: Path) -> Iterator[Cells]:
-    """The release builds, trains and embeds once, and each side works on a copy. It is stopped once it has clearly lost."""
+    """Each side works on a copy of what the release built. A command of the release is stopped once it has lost."""
     versions, original = _versions(folder), folder / "million"
     if not (original / "warehouse" / "tables" / "person_embedding").exists():
         recent_cdm(original / "cdm", LARGE)
