@@ -84,7 +84,7 @@ def stand_in(words, home):
 def test_every_example_runs(release, spark, monkeypatch, capsys):
     home, failed = release / "site", []
     # Tiny networks under every preset.
-    monkeypatch.setattr(site_file, "_preset_values", lambda _, method: METHODS[method])
+    monkeypatch.setattr("phevec.modeling.settings._preset_values", lambda _, method: METHODS[method])
     monkeypatch.chdir(home)
     prepare(home)
     for page in MANUAL.split("\n## ")[1:]:
