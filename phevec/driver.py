@@ -1,9 +1,9 @@
-"""The one way by which rows that grow with the population reach the driver."""
+"""The one way by which Spark's rows that grow with the population reach the driver."""
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from phevec.errors import InputError
+from phevec.errors import require_at_most
 
 _MANY_ROWS = 50_000
 
@@ -13,8 +13,7 @@ def collect(frame: DataFrame, *, limit: int, what: str, remedy: str) -> pa.Table
     limited = frame.limit(limit + 1)
     # A limit leaves one task, whose whole result Java would hold several times over.
     rows = (limited.repartition(shuffle_tasks(frame)) if limit >= _MANY_ROWS else limited).toArrow()
-    if rows.num_rows > limit:
-        raise InputError(f"There are more than {limit:,} {what}, the most that this job holds in memory. {remedy}")
+    require_at_most(rows.num_rows, limit, what, remedy)
     return rows
 
 

@@ -45,3 +45,9 @@ class SetupError(PhevecError):
 
 class Unsupported(InputError):
     """The data is sound but cannot support an analysis, as when nobody has a year of follow-up."""
+
+
+def require_at_most(n_rows: int, limit: int, what: str, remedy: str) -> None:
+    """The refusal of either engine's `collect`. `what` is the plural of the rows."""
+    if n_rows > limit:
+        raise InputError(f"There are more than {limit:,} {what}, the most that this job holds in memory. {remedy}")

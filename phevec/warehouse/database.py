@@ -15,7 +15,7 @@ import pyarrow as pa
 import sqlglot
 from duckdb import DuckDBPyRelation as Relation
 
-from phevec.errors import InputError, PhevecError
+from phevec.errors import PhevecError, require_at_most
 from phevec.limits import limit_behind, memory_limit
 from phevec.warehouse.location import Location
 from phevec.warehouse.table import StoredRows, Table
@@ -156,8 +156,7 @@ def connect(stored: Callable[[Table], StoredRows], spill: Location | None = None
 def collect(rows: Relation, *, limit: int, what: str, remedy: str) -> pa.Table:
     """All of `rows`, or an error when there are more than `limit`. `what` is their plural."""
     found = rows.limit(limit + 1).to_arrow_table()
-    if found.num_rows > limit:
-        raise InputError(f"There are more than {limit:,} {what}, the most that this job holds in memory. {remedy}")
+    require_at_most(found.num_rows, limit, what, remedy)
     return found
 
 

@@ -122,8 +122,7 @@ class Publication:
         They replace the whole table, or only the rows that `replace` picks. `rules` are checked beside the declared.
         """
         if isinstance(rows, pa.Table):
-            rows = self.db.connection.from_arrow(rows) if rows.num_rows else self.db.read(table, _files_in(table, []))
-            rows = self.db.keep(rows)
+            rows = self.db.keep(rows) if rows.num_rows else self._in_process(table, [])
         if missing := [name for name in table.names if name not in rows.columns]:
             raise ValueError(f"{table.name} is staged without {', '.join(missing)}")
         folder, staged = self.scratch_folder(), self._staged.get(table.name) or _Staged(table)
@@ -137,8 +136,7 @@ class Publication:
         staged.folders = [*staged.folders, folder] if replace else [folder]
         staged.scopes.append(replace or {})
         staged.rules += rules
-        written = _files_in(table, [folder])
-        return self.db.read(table, written) if isinstance(rows, Relation) else self._on_spark(table, [folder])
+        return self._in_process(table, [folder]) if isinstance(rows, Relation) else self._on_spark(table, [folder])
 
     def drop(self, table: Table, scope: Scope | None = None) -> None:
         """Remove the published rows that `scope` picks, or all."""
@@ -153,7 +151,7 @@ class Publication:
 
     def staged(self, table: Table) -> Relation:
         """The new rows of a table, whichever engine staged them."""
-        return self.db.read(table, _files_in(table, self._staged.get(table.name, _Staged(table)).folders))
+        return self._in_process(table, self._staged.get(table.name, _Staged(table)).folders)
 
     def read(self, table: Table) -> "DataFrame":
         """The rows of `stored`, on Spark."""
@@ -212,6 +210,9 @@ class Publication:
     def _write(self, rows: Relation, folder: Location, partition: Sequence[str] = ()) -> None:
         folder.write_parquet(self.db.batches(rows), partition)
 
+    def _in_process(self, table: Table, folders: Sequence[Location]) -> Relation:
+        return self.db.read(table, _files_in(table, folders))
+
     def _on_spark(self, table: Table, folders: Sequence[Location]) -> "DataFrame":
         parts = [read_on_spark(self.spark, table, _files_in(table, [folder]), folder) for folder in folders]
         return reduce(lambda one, other: one.union(other), parts or [self.spark.sql(table.empty_query)])
@@ -234,7 +235,7 @@ class Publication:
         """The commit of one table. Rows that stay come from the published version, and never from a later one."""
         table, scopes, warehouse = staged.table, staged.scopes, self.warehouse
         delta, folders = warehouse.log(table.name), list(staged.folders)
-        schema = self.db.read(table, _files_in(table, [])).to_arrow_table().schema
+        schema = self._in_process(table, []).to_arrow_table().schema
         commit = partial(delta.commit, folders, schema, table.partition, self.job_id)
         has_strayed = any(found.changes_rows for found in warehouse.unpublished_commits(table.name))
         if has_strayed:
