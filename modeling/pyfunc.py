@@ -28,6 +28,8 @@ class CodeListEncoder:
         """One vector per row.
 
         A row has `codes`, each `VOCABULARY:CODE`, and may have their `dates`, a `birth_date` and the person's traits.
+        A test's number and unit go in `values` and `units`, which hold None for other codes. With an `index_date`,
+        the person is seen from that day, and later codes are an error.
         Codes without dates are read as one year's. Plain lists of codes are accepted too.
         """
         people = model_input if isinstance(model_input, pd.DataFrame) else pd.DataFrame({"codes": list(model_input)})
@@ -46,6 +48,12 @@ class CodeListEncoder:
             "dates": dates,
             "codes": codes,
         }
+        if "values" in people:
+            columns |= _results(people, codes)
+        if "index_date" in people:
+            columns["index_date"] = index_dates = _dates(people["index_date"])
+            if "dates" not in people or any(max(own) > day for own, day in zip(dates, index_dates, strict=True)):
+                raise InputError("With an index_date, every code needs a date on or before it. Leave later codes out.")
         traits = people.reindex(columns=TRAITS).astype("string").fillna(UNKNOWN_TRAIT)
         return self.model.encode(Histories.from_arrow(pa.table(columns | traits.to_dict("list"))))
 
@@ -57,6 +65,21 @@ class CodeListEncoder:
     def _spelled(self, code: str) -> str:
         """As the warehouse spells it. That matters for an unknown code too, which may be read as its parents."""
         return code if code in self._known else self._spelling.get(_plain(code)) or as_stored(code)
+
+
+def _results(people: pd.DataFrame, codes: list[list[str]]) -> dict[str, Any]:
+    """The columns values and units. A row without tests may have None for either list."""
+    values, units = [], []
+    for row, (own, *given) in enumerate(zip(codes, *people.reindex(columns=["values", "units"]).T.values, strict=True)):
+        numbers, named = (list(one) if pd.api.types.is_list_like(one) else [None] * len(own) for one in given)
+        if not len(own) == len(numbers) == len(named):
+            raise InputError(f"Row {row} needs one of values and one of units per code. Give None where there is none.")
+        try:
+            values.append([None if pd.isna(number) else float(number) for number in numbers])
+        except (TypeError, ValueError):
+            raise InputError(f"Row {row} has a value that is no number. Give None in its place.") from None
+        units.append([None if pd.isna(unit) else str(unit) for unit in named])
+    return {"values": pa.array(values, pa.list_(pa.float64())), "units": pa.array(units, pa.list_(pa.string()))}
 
 
 def _plain(code: str) -> str:

@@ -109,6 +109,7 @@ class Vocabulary:
             np.repeat(histories.day, counts),
             tokens[spans(offsets[entry], counts)],
             self._names,
+            moved_to=offsets_of(counts)[:-1],
         )
 
     def unknown_events(self, histories: Histories) -> np.ndarray:

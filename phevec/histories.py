@@ -18,6 +18,7 @@ PEOPLE_PER_GROUP = 2048
 """Training reads this many at a time: one row group of its snapshot."""
 TRAITS = ("sex", "race", "ethnicity", "deprivation")
 UNKNOWN_TRAIT = "unknown"
+_NO_DAY = np.iinfo(np.int32).min
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -112,6 +113,44 @@ class FollowUp(NamedTuple):
         return np.where(holds, self.end, day[:, None]).max(axis=1)
 
 
+class TestResults(NamedTuple):
+    """The numbers of tests, in order of event. Tests that became one token on one day share an event."""
+
+    event: np.ndarray
+    """Position of the event that has the number."""
+    test: np.ndarray
+    """Index into `names`."""
+    value: np.ndarray
+    names: pa.StringArray
+    """Each is a test without its level, and its unit if it has one: `LAB:3004410|8840`."""
+
+    __test__ = False  # type: ignore[misc]
+
+    @classmethod
+    def from_arrow(cls, rows: pa.Table, codes: pa.DictionaryArray) -> Self:
+        """`codes` are those of all events, in the order of the rows."""
+        values = pc.list_flatten(rows["values"]).cast(pa.float32()).to_numpy()
+        event = np.flatnonzero(np.isfinite(values))
+        units = pc.list_flatten(rows["units"]).cast(pa.string()).take(event).fill_null("")
+        units = units.combine_chunks().dictionary_encode()
+        pairs = codes.indices.to_numpy()[event] * np.int64(len(units.dictionary)) + units.indices.to_numpy()
+        distinct, pair = np.unique(pairs, return_inverse=True)
+        code, unit = np.divmod(distinct, max(len(units.dictionary), 1))
+        tests = pc.replace_substring_regex(codes.dictionary.take(code), r"\..*", "")
+        named = pc.binary_join_element_wise(tests, units.dictionary.take(unit), "|")
+        names = named.unique().sort()
+        return cls(event, pc.index_in(named, names).to_numpy()[pair], values[event], names)
+
+    def at(self, rows: np.ndarray, event: np.ndarray) -> Self:
+        """These of the results, which now belong to these events."""
+        return self._replace(event=event, test=self.test[rows], value=self.value[rows])
+
+
+NO_RESULTS = TestResults(
+    np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32), pa.array([], pa.string())
+)
+
+
 @dataclass(frozen=True)
 class Histories:
     """A batch of people. Person `i` has events `offsets[i]:offsets[i + 1]`, distinct and sorted by day and token.
@@ -128,11 +167,18 @@ class Histories:
     token: np.ndarray
     names: pa.StringArray
     follow_up: FollowUp | None = None
+    results: TestResults = NO_RESULTS
+    index_day: np.ndarray | None = None
+    """The day up to which each history is known. Read it through `now`."""
 
     @classmethod
     def from_arrow(cls, rows: pa.Table | pa.RecordBatch) -> Self:
-        """From one row per person: person_id, birth_date, the traits, and the equally long lists dates and codes."""
+        """From one row per person: person_id, birth_date, the traits, and the equally long lists dates and codes.
+
+        A row may also have an index_date, and the lists values and units, which are null where a code has none.
+        """
         rows = pa.table(rows)
+        given = rows.column_names
         coded = pc.list_flatten(rows["codes"]).cast(pa.string()).combine_chunks().dictionary_encode()
         alphabetical = pc.sort_indices(coded.dictionary).to_numpy()
         unordered = cls(
@@ -143,9 +189,14 @@ class Histories:
             day=pc.list_flatten(rows["dates"]).cast(pa.int32()).to_numpy(),
             token=np.argsort(alphabetical)[coded.indices.to_numpy()],
             names=coded.dictionary.take(alphabetical),
-            follow_up=FollowUp.from_arrow(rows) if "periods" in rows.column_names else None,
+            follow_up=FollowUp.from_arrow(rows) if "periods" in given else None,
+            results=TestResults.from_arrow(rows, coded) if "values" in given else NO_RESULTS,
+            index_day=rows["index_date"].cast(pa.int32()).fill_null(_NO_DAY).to_numpy()
+            if "index_date" in given
+            else None,
         )
-        return unordered.with_events(unordered.person, unordered.day, unordered.token, unordered.names)
+        events = unordered.person, unordered.day, unordered.token
+        return unordered.with_events(*events, unordered.names, moved_to=np.arange(len(unordered.day)))
 
     def __len__(self) -> int:
         return len(self.person_id)
@@ -166,6 +217,11 @@ class Histories:
         return self.day[self.offsets[1:] - 1]
 
     @property
+    def now(self) -> np.ndarray:
+        """The day from which each person is seen: their index date, or else their last event."""
+        return self.last_day if self.index_day is None else np.maximum(self.index_day, self.last_day)
+
+    @property
     def age_days(self) -> np.ndarray:
         """Age at each event. An event before an imputed birthday is at age zero."""
         return np.maximum(self.day - self.birth_day[self.person], 0)
@@ -175,12 +231,30 @@ class Histories:
         """Each event's bin of the code matrix."""
         return np.minimum(self.age_days // 7, LAST_AGE_WEEK)
 
-    def with_events(self, person: np.ndarray, day: np.ndarray, token: np.ndarray, names: pa.StringArray) -> Self:
-        """The same people with these events instead, given in any order."""
+    def with_events(
+        self,
+        person: np.ndarray,
+        day: np.ndarray,
+        token: np.ndarray,
+        names: pa.StringArray,
+        moved_to: np.ndarray | None = None,
+    ) -> Self:
+        """The same people with these events instead, given in any order.
+
+        `moved_to` says which of them takes the place of each present event. Without it, the results are dropped.
+        """
         order = event_order(person, day, token)
-        order = order[run_starts(person[order], day[order], token[order])]
+        is_first, results = run_starts(person[order], day[order], token[order]), NO_RESULTS
+        if moved_to is not None and len(self.results.event):
+            position = np.empty(len(order), np.int64)
+            position[order] = np.cumsum(is_first) - 1
+            event = position[moved_to[self.results.event]]
+            rows = np.lexsort((self.results.value, event * len(self.results.names) + self.results.test))
+            results = self.results.at(rows, event[rows])
+        order = order[is_first]
         return replace(
             self,
+            results=results,
             offsets=offsets_of(np.bincount(person[order], minlength=len(self))),
             day=day[order].astype(np.int32),
             token=token[order].astype(np.int32),
@@ -188,25 +262,41 @@ class Histories:
         )
 
     def take(self, people: np.ndarray, start: np.ndarray | None = None, stop: np.ndarray | None = None) -> Self:
-        """The people at these positions, each with the events from position `start` to before `stop`, or all."""
+        """The people at these positions, each with the events from position `start` to before `stop`, or all.
+
+        A history that loses its end loses its index date too.
+        """
         start = self.offsets[people] if start is None else start
         stop = self.offsets[people + 1] if stop is None else stop
-        events = spans(start, stop - start)
+        events, offsets = spans(start, stop - start), offsets_of(stop - start)
+        results, index_day = self.results, self.index_day
+        if len(results.event):
+            first, end = np.searchsorted(results.event, start), np.searchsorted(results.event, stop)
+            rows = spans(first, end - first)
+            results = results.at(rows, results.event[rows] + np.repeat(offsets[:-1] - start, end - first))
+        if index_day is not None:
+            index_day = np.where(stop == self.offsets[people + 1], index_day[people], _NO_DAY)
         return replace(
             self,
             person_id=self.person_id[people],
             birth_day=self.birth_day[people],
             traits={name: values[people] for name, values in self.traits.items()},
-            offsets=offsets_of(stop - start),
+            offsets=offsets,
             day=self.day[events],
             token=self.token[events],
             follow_up=self.follow_up and FollowUp(*(values[people] for values in self.follow_up)),
+            results=results,
+            index_day=index_day,
         )
 
     def only(self, kept: np.ndarray) -> Self:
         """The same people, with the events at which `kept` is true."""
         offsets = offsets_of(np.bincount(self.person[kept], minlength=len(self)))
-        return replace(self, offsets=offsets, day=self.day[kept], token=self.token[kept])
+        results = self.results
+        if len(results.event):
+            rows = np.flatnonzero(kept[results.event])
+            results = results.at(rows, np.cumsum(kept)[results.event[rows]] - 1)
+        return replace(self, offsets=offsets, day=self.day[kept], token=self.token[kept], results=results)
 
     @cached_property
     def years(self) -> Years:

@@ -94,7 +94,7 @@ def _in_hash_order(db: Database, people: Relation, ends: Mapping[str, date | Non
     )
     ranked = db.keep(ranked)
     events = db.sql(
-        """SELECT ranked.person_id, event_date, vocabulary_id, code
+        """SELECT ranked.person_id, event_date, vocabulary_id, code, value, unit
         FROM {code_event} JOIN {ranked} ON code_event.person_id = own_id""",
         ranked=ranked,
     )

@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from phevec.errors import InputError, PhevecError
 from phevec.history_rows import history_rows
+from phevec.modeling.serving.history_hash import hashed_batch, hashed_frame
 from phevec.warehouse import history_batches
 from phevec.warehouse.database import collect, connect, constant, from_spark_sql
 from phevec.warehouse.hashing import define_xxhash64
@@ -48,7 +49,8 @@ def test_xxhash64_has_sparks_values(spark, db):
     assert db.keep(rows).select(hashes).fetchall() == list(map(tuple, expected))
 
 
-def test_histories_are_sparks_whatever_the_batches(spark, db, monkeypatch):
+@pytest.mark.parametrize("value", [None, -0.0, 5.4])
+def test_histories_and_their_hashes_are_sparks_whatever_the_batches(spark, db, monkeypatch, value):
     monkeypatch.setattr(history_batches, "_EVENTS_PER_BATCH", 3)
     traits = dict.fromkeys(("split", "sex", "race", "ethnicity", "site", "deprivation"), "x")
     people = pa.Table.from_pylist([{"person_id": n, "birth_date": date(1950, 1, n), **traits} for n in (5, 1, 3, 4)])
@@ -59,14 +61,28 @@ def test_histories_are_sparks_whatever_the_batches(spark, db, monkeypatch):
             for person in (5, 2, 1, 3)
         ]
     )
+    # Person 5 has a number with a unit, 1 has a number alone, and 3 has none.
+    tested = events.append_column("value", pa.array([value, None, value] + 9 * [None], pa.float64()))
+    tested = tested.append_column("unit", pa.array([None if value is None else "8840"] + 11 * [None], pa.string()))
 
     def plain(rows):
-        return [(row["person_id"], sorted(zip(row["dates"], row["codes"], strict=True))) for row in rows]
+        lists = ["dates", "codes"] + (["values", "units"] if "values" in rows.column_names else [])
+        return {
+            row["person_id"]: (row["history_hash"], sorted(zip(*(row[name] for name in lists), strict=True)))
+            for row in rows.to_pylist()
+        }
 
-    batches = list(history_batches.history_batches(db, db.keep(events), db.keep(people)))
-    on_spark = history_rows(spark.createDataFrame(events), spark.createDataFrame(people)).toArrow().to_pylist()
-    assert len(batches) == 3
-    assert plain(pa.Table.from_batches(batches).to_pylist()) == sorted(plain(on_spark))
+    def in_process(events):
+        batches = list(map(hashed_batch, history_batches.history_batches(db, db.keep(events), db.keep(people))))
+        assert len(batches) == 3
+        return plain(pa.Table.from_batches(batches))
+
+    on_spark = hashed_frame(history_rows(spark.createDataFrame(tested), spark.createDataFrame(people))).toArrow()
+    found, untested = in_process(tested), in_process(events)
+    assert found == plain(on_spark)
+    assert {person for person in found if found[person][0] != untested[person][0]} == (
+        set() if value is None else {1, 5}
+    )
 
 
 def test_too_many_rows_are_refused(db):

@@ -1,11 +1,14 @@
 from datetime import date
 
 import numpy as np
+import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
+from phevec.histories import Histories
 from phevec.matrix_bounds import LAST_AGE_WEEK
-from tests.people import histories_of
+from phevec.modeling.vocabulary import Vocabulary
+from tests.people import histories_of, history_table
 
 EVENT = st.tuples(
     st.dates(date(1965, 1, 1), date(1974, 12, 31)).map(date.isoformat), st.sampled_from([f"V:{c}" for c in "ABCDEF"])
@@ -68,3 +71,56 @@ def test_taking_people_keeps_their_own_events():
     taken = histories.take(np.array([1, 0]))
     assert year_sets(taken) == year_sets(histories)
     assert taken.person_id.tolist() == [2, 1]
+
+
+def with_results(people):
+    """Each person's events are (date, code, value, unit)."""
+    rows = history_table({person: [event[:2] for event in events] for person, events in people.items()})
+    for place, name, kind in ((2, "values", pa.float64()), (3, "units", pa.string())):
+        lists = [[event[place] for event in events] for events in people.values()]
+        rows = rows.append_column(name, pa.array(lists, pa.list_(kind)))
+    return Histories.from_arrow(rows)
+
+
+def results_of(histories):
+    event, test, value, names = histories.results
+    assert (np.diff(event) >= 0).all()
+    people, days = histories.person_id[histories.person[event]], histories.day[event].astype("datetime64[D]")
+    return sorted(zip(people.tolist(), map(str, days), names.take(test).to_pylist(), value.tolist(), strict=True))
+
+
+TESTED = st.tuples(
+    st.dates(date(1970, 1, 1), date(1970, 1, 4)).map(date.isoformat),
+    st.sampled_from(["LAB:1.HIGH", "LAB:1.LOW", "LAB:2", "LAB:3"]),
+    st.none() | st.integers(-3, 3).map(float),
+    st.sampled_from([None, "8840", "mg"]),
+)
+
+
+@given(st.dictionaries(st.integers(0, 9), st.lists(TESTED, min_size=1, max_size=8), min_size=1, max_size=4))
+def test_a_number_stays_with_its_person_day_test_and_unit(people):
+    expected = sorted(
+        (person, day, f"{code.partition('.')[0]}|{unit or ''}", value)
+        for person, events in people.items()
+        for day, code, value, unit in events
+        if value is not None
+    )
+    histories = with_results(people)
+    assert results_of(histories) == expected
+    groups = {"LAB:2": ["G:a", "G:b"], "LAB:1.LOW": ["G:a"]}
+    vocabulary = Vocabulary(["UNKNOWN:UNKNOWN", "G:a", "G:b"], [0, 1, 1], {}, "categories", groups)
+    assert results_of(vocabulary.tokenize(histories)) == expected
+    assert results_of(histories.take(np.tile(np.arange(len(people))[::-1], 2))) == sorted(2 * expected)
+    early = [row for row in expected if row[1] < "1970-01-03"]
+    assert results_of(histories.only(histories.day < 2)) == early
+    stop = histories.offsets[:-1] + np.bincount(histories.person[histories.day < 2], minlength=len(people))
+    assert results_of(histories.take(np.arange(len(people)), stop=stop)) == early
+
+
+def test_a_person_is_seen_from_the_index_date_until_the_history_is_cut_short():
+    rows = history_table({1: [("1970-01-02", "V:A"), ("1970-01-05", "V:B")], 2: [("1970-01-03", "V:A")]})
+    assert Histories.from_arrow(rows).now.tolist() == [4, 2]
+    indexed = Histories.from_arrow(rows.append_column("index_date", pa.array([date(1970, 1, 31), None])))
+    assert indexed.now.tolist() == [30, 2]
+    assert indexed.take(np.array([0, 0]), stop=np.array([1, 2])).now.tolist() == [1, 30]
+    assert indexed.only(indexed.day < 3).now.tolist() == [30, 2]

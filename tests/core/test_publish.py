@@ -38,9 +38,8 @@ def publishing(warehouse, command, spark=None):
 
 
 def events(*rows):
-    return pa.Table.from_pylist(
-        [{"person_id": person, "event_date": DAY, "vocabulary_id": "V", "code": code} for person, code in rows]
-    )
+    shared = {"event_date": DAY, "vocabulary_id": "V", "value": 1.0, "unit": "u", "on_admission": False}
+    return pa.Table.from_pylist([{"person_id": person, "code": code, **shared} for person, code in rows])
 
 
 def phecodes(person):

@@ -135,7 +135,7 @@ class _WithoutFamilies:
 
     def _copied(self, events: Relation, copies: Relation) -> Relation:
         return self._data.sql(
-            """SELECT copy, event_date, vocabulary_id, code
+            """SELECT copy, events.* EXCLUDE (person_id)
             FROM {copies} JOIN {events} USING (person_id) ANTI JOIN {codes} USING (part, vocabulary_id, code)""",
             copies=copies,
             events=events,

@@ -64,7 +64,23 @@ CODE_EVENT = Table(
     "code_event",
     "One code recorded for one person on one day.",
     job="build",
-    columns=(PERSON_ID, Column("event_date", "date", "The day."), VOCABULARY_ID, CODE),
+    columns=(
+        PERSON_ID,
+        Column("event_date", "date", "The day."),
+        VOCABULARY_ID,
+        CODE,
+        Column(
+            "value", "double", "A test's number. Of several on one day, their median.", nullable=True, before="NULL"
+        ),
+        Column(
+            "unit",
+            "string",
+            "The number's unit: its concept id, or else its source value in lower case.",
+            nullable=True,
+            before="NULL",
+        ),
+        Column("on_admission", "boolean", "Whether a diagnosis is marked as known on admission.", before="false"),
+    ),
     key=("person_id", "event_date", "vocabulary_id", "code"),
     may_be_empty=False,
 )
