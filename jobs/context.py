@@ -43,7 +43,8 @@ class Context:
 
     @contextmanager
     def publishing(self, command: str) -> Iterator["Publication"]:
-        """Hold the warehouse's lock. `attach.sql` and the site's catalog follow each publish."""
+        """Hold the warehouse's lock. `attach.sql` and the catalog follow each publish, and the index page the job."""
+        from phevec.analytics.site_index.update import update_index
         from phevec.query.attach_script import follow_manifest
         from phevec.warehouse.publish import publication
 
@@ -60,4 +61,12 @@ class Context:
 
                     keep_registered(start_spark(), self.warehouse, database)
 
-            yield stack.enter_context(publication(self.warehouse, command, start_spark, announce))
+            job = stack.enter_context(publication(self.warehouse, command, start_spark, announce))
+            before = self.warehouse.manifest
+            try:
+                yield job
+            except Exception:
+                if self.warehouse.manifest != before:
+                    update_index(job, self.site.min_cell_size)
+                raise
+            update_index(job, self.site.min_cell_size)

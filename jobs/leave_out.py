@@ -50,4 +50,6 @@ def leave_out(
         plan = ValidationPlan(kit_tasks(tasks), diseases, index_date)
         for name, folder in folders.items():
             files.write(validate_left_out(job, whole, name, plan), folder, name_of)
-    return pool_folders(list(folders.values()), report, files.parse_unedited)
+        pooled = pool_folders(list(folders.values()), report, files.parse_unedited)
+        (job.warehouse.reports / f"leave-out-{job.job_id}.html").write(report.read_bytes())
+    return pooled

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 from phevec.errors import Unsupported
 from phevec.etl.build.built import Built
@@ -29,10 +30,16 @@ class Ran:
     embedded: tuple[Embedded, ...]
     evaluated: Evaluated | None
     no_report_because: str | None
+    index: Path | str
+    """The page that links all of the site's reports."""
 
-    def __str__(self) -> str:
+    @property
+    def summary(self) -> str:
         report = self.evaluated or f"No onset report: {self.no_report_because}"
         return "\n\n".join(map(str, (self.built, self.trained, *self.embedded, report)))
+
+    def __str__(self) -> str:
+        return f"{self.summary}\n\nAll of this site's reports: {self.index}"
 
 
 def run(site: SiteLike = "site.toml", *, preset: str | None = None) -> Ran:
@@ -54,8 +61,9 @@ def run(site: SiteLike = "site.toml", *, preset: str | None = None) -> Ran:
             embedded.insert(0, embed(site))
         else:
             log.info("%s", promote(site, model_id))
-    built = built.as_published(Warehouse(site.warehouse))
+    warehouse = Warehouse(site.warehouse)
+    built, index = built.as_published(warehouse), warehouse.index_page.for_user
     try:
-        return Ran(built, trained, tuple(embedded), evaluate(site, "onset", models=[model_id]), None)
+        return Ran(built, trained, tuple(embedded), evaluate(site, "onset", models=[model_id]), None, index)
     except Unsupported as reason:
-        return Ran(built, trained, tuple(embedded), None, str(reason))
+        return Ran(built, trained, tuple(embedded), None, str(reason), index)

@@ -21,7 +21,8 @@ _JOBS_SHOWN = 5
 
 def status(site: SiteLike = "site.toml") -> Status:
     site = load_site(site)
-    manifest = Warehouse(site.warehouse).manifest
+    warehouse = Warehouse(site.warehouse)
+    manifest, index = warehouse.manifest, warehouse.index_page.for_user if warehouse.index_page.exists() else None
     age = None if manifest.build is None else (datetime.now(UTC) - manifest.build.started).total_seconds() / 3600
     jobs = records(site.job_log)
     failure = next((job for job in reversed(jobs) if job.failed), None)
@@ -29,8 +30,8 @@ def status(site: SiteLike = "site.toml") -> Status:
         models, fault = _registered(site), None
     except SetupError as error:
         models, fault = (), str(error)
-    recent = tuple(jobs[-_JOBS_SHOWN:])
-    return Status(manifest, age, models, fault, recent, failure, out_of_date(manifest), tuple(_notes(site, manifest)))
+    recent, notes = tuple(jobs[-_JOBS_SHOWN:]), tuple(_notes(site, manifest))
+    return Status(manifest, age, models, fault, recent, failure, out_of_date(manifest), notes, index)
 
 
 def _notes(site: Site, manifest: Manifest) -> Iterator[str]:

@@ -41,5 +41,6 @@ def validate(
         phevec.build(unbuilt)
     with Context(site).publishing("validate") as job:
         result = validate_kit(opened, ValidationSite.of(job, site, site.cdm), plan)
-    files.write(result, folder, name_of)
+        files.write(result, folder, name_of)
+        (job.warehouse.reports / f"validation-{job.job_id}.html").write((folder / files.LISTING).read_bytes())
     return Validated(folder, result)

@@ -26,7 +26,7 @@ class Demo:
 
     def __str__(self) -> str:
         site = load_site(self.site)
-        lines = [str(self.ran), "", str(self.subtyped), "", "Every patient and figure here is synthetic. Try these:"]
+        lines = [self.ran.summary, "", str(self.subtyped), "", "Every patient and figure here is synthetic. Try these:"]
         for title, query in QUERIES.items():
             lines += ["", f"  # {title}", f"  {shlex.join(['phevec', 'sql', '-c', str(self.site), query])}"]
         lines += [
@@ -34,5 +34,4 @@ class Demo:
             "  # Training curves",
             f"  {shlex.join(['mlflow', 'ui', '--backend-store-uri', site.mlflow.uri])}",
         ]
-        pages = [self.subtyped.explorer, *([self.ran.evaluated.report] if self.ran.evaluated else [])]
-        return "\n".join([*lines, "", "And open these in a browser:", *(f"  {page}" for page in pages)])
+        return "\n".join([*lines, "", "And open this in a browser. It links every report:", f"  {self.ran.index}"])

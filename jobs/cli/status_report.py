@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 
 from tabulate import tabulate
 
@@ -24,6 +25,8 @@ class Status:
     last_failure: JobRecord | None
     stale: tuple[OutOfDate, ...]
     notes: tuple[str, ...]
+    index: Path | str | None
+    """The page that links all of the site's reports, once a job has written it."""
 
     def __str__(self) -> str:
         jobs = [(_time(job.started), job.command, job.outcome) for job in reversed(self.jobs)]
@@ -35,6 +38,7 @@ class Status:
             *self.notes,
             tabulate(jobs, ("Started", "Job", "Outcome")) if jobs else "",
             self._failure(),
+            f"All of this site's reports: {self.index}" if self.index else "",
         ]
         return "\n\n".join(filter(None, parts))
 

@@ -58,6 +58,11 @@ class Location:
         return self.path if self.is_local else f"s3://{self.path}"
 
     @property
+    def for_user(self) -> Path | str:
+        """A path, or a URL in an object store."""
+        return Path(self.path) if self.is_local else str(self)
+
+    @property
     def name(self) -> str:
         return self.path.rsplit("/", 1)[-1]
 

@@ -11,7 +11,7 @@ from phevec.warehouse.tables import TABLES
 
 log = logging.getLogger(__name__)
 
-_OWN_FOLDERS = ("tables", "staging", "snapshots", "checkpoints", "reports", "set-aside")
+_OWN_FOLDERS = ("tables", "staging", "snapshots", "checkpoints", "reports", "reviews", "set-aside")
 
 
 def committing(warehouse: Warehouse) -> Location:

@@ -32,6 +32,8 @@ class Warehouse:
         self.snapshots = self.location / "snapshots"
         self.checkpoints = self.location / "checkpoints"
         self.reports = self.location / "reports"
+        self.index_page = self.reports / "index.html"
+        self.reviews = self.location / "reviews"
         self.set_aside = self.location / "set-aside"
         self.journal = self.location / "journal"
         self.forgotten_file = self.location / "forgotten.json"

@@ -1,5 +1,6 @@
 """The demo as a newcomer runs it: a process of its own, and then the queries that it suggests."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -21,7 +22,10 @@ def test_the_demo_runs_and_no_evaluation_puts_a_known_case_among_the_missing_dia
     queries = [shlex.split(line)[1:] for line in lines if line.startswith("phevec sql")]
     assert [main(query) for query in queries] == [0, 0, 0]
     assert "Essential hypertension" in capsys.readouterr().out
-    assert all(Path(page).read_text().lower().startswith("<!doctype html") for page in lines[-2:])
+    index = Path(lines[-1])
+    linked = re.findall(r'href="\./([^"]+)"', index.read_text())
+    assert {name.partition("-")[0] for name in linked} >= {"onset", "subtypes"}
+    assert all((index.parent / name).is_file() for name in linked)
 
     site = phevec.load_site(tmp_path / "phevec-demo", {"evaluate": {"phecodes": ["250.2"], "few_labels": []}})
     phevec.evaluate(site, "phenotyping")
