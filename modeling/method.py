@@ -1,7 +1,7 @@
 """What a representation must provide, and what it is given to learn from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Protocol, TypeAlias, TypeVar, Union
@@ -79,7 +79,7 @@ class Encoder(ABC):
     """
 
     is_sparse = False
-    """A sparse encoder returns CSR rows with one column per token of the vocabulary."""
+    """A sparse encoder returns CSR rows with one column per token of the vocabulary, or per `column_names`."""
     years_accumulate = True
     """Whether a year's vector sees the history up to that year's end, or that year alone."""
     reads_age = False
@@ -88,6 +88,11 @@ class Encoder(ABC):
     @property
     @abstractmethod
     def dimension(self) -> int: ...
+
+    @property
+    def column_names(self) -> Sequence[str] | None:
+        """Those of a sparse encoder whose columns are not the tokens."""
+        return None
 
     @abstractmethod
     def encode(self, histories: Histories) -> Vectors:

@@ -1,7 +1,7 @@
 """A trained model as three plain files, with all that is needed to apply it and no pickle."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Self
@@ -32,6 +32,11 @@ class Model:
     training_profile: TrainingProfile | None = None
     is_foreign: bool = False
     """It came in a kit from another site, and has seen none of this one's people."""
+
+    @property
+    def column_names(self) -> Sequence[str]:
+        """Of a sparse model's vectors."""
+        return self.encoder.column_names or self.vocabulary.names
 
     def encode(self, histories: Histories) -> Vectors:
         """One vector per person, from histories of source codes."""

@@ -83,7 +83,7 @@ class Champions:
         if model.encoder.is_sparse:
             entries = rows.select("unnest(map_keys(features)) AS token, unnest(map_values(features)) AS value")
             sums = dict(entries.aggregate("token, sum(value)").fetchall())
-            return np.array([sums.get(token, 0.0) for token in model.vocabulary.names])
+            return np.array([sums.get(token, 0.0) for token in model.column_names])
         batches = (batch[0].flatten().to_numpy() for batch in self._job.db.batches(rows.select("embedding")))
         return np.sum(
             [batch.reshape(-1, model.encoder.dimension).sum(axis=0, dtype=float) for batch in batches], axis=0

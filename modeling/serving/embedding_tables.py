@@ -56,7 +56,7 @@ def _shaped(model: Model, origin: Mapping[str, str], encoded: pa.RecordBatch) ->
     columns["valid_to"] = pa.array(_day_after(columns.pop("next_year"), _LAST_YEAR) - 1)
     tokens = columns.pop("tokens")
     if model.encoder.is_sparse:
-        names = pa.array(model.vocabulary.names).take(tokens.values)
+        names = pa.array(model.column_names).take(tokens.values)
         columns["features"] = pa.MapArray.from_arrays(tokens.offsets, names, columns.pop("embedding").values)
     return pa.record_batch(columns)
 
