@@ -20,9 +20,8 @@ def evaluate(
 ) -> Evaluated:
     """Fit and test a probe for every target and model. `models` defaults to the champion of the default method."""
     chosen, context = task_named(task), Context(site)
-    named = [context.model(reference) for reference in models or [context.site.method]]
     with context.publishing("evaluate") as job:
         evaluation = Evaluation(job, context.site, context.registry)
-        evaluation.stage(chosen, named, index_date)
+        evaluation.stage(chosen, models or [context.site.method], index_date)
         job.publish()
         return evaluation.finish()

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from phevec.analytics.evaluation.comparison.compare import ALL_BASELINES
 from phevec.analytics.evaluation.comparison.protocols import HeldOut
 from phevec.analytics.evaluation.comparison.tables import attrition_rows, prediction_rows, result_rows
 from phevec.analytics.evaluation.entrants import compare_entrants, entrants, fitted_probes
@@ -20,7 +21,7 @@ from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.evaluation.tasks.task import Task
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.modeling.serving.model_table import require_unseen_test_people, stage_models
-from phevec.modeling.serving.registry import LoadedModel, Registry
+from phevec.modeling.serving.registry import Registry
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.tables.evaluation import ATTRITION, EVALUATION_PREDICTION, EVALUATION_RESULT
 
@@ -48,14 +49,16 @@ class Evaluation:
     def __init__(self, job: Publication, site: AnalyticsSettings, registry: Registry) -> None:
         self.job, self.site, self.registry = job, site, registry
 
-    def stage(self, task: Task, models: Sequence[LoadedModel], index_date: date | None) -> None:
+    def stage(self, task: Task, references: Sequence[str], index_date: date | None) -> None:
         """Compare the models with the baselines, and stage the tables."""
         job, site = self.job, self.site
+        trained = (name for name in references if name not in ALL_BASELINES or self.registry.find(name))
+        models = list(map(self.registry.loaded, trained))
         for version, model in models:
             require_unseen_test_people(version.model_id, model, job.build)
         # First, so that no baseline is trained for a task that the data cannot support.
         studies = task.prepare(StudyData.of(job), index_date, site.evaluate)
-        self.entered = entrants(job, site, self.registry, models)
+        self.entered = entrants(job, site, self.registry, models, references)
         stage_models(job, self.registry, dict(self.entered.values()))
         self.comparisons = compare_entrants(studies, self.entered, site.evaluate, site.min_cell_size)
         # Before publishing, so that a report which fails leaves no figures without their page.

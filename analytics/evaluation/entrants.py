@@ -1,8 +1,8 @@
 """The models that an evaluation compares: choose them, compare them, and take the probes fitted for each."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from phevec.analytics.evaluation.comparison.compare import BASELINES, Comparison, Contender, compare
+from phevec.analytics.evaluation.comparison.compare import ALL_BASELINES, BASELINES, Comparison, Contender, compare
 from phevec.analytics.evaluation.comparison.protocols import HeldOut
 from phevec.analytics.evaluation.encoding import study_vectors
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
@@ -21,12 +21,19 @@ def contender_of(loaded: LoadedModel, *, stands_for_method: bool = False) -> Con
     return Contender(label, loaded.model_id, loaded.version.method, loaded.model.vocabulary.kind)
 
 
-def entrants(job: Publication, site: ModelingSettings, registry: Registry, models: Sequence[LoadedModel]) -> Entrants:
-    """The named models in order, then the baselines, which are trained if this build has none."""
-    baselines = {one.version: one for one in (_baseline(job, site, registry, method) for method in BASELINES)}
+def entrants(
+    job: Publication,
+    site: ModelingSettings,
+    registry: Registry,
+    models: Sequence[LoadedModel],
+    asked: Collection[str] = (),
+) -> Entrants:
+    """The named models in order, then `BASELINES` and any other that is `asked` for, trained if this build has none."""
+    methods = [method for method in ALL_BASELINES if method in BASELINES or method in asked]
+    baselines = {one.version: one for one in (_baseline(job, site, registry, method) for method in methods)}
     named = {
         contender_of(
-            one, stands_for_method=CHAMPION in one.version.aliases and one.version.method not in BASELINES
+            one, stands_for_method=CHAMPION in one.version.aliases and one.version.method not in ALL_BASELINES
         ): one
         for one in models
         if one.version not in baselines
@@ -57,7 +64,7 @@ def fitted_probes(comparison: Comparison, contender: Contender, analysis_id: str
         index_date=study.index_date,
         settings=comparison.settings,
     )
-    return Probes(origin, tuple(target.id for target in study.labels.targets), comparison.covariates, *trial.fitted)
+    return Probes(origin, tuple(target.id for target in study.labels.targets), comparison.covariates, trial.fitted)
 
 
 def _baseline(job: Publication, site: ModelingSettings, registry: Registry, method: str) -> LoadedModel:

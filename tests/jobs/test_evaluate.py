@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 import phevec
 from phevec.analytics.evaluation.kept_probes import kept_probes
 from phevec.analytics.evaluation.tasks import catalogue
-from phevec.analytics.evaluation.tasks.population import WITHOUT_HISTORY, select, with_history
+from phevec.analytics.evaluation.tasks.population import WITHOUT_HISTORY, everyone_on, select, with_history
 from phevec.analytics.evaluation.tasks.study import CaseDefinition, Study, Target, label
 from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task
 from phevec.errors import InputError, NotReady, SettingsError
@@ -119,7 +119,9 @@ def test_a_probe_leans_on_a_phecodes_own_codes_unless_they_are_hidden(site, onse
     (counts,) = registry.versions("counts")
     names = registry.load(counts).vocabulary.names
     diabetes, hypertension = (names.index(code) - len(names) for code in ("ICD10CM:E11.9", "ICD10CM:I10"))
-    visible, hidden = (kept_probes(registry, counts, task).weights for task in ("phenotyping", "phenotyping-hidden"))
+    visible, hidden = (
+        kept_probes(registry, counts, task).fitted.weights for task in ("phenotyping", "phenotyping-hidden")
+    )
     assert min(visible[diabetes, 0], visible[hypertension, 1]) > 1
     assert hidden[diabetes, 0] == hidden[hypertension, 1] == 0
     assert hidden[diabetes, 1] != 0
@@ -135,7 +137,7 @@ def test_another_protocol_leaves_metric_alone(site, onset):
 def test_a_new_task_is_one_declaration_and_one_line(site, onset, monkeypatch):
     def studies(data, index_date, settings):
         people = select(
-            data, with_history(data, index_date), WITHOUT_HISTORY, index_date, settings, columns=("n_events",)
+            data, with_history(data, everyone_on(data, index_date)), WITHOUT_HISTORY, settings, columns=("n_events",)
         )
         busy = CaseDefinition(Target("busy", "A long record", "use"), people.rows["n_events"].to_numpy() > 100, {})
         study = Study("record-length", index_date, people.rows, label(people.rows, [busy], settings), people.attrition)

@@ -15,12 +15,16 @@ from phevec.analytics.evaluation.metrics.bootstrap import mean_of
 from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.design import Vectors
 from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.probes.learners import BOOSTING, learner_of
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.study import Study
 
 log = logging.getLogger(__name__)
 
 COUNTS, DEMOGRAPHICS = BASELINES = ("counts", "demographics")
+"""In every comparison."""
+ALL_BASELINES = (BOOSTING, *BASELINES)
+"""Strongest first."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Contender:
 
     @property
     def is_baseline(self) -> bool:
-        return self.label in BASELINES
+        return self.label in ALL_BASELINES
 
     @property
     def yardstick(self) -> str:
@@ -91,7 +95,8 @@ def compare(
     covariates = Covariates.fit(study.rows.iloc[training], min_cell_size)
     examination = Examination(study.rows.iloc[study.split("test")], settings)
     forms = PROTOCOLS[settings.protocol]
-    trials = {contender: [form(study, examination, settings) for form in forms] for contender in contenders}
+    learners = {one: learner_of(one.method, min_cell_size, study.person) for one in contenders}
+    trials = {one: [form(study, examination, settings, learners[one]) for form in forms] for one in contenders}
     for contender in contenders:
         log.info("Fitting %s probes of %s on %s", f"{len(study.labels.targets):,}", study.task, contender.model_id)
         matrices = [None] * len(study.parts) if contender.method == DEMOGRAPHICS else vectors(contender)
@@ -106,6 +111,10 @@ def compare(
 
 def _is_yardstick(other: Contender, contender: Contender) -> bool:
     """Each is set against the baselines below it, and against other versions of its own method."""
-    if other == contender or contender.label == DEMOGRAPHICS:
-        return False
-    return other.is_baseline or other.method == contender.method
+    if contender.is_baseline and other.is_baseline:
+        return ALL_BASELINES.index(other.label) > ALL_BASELINES.index(contender.label)
+    return (
+        other != contender
+        and contender.label != DEMOGRAPHICS
+        and (other.is_baseline or other.method == contender.method)
+    )

@@ -9,7 +9,8 @@ from phevec.analytics.evaluation.comparison.examination import Examination
 from phevec.analytics.evaluation.comparison.figures import Figure, figure
 from phevec.analytics.evaluation.metrics.bootstrap import mean_of, resample
 from phevec.analytics.evaluation.probes.batches import on_threads
-from phevec.analytics.evaluation.probes.fitting import Columns, Tuner
+from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.probes.learners import NewLearner
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.study import Study
 
@@ -20,8 +21,9 @@ _TUNING_EVERY = 4
 class FewLabelCurve:
     """Refits on seeded samples of people. A quarter of each sample chooses the penalty, so no other label is used."""
 
-    def __init__(self, study: Study, examination: Examination, settings: EvaluateSettings) -> None:
+    def __init__(self, study: Study, examination: Examination, settings: EvaluateSettings, learner: NewLearner) -> None:
         self._study, self._examination, self._settings = study, examination, settings
+        self._learner = learner
         self._labelled = np.unique(study.person[study.split("train", "validation")])
         self._sizes = sorted({size for size in settings.few_labels if size < len(self._labelled)})
         self._aurocs: dict[int, list[np.ndarray]] = defaultdict(list)
@@ -33,7 +35,7 @@ class FewLabelCurve:
         tested = columns.take(test)
 
         def aurocs(rows: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
-            logits = tested.logits(Tuner(columns, *rows).fit(labels).weights)
+            logits = self._learner(columns, *rows).fit(labels).logits(tested)
             return list(map(self._examination.auroc, logits.T, labels[test].T))
 
         for size in self._sizes:

@@ -11,7 +11,8 @@ from phevec.analytics.evaluation.comparison.few_labels import FewLabelCurve
 from phevec.analytics.evaluation.comparison.figures import Figure, by_target, calibration_curve, summaries
 from phevec.analytics.evaluation.probes.batches import in_batches
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL
-from phevec.analytics.evaluation.probes.fitting import Columns, CrossValidator, Fitted, Tuner
+from phevec.analytics.evaluation.probes.fitting import Columns, CrossValidator, Scorer
+from phevec.analytics.evaluation.probes.learners import NewLearner
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.study import Study, Target
 
@@ -21,8 +22,9 @@ class Trial(ABC):
 
     protocol: str
 
-    def __init__(self, study: Study, examination: Examination, settings: EvaluateSettings) -> None:
+    def __init__(self, study: Study, examination: Examination, settings: EvaluateSettings, learner: NewLearner) -> None:
         self._study, self._examination, self._settings = study, examination, settings
+        self._learner = learner
         self._measured: dict[int, Measured] = {}
 
     @abstractmethod
@@ -47,27 +49,27 @@ class HeldOut(Trial):
 
     protocol = "held-out"
 
-    def __init__(self, study: Study, examination: Examination, settings: EvaluateSettings) -> None:
-        super().__init__(study, examination, settings)
+    def __init__(self, study: Study, examination: Examination, settings: EvaluateSettings, learner: NewLearner) -> None:
+        super().__init__(study, examination, settings, learner)
         self._headline = _commonest(study, settings.headline_targets)
-        self._curve = FewLabelCurve(study, examination, settings)
-        self._fits: dict[int, tuple[np.ndarray, float]] = {}
+        self._curve = FewLabelCurve(study, examination, settings, learner)
+        self._fits: dict[int, Scorer] = {}
         self.risks: dict[int, np.ndarray] = {}
         """Of the test rows, by the number of each headline target."""
 
     def run(self, columns: Columns, targets: np.ndarray) -> None:
         study = self._study
-        tuner = Tuner(columns, study.split("train"), study.split("validation"))
+        tuner = self._learner(columns, study.split("train"), study.split("validation"))
         test = study.split("test")
         tested = columns.take(test)
 
         def fit(batch: np.ndarray) -> None:
             labels = study.labels.values.take(batch, axis=1)
             fitted = tuner.fit(labels)
-            logits = tested.logits(fitted.weights)
+            logits = fitted.logits(tested)
             self._measure(batch, logits, labels[test])
             for column, target in enumerate(batch):
-                self._fits[target] = fitted.weights[:, column], fitted.strength[column]
+                self._fits[target] = fitted.only([column])
                 if target in self._headline:
                     self.risks[target] = expit(logits[:, column])
 
@@ -76,9 +78,9 @@ class HeldOut(Trial):
             self._curve.add(columns, study.labels.values.take(headline, axis=1))
 
     @property
-    def fitted(self) -> Fitted:
-        weights, strengths = zip(*(self._fits[target] for target in sorted(self._fits)), strict=True)
-        return Fitted(np.column_stack(weights), np.array(strengths))
+    def fitted(self) -> Scorer:
+        parts = [self._fits[target] for target in sorted(self._fits)]
+        return parts[0].joined(parts)
 
     def figures(self) -> Iterator[Figure]:
         yield from super().figures()

@@ -23,7 +23,7 @@ def result_rows(comparisons: Sequence[Comparison]) -> pa.Table:
 
 
 def attrition_rows(studies: Sequence[Study]) -> pa.Table:
-    columns = ["task", "target", "step", "reason", "n_removed", "n_remaining", "skipped"]
+    columns = ["task", "target", "step", "reason", "n_removed", "n_remaining", "n_entries", "skipped"]
     rows = [(study.task, *row) for study in studies for row in _attrition(study)]
     return pa.Table.from_pandas(pd.DataFrame(rows, columns=columns))
 
@@ -43,7 +43,7 @@ def prediction_rows(comparisons: Sequence[Comparison]) -> pa.Table | None:
     return pa.concat_tables(tables).combine_chunks() if tables else None
 
 
-def _attrition(study: Study) -> Iterator[tuple[str | None, int, str, int, int, bool]]:
+def _attrition(study: Study) -> Iterator[tuple[str | None, int, str, int, int, int, bool]]:
     for number, step in enumerate(study.attrition):
         yield None, number, *step, False
     for target, steps in study.labels.attrition.items():
@@ -51,4 +51,4 @@ def _attrition(study: Study) -> Iterator[tuple[str | None, int, str, int, int, b
         for number, step in enumerate(steps[1:], start=len(study.attrition)):
             yield target.id, number, *step, False
         if reason := study.labels.skipped.get(target):
-            yield target.id, len(study.attrition) + len(steps) - 1, reason, steps[-1].remaining, 0, True
+            yield target.id, len(study.attrition) + len(steps) - 1, reason, steps[-1].remaining, 0, 0, True

@@ -1,4 +1,4 @@
-"""The columns of a logistic regression, and its loss for many targets in one pass over the rows."""
+"""The columns of a logistic or Poisson regression, and its loss for many targets in one pass over the rows."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -10,7 +10,10 @@ Vectors: TypeAlias = np.ndarray | sparse.csr_array
 """One row per person, or per person and year."""
 
 CASE, CONTROL, NEITHER = 1, -1, 0
-"""Labels are int8, one row per row of the design and one column per target."""
+"""Labels are int8, one row per row of the design and one column per target.
+
+For a hazard they are float32: the row's exposure, with the sign of its label. The loss is then Poisson's.
+"""
 
 # A block of rows by a batch of targets stays in the processor's cache between the steps of a pass.
 _BLOCK_ROWS = 2048
@@ -85,7 +88,7 @@ class Design:
             logits = dense @ weights[:split]
             if self._sparse:
                 logits += self._sparse[number].rows @ weights[split:]
-            losses, residuals, variances = _logistic_terms(logits, labels[block])
+            losses, residuals, variances = _terms(logits, labels[block])
             ones = np.ones(len(dense), np.float32)
             loss += ones @ losses
             gradient[:split] += dense.T @ residuals
@@ -106,7 +109,7 @@ class Design:
         hessians = np.zeros((weights.shape[1], self.width, self.width))
         for block in self._blocks:
             dense = self._dense[block]
-            *_, variances = _logistic_terms(dense @ weights, labels[block])
+            *_, variances = _terms(dense @ weights, labels[block])
             for hessian, root in zip(hessians, np.sqrt(variances.T), strict=True):
                 weighted = dense * root[:, None]
                 hessian += weighted.T @ weighted
@@ -144,8 +147,25 @@ class _SparseBlock(NamedTuple):
         return cls(rows, rows.T, rows.power(2).T)
 
 
+def is_exposure(labels: np.ndarray) -> bool:
+    return labels.dtype.kind == "f"
+
+
+def total_loss(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The negative log-likelihood of each target."""
+    return _terms(scores.astype(np.float32), labels)[0].sum(axis=0, dtype=np.float64)
+
+
+def _terms(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's loss and its first two derivatives. `scores` are overwritten."""
+    if not is_exposure(labels):
+        return _logistic_terms(scores, labels)
+    expected, is_event = np.abs(labels) * np.exp(np.minimum(scores, 30)), labels > 0
+    return expected - is_event * scores, expected - is_event, expected
+
+
 def _logistic_terms(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's loss and its first two derivatives. Arrays are reused, since this is half of all the work."""
+    """Arrays are reused, since this is half of all the work."""
     flip = np.negative(labels, dtype=np.float32)
     wrong = np.multiply(logits, flip, out=logits)
     odds = np.clip(wrong, -30, 30)

@@ -1,10 +1,11 @@
 """The two ways to fit a probe: with a penalty chosen on validation people, or with a fixed one in folds."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Design, Penalty, Vectors
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Design, Penalty, Vectors, total_loss
 from phevec.analytics.evaluation.probes.solver import solve
 
 COVARIATE_PENALTY = 0.1
@@ -35,10 +36,51 @@ class Columns(NamedTuple):
         return logits if self.features is None else logits + self.features @ weights[split:]
 
 
+class Scorer(Protocol):
+    """The fitted probes of some targets."""
+
+    def logits(self, columns: Columns) -> np.ndarray:
+        """Rows by targets."""
+
+    def only(self, targets: Sequence[int], /) -> Self: ...
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self], /) -> Self:
+        """Their targets, end to end."""
+
+    def arrays(self) -> dict[str, np.ndarray]: ...
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], /) -> Self: ...
+
+
 class Fitted(NamedTuple):
+    """Linear probes."""
+
     weights: np.ndarray
+    """One column per target, with rows for the intercept, the covariates and the vector."""
     strength: np.ndarray
     """The chosen one of `STRENGTHS`, or infinity where the covariates alone did best."""
+
+    def logits(self, columns: Columns) -> np.ndarray:
+        return columns.logits(self.weights)
+
+    def only(self, targets: Sequence[int]) -> Self:
+        return type(self)(self.weights.take(targets, axis=1), self.strength.take(targets))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(np.hstack([part.weights for part in parts]), np.hstack([part.strength for part in parts]))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"weights": np.ascontiguousarray(self.weights), "strength": self.strength}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        weights, strength = arrays["weights"], arrays["strength"]
+        if strength.shape != weights.shape[1:] or not np.isfinite(weights).all():
+            raise ValueError("the weights are not finite, or do not match their penalties")
+        return cls(weights, strength)
 
 
 class Tuner:
@@ -50,26 +92,34 @@ class Tuner:
         self._covariates, self._design = Design(training.covariates), Design(*training)
         self._held_out = columns.take(validation)
 
-    def fit(self, labels: np.ndarray) -> Fitted:
-        """A target without a training case and control gets zero weights: it ranks nobody."""
+    def fit(self, labels: np.ndarray, *, refines: bool = False) -> Fitted:
+        """A target without a training case and control gets zero weights: it ranks nobody.
+
+        With `refines`, exposures already hold a score, and weights stay zero unless validation rows gain by them.
+        """
         train, validation = labels[self._train], labels[self._validation]
         best = Fitted(np.zeros((self._design.width, labels.shape[1])), np.full(labels.shape[1], np.inf))
-        active = np.flatnonzero((train == CASE).any(axis=0) & (train == CONTROL).any(axis=0))
+        active = np.flatnonzero((train > 0).any(axis=0) & (train < 0).any(axis=0))
         if not len(active):
             return best
         alone = solve(self._covariates, train.take(active, axis=1), Penalty(COVARIATE_PENALTY, 0))
         best.weights[: len(alone), active] = self._covariates.uncentred(alone)
-        lowest = _log_loss(self._held_out.logits(best.weights), validation)
+        lowest = total_loss(self._held_out.logits(best.weights), validation)
+        if refines:
+            unrefined = total_loss(np.zeros(validation.shape), validation)
+            best.weights[:, unrefined <= lowest] = 0
         weights = np.pad(alone, ((0, self._design.n_features), (0, 0)))
         for strength in STRENGTHS if self._design.spread > 0 else ():
             penalty = Penalty(COVARIATE_PENALTY, strength * self._design.spread)
             weights = solve(self._design, train.take(active, axis=1), penalty, weights)
             raw = self._design.uncentred(weights)
-            loss = _log_loss(self._held_out.logits(raw), validation.take(active, axis=1))
+            loss = total_loss(self._held_out.logits(raw), validation.take(active, axis=1))
             better = loss < lowest[active] - _NEGLIGIBLE
+            lowest[active[better]] = loss[better]
+            if refines:
+                better &= loss < unrefined[active]
             best.weights[:, active[better]] = raw[:, better]
             best.strength[active[better]] = strength
-            lowest[active[better]] = loss[better]
             hopeful = loss < lowest[active] + _CLEARLY_WORSE
             active, weights = active[hopeful], weights[:, hopeful]
             if not len(active):
@@ -100,9 +150,3 @@ class CrossValidator:
         stratum[self._person[labels == CONTROL]] += 2
         dealt = self._order[np.argsort(stratum[self._order], kind="stable")]
         return (np.argsort(dealt) % FOLDS).astype(np.int8)[self._person]
-
-
-def _log_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    wrong = (-labels * logits).astype(np.float32)
-    losses = np.maximum(np.log1p(np.exp(np.minimum(wrong, 30))), wrong)
-    return (losses * (labels != NEITHER)).sum(axis=0, dtype=np.float64)

@@ -1,7 +1,7 @@
 """Fitted probes as one safetensors file, which scores people anywhere with only its model beside it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Self
 
@@ -10,16 +10,18 @@ import pandas as pd
 import safetensors.numpy
 from pydantic import BaseModel
 from safetensors import SafetensorError
+from scipy import sparse
 from scipy.special import expit
 
 from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.design import Vectors
-from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.probes.fitting import Columns, Scorer
+from phevec.analytics.evaluation.probes.learners import SCORERS
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.errors import InputError
 from phevec.formats import require_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Origin(BaseModel, frozen=True):
@@ -39,6 +41,7 @@ class _Description(BaseModel):
     origin: Origin
     targets: tuple[str, ...]
     covariates: Covariates
+    kind: str = "linear"
 
 
 @dataclass(frozen=True)
@@ -46,40 +49,35 @@ class Probes:
     origin: Origin
     targets: tuple[str, ...]
     covariates: Covariates
-    weights: np.ndarray
-    """One column per target, with rows for the intercept, the covariates and the vector."""
-    strength: np.ndarray
-    """Each target's penalty, as a multiple of the vectors' total variance."""
-
-    def __post_init__(self) -> None:
-        rows, columns = self.weights.shape
-        fits = rows > self.covariates.width and self.strength.shape == (columns,) == (len(self.targets),)
-        if not (fits and np.isfinite(self.weights).all()):
-            raise ValueError("the weights are not finite, or do not match the targets and covariates")
+    fitted: Scorer
 
     @staticmethod
     def file_name(task: str) -> str:
         return f"probes/{task}.safetensors"
 
     def only(self, targets: tuple[str, ...]) -> Self:
-        columns = [self.targets.index(target) for target in targets]
-        return type(self)(self.origin, targets, self.covariates, self.weights[:, columns], self.strength[columns])
+        return replace(self, targets=targets, fitted=self.fitted.only(list(map(self.targets.index, targets))))
 
     def logits(self, rows: pd.DataFrame, vectors: Vectors | None) -> np.ndarray:
         """Rows by targets. `rows` has the columns that `Covariates` reads; `demographics` needs no vectors."""
-        return Columns(self.covariates.matrix(rows), vectors).logits(self.weights)
+        return self.fitted.logits(Columns(self.covariates.matrix(rows), vectors))
+
+    def fits(self, dimension: int) -> bool:
+        """Whether it gives each target a score from vectors of this length."""
+        blank = Columns(np.zeros((1, self.covariates.width), np.float32), sparse.csr_array((1, dimension), dtype="f"))
+        try:
+            return bool(self.targets) and self.fitted.logits(blank).shape == (1, len(self.targets))
+        except (IndexError, ValueError):
+            return False
 
     def risks(self, rows: pd.DataFrame, vectors: Vectors | None) -> np.ndarray:
         return expit(self.logits(rows, vectors))
 
     def to_bytes(self) -> bytes:
-        description = _Description(origin=self.origin, targets=self.targets, covariates=self.covariates)
-        arrays = {
-            "description": np.frombuffer(description.model_dump_json().encode(), np.uint8),
-            "weights": np.ascontiguousarray(self.weights),
-            "strength": self.strength,
-        }
-        return safetensors.numpy.save(arrays)
+        kind = next(name for name, scorer in SCORERS.items() if isinstance(self.fitted, scorer))
+        description = _Description(origin=self.origin, targets=self.targets, covariates=self.covariates, kind=kind)
+        text = np.frombuffer(description.model_dump_json().encode(), np.uint8)
+        return safetensors.numpy.save({"description": text, **self.fitted.arrays()})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
@@ -88,6 +86,6 @@ class Probes:
             values = json.loads(arrays["description"].tobytes())
             require_format("The file of probes", values["format_version"], FORMAT_VERSION)
             found = _Description.model_validate(values)
-            return cls(found.origin, found.targets, found.covariates, arrays["weights"], arrays["strength"])
+            return cls(found.origin, found.targets, found.covariates, SCORERS[found.kind].from_arrays(arrays))
         except (SafetensorError, KeyError, TypeError, ValueError):
             raise InputError("The file of probes is damaged. Run `phevec evaluate` again to fit new ones.") from None

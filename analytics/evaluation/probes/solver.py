@@ -1,4 +1,4 @@
-"""Ridge logistic regression for a batch of targets: one preconditioned L-BFGS each, sharing every pass."""
+"""Ridge logistic or Poisson regression for a batch of targets: one preconditioned L-BFGS each, sharing every pass."""
 
 import logging
 from collections import deque
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phevec.analytics.evaluation.probes.design import CASE, CONTROL, Design, Pass, Penalty, Preconditioner
+from phevec.analytics.evaluation.probes.design import Design, Pass, Penalty, Preconditioner, is_exposure
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ def _objective(design: Design, strengths: np.ndarray, weights: np.ndarray, label
 
 def _intercepts(design: Design, labels: np.ndarray) -> np.ndarray:
     weights = np.zeros((design.width, labels.shape[1]), np.float32)
-    weights[0] = np.log((labels == CASE).sum(axis=0) / (labels == CONTROL).sum(axis=0))
+    weights[0] = np.log((labels > 0).sum(axis=0) / (np.abs(labels) if is_exposure(labels) else labels < 0).sum(axis=0))
     return weights
 
 
@@ -123,7 +123,7 @@ def _line_search(
     for _ in range(_MAX_RETREATS):
         slope = _dot(step, current.gradient)
         rise = reached.loss - current.loss
-        failed = ~(rise <= 1e-4 * slope + _ROUNDING * (current.loss + 1))
+        failed = ~(rise <= 1e-4 * slope + _ROUNDING * (np.abs(current.loss) + 1))
         if not failed.any():
             break
         to_minimum_of_parabola = -slope[failed] / (2 * (rise - slope)[failed])

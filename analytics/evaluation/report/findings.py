@@ -75,9 +75,9 @@ class StudyFindings:
 
     @property
     def judged(self) -> list[Contender]:
-        """The models, or `counts` when only baselines were asked for."""
+        """The models, or the strongest baseline when only baselines were asked for."""
         models = [one for one in self.ranked if not one.is_baseline]
-        return models or [one for one in self.ranked if one.label == COUNTS]
+        return models or [next(iter(self.comparison.trials))]
 
     def colour(self, contender: Contender) -> str:
         return _BASELINE_COLOURS.get(contender.label) or colour(list(self.comparison.trials).index(contender))

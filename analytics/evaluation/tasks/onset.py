@@ -8,7 +8,13 @@ import pandas as pd
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.index_date import day_of, year_after
 from phevec.analytics.evaluation.tasks.phecodes import Diagnoses, Phecode, read_phecodes, ruled_out, unconfirmed
-from phevec.analytics.evaluation.tasks.population import NOT_AT_RISK, select, still_observed, with_follow_up
+from phevec.analytics.evaluation.tasks.population import (
+    NOT_AT_RISK,
+    everyone_on,
+    select,
+    still_observed,
+    with_follow_up,
+)
 from phevec.analytics.evaluation.tasks.study import CaseDefinition, Study, label, require_targets, sampled
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task, ToScore
@@ -17,8 +23,8 @@ from phevec.warehouse.tables.build import PERSON_PHECODE
 
 def prepare_onset(data: StudyData, index_date: date, settings: EvaluateSettings) -> list[PreparedStudy]:
     phecodes = read_phecodes(data, settings)
-    candidates = with_follow_up(data, index_date)
-    population = select(data, candidates, NOT_AT_RISK, index_date, settings, columns=("followed", "observed_until"))
+    candidates = with_follow_up(data, everyone_on(data, index_date))
+    population = select(data, candidates, NOT_AT_RISK, settings, columns=("followed", "observed_until"))
     rows = population.rows
     diagnoses = Diagnoses.collect(rows, population.only(data.read(PERSON_PHECODE)))
     labels = label(rows, (onset_of(phecode, rows, diagnoses, index_date, settings) for phecode in phecodes), settings)
@@ -42,7 +48,7 @@ def onset_of(
 
 
 def _at_risk(data: StudyData, targets: Sequence[str], index_date: date, settings: EvaluateSettings) -> ToScore:
-    people = still_observed(data, with_follow_up(data, index_date), index_date)
+    people = still_observed(data, with_follow_up(data, everyone_on(data, index_date)), index_date)
     related = dict(data.sql("SELECT phecode, exclusions FROM {phecode}").fetchall()) if settings.exclusions else {}
     barring = {target: [target, *related.get(target, ())] for target in targets}
     return ToScore(people, ruled_out(data, people, barring, index_date, settings))

@@ -1,33 +1,29 @@
-"""`outcomes`: death, emergency care, common conditions or entry to a cohort, in the year after the index date."""
+"""`outcomes`: the preset study of Beaney et al. All enter on one day, and those who leave early are dropped."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
+from functools import reduce
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from phevec.analytics.evaluation.settings import EvaluateSettings, OutcomeSettings
 from phevec.analytics.evaluation.tasks.index_date import year_after
-from phevec.analytics.evaluation.tasks.phecodes import MAX_DIAGNOSES
+from phevec.analytics.evaluation.tasks.outcome import CohortEntry, Death, Diagnosis, EmergencyCare, Outcome, occurrences
 from phevec.analytics.evaluation.tasks.population import (
-    FEWER_PEOPLE,
     NOT_AT_RISK,
     Removals,
-    events_up_to,
+    everyone_on,
     select,
     still_observed,
+    washout,
     with_follow_up,
 )
 from phevec.analytics.evaluation.tasks.study import CaseDefinition, Study, Target, label, require_targets
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task, ToScore
 from phevec.errors import SettingsError
-from phevec.warehouse.database import Relation, collect
-from phevec.warehouse.recording import Recording
-
-Flags = Callable[[str], np.ndarray]
-"""From the name of a flag to the rows that have it."""
+from phevec.warehouse.database import Relation
 
 
 def prepare_outcomes(data: StudyData, index_date: date, settings: EvaluateSettings) -> list[PreparedStudy]:
@@ -36,33 +32,26 @@ def prepare_outcomes(data: StudyData, index_date: date, settings: EvaluateSettin
     removals = {
         **NOT_AT_RISK,
         **_ineligible(own),
-        f"observed for fewer than {own.washout_days} days": f"index_date - start_date + 1 < {own.washout_days}",
+        **washout(own.washout_days),
         "left observation within the year": "NOT followed",
     }
     candidates = _with_conditions(data, index_date, own)
-    population = select(data, candidates, removals, index_date, settings, columns=("dies", "too_young_for_death"))
+    population = select(data, candidates, removals, settings, columns=("dies", "too_young_for_death"))
     rows = population.rows
-    flags = population.only(_flags(data, index_date, own))
-    found = collect(flags, limit=MAX_DIAGNOSES, what="outcomes", remedy=FEWER_PEOPLE).to_pandas()
-
-    def has(flag: str) -> np.ndarray:
-        return rows["person_id"].isin(found["person_id"][found["flag"] == flag]).to_numpy()
-
-    labels = require_targets(
-        label(rows, _definitions(data, index_date, rows, has, own), settings), "outcomes", settings
-    )
+    labels = require_targets(label(rows, _definitions(data, index_date, rows, own), settings), "outcomes", settings)
     return [PreparedStudy(Study("outcomes", index_date, rows, labels, population.attrition), population.histories)]
 
 
 def _with_conditions(data: StudyData, index_date: date, settings: OutcomeSettings) -> Relation:
     """As `with_follow_up`, with `n_conditions` and `too_young_for_death`."""
+    target = everyone_on(data, index_date)
     people = data.sql(
         """SELECT people.*, coalesce(n_families, 0) AS n_conditions FROM {people} LEFT JOIN (
           SELECT person_id, count(DISTINCT family) AS n_families
           FROM {events} JOIN {phecode_map} USING (vocabulary_id, code) JOIN {phecode} USING (phecode) GROUP BY ALL
         ) USING (person_id)""",
-        people=with_follow_up(data, index_date),
-        events=events_up_to(data, index_date),
+        people=with_follow_up(data, target),
+        events=data.known_events(target),
     )
     return people.select(f"*, {_younger_than(settings.min_age_for_death)} AS too_young_for_death")
 
@@ -78,95 +67,63 @@ def _younger_than(age: int) -> str:
     return f"birth_date + INTERVAL {age} YEAR > index_date"
 
 
-def _unfollowed(recording: Recording | None, records: str, index_date: date) -> str | None:
-    """Why a source cannot tell who has its outcome in the year after the index date, if it cannot."""
-    if recording is None:
-        return f"no {records} in the data"
-    end = year_after(index_date)
-    return f"no follow-up: {records} end before {end}" if recording.followed_until < end else None
+def _conditions(settings: OutcomeSettings) -> list[Diagnosis]:
+    return [Diagnosis(name, phecodes) for name, phecodes in settings.conditions.items()]
+
+
+def _cohorts(settings: OutcomeSettings) -> list[CohortEntry]:
+    return [CohortEntry(f"cohort-{number}", number) for number in sorted(set(settings.cohorts))]
 
 
 def _definitions(
-    data: StudyData, index_date: date, rows: pd.DataFrame, has: Flags, settings: OutcomeSettings
+    data: StudyData, index_date: date, rows: pd.DataFrame, settings: OutcomeSettings
 ) -> Iterator[CaseDefinition]:
+    end = year_after(index_date)
+
+    def within_the_year(outcome: Outcome) -> tuple[np.ndarray, pd.DataFrame, str | None]:
+        """Who has it, their `occurrences`, and why its source cannot tell, if it cannot."""
+        found, recording = occurrences(data, rows, outcome), outcome.recording(data)
+        if recording is None:
+            unfollowed: str | None = f"no {outcome.records} in the data"
+        else:
+            unfollowed = f"no follow-up: {outcome.records} end before {end}" if recording.followed_until < end else None
+        return found["next"].to_numpy() <= (end - index_date).days, found, unfollowed
+
+    is_case, _, unfollowed = within_the_year(Death())
     too_young = {f"younger than {settings.min_age_for_death}": rows["too_young_for_death"].to_numpy()}
-    unfollowed = _unfollowed(data.deaths, "deaths", index_date)
-    yield CaseDefinition(Target("death", "Death", "death"), rows["dies"].to_numpy(), too_young, unfollowed)
-    dies = {"died within the year": rows["dies"].to_numpy()}
-    unfollowed = _unfollowed(data.visits, "visits", index_date)
-    for kind in ("visit", "admission"):
-        target = Target(f"emergency-{kind}", f"Emergency {kind}", "emergency care")
-        yield CaseDefinition(target, has(kind), dies, unfollowed)
-    unfollowed = _unfollowed(data.diagnoses, "diagnoses", index_date)
-    for name in settings.conditions:
-        coded, had_it = has(f"during {name}"), {"had it by the index date": has(f"before {name}")}
-        yield CaseDefinition(Target(f"any-{name}", f"Any record of {name}", "any record"), coded, dies, unfollowed)
+    yield CaseDefinition(Target("death", "Death", "death"), is_case, too_young, unfollowed)
+    dies = {"died within the year": is_case}
+    for care in map(EmergencyCare, ("emergency-visit", "emergency-admission")):
+        is_case, _, unfollowed = within_the_year(care)
+        yield CaseDefinition(Target(care.id, care.name(data), "emergency care"), is_case, dies, unfollowed)
+    for condition in _conditions(settings):
+        name, (is_case, found, unfollowed) = condition.id, within_the_year(condition)
+        yield CaseDefinition(Target(f"any-{name}", f"Any record of {name}", "any record"), is_case, dies, unfollowed)
         first = Target(f"first-{name}", f"First record of {name}", "first record")
-        yield CaseDefinition(first, coded, dies | had_it, unfollowed)
-    for cohort in sorted(set(settings.cohorts)):
-        # A stored cohort is frozen, so its entries may end long before the warehouse's records do.
-        entries = Recording.read(_entries(data, cohort), "cohort_start_date", "subject_id")
-        unfollowed = _unfollowed(entries, "its entries", index_date)
-        inside = {"in the cohort on the index date": has(f"inside {cohort}")}
-        target = Target(f"cohort-{cohort}", f"Entry to {_cohort_name(data, cohort)}", "cohort")
-        yield CaseDefinition(target, has(f"enters {cohort}"), dies | inside, unfollowed)
-
-
-def _entries(data: StudyData, cohort: int) -> Relation:
-    return data.sql("FROM {cohort} WHERE cohort_definition_id = {id}", id=cohort)
-
-
-def _cohort_name(data: StudyData, cohort: int) -> str:
-    query = "SELECT cohort_definition_name FROM {cohort_definition} WHERE cohort_definition_id = {id}"
-    return next((name for (name,) in data.sql(query, id=cohort).fetchall()), f"Cohort {cohort}")
-
-
-def _flags(data: StudyData, index_date: date, settings: OutcomeSettings) -> Relation:
-    """person_id and `flag`, for all that `_definitions` asks about."""
-    phecodes = pa.array(settings.conditions.values(), pa.list_(pa.string()))
-    dates = {"index_date": index_date, "end": year_after(index_date)}
-    flags = data.sql(
-        """WITH at_risk AS (FROM {visit} WHERE start_date > {index_date} AND start_date <= {end})
-        SELECT person_id, 'visit' AS flag FROM at_risk WHERE kind IN ('emergency', 'emergency-inpatient')
-        UNION
-        SELECT person_id, 'admission' FROM at_risk WHERE kind = 'emergency-inpatient'
-        UNION
-        -- Many CDMs record an admission as two visits: an emergency, and a stay that starts by the day after it ends.
-        SELECT person_id, 'admission' FROM at_risk stay JOIN {visit} arrival USING (person_id)
-        WHERE stay.kind = 'inpatient' AND arrival.kind = 'emergency'
-          AND stay.start_date BETWEEN arrival.start_date AND arrival.end_date + 1
-        UNION
-        SELECT person_id, if(event_date <= {index_date}, 'before ', 'during ') || name
-        FROM (SELECT name, unnest(phecodes) AS phecode FROM {conditions})
-        JOIN {phecode_map} USING (phecode) JOIN {code_event} USING (vocabulary_id, code) WHERE event_date <= {end}""",
-        conditions=pa.table({"name": pa.array(settings.conditions, pa.string()), "phecodes": phecodes}),
-        **dates,
-    )
-    if not settings.cohorts:
-        return flags
-    return data.sql(
-        """FROM {flags} UNION
-        SELECT subject_id, if(cohort_start_date <= {index_date}, 'inside ', 'enters ') || cohort_definition_id
-        FROM {cohort}
-        WHERE cohort_definition_id IN {cohorts} AND cohort_start_date <= {end} AND cohort_end_date >= {index_date}""",
-        flags=flags,
-        cohorts=settings.cohorts,
-        **dates,
-    )
+        had_it = {"had it by the index date": found["had_it"].to_numpy()}
+        yield CaseDefinition(first, is_case, dies | had_it, unfollowed)
+    for cohort in _cohorts(settings):
+        is_case, found, unfollowed = within_the_year(cohort)
+        inside = {"in the cohort on the index date": found["is_inside"].to_numpy()}
+        target = Target(cohort.id, f"Entry to {cohort.name(data)}", "cohort")
+        yield CaseDefinition(target, is_case, dies | inside, unfollowed)
 
 
 def _at_risk(data: StudyData, targets: Sequence[str], index_date: date, settings: EvaluateSettings) -> ToScore:
     own = settings.outcomes
     eligible = _with_conditions(data, index_date, own).filter(f"NOT ({' OR '.join(_ineligible(own).values())})")
     people = still_observed(data, eligible, index_date)
-    ruled_out = data.sql(
-        """SELECT person_id, 'death' AS target FROM {people} WHERE too_young_for_death
-        UNION ALL SELECT person_id, regexp_replace(flag, '^before ', 'first-') FROM {flags} WHERE flag ^@ 'before '
-        UNION ALL SELECT person_id, regexp_replace(flag, '^inside ', 'cohort-') FROM {flags} WHERE flag ^@ 'inside '""",
-        people=people,
-        flags=data.db.keep(_flags(data, index_date, own)),
-    )
-    return ToScore(people, ruled_out)
+
+    def barred(outcome: Outcome, target: str, condition: str) -> Relation:
+        query = f"SELECT DISTINCT person_id, {{target}} AS target FROM {{episodes}} WHERE {condition}"
+        return data.sql(query, episodes=outcome.episodes(data), target=target, day=index_date)
+
+    parts = [
+        people.filter("too_young_for_death").select("person_id, 'death' AS target"),
+        *(barred(one, f"first-{one.id}", "start_date <= {day}") for one in _conditions(own)),
+        *(barred(one, one.id, "{day} BETWEEN start_date AND end_date") for one in _cohorts(own)),
+    ]
+    return ToScore(people, data.db.keep(reduce(Relation.union, parts)))
 
 
 def _require_known(data: StudyData, settings: OutcomeSettings) -> None:
@@ -176,7 +133,7 @@ def _require_known(data: StudyData, settings: OutcomeSettings) -> None:
             f"The phecode map has none of the phecodes given for {', '.join(absent)}. "
             "List this map's own under [evaluate.outcomes.conditions]."
         )
-    if missing := [cohort for cohort in sorted(set(settings.cohorts)) if not len(_entries(data, cohort))]:
+    if missing := [cohort.cohort_id for cohort in _cohorts(settings) if not len(cohort.episodes(data))]:
         raise SettingsError(
             f"The cohort table has nobody in cohort {', '.join(map(str, missing))} (setting "
             "evaluate.outcomes.cohorts). Create it with `phevec cohort`."

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.index_date import NEVER
-from phevec.analytics.evaluation.tasks.population import FEWER_PEOPLE, events_up_to
+from phevec.analytics.evaluation.tasks.population import FEWER_PEOPLE
 from phevec.analytics.evaluation.tasks.study import Target
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.errors import SettingsError
@@ -78,11 +78,12 @@ def ruled_out(
         UNION
         SELECT person_id, target
         FROM (SELECT target, unnest(barring) AS phecode FROM {targets})
-        JOIN {phecode_map} USING (phecode) JOIN {events} USING (vocabulary_id, code)""",
+        JOIN {phecode_map} USING (phecode) JOIN {code_event} USING (vocabulary_id, code)
+        WHERE event_date <= {index_date}""",
         targets=targets,
         wrong_sex=_wrong_sex(data, settings),
         people=people,
-        events=events_up_to(data, index_date),
+        index_date=index_date,
     )
 
 

@@ -24,6 +24,7 @@ from phevec.analytics.evaluation.tasks.population import (
     WITHOUT_HISTORY,
     Population,
     age_on,
+    everyone_on,
     select,
     with_history,
 )
@@ -41,7 +42,7 @@ def prepare_phenotyping(data: StudyData, index_date: date, settings: EvaluateSet
     """Both forms, on the same people. The hidden one is left out when it has nothing to score."""
     phecodes = read_phecodes(data, settings)
     removals = {**WITHOUT_HISTORY, f"more than {MAX_EVENTS:,} events": f"n_events > {MAX_EVENTS}"}
-    population = select(data, with_history(data, index_date), removals, index_date, settings)
+    population = select(data, with_history(data, everyone_on(data, index_date)), removals, settings)
     rows = population.rows
     diagnoses = Diagnoses.collect(rows, phecodes_of(data, population.events))
     labels = label(rows, (presence_of(phecode, diagnoses, settings) for phecode in phecodes), settings)
@@ -78,7 +79,7 @@ def _hidden_form(
 
     def definitions() -> Iterator[CaseDefinition]:
         for phecode in phecodes:
-            target, is_case, removals, _ = presence_of(phecode, diagnoses, settings)
+            target, is_case, removals, *_ = presence_of(phecode, diagnoses, settings)
             own = changed[phecode.family]
             emptied = rows.index.isin(own.index[own["n_codes"] == 0])
             yield CaseDefinition(target, is_case, {**removals, "no code outside its family": emptied})
@@ -144,7 +145,7 @@ class _WithoutFamilies:
 
 
 def _everyone(data: StudyData, targets: Sequence[str], index_date: date, settings: EvaluateSettings) -> ToScore:
-    people = data.db.keep(with_history(data, index_date).filter("n_codes IS NOT NULL"))
+    people = data.db.keep(with_history(data, everyone_on(data, index_date)).filter("n_codes IS NOT NULL"))
     return ToScore(people, ruled_out(data, people, dict.fromkeys(targets, ()), index_date, settings))
 
 

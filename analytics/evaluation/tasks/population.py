@@ -8,14 +8,12 @@ import pandas as pd
 import pyarrow as pa
 
 from phevec.analytics.evaluation.settings import EvaluateSettings
-from phevec.analytics.evaluation.tasks.index_date import year_after
 from phevec.analytics.evaluation.tasks.study import AttritionStep
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.errors import Unsupported
 from phevec.histories import TRAITS
-from phevec.warehouse.database import Relation, collect
+from phevec.warehouse.database import Relation, collect, constant
 from phevec.warehouse.hashing import define_xxhash64
-from phevec.warehouse.history_batches import history_batches
 
 FEWER_PEOPLE = "Lower the setting evaluate.max_people."
 
@@ -23,9 +21,12 @@ Removals = Mapping[str, str]
 """Reasons to leave a person out, in order, each with its SQL condition. A null condition removes nobody."""
 
 WITHOUT_HISTORY: Removals = {"no code up to the index date": "n_codes IS NULL"}
-NOT_AT_RISK: Removals = {
+NOT_OBSERVED: Removals = {
     "died on or before the index date": "death_date <= index_date",
     "not in observation on the index date": "end_date IS NULL",
+}
+NOT_AT_RISK: Removals = {
+    **NOT_OBSERVED,
     "observation ends on the index date": "end_date = index_date AND NOT dies",
     **WITHOUT_HISTORY,
 }
@@ -35,22 +36,27 @@ NOT_AT_RISK: Removals = {
 class Population:
     data: StudyData
     people: Relation
-    events: Relation
-    """Theirs, up to the index date."""
+    """With their `index_date`. Somebody who entered a target cohort twice is here twice."""
     rows: pd.DataFrame
-    """One per person, in order of person_id."""
+    """The same, in order of person_id and index date."""
     attrition: list[AttritionStep]
+
+    @property
+    def events(self) -> Relation:
+        """Theirs, as known on the index date."""
+        return self.data.known_events(self.people)
 
     def only(self, rows: Relation) -> Relation:
         """Those of `rows` that belong to these people."""
         return rows.join(self.people, "person_id", "semi")
 
     def histories(self) -> Iterator[pa.RecordBatch]:
-        return history_batches(self.data.db, self.events, self.people)
+        return self.data.histories_at(self.people)
 
 
-def events_up_to(data: StudyData, index_date: date) -> Relation:
-    return data.sql("FROM {code_event} WHERE event_date <= {index_date}", index_date=index_date)
+def everyone_on(data: StudyData, index_date: date) -> Relation:
+    """The target of the preset tasks. A target has the columns of `person`, and an `index_date`."""
+    return data.sql("SELECT *, {index_date} AS index_date FROM {person}", index_date=index_date)
 
 
 def age_on(day: str) -> str:
@@ -58,31 +64,34 @@ def age_on(day: str) -> str:
     return f"greatest({day} - birth_date, 0) / 365.25::DOUBLE"
 
 
-def with_history(data: StudyData, index_date: date) -> Relation:
-    """Everyone, with `n_events`, `n_codes` and `n_years` up to `index_date`, and their `age` at the last event."""
+def with_history(data: StudyData, target: Relation) -> Relation:
+    """With `n_events`, `n_codes` and `n_years` as known on the index date, and the `age` at the last event."""
     people = data.sql(
-        """SELECT *, {index_date} AS index_date FROM {person} LEFT JOIN (
-          SELECT person_id, count(*) AS n_events, count(DISTINCT (vocabulary_id, code)) AS n_codes,
+        """FROM {target} LEFT JOIN (
+          SELECT person_id, index_date, count(*) AS n_events, count(DISTINCT (vocabulary_id, code)) AS n_codes,
             count(DISTINCT year(event_date)) AS n_years, max(event_date) AS last_date
-          FROM {events} GROUP BY person_id
-        ) USING (person_id)""",
-        events=events_up_to(data, index_date),
-        index_date=index_date,
+          FROM {events} GROUP BY person_id, index_date
+        ) USING (person_id, index_date)""",
+        target=target,
+        events=data.known_events(target),
     )
     return people.select(f"*, {age_on('last_date')} AS age")
 
 
-def with_follow_up(data: StudyData, index_date: date) -> Relation:
+def with_follow_up(data: StudyData, target: Relation) -> Relation:
     """As `with_history`, with `age` on the index date, the period that holds it, and what the next year brings."""
     return data.sql(
-        """SELECT *, coalesce(death_date <= {end}, false) AS dies, dies OR end_date >= {end} AS followed,
+        """SELECT people.*, start_date, end_date, (index_date + INTERVAL 1 YEAR)::DATE AS year_end,
+          coalesce(death_date <= year_end, false) AS dies, dies OR end_date >= year_end AS followed,
           end_date - DATE '1970-01-01' AS observed_until
-        FROM {people}
-        LEFT JOIN (FROM {observation_period} WHERE {index_date} BETWEEN start_date AND end_date) USING (person_id)""",
-        people=with_history(data, index_date).select(f"* REPLACE ({age_on('index_date')} AS age)"),
-        index_date=index_date,
-        end=year_after(index_date),
+        FROM {people} LEFT JOIN {observation_period} period
+          ON period.person_id = people.person_id AND index_date BETWEEN start_date AND end_date""",
+        people=with_history(data, target).select(f"* REPLACE ({age_on('index_date')} AS age)"),
     )
+
+
+def washout(days: int) -> Removals:
+    return {f"observed for fewer than {days} days": f"index_date - start_date + 1 < {days:d}"} if days else {}
 
 
 def still_observed(data: StudyData, people: Relation, index_date: date) -> Relation:
@@ -96,7 +105,7 @@ def still_observed(data: StudyData, people: Relation, index_date: date) -> Relat
         index_date=index_date,
     )
     [(n_open, n_recent)] = periods.aggregate("count(*) FILTER (is_open), count(DISTINCT person_id)").fetchall()
-    alive = people.filter("n_codes IS NOT NULL AND coalesce(death_date > index_date, true)")
+    alive = people.filter(f"n_codes IS NOT NULL AND coalesce(death_date > {constant(index_date)}, true)")
     return data.db.keep(
         alive.join(periods.filter("is_open") if 2 * n_open >= n_recent else periods, "person_id", "semi")
     )
@@ -106,39 +115,54 @@ def select(
     data: StudyData,
     candidates: Relation,
     removals: Removals,
-    index_date: date,
     settings: EvaluateSettings,
     *,
     columns: tuple[str, ...] = (),
     by_year: bool = False,
+    start: str = "people in the warehouse",
 ) -> Population:
     """Those of `candidates` to whom no removal applies, or a seeded sample of them. `columns` are collected too."""
     if settings.protocol == "cross-validation":
         removals = {**removals, "training or validation people, whom the models saw": "split <> 'test'"}
-    wanted = ("person_id", "split", "site", *TRAITS, "age", "n_codes", *columns)
+    wanted = ("person_id", "index_date", "split", "site", *TRAITS, "age", "n_codes", *columns)
     cases = " ".join(f"WHEN {condition} THEN {number}" for number, condition in enumerate(removals.values()))
-    n_rows = "n_years" if by_year else "1"
-    marked = data.db.keep(
-        candidates.select(f"{', '.join(wanted)}, birth_date, {n_rows} AS n_rows, CASE {cases} END AS removal")
-    )
-    counts = dict(marked.aggregate("removal, count(*)").fetchall())
-    steps = [AttritionStep("people in the warehouse", 0, sum(counts.values()))]
-    for number, reason in enumerate(removals):
-        steps.append(AttritionStep(reason, removed := counts.get(number, 0), steps[-1].remaining - removed))
-    if None not in counts:
+    n_rows, passed = "n_years" if by_year else "1", f"CASE {cases} ELSE {len(removals)} END"
+    marked = data.db.keep(candidates.select(f"{', '.join(wanted)}, birth_date, {n_rows} AS n_rows, {passed} AS passed"))
+    steps = _attrition(marked, [start, *removals])
+    if not steps[-1].remaining:
         reasons = "; ".join(step.reason for step in steps if step.removed)
-        raise Unsupported(f"Nobody is left in the population on {index_date}. People are removed for: {reasons}.")
-    people, eligible = marked.filter("removal IS NULL"), counts[None]
+        raise Unsupported(f"Nobody is left in the population. People are removed for: {reasons}.")
+    people, eligible = marked.filter(f"passed = {len(removals)}"), steps[-1].entries
     size = min(eligible, settings.max_people * eligible // people.sum("n_rows").fetchall()[0][0])
     if size < eligible:
         define_xxhash64(data.db)
-        people = data.db.keep(people.order(f"xxhash64(person_id, {settings.seed}::INTEGER), person_id").limit(size))
-        steps.append(AttritionStep(f"outside the sample with seed {settings.seed}", eligible - size, size))
+        order = f"xxhash64(person_id, {settings.seed}::INTEGER), person_id, index_date"
+        people = data.db.keep(people.order(order).limit(size))
+        left = len(people.select("person_id").distinct())
+        steps.append(
+            AttritionStep(f"outside the sample with seed {settings.seed}", steps[-1].remaining - left, left, size)
+        )
     rows = collect(people.select(*wanted), limit=settings.max_people, what="people", remedy=FEWER_PEOPLE)
+    rows = rows.sort_by([("person_id", "ascending"), ("index_date", "ascending")])
     return Population(
         data,
-        people.select("person_id", "birth_date", *TRAITS),
-        events_up_to(data, index_date).join(people, "person_id", "semi"),
-        rows.sort_by("person_id").to_pandas(categories=["split", "site", *TRAITS]),
+        people.select("person_id", "index_date", "birth_date", *TRAITS),
+        rows.to_pandas(categories=["split", "site", *TRAITS]),
         steps,
     )
+
+
+def _attrition(marked: Relation, reasons: list[str]) -> list[AttritionStep]:
+    """`passed` counts the criteria that a row met before one removed it. A person stays while any row does."""
+    rows, people = (
+        dict(found.aggregate("passed, count(*)").fetchall())
+        for found in (marked, marked.aggregate("max(passed) AS passed", "person_id"))
+    )
+    return [
+        AttritionStep(
+            reason,
+            people.get(number - 1, 0),
+            *(sum(count for passed, count in counts.items() if passed >= number) for counts in (people, rows)),
+        )
+        for number, reason in enumerate(reasons)
+    ]

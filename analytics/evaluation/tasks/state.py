@@ -12,6 +12,7 @@ from phevec.analytics.evaluation.tasks.population import (
     WITHOUT_HISTORY,
     Population,
     age_on,
+    everyone_on,
     select,
     with_history,
 )
@@ -30,7 +31,9 @@ from phevec.warehouse.database import Relation, collect
 
 def prepare_state(data: StudyData, index_date: date, settings: EvaluateSettings) -> list[PreparedStudy]:
     phecodes = read_phecodes(data, settings)
-    population = select(data, with_history(data, index_date), WITHOUT_HISTORY, index_date, settings, by_year=True)
+    population = select(
+        data, with_history(data, everyone_on(data, index_date)), WITHOUT_HISTORY, settings, by_year=True
+    )
     # The sample of people is sized by their mean number of years, so it may run somewhat over.
     years = collect(_years(population), limit=2 * settings.max_people, what="person-years", remedy=FEWER_PEOPLE)
     rows = years.to_pandas().merge(population.rows.drop(columns=["age", "n_codes"]))

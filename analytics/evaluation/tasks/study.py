@@ -32,6 +32,8 @@ class AttritionStep(NamedTuple):
     reason: str
     removed: int
     remaining: int
+    entries: int = 0
+    """The rows that those people have. In a study, one can have several index dates."""
 
 
 class CaseDefinition(NamedTuple):
@@ -42,6 +44,8 @@ class CaseDefinition(NamedTuple):
     removals: Mapping[str, np.ndarray]
     unfollowed: str | None = None
     """Why its cases cannot be known, if so. It is then skipped."""
+    censored: np.ndarray | None = None
+    """Rows that stay in the study, and are neither case nor control."""
 
 
 class Part(NamedTuple):
@@ -107,14 +111,16 @@ def label(rows: pd.DataFrame, definitions: Iterable[CaseDefinition], settings: E
     counter = _PeopleCounter(rows, settings)
     columns: dict[Target, np.ndarray] = {}
     attrition, skipped = {}, {}
-    for target, is_case, removals, unfollowed in definitions:
+    for target, is_case, removals, unfollowed, censored in definitions:
         kept = np.ones(len(rows), bool)
-        steps = [AttritionStep("in the population", 0, counter.everyone)]
+        steps = [AttritionStep("in the population", 0, counter.everyone, len(rows))]
         for reason, removed in removals.items():
             kept &= ~removed
             remaining = counter.people(kept)
-            steps.append(AttritionStep(reason, steps[-1].remaining - remaining, remaining))
+            steps.append(AttritionStep(reason, steps[-1].remaining - remaining, remaining, int(kept.sum())))
         attrition[target] = steps
+        if censored is not None:
+            kept &= ~censored
         if shortage := unfollowed or counter.shortage(kept & is_case, kept & ~is_case):
             skipped[target] = shortage
         else:

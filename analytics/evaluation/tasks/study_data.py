@@ -1,11 +1,14 @@
 """The tables that a task reads: the warehouse's own, or the same with some filtered or recoded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from typing import Any, Self
 
+import pyarrow as pa
+
+from phevec.warehouse import known
 from phevec.warehouse.database import Database, Relation
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.recording import Recording, diagnoses
@@ -34,6 +37,12 @@ class StudyData:
 
     def read(self, table: Table) -> Relation:
         return self.replaced[table.name] if table.name in self.replaced else self.db.read(table)
+
+    def known_events(self, rows: Relation) -> Relation:
+        return known.known_events(self.db, rows, self.as_of, **self.replaced)
+
+    def histories_at(self, rows: Relation) -> Iterator[pa.RecordBatch]:
+        return known.histories_at(self.db, rows, self.as_of, **self.replaced)
 
     @cached_property
     def diagnoses(self) -> Recording | None:

@@ -156,7 +156,7 @@ def _model(files: Mapping[str, bytes]) -> Model:
 
 def _probes(content: bytes, model: Model) -> Probes:
     probes = Probes.from_bytes(content)
-    if len(probes.weights) != 1 + probes.covariates.width + model.encoder.dimension or not probes.targets:
+    if not probes.fits(model.encoder.dimension):
         raise ValueError("the probes are of another model")
     if not set(probes.covariates.levels) <= set(TRAITS):
         raise ValueError("the probes read an unknown trait")

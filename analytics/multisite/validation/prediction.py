@@ -18,6 +18,7 @@ from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Vectors
 from phevec.analytics.evaluation.probes.fitting import Columns
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
+from phevec.analytics.evaluation.probes.learners import learner_of
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.catalogue import scored_tasks
 from phevec.analytics.evaluation.tasks.study import Part, Study, Target
@@ -62,7 +63,11 @@ class ProbeValidation:
         labels, keep = study.labels, self._refittable
         labels = replace(labels, targets=list(compress(labels.targets, keep)), values=labels.values.compress(keep, 1))
         local, plain = replace(study, labels=labels), settings.model_copy(update={"headline_targets": 0})
-        self._trials: dict[str, HeldOut] = defaultdict(lambda: HeldOut(local, examinations["test"], plain))
+        self._new_trial = lambda method: HeldOut(
+            local, examinations["test"], plain, learner_of(method, disclosure.minimum, study.person)
+        )
+        self._method = frozen.origin.model_id.partition("/")[0] if frozen else ""
+        self._trials: dict[str, HeldOut] = {}
 
     @property
     def can_refit(self) -> bool:
@@ -82,7 +87,7 @@ class ProbeValidation:
     def refitted(self, origin: Origin) -> Probes:
         """The probes that an internal validation has fitted, for a kit that had none."""
         trial = self._trials["frozen"]
-        return Probes(origin, tuple(target.id for target in trial.results), self._covariates, *trial.fitted)
+        return Probes(origin, tuple(target.id for target in trial.results), self._covariates, trial.fitted)
 
     def rows(self) -> dict[Table, list[Row]]:
         by_target, means = [], []
@@ -111,8 +116,8 @@ class ProbeValidation:
         local = np.concatenate([self._train, self._validation])
 
         def score(batch: np.ndarray) -> None:
-            weights = frozen.only(tuple(study.labels.targets[number].id for number in batch)).weights
-            for number, logits in zip(batch, columns.logits(weights).T.copy(), strict=True):
+            fitted = frozen.only(tuple(study.labels.targets[number].id for number in batch)).fitted
+            for number, logits in zip(batch, fitted.logits(columns).T.copy(), strict=True):
                 if not self._is_internal:
                     self._measure("everyone", "frozen", number, logits)
                 if self._refittable[number]:
@@ -127,6 +132,8 @@ class ProbeValidation:
     def _fit(self, probe: str, part: Part, features: Vectors | None) -> None:
         wanted = np.flatnonzero(np.isin(np.flatnonzero(self._refittable), part.columns))
         if len(wanted):
+            if probe not in self._trials:
+                self._trials[probe] = self._new_trial(probe if probe in BASELINES else self._method)
             self._trials[probe].run(Columns(self._covariates.matrix(self._study.rows_of(part)), features), wanted)
 
     def _measure(self, people: str, probe: str, number: int, logits: np.ndarray) -> None:

@@ -71,6 +71,7 @@ ATTRITION = Table(
         Column("reason", "string", "Why people are removed, or why the target is skipped."),
         Column("n_removed", "bigint", "People removed, over all splits."),
         Column("n_remaining", "bigint", "People left."),
+        Column("n_entries", "bigint", "Their rows: in a study, a person can have several.", before="n_remaining"),
         Column("skipped", "boolean", "True on the last step of a target that is not scored."),
     ),
     key=("analysis_id", "task", "target", "step"),

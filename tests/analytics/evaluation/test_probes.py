@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from phevec.analytics.evaluation.probes.batches import on_threads
 from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Design, Penalty
-from phevec.analytics.evaluation.probes.fitting import COVARIATE_PENALTY, Columns, CrossValidator, Tuner
+from phevec.analytics.evaluation.probes.fitting import COVARIATE_PENALTY, Columns, CrossValidator, Fitted, Tuner
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
 from phevec.analytics.evaluation.probes.solver import solve
 from phevec.errors import InputError
@@ -127,7 +127,7 @@ def probes():
     names = dict.fromkeys(("model_id", "analysis_id", "build_id", "phecode_map_hash", "task"), "x")
     weights = np.random.default_rng(0).normal(size=(1 + covariates.width + 3, 2))
     origin = Origin(**names, index_date=INDEX_DATE, settings=QUICK)
-    return Probes(origin, ("250", "401"), covariates, weights, np.array([1, np.inf]))
+    return Probes(origin, ("250", "401"), covariates, Fitted(weights, np.array([1, np.inf])))
 
 
 def test_saved_probes_score_people_of_another_site_whose_traits_they_never_saw(probes):
@@ -144,7 +144,7 @@ def test_damaged_or_newer_probes_are_refused(probes):
     with pytest.raises(InputError, match="damaged"):
         Probes.from_bytes(safetensors.numpy.save(safetensors.numpy.load(content) | {"weights": np.ones((2, 5))}))
     with pytest.raises(InputError, match="Upgrade"):
-        Probes.from_bytes(content.replace(b'"format_version":1', b'"format_version":9'))
+        Probes.from_bytes(content.replace(b'"format_version":2', b'"format_version":9'))
 
 
 def test_threads_give_results_in_order_and_read_a_stream_only_a_little_ahead():

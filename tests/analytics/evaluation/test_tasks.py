@@ -88,7 +88,10 @@ def rows_of(name, person_id):
     return {
         "person": [traits | life | {"split": "test" if person_id >= TWIN else "train"}],
         "observation_period": [period | {"derived": False}],
-        "code_event": [{"event_date": day(when), "vocabulary_id": "V", "code": code} for when, code in events],
+        "code_event": [
+            {"event_date": day(when), "vocabulary_id": "V", "code": code, "on_admission": False}
+            for when, code in events
+        ],
         "visit": [
             {"start_date": day(on), "end_date": day(on), "kind": kind} for who, on, kind in VISITS if who == name
         ],
@@ -264,7 +267,7 @@ def test_an_outcome_whose_source_has_ended_is_skipped_and_the_others_are_scored(
 
 def test_a_large_population_is_sampled_and_a_study_with_no_target_says_why(data):
     study = prepare(data, "onset", max_people=30)[0].study
-    assert (len(study.rows), study.attrition[-1]) == (30, ("outside the sample with seed 0", 2, 30))
+    assert (len(study.rows), study.attrition[-1]) == (30, ("outside the sample with seed 0", 2, 30, 30))
     with pytest.raises(Unsupported, match=r"No target of onset can be scored \(.*fewer than 100 training cases"):
         prepare(data, "onset", min_train_cases=100)
 

@@ -40,7 +40,7 @@ def test_frozen_probes_are_scored_as_they_came_on_everyone(frozen):
 
 
 def test_recalibration_mends_the_risks_and_keeps_the_ranking(frozen):
-    overconfident = replace(frozen, weights=3 * frozen.weights)
+    overconfident = replace(frozen, fitted=frozen.fitted._replace(weights=3 * frozen.fitted.weights))
     found = table(validated(*planted(seed=1), overconfident)).xs(("test", "PHECODE:in-vector"), level=(0, 2))
     assert found.loc["frozen", "calibration_slope"] == pytest.approx(1 / 3, abs=0.1)
     assert found.loc["recalibrated", "calibration_slope"] == pytest.approx(1, abs=0.2)
