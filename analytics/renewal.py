@@ -14,7 +14,7 @@ from phevec.modeling.serving.registry import LoadedModel, ModelVersion, Registry
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import Result
 from phevec.warehouse.tables.evaluation import PREDICTION
-from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
+from phevec.warehouse.tables.subtypes import ASSIGNMENTS
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +35,8 @@ class Renewal:
     def stage(self) -> None:
         job, stored = self._job, self._stored
         job.manifest = job.manifest.with_results([*job.manifest.of_kind("vectors"), *map(Result.emptied, stored)])
-        job.drop(PREDICTION)
-        job.drop(SUBTYPE_ASSIGNMENT)
+        for table in (PREDICTION, *ASSIGNMENTS):
+            job.drop(table)
         scoring = Scoring(job, self._registry)
         for result in self._still_wanted(stored):
             try:

@@ -18,6 +18,11 @@ ARGUMENTS: dict[str, dict] = {
     "--cohort": {"type": "int", "metavar": "ID", "help": "use an OHDSI cohort instead of a phecode"},
     "--all": {"dest": "every", "action": "store_true", "help": "every phecode with enough cases"},
     "--assign": {"action": "store_true", "help": "use the stored subtypes instead of fitting new ones"},
+    "--outcome": {
+        "dest": "outcomes",
+        "action": "append",
+        "help": "also compare the groups on phecode:PHECODE, cohort:ID, emergency-visit or emergency-admission",
+    },
     "--figures": {"metavar": "DIR", "help": "also save each figure there as SVG and PNG"},
 }
 
@@ -30,13 +35,16 @@ def subtypes(
     cohort: int | None = None,
     every: bool = False,
     assign: bool = False,
+    outcomes: Sequence[str] = (),
     figures: str | Path | None = None,
 ) -> Subtyped:
     """Analyse `phecodes`, given by code or name, a cohort, or `every` phecode with enough cases.
 
-    `assign` gives today's cases the subtypes stored with the model. `figures` is a folder for SVG and PNG files.
+    `assign` gives today's cases the subtypes stored with the model. The groups are compared on death, and on
+    `outcomes`, written as for `study`. `figures` is a folder for SVG and PNG files.
     """
-    request = Request([phecodes] if isinstance(phecodes, str) else list(map(str, phecodes)), cohort, every, assign)
+    named, compared = ([given] if isinstance(given, str) else list(map(str, given)) for given in (phecodes, outcomes))
+    request = Request(named, cohort, every, assign, outcomes=compared)
     context = Context(site)
     loaded, folder = context.model(model), None if figures is None else figure_folder(figures)
     with context.publishing("subtypes") as job:

@@ -12,7 +12,7 @@ from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import cohort_subjects
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
 from phevec.warehouse.tables.evaluation import PREDICTION
-from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
+from phevec.warehouse.tables.subtypes import ASSIGNMENTS
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,8 @@ def _outdate_dependants(job: Publication, cohort_id: int, staged: Relation) -> N
     names, results = cohort_subjects(cohort_id), []
     for result in job.manifest.results:
         for part in result.only(names):
-            job.drop(PREDICTION if part.kind == "risks" else SUBTYPE_ASSIGNMENT, part.scope)
+            for table in [PREDICTION] if part.kind == "risks" else ASSIGNMENTS:
+                job.drop(table, part.scope)
             results.append(part.emptied())
         results += result.without(names) if result.subjects else [result]
     job.manifest = job.manifest.with_results(results).changed(cohorts=job.manifest.cohorts | {cohort_id: job.job_id})

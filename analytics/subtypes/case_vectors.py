@@ -18,14 +18,15 @@ _PEOPLE_PER_BATCH = 256
 _VECTOR = pa.struct([ENCODED.field("embedding"), ENCODED.field("tokens")])
 _SCHEMA = pa.schema(
     {"phecode": pa.string(), "person_id": pa.int64(), "onset_date": pa.date32(), "landmark": pa.date32()}
-    | {"is_sampled": pa.bool_(), "n_events": pa.int32(), "vector": _VECTOR, "later_vector": _VECTOR}
+    | {"is_sampled": pa.bool_(), "n_events": pa.int32(), "n_codes": pa.int32()}
+    | {"vector": _VECTOR, "later_vector": _VECTOR}
 )
 
 
 def case_vectors(
     db: Database, model: Model, cases: Relation, events: Relation, people: Relation, later_years: int
 ) -> Iterator[pa.Table]:
-    """Stream the cases with n_events, vector and later_vector. Each must have an event by its landmark.
+    """Stream the cases with n_events, n_codes, vector and later_vector. Each must have an event by its landmark.
 
     A person's years are encoded once for all their diseases, and those after the landmark only for a sampled case.
     """
@@ -69,8 +70,13 @@ def encode_cases(model: Model, rows: pa.RecordBatch, cases: pa.Table, later_year
     n_later = end - stop
     weights = np.repeat(1 / np.maximum(n_later, 1), n_later)
     mean_of_later = sparse.csr_array((weights, spans(stop, n_later), offsets_of(n_later)), (len(cases), len(years)))
+    start, end = coded.offsets[person], coded.years.stop[stop - 1]
+    is_new = np.zeros(len(coded.token), bool)
+    is_new[np.unique(coded.person.astype(np.int64) << 32 | coded.token, return_index=True)[1]] = True
+    codes_before = offsets_of(is_new)
     added = {
-        "n_events": coded.years.stop[stop - 1] - coded.offsets[person],
+        "n_events": end - start,
+        "n_codes": codes_before[end] - codes_before[start],
         "vector": _packed(vectors),
         "later_vector": _packed(mean_of_later @ yearly),
     }

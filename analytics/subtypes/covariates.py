@@ -37,11 +37,16 @@ def indicators(level: np.ndarray) -> np.ndarray:
 
 def adjustment(people: pd.DataFrame, counted: np.ndarray | None = None) -> np.ndarray:
     """An intercept, then the covariates, without any column that the earlier ones determine."""
-    design = np.ones((len(people), 1))
-    for name in ADJUSTED_FOR:
-        for column in columns_of(people[name], counted).T:
-            if adds_rank(design, column[:, None]):
-                design = np.column_stack([design, column])
+    columns = [columns_of(people[name], counted) for name in ADJUSTED_FOR]
+    return full_rank(np.hstack([np.ones((len(people), 1)), *columns]))
+
+
+def full_rank(columns: np.ndarray) -> np.ndarray:
+    """Without any column that the earlier ones determine."""
+    design = columns[:, :1]
+    for column in columns.T[1:]:
+        if adds_rank(design, column[:, None]):
+            design = np.column_stack([design, column])
     return design
 
 

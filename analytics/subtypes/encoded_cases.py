@@ -1,20 +1,28 @@
 """The cases of several diseases: encoded once, kept in DuckDB, and brought into memory a disease at a time."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
 
+import numpy as np
 import pyarrow as pa
 
+from phevec.analytics.evaluation.tasks.outcome import Death, Outcome, follow
+from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.subtypes.case_vectors import case_vectors, unpacked
-from phevec.analytics.subtypes.cases import Cases, Disease
+from phevec.analytics.subtypes.cases import YEAR, Cases, Disease, FollowUp
 from phevec.analytics.subtypes.mixture import Mixture
 from phevec.analytics.subtypes.selection import Selection
 from phevec.analytics.subtypes.settings import SubtypeSettings
+from phevec.analytics.subtypes.strata import Strata
+from phevec.errors import SettingsError
+from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
 from phevec.warehouse.database import Relation, collect, constant
 from phevec.warehouse.hashing import define_xxhash64
 from phevec.warehouse.recording import followed_until
-from phevec.warehouse.tables.build import CODE_EVENT, OBSERVATION_PERIOD, PERSON, PERSON_PHECODE
+from phevec.warehouse.tables.build import CODE_EVENT, OBSERVATION_PERIOD, PERSON, PERSON_PHECODE, VISIT
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +39,17 @@ SELECT cases.* EXCLUDE (draw),
   row_number() OVER (PARTITION BY phecode ORDER BY draw, person_id) <= {max_cases} AS is_sampled
 FROM cases JOIN (SELECT person_id, min(event_date) AS first_event FROM {events} GROUP BY person_id) USING (person_id)
 WHERE first_event <= landmark"""
-# One disease's cases with their traits. `observed_until` ends the observation period that holds the landmark.
-_OBSERVED = """SELECT cases.*, birth_date, death_date, sex, race, ethnicity, site, observed_until, last_observed
+# One disease's cases with their traits. `observed_until` ends the observation period that holds the landmark, and
+# `discharge` the hospital stay that holds the onset.
+_OBSERVED = """SELECT cases.*, birth_date, death_date, sex, race, ethnicity, site, observed_until, last_observed,
+  discharge
 FROM {cases} JOIN {people} USING (person_id) LEFT JOIN (
   SELECT person_id, max(end_date) FILTER (landmark BETWEEN start_date AND end_date) AS observed_until,
     max(end_date) AS last_observed
   FROM {cases} JOIN {periods} USING (person_id) GROUP BY person_id
+) USING (person_id) LEFT JOIN (
+  SELECT person_id, max(end_date) AS discharge FROM {cases} JOIN {visits} USING (person_id)
+  WHERE kind IN ('inpatient', 'emergency-inpatient') AND onset_date BETWEEN start_date AND end_date GROUP BY person_id
 ) USING (person_id)
 ORDER BY person_id"""
 _HELD = "SELECT person_id, phecode, first_date FROM {held} SEMI JOIN {ids} USING (person_id)"
@@ -46,9 +59,17 @@ class EncodedCases:
     """Iterating gives each disease of the selection with its cases, or with a seeded sample of `max_cases`."""
 
     def __init__(
-        self, selection: Selection, model: Model, landmark_years: Mapping[str, int], settings: SubtypeSettings
+        self,
+        selection: Selection,
+        model: Model,
+        landmark_years: Mapping[str, int],
+        settings: SubtypeSettings,
+        outcomes: Mapping[str, Sequence[str]] | None = None,
+        as_of: date | None = None,
     ) -> None:
+        """`landmark_years`, and the `outcomes` that the cases are followed for, are by disease."""
         self._selection, self._model, self._settings = selection, model, settings
+        self._outcomes, self._data = outcomes or {}, StudyData(selection.db, as_of)
         db, events, people = selection.db, selection.read(CODE_EVENT), selection.read(PERSON)
         define_xxhash64(db)
         asked = pa.table({"phecode": list(landmark_years), "years": list(landmark_years.values())})
@@ -67,26 +88,58 @@ class EncodedCases:
         remedy = "Lower the setting subtypes.max_cases."
         for phecode, disease in self._selection.diseases.items():
             log.info("Analysing %s, %s", phecode, disease.name)
-            observed = db.sql(_OBSERVED, cases=self._of(phecode).filter("is_sampled"), people=people, periods=periods)
+            sampled = self._of(phecode).filter("is_sampled")
+            observed = db.sql(_OBSERVED, cases=sampled, people=people, periods=periods, visits=read(VISIT))
             rows = collect(observed, limit=settings.max_cases, what="cases of one disease", remedy=remedy)
             own = db.sql(_HELD, held=person_phecode, ids=rows.select(["person_id"]))
             held = collect(own, limit=_MAX_PHECODE_ROWS, what="phecodes of one disease's cases", remedy=remedy)
             vectors, later = (unpacked(self._model, rows[name]) for name in ("vector", "later_vector"))
-            yield disease, Cases.from_arrow(rows, held, (vectors, later), ends, settings.death_grace_days)
+            cases = Cases.from_arrow(rows, held, (vectors, later), ends, settings.death_grace_days)
+            followed = [self._followed(cases, rows, Outcome.parse(text)) for text in self._outcomes.get(phecode, ())]
+            yield disease, replace(cases, outcomes=followed)
 
     def assigned(self, mixtures: Mapping[str, Mixture]) -> Iterator[pa.Table]:
         """Stream every case's subtype, whether or not it was in the sample that its mixture was fitted on."""
         for phecode, mixture in mixtures.items():
-            own = self._of(phecode).select("phecode, person_id, onset_date, landmark, vector")
-            reader = self._selection.db.batches(own, _ASSIGNED_PER_BATCH)
-            for cases in reader if self.n_encoded[phecode] else [reader.schema.empty_table()]:
-                found = mixture.probabilities(unpacked(self._model, cases["vector"]))
+            for cases, vectors in self._batches(phecode):
+                found = mixture.probabilities(vectors)
                 yield (
-                    pa.table(cases.drop_columns("vector"))
-                    .append_column("subtype", pa.array(found.argmax(axis=1) + 1, pa.int32()))
+                    cases.append_column("subtype", pa.array(found.argmax(axis=1) + 1, pa.int32()))
                     .append_column("probability", pa.array(found.max(axis=1)))
                     .append_column("probabilities", pa.array(list(found), pa.list_(pa.float64())))
                 )
+
+    def stratified(self, rules: Mapping[str, Strata]) -> Iterator[pa.Table]:
+        """Stream every case's stratum on each axis."""
+        for phecode, strata in rules.items():
+            for cases, vectors in self._batches(phecode):
+                scores = strata.projection.scores(vectors)
+                for axis, (score, stratum) in enumerate(zip(scores.T, strata.assign(scores).T, strict=True), start=1):
+                    yield (
+                        cases.append_column("axis", pa.array(np.full(len(cases), axis)))
+                        .append_column("stratum", pa.array(stratum))
+                        .append_column("score", pa.array(score))
+                    )
+
+    def _batches(self, phecode: str) -> Iterator[tuple[pa.Table, Vectors]]:
+        """At least one, which may be empty."""
+        own = self._of(phecode).select("phecode, person_id, onset_date, landmark, vector")
+        reader = self._selection.db.batches(own, _ASSIGNED_PER_BATCH)
+        for cases in reader if self.n_encoded[phecode] else [reader.schema.empty_table()]:
+            yield pa.table(cases.drop_columns("vector")), unpacked(self._model, cases["vector"])
+
+    def _followed(self, cases: Cases, rows: pa.Table, outcome: Outcome) -> FollowUp:
+        if isinstance(outcome, Death):
+            return cases.deaths
+        nobody = np.zeros(len(cases), bool)
+        try:
+            name = outcome.name(self._data)
+        except SettingsError as gone:
+            # Only in a renewal, as of a cohort that has lost its members: what a user asks for is checked first.
+            return FollowUp(outcome.id, outcome.id, nobody, nobody, nobody, str(gone))
+        index_dates = pa.table({"person_id": rows["person_id"], "index_date": rows["landmark"]}).to_pandas()
+        found = follow(self._data, index_dates, outcome)
+        return FollowUp(outcome.id, name, found.days / YEAR, found.status, nobody if outcome.recurs else found.had_it)
 
     def _of(self, phecode: str) -> Relation:
         return self._rows.filter(f"phecode = {constant(phecode)}")

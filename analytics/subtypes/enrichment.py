@@ -1,6 +1,4 @@
-"""Which comorbidities set each subtype apart, and the label that they give it."""
-
-import re
+"""Which comorbidities set each subtype apart."""
 
 import numpy as np
 import pandas as pd
@@ -8,14 +6,11 @@ from scipy import sparse, stats
 
 from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.subtypes.covariates import adds_rank, adjustment
+from phevec.analytics.subtypes.labels import best_of_each_family
 from phevec.analytics.subtypes.logistic import last_column_effects
 
 ALPHA = 0.05
 Z_95 = float(stats.norm.isf(ALPHA / 2))
-
-_LABEL_PARTS = 2
-_VAGUE_ENDING = re.compile(r"(, unspecified|,? NOS| without mention of)\b.*| unspecified$")
-_NEARLY_AS_TYPICAL = 0.9
 
 
 def enrichment(people: pd.DataFrame, held: pd.DataFrame, subtype: np.ndarray, min_holders: int = 11) -> pd.DataFrame:
@@ -66,28 +61,9 @@ def holders_by_subtype(tests: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 def typical(tests: pd.DataFrame, min_cell_size: int) -> pd.DataFrame:
     """Significant enrichments, one for each subtype and phecode family, by how much commoner they are in the subtype.
 
-    `tests` also has the column family. Within a family the most specific phecode wins a near tie.
+    `tests` also has the column family.
     """
     excess = tests["n_with"] / tests["n_cases"] - tests["n_rest_with"] / tests["n_rest"]
-    found = tests.assign(excess=excess, detail=tests["comorbidity"].str.len())
-    may_name = Disclosure(min_cell_size).describes(found["n_with"])
-    found = found[(found["q_value"] < ALPHA) & (found["log_odds_ratio"] > 0) & (excess > 0) & may_name]
-    found = found[
-        found["excess"] >= _NEARLY_AS_TYPICAL * found.groupby(["subtype", "family"])["excess"].transform("max")
-    ]
-    found = found.sort_values(["detail", "excess"], ascending=False, kind="stable").drop_duplicates(
-        ["subtype", "family"]
-    )
-    return found.sort_values(["subtype", "excess"], ascending=[True, False], kind="stable")
-
-
-def labels(tests: pd.DataFrame, count: int, min_cell_size: int) -> list[str]:
-    """`tests` also has the columns family and comorbidity_name."""
-    if count == 1:
-        return ["All cases"]
-    names = {} if tests.empty else typical(tests, min_cell_size).groupby("subtype")["comorbidity_name"].agg(list)
-    return [
-        " + ".join(_VAGUE_ENDING.sub("", name) for name in names.get(number, [])[:_LABEL_PARTS])
-        or "No enriched comorbidity"
-        for number in range(1, count + 1)
-    ]
+    may_name = Disclosure(min_cell_size).describes(tests["n_with"])
+    is_enriched = (tests["q_value"] < ALPHA) & (tests["log_odds_ratio"] > 0) & (excess > 0)
+    return best_of_each_family(tests.assign(excess=excess)[is_enriched & may_name], "comorbidity", ["subtype"])

@@ -1,6 +1,7 @@
 """Fitted subtypes as one JSON file, kept with the model so that new patients and other sites get the same ones."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -10,11 +11,12 @@ from phevec.analytics.subtypes.gaussians import Gaussians
 from phevec.analytics.subtypes.mixture import Mixture
 from phevec.analytics.subtypes.projection import Projection
 from phevec.analytics.subtypes.search import Evidence
+from phevec.analytics.subtypes.strata import Strata
 from phevec.analytics.subtypes.verdict import Verdict
 from phevec.errors import InputError
 from phevec.formats import require_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER = "subtypes"
 
 
@@ -27,14 +29,53 @@ def phecode_of(name: str) -> str:
     return unquote(name.removesuffix(".json").replace("=", "%"))
 
 
+def as_lists(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    return {name: array.tolist() for name, array in arrays.items()}
+
+
 class _Header(BaseModel):
     format_version: int = FORMAT_VERSION
 
 
-class FrozenSubtypes(_Header):
-    """No figure in it rests on fewer people than the minimum cell size of the site that fitted it."""
-
+class _FrozenProjection(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    columns: list[int]
+    axes: list[list[float]]
+    offset: list[float]
+    variance_share: list[float]
+
+    @property
+    def projection(self) -> Projection:
+        axes = np.reshape(self.axes, (len(self.columns), len(self.offset)))
+        return Projection(np.array(self.columns, np.int64), axes, np.array(self.offset), np.array(self.variance_share))
+
+
+class FrozenStrata(_FrozenProjection):
+    """Each list has one entry for each axis."""
+
+    cuts: list[list[float]]
+    labels: list[list[str]]
+    stability: list[list[float]]
+    min_stability: float
+    low_ends: list[str]
+    high_ends: list[str]
+
+    @property
+    def rule(self) -> Strata:
+        return Strata(self.projection, np.array(self.cuts))
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        axes, cuts = self.rule.cuts.shape
+        by_axis = {len(one) for one in (self.offset, self.variance_share, self.low_ends, self.high_ends)}
+        if by_axis != {axes} or {np.shape(self.labels), np.shape(self.stability)} != {(axes, cuts + 1)}:
+            raise ValueError("the strata do not match the axes")
+        return self
+
+
+class FrozenSubtypes(_FrozenProjection, _Header):
+    """No figure in it rests on fewer people than the minimum cell size of the site that fitted it."""
 
     phecode: str
     analysis_id: str
@@ -43,30 +84,21 @@ class FrozenSubtypes(_Header):
     verdict: Verdict
     labels: list[str]
     evidence: Evidence
-    columns: list[int]
-    axes: list[list[float]]
-    offset: list[float]
-    variance_share: list[float]
     weights: list[float]
     means: list[list[float]]
     covariances: list[list[list[float]]]
     subtype_of: list[int]
+    strata: FrozenStrata | None = None
 
     @property
     def mixture(self) -> Mixture:
         components, dimensions = len(self.weights), len(self.offset)
-        projection = Projection(
-            np.array(self.columns, np.int64),
-            np.reshape(self.axes, (len(self.columns), dimensions)),
-            np.array(self.offset),
-            np.array(self.variance_share),
-        )
         gaussians = Gaussians(
             np.array(self.weights),
             np.reshape(self.means, (components, dimensions)),
             np.reshape(self.covariances, (components, dimensions, dimensions)),
         )
-        return Mixture(projection, gaussians, np.reshape(self.subtype_of, components))
+        return Mixture(self.projection, gaussians, np.reshape(self.subtype_of, components))
 
     @model_validator(mode="after")
     def _is_a_mixture(self) -> Self:
@@ -91,6 +123,7 @@ class FrozenSubtypes(_Header):
             frozen = cls.model_validate_json(content)
         except (ValidationError, OverflowError):
             raise damaged from None
-        if frozen.phecode != phecode or not all(0 <= column < dimension for column in frozen.columns):
+        columns = frozen.columns + (frozen.strata.columns if frozen.strata else [])
+        if frozen.phecode != phecode or not all(0 <= column < dimension for column in columns):
             raise damaged
         return frozen

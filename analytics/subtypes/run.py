@@ -1,4 +1,4 @@
-"""One run of `phevec subtypes`: encode the cases, analyse each disease, and stage the two tables."""
+"""One run of `phevec subtypes`: encode the cases, analyse each disease, and stage the tables."""
 
 import logging
 import secrets
@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from phevec.analytics.evaluation.tasks.outcome import Outcome
+from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.analytics.subtypes.analysis import Analysis, analyse
 from phevec.analytics.subtypes.encoded_cases import EncodedCases
@@ -22,7 +24,7 @@ from phevec.modeling.serving.registry import LoadedModel, Registry
 from phevec.modeling.serving.run import Run
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PERSON_PHECODE
-from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT, SUBTYPE_RESULT
+from phevec.warehouse.tables.subtypes import STRATUM_ASSIGNMENT, SUBTYPE_ASSIGNMENT, SUBTYPE_RESULT
 
 log = logging.getLogger(__name__)
 
@@ -53,19 +55,33 @@ class SubtypeRun:
         selection = select(job.db, request, settings.min_cases, available)
         if request.assign:
             self.subtypes = self.stored.to_assign(selection.diseases, job.build, request.pinned)
+        else:
+            selection = selection.with_cases()
+        outcomes = self._outcomes(request, selection)
         params = {"model_id": model_id, "build_id": job.build.build_id, "job_id": job.job_id, "assign": request.assign}
         with self.registry.run("subtypes", params | settings.model_dump(mode="json")) as run:
-            self._stage_tables(selection, run)
+            self._stage_tables(selection, outcomes, run)
         pin = request.pinned or f"{job.job_id}-{secrets.token_hex(2)}"
         if request.pinned is None:
             self.stored.pin(pin, self.subtypes)
         job.record(result.model_copy(update={"subjects": tuple(self.findings), "fitted_by": pin}))
 
-    def _stage_tables(self, selection: Selection, run: Run) -> None:
+    def _outcomes(self, request: Request, selection: Selection) -> dict[str, list[str]]:
+        """By disease."""
+        if request.assign and not request.outcomes and self.job.warehouse.has(SUBTYPE_RESULT):
+            query = "SELECT phecode, outcomes FROM {subtype_result} WHERE model_id = {model_id}"
+            return dict(self.job.db.sql(query, model_id=self.loaded.model_id).fetchall())
+        asked = {outcome.id: outcome for outcome in map(Outcome.parse, request.outcomes)}
+        for outcome in asked.values():
+            # It refuses an unknown one, before anything is encoded.
+            outcome.name(StudyData(self.job.db))
+        return {phecode: list(asked) for phecode in selection.diseases}
+
+    def _stage_tables(self, selection: Selection, outcomes: dict[str, list[str]], run: Run) -> None:
         db, settings, minimum = self.job.db, self.site.subtypes, self.site.min_cell_size
         log.info("Encoding the cases with %s", self.loaded.model_id)
         landmarks = {code: (self.subtypes.get(code) or settings).landmark_years for code in selection.diseases}
-        encoded = EncodedCases(selection, self.loaded.model, landmarks, settings)
+        encoded = EncodedCases(selection, self.loaded.model, landmarks, settings, outcomes, self.job.build.as_of)
         analyses = (
             analyse(disease, cases, selection.catalogue, settings, minimum, self.subtypes.get(disease.phecode))
             for disease, cases in encoded
@@ -76,6 +92,9 @@ class SubtypeRun:
         replace = {"model_id": [self.loaded.model_id], "phecode": list(self.findings)}
         self.job.stage(SUBTYPE_RESULT, results, replace=replace)
         self.job.stage(SUBTYPE_ASSIGNMENT, assigned.join(verdicts, "phecode"), replace=replace)
+        rules = {code: subtypes.strata.rule for code, subtypes in self.subtypes.items() if subtypes.strata}
+        strata = db.keep_all(encoded.stratified(rules)).join(verdicts, "phecode") if rules else pa.table({})
+        self.job.stage(STRATUM_ASSIGNMENT, strata, replace=replace)
 
     def _record(self, analysis: Analysis, n_cases: dict[str, int], n_assigned: dict[str, int], run: Run) -> pa.Table:
         """Keep the disease's subtypes and finding, and return its row of `subtype_result`."""

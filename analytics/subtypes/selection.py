@@ -1,7 +1,9 @@
 """Which diseases `phevec subtypes` analyses, and who their cases are."""
 
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import pandas as pd
 
@@ -13,6 +15,8 @@ from phevec.warehouse.database import Database, Relation, constant
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import PERSON, PERSON_PHECODE, PHECODE
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
+
+log = logging.getLogger(__name__)
 
 COHORT_PREFIX = "cohort:"
 
@@ -32,6 +36,8 @@ class Request:
     """Apply the subtypes that are stored with the model."""
     pinned: str | None = None
     """Or those that an earlier job pinned under this name."""
+    outcomes: Sequence[str] = ()
+    """Without any, `assign` keeps those of each disease's last analysis."""
 
     def __post_init__(self) -> None:
         if not (self.phecodes or self.every or self.cohort is not None):
@@ -49,6 +55,17 @@ class Selection:
     diseases: dict[str, Disease]
     """By phecode, in the order asked for."""
     n_cases: dict[str, int]
+
+    def with_cases(self) -> Self:
+        """Without the phecodes that nobody has. It refuses if that leaves none."""
+        found = {phecode: disease for phecode, disease in self.diseases.items() if self.n_cases[phecode]}
+        if lacking := ", ".join(
+            f"{one.phecode} ({one.name})" for one in self.diseases.values() if one.phecode not in found
+        ):
+            if not found:
+                raise InputError(f"This build has no case of {lacking}. The view person_phecode shows who has what.")
+            log.warning("Left out, because this build has no case: %s", lacking)
+        return replace(self, diseases=found)
 
 
 def select(

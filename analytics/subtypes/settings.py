@@ -38,6 +38,10 @@ class SubtypeSettings(Settings):
     """A finer division is chosen only if its stability is within this of the best. Raise it for more subtypes."""
     max_explained: float = Field(0.5, gt=0, le=1)
     """Subtypes only mirror site, record length or onset year if it explains more than this share of their entropy."""
+    axes: int = Field(3, ge=1, le=10)
+    """Where there are no subtypes, the most axes that get strata. Unstable ones are dropped."""
+    strata: int = Field(3, ge=2, le=10)
+    """Equal parts that each axis is cut into."""
     min_holders: int = Field(11, ge=1)
     """A comorbidity is tested if at least this many cases have it and this many do not."""
     seed: int = Field(0, ge=0, lt=2**31)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from textwrap import shorten
+from typing import Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -10,14 +11,86 @@ import pandas as pd
 from phevec.analytics.disclosure import Contrast, Disclosure
 from phevec.analytics.subtypes.analysis import Analysis
 from phevec.analytics.subtypes.enrichment import ALPHA, Z_95, holders_by_subtype, typical
+from phevec.analytics.subtypes.groups import Axis, Groups
+from phevec.analytics.subtypes.outcomes import OutcomeComparison
 
 
 @dataclass(frozen=True)
-class ShownAnalysis:
-    analysis: Analysis
+class ShownOutcome:
+    comparison: OutcomeComparison
     cells: Disclosure
-    years: int | None = None
-    """The span of the survival curves' grid. By default it is that of the longest follow-up."""
+
+    @cached_property
+    def risks(self) -> dict[int, str]:
+        """Of each group that is large enough, as a rounded share or a bound."""
+        cells, found = self.cells, {}
+        for row in self.comparison.risks.itertuples():
+            if not cells.describes(row.n_at_risk) or np.isnan(row.risk):
+                continue
+            if not self.comparison.is_forecast:
+                found[row.subtype] = cells.share(row.n_events, row.n_at_risk)
+            elif cells.hides(row.n_events, row.n_at_risk - row.n_events):
+                found[row.subtype] = f"<{cells.minimum} {'with' if cells.hides(row.n_events) else 'without'} it"
+            else:
+                found[row.subtype] = cells.share(row.risk * row.n_at_risk, row.n_at_risk)
+        return found
+
+    @cached_property
+    def curves(self) -> dict[int, pd.DataFrame]:
+        """years, risk, lower and upper, under the rules of survival curves. A group with a few events has none."""
+        steps = self.comparison.curves
+        if steps.empty:
+            return {}
+        spared = _complement(steps, "risk", "survival").rename(columns={"n_events": "n_deaths"})
+        curves = self.cells.curves(spared, self.comparison.years or 0)
+        return {number: _complement(own, "survival", "risk").round(2) for number, own in curves.items() if len(own)}
+
+    @property
+    def has_figures(self) -> bool:
+        """Whether the test's p-value and concordances may be shown."""
+        risks = self.comparison.risks
+        return self.comparison.added_value.adds is not None and self.cells.may_test(
+            risks["n_events"], risks["n_at_risk"]
+        )
+
+    @property
+    def title(self) -> str:
+        name, years = self.comparison.outcome_name, self.comparison.years
+        if years is None:
+            return name
+        months = max(1, round(12 * years))
+        number, unit = (months, "month") if months % 12 else (months // 12, "year")
+        return f"{name} within {number} {unit}{'s' * (number > 1)} of the landmark"
+
+    @property
+    def statement(self) -> str:
+        found = self.comparison.added_value
+        if not self.has_figures:
+            return found.statement
+        first, stop, rest = found.statement.partition(".")
+        p_value = "p < 0.0001" if (found.p_value or 0) < 0.0001 else f"p = {found.p_value:.1g}"
+        concordance = f"concordance from {found.concordance_without:.2f} to {found.concordance_with:.2f}"
+        return f"{first} ({concordance}, {p_value}){stop}{rest}"
+
+
+def _complement(curve: pd.DataFrame, given: str, wanted: str) -> pd.DataFrame:
+    flipped = {wanted: 1 - curve[given], "lower": 1 - curve["upper"], "upper": 1 - curve["lower"]}
+    return curve.drop(columns=given).assign(**flipped)
+
+
+G = TypeVar("G", bound=Groups)
+
+
+@dataclass(frozen=True)
+class ShownGroups(Generic[G]):
+    """The subtypes, or the strata of one axis."""
+
+    analysis: G
+    cells: Disclosure
+
+    @cached_property
+    def outcomes(self) -> list[ShownOutcome]:
+        return [ShownOutcome(comparison, self.cells) for comparison in self.analysis.outcomes]
 
     @property
     def sizes(self) -> list[int]:
@@ -32,10 +105,6 @@ class ShownAnalysis:
     @property
     def associations(self) -> pd.DataFrame:
         return self._without_sex(self.analysis.associations, "factor")
-
-    @property
-    def anova(self) -> pd.DataFrame:
-        return self._without_sex(self.analysis.trajectories.anova, "term")
 
     @cached_property
     def enriched(self) -> pd.DataFrame:
@@ -61,6 +130,26 @@ class ShownAnalysis:
         if self.enriched.empty:
             return self.enriched
         return self.enriched.loc[typical(self.analysis.enrichment, self.cells.minimum).index]
+
+    def _without_sex(self, rows: pd.DataFrame, column: str) -> pd.DataFrame:
+        """Each subtype's share of women is shown, so a statistic on sex could reveal a small count of one sex."""
+        profiles = self.analysis.profiles
+        allowed = all(self.cells.may_test(profiles[sex], profiles["n_cases"]) for sex in ("n_female", "n_male"))
+        return rows if allowed or rows.empty else rows[rows[column] != "sex"]
+
+
+@dataclass(frozen=True)
+class ShownAnalysis(ShownGroups[Analysis]):
+    years: int | None = None
+    """The span of the survival curves' grid. By default it is that of the longest follow-up."""
+
+    @cached_property
+    def axes(self) -> list[ShownGroups[Axis]]:
+        return [ShownGroups(axis, self.cells) for axis in self.analysis.axes]
+
+    @property
+    def anova(self) -> pd.DataFrame:
+        return self._without_sex(self.analysis.trajectories.anova, "term")
 
     def title(self, subtype: int, width: int = 70) -> str:
         return f"Subtype {subtype}: {clipped(self.analysis.profiles['label'].iloc[subtype - 1], width)}"
@@ -92,12 +181,6 @@ class ShownAnalysis:
         ]
         tests = tests.join(pd.DataFrame(ratios, pairs.index, ["log_hazard_ratio", "standard_error"], dtype=float))
         return with_interval(tests, "log_hazard_ratio", "hazard_ratio")
-
-    def _without_sex(self, rows: pd.DataFrame, column: str) -> pd.DataFrame:
-        """Each subtype's share of women is shown, so a statistic on sex could reveal a small count of one sex."""
-        profiles = self.analysis.profiles
-        allowed = all(self.cells.may_test(profiles[sex], profiles["n_cases"]) for sex in ("n_female", "n_male"))
-        return rows if allowed or rows.empty else rows[rows[column] != "sex"]
 
 
 def clipped(text: str, width: int) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.subtypes.analysis import Analysis
 from phevec.analytics.subtypes.cases import Disease
 from phevec.analytics.subtypes.enrichment import ALPHA
-from phevec.analytics.subtypes.shown import ShownAnalysis
+from phevec.analytics.subtypes.shown import ShownAnalysis, ShownGroups
 from phevec.analytics.subtypes.verdict import Verdict
 from phevec.modeling.serving.run import Run
 
@@ -23,15 +24,12 @@ class Finding:
     labels: list[str]
     sizes: list[str]
     """Cases in each subtype, as they may be shown."""
+    description: Sequence[str] = ()
+    """Lines on the groups, the strata and their outcomes."""
 
     def __str__(self) -> str:
-        lines = [f"  {self.disease.phecode} {self.disease.name}: {self.verdict.outcome}. {self.verdict.reason}"]
-        if len(self.labels) > 1:
-            lines += [
-                f"    {number}. {label} ({size} cases)"
-                for number, (label, size) in enumerate(zip(self.labels, self.sizes, strict=True), start=1)
-            ]
-        return "\n".join(lines)
+        heading = f"  {self.disease.phecode} {self.disease.name}: {self.verdict.outcome}. {self.verdict.reason}"
+        return "\n    ".join([heading, *self.description])
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,28 @@ class Subtyped:
 
 
 def finding_of(analysis: Analysis, min_cell_size: int) -> Finding:
-    sizes = list(map(Disclosure(min_cell_size).span, analysis.profiles["n_cases"]))
-    return Finding(analysis.disease, analysis.verdict, analysis.profiles["label"].tolist(), sizes)
+    shown = ShownAnalysis(analysis, Disclosure(min_cell_size))
+    labels, sizes = analysis.profiles["label"].tolist(), list(map(shown.cells.span, shown.sizes))
+    lines = _group_lines(shown) if len(labels) > 1 or not shown.axes else []
+    if shown.axes:
+        lines.append("Strata along the main axes. They are cuts through a continuum, not subtypes:")
+    for strata in shown.axes:
+        axis = strata.analysis
+        lines.append(f"Axis {axis.number}, stability {axis.stability:.2f}. {axis.caution or ''}".rstrip())
+        ends = {"low": axis.low_end, "high": axis.high_end}
+        lines += [f"  Commoner at the {end} end: {names or 'no condition'}" for end, names in ends.items()]
+        lines += [f"  {line}" for line in _group_lines(strata)]
+    return Finding(analysis.disease, analysis.verdict, labels, sizes, lines)
+
+
+def _group_lines(shown: ShownGroups) -> list[str]:
+    groups = shown.analysis.profiles
+    lines = [f"{row.subtype}. {row.label} ({shown.cells.span(row.n_cases)} cases)" for row in groups.itertuples()]
+    lines = lines if len(groups) > 1 else []
+    for outcome in shown.outcomes:
+        risks = ", ".join(outcome.risks.get(number, "unknown") for number in groups["subtype"])
+        lines.append(f"{outcome.title}: {f'{risks}. ' if outcome.risks else ''}{outcome.statement}")
+    return lines
 
 
 def metrics_of(analysis: Analysis, min_cell_size: int) -> dict[str, float]:

@@ -32,6 +32,9 @@ class Verdict:
         return self.outcome != "subtypes"
 
 
+NO_CASE = Verdict("too-few-cases", "There is no case.")
+
+
 def associations(people: pd.DataFrame, subtype: np.ndarray) -> pd.DataFrame:
     """How much of the subtypes' entropy each factor explains (Theil's U, less its expectation under independence)."""
     if len(np.unique(subtype)) < 2:
@@ -108,7 +111,14 @@ def with_caution(verdict: Verdict, tests: pd.DataFrame) -> Verdict:
     return Verdict(verdict.outcome, verdict.reason + "".join(cautions))
 
 
-def mirrored(associated: pd.DataFrame, settings: SubtypeSettings) -> Verdict | None:
+def axis_caution(associated: pd.DataFrame, settings: SubtypeSettings, *, is_stable: bool) -> str | None:
+    cautions = [] if is_stable else ["These strata do not come back when the cases are resampled."]
+    if mirror := mirrored(associated, settings, "strata"):
+        cautions.append(mirror.reason)
+    return " ".join(cautions) or None
+
+
+def mirrored(associated: pd.DataFrame, settings: SubtypeSettings, called: str = "clusters") -> Verdict | None:
     """The verdict on clusters that mostly follow how the data was recorded, if they do."""
     artefacts = [row for row in associated.itertuples() if row.factor in ARTEFACTS]
     worst = max(artefacts, key=lambda row: row.explained, default=None)
@@ -116,5 +126,5 @@ def mirrored(associated: pd.DataFrame, settings: SubtypeSettings) -> Verdict | N
         return None
     factor = worst.factor.replace("_", " ")
     return Verdict(
-        ARTEFACTS[worst.factor], f"The clusters mostly mirror {factor}, which explains {worst.explained:.0%} of them."
+        ARTEFACTS[worst.factor], f"The {called} mostly mirror {factor}, which explains {worst.explained:.0%} of them."
     )

@@ -64,7 +64,6 @@ def test_a_common_disease_is_fitted_on_a_sample_and_everyone_is_assigned(first):
 def test_too_few_cases_are_flagged_and_written_and_a_member_without_events_is_counted(first):
     assert first.analyses.loc["cohort:7", ["name", "n_cases", "n_assigned"]].tolist() == ["Early entrants", 6, 5]
     assert first.assigned.query("phecode == 'cohort:7'")["verdict"].tolist() == ["too-few-cases"] * 5
-    assert first.analyses.loc["071", "flagged"]
 
 
 def test_assigning_keeps_the_stored_subtypes_whatever_the_settings(first):

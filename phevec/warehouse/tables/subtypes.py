@@ -19,6 +19,7 @@ Outcome = Literal[
 ]
 
 _COMORBIDITY = {"comorbidity": "string", "comorbidity_name": "string", "category": "string"}
+_OUTCOME = {"outcome": "string", "outcome_name": "string", "is_forecast": "boolean", "years": "double"}
 LISTS: dict[str, dict[str, str]] = {
     "profile": {
         "subtype": "int",
@@ -64,18 +65,50 @@ LISTS: dict[str, dict[str, str]] = {
         **_COMORBIDITY,
         **dict.fromkeys(("n_with", "n_cases", "rank"), "int"),
     },
+    "outcome": {
+        "subtype": "int",
+        **_OUTCOME,
+        **dict.fromkeys(("n_before", "n_at_risk", "n_events", "n_competing"), "int"),
+        **dict.fromkeys(("risk", "lower", "upper"), "double"),
+    },
+    "outcome_test": {
+        **_OUTCOME,
+        "adds": "boolean",
+        "statement": "string",
+        "degrees_of_freedom": "int",
+        **dict.fromkeys(("statistic", "p_value", "concordance_without", "concordance_with"), "double"),
+    },
 }
 """The fields of each list. The view `subtype_NAME` shows the list NAME."""
+
+STRATUM_LISTS: dict[str, dict[str, str]] = {
+    "axis": {
+        "axis": "int",
+        **dict.fromkeys(("low_end", "high_end", "caution"), "string"),
+        **dict.fromkeys(("variance_share", "stability"), "double"),
+        "is_stable": "boolean",
+    },
+    **{
+        name: {"axis": "int"} | {field.replace("subtype", "stratum"): kind for field, kind in LISTS[name].items()}
+        for name in ("profile", "association", "enrichment", "outcome", "outcome_test")
+    },
+}
+"""The view `stratum_NAME` shows the list of that name."""
+
+_LISTS_OF_FORMAT_2 = ("outcome", "outcome_test", *(f"stratum_{name}" for name in STRATUM_LISTS))
 
 _ANALYSIS_ID = Column("analysis_id", "string", "One disease in one run of the job.")
 _PHECODE = Column("phecode", "string", "The disease: a phecode, or `cohort:ID`.")
 _VERDICT = Column("verdict", "string", "Whether the clusters count as subtypes, or why not.", values=get_args(Outcome))
 _FLAGGED = Column("flagged", "boolean", "True unless the verdict is `subtypes`.")
+_ONSET_DATE = Column("onset_date", "date", "The first code, or the first entry into the cohort.")
+_LANDMARK_FOLLOWS_ONSET = Rule("the landmark is not before onset", "onset_date <= landmark")
 
 
-def _list(name: str, fields: dict[str, str]) -> Column:
+def _list(name: str, view: str, fields: dict[str, str]) -> Column:
     members = ", ".join(f"{field}: {kind}" for field, kind in fields.items())
-    return Column(name, f"array<struct<{members}>>", f"The rows of the view `subtype_{name}`.")
+    before = "array()" if name in _LISTS_OF_FORMAT_2 else None
+    return Column(name, f"array<struct<{members}>>", f"The rows of the view `{view}`.", before=before)
 
 
 SUBTYPE_ASSIGNMENT = Table(
@@ -91,7 +124,7 @@ SUBTYPE_ASSIGNMENT = Table(
         Column("subtype", "int", "The most probable subtype. Subtype 1 was the largest when they were fitted."),
         Column("probability", "double", "Its posterior probability."),
         Column("probabilities", "array<double>", "The probability of each subtype, in order."),
-        Column("onset_date", "date", "The first code, or the first entry into the cohort."),
+        _ONSET_DATE,
         Column("landmark", "date", "The last day that the vector could see. The subtype is not known before it."),
         _VERDICT,
         _FLAGGED,
@@ -100,8 +133,31 @@ SUBTYPE_ASSIGNMENT = Table(
     rules=(
         Rule("the probability is above 0 and at most 1", "probability > 0 AND probability <= 1"),
         Rule("the subtype is one of those fitted", "subtype BETWEEN 1 AND size(probabilities)"),
-        Rule("the landmark is not before onset", "onset_date <= landmark"),
+        _LANDMARK_FOLLOWS_ONSET,
     ),
+    partition=("model_id",),
+    every_model=True,
+    holds="subtypes",
+)
+
+STRATUM_ASSIGNMENT = Table(
+    "stratum_assignment",
+    "Where one case of a disease without subtypes lies on one axis. Strata are cuts through a continuum.",
+    job="subtypes",
+    columns=(
+        _ANALYSIS_ID,
+        MODEL_ID,
+        BUILD_ID,
+        _PHECODE,
+        PERSON_ID,
+        Column("axis", "int", "A direction in which the cases vary. Axis 1 has the most variance."),
+        Column("stratum", "int", "Counted from the axis's low end. They were about equal in size when fitted."),
+        Column("score", "double", "The place on the axis, in standard deviations of the cases that it was fitted on."),
+        _ONSET_DATE,
+        Column("landmark", "date", "The last day that the vector could see. The stratum is not known before it."),
+    ),
+    key=("model_id", "phecode", "person_id", "axis"),
+    rules=(Rule("axes and strata count from 1", "axis >= 1 AND stratum >= 1"), _LANDMARK_FOLLOWS_ONSET),
     partition=("model_id",),
     every_model=True,
     holds="subtypes",
@@ -122,14 +178,16 @@ SUBTYPE_RESULT = Table(
         _VERDICT,
         _FLAGGED,
         Column("reason", "string", "The verdict in words."),
-        Column("n_subtypes", "int", "Clusters, whatever the verdict."),
+        Column("n_subtypes", "int", "Clusters, whatever the verdict. Zero once no case is left."),
         Column("n_cases", "int", "People with the disease."),
         Column("n_assigned", "int", "Those with a coded event by the landmark, and so a vector and a subtype."),
         Column("n_described", "int", "Those in the results: all of them, or a sample of `subtypes.max_cases`."),
         Column("survival_note", "string", "Why all or part of the survival analysis is missing.", nullable=True),
         Column("trajectory_note", "string", "Why the PCA and ANOVA are missing.", nullable=True),
         Column("settings", "string", "The `[subtypes]` settings, as JSON."),
-        *(_list(name, fields) for name, fields in LISTS.items()),
+        Column("outcomes", "array<string>", "Those given with `--outcome`. Renewals keep them.", before="array()"),
+        *(_list(name, f"subtype_{name}", fields) for name, fields in LISTS.items()),
+        *(_list(f"stratum_{name}", f"stratum_{name}", fields) for name, fields in STRATUM_LISTS.items()),
         Column("page", "binary", "The disease's part of the explorer, as gzipped HTML."),
         Column("page_cell_size", "int", "The minimum cell size that `page` was drawn with."),
     ),
@@ -152,4 +210,5 @@ SUBTYPE_RESULT = Table(
     every_model=True,
 )
 
-TABLES = (SUBTYPE_ASSIGNMENT, SUBTYPE_RESULT)
+ASSIGNMENTS = (SUBTYPE_ASSIGNMENT, STRATUM_ASSIGNMENT)
+TABLES = (*ASSIGNMENTS, SUBTYPE_RESULT)

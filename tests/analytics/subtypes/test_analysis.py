@@ -111,7 +111,7 @@ def test_stored_subtypes_give_other_cases_the_same_numbers_and_labels(planted):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2, "new": 1}, "Upgrade"),
+        ({"format_version": 3, "new": 1}, "Upgrade"),
         ({"offset": [0.0]}, "damaged"),
         ({"weights": [1.0, 0.0, 0.0]}, "damaged"),
         ({"subtype_of": [1, 2, 7]}, "damaged"),
