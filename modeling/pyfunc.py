@@ -13,6 +13,7 @@ from phevec.errors import InputError
 from phevec.histories import TRAITS, UNKNOWN_TRAIT, Histories
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
+from phevec.units import unit_name
 
 _ANY_DAY = date(2000, 1, 1)
 
@@ -78,7 +79,7 @@ def _results(people: pd.DataFrame, codes: list[list[str]]) -> dict[str, Any]:
             values.append([None if pd.isna(number) else float(number) for number in numbers])
         except (TypeError, ValueError):
             raise InputError(f"Row {row} has a value that is no number. Give None in its place.") from None
-        units.append([None if pd.isna(unit) else str(unit) for unit in named])
+        units.append([None if pd.isna(unit) else unit_name(str(unit)) for unit in named])
     return {"values": pa.array(values, pa.list_(pa.float64())), "units": pa.array(units, pa.list_(pa.string()))}
 
 

@@ -22,6 +22,7 @@ Materializer = Callable[[DataFrame], DataFrame]
 """Computes a frame once and returns it for reuse."""
 
 _CODE = ["vocabulary_id", "code"]
+_DETAILS = ["value", "unit", "on_admission"]
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,11 @@ class DerivedTables:
             linked = links.select([*_CODE, "phecode"]).to_pandas().merge(known).sort_values("number")
         phecode, phecodes = pd.factorize(linked["phecode"], sort=True)
         offsets = offsets_of(np.bincount(linked["number"], minlength=len(known)))
-        book = CodeBook(pa.array(known["name"], pa.string()), offsets, phecode)
+        tests = pd.factorize(known["name"].str.replace(r"\..*", "", regex=True))[0]
+        book = CodeBook(pa.array(known["name"], pa.string()), offsets, phecode, tests)
         by_person = (
             coded.join(numbered, _CODE)
-            .select("person_id", "event_date", "number", "source")
+            .select("person_id", "event_date", "number", "source", *_DETAILS)
             .repartition("person_id")
             .join(people.select("person_id", "birth_date"), "person_id")
             .sortWithinPartitions("person_id")
@@ -69,7 +71,7 @@ class DerivedTables:
     def events(self) -> DataFrame:
         """The rows of code_event."""
         events = self._rows.select("person_id", F.inline("events"))
-        return events.join(self._numbered, "number").select("person_id", "event_date", *_CODE)
+        return events.join(self._numbered, "number").select("person_id", "event_date", *_CODE, *_DETAILS)
 
     @property
     def person_phecodes(self) -> DataFrame:

@@ -11,13 +11,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.driver import collect
-from phevec.etl.build import measurements, row_outcomes
+from phevec.etl.build import measurements, row_outcomes, statuses
 from phevec.etl.build.derived_tables import Materializer
 from phevec.etl.build.drugs import ingredients
 from phevec.etl.build.measurements import RangeSource
 from phevec.etl.build.people import judge_dated
 from phevec.etl.codes.candidates import Code
-from phevec.etl.codes.cells import UNCONFIRMED
 from phevec.etl.codes.concepts import OmopVocabulary, described_concepts, needed_concepts, vocabulary_of
 from phevec.etl.codes.forms import DRUGS, LABS, LOCAL, UNPADDED
 from phevec.etl.codes.nearby_codes import settle
@@ -36,6 +35,7 @@ from phevec.etl.sources.tables import (
     PROCEDURE,
     CdmTable,
 )
+from phevec.units import unit_name
 
 SOURCE_TABLES = [table.name for table in EVENT_TABLES]
 """By a row's `source`. The second and later events of one row have the number after the last."""
@@ -44,14 +44,12 @@ _LONGEST_VALUE = 300
 _ANY_TEXT = "text"
 _MAX_SPELLINGS = 5_000_000
 _MAX_BROADCAST = 500_000
-# To be diagnosed by a procedure, and preliminary as CDM 5.4 and 5.3 have it.
-_UNCONFIRMED_CONCEPTS = (32892, 32899, 4033240)
-_EVENT = ("person_id", "event_date", "vocabulary_id", "code")
-_KEY = [*Spelling._fields, "level"]
+_EVENT = ("person_id", "event_date", "vocabulary_id", "code", "on_admission", "source")
+_KEY = [*Spelling._fields, "level", "written_unit"]
 _CODE = pa.struct(dict.fromkeys(Code._fields, pa.string()))
 _SPELLINGS = pa.schema(
     {name: pa.int64() if name.endswith("_id") else pa.string() for name in _KEY}
-    | {"source": pa.int32(), "candidates": pa.list_(_CODE)}
+    | {"source": pa.int32(), "candidates": pa.list_(_CODE), "unit": pa.string()}
 )
 
 
@@ -91,11 +89,11 @@ def coded_rows(
     ranges = None
     if settings.measurements and cdm.has(MEASUREMENT):
         ranges = keep(measurements.ranges(rows.where("outcome IS NULL"), range_source))
-        rows = measurements.with_level(rows, ranges)
+        rows = measurements.with_level(rows, ranges).fillna({"written_unit": ""})
     else:
-        rows = rows.withColumn("level", F.lit(""))
+        rows = rows.withColumns({"level": F.lit(""), "written_unit": F.lit(""), "number": F.lit(None).cast("double")})
     tally, counts = _tally(rows)
-    distinct = list(dict.fromkeys(spelling for spelling, _ in tally))
+    distinct = list(dict.fromkeys(spelling for spelling, *_ in tally))
 
     used = _ids(cdm, {id_ for spelling in distinct for id_ in (spelling.source_concept_id, spelling.concept_id)})
     concepts, vocabulary = needed_concepts(described_concepts(cdm), used), OmopVocabulary()
@@ -108,14 +106,14 @@ def coded_rows(
     active = ingredients(cdm, _ids(cdm, drugs)) if settings.drugs and drugs else {}
 
     found, spelled_codes, unproven = [], [], Counter[str]()
-    for (spelling, level), n_rows in tally.items():
+    for (spelling, level, written_unit), n_rows in tally.items():
         reading, table = readings[spelling], spelling.source_table
         events = [*reading.events, *_drug_or_test(spelling, level, reading, active, settings)]
         counts[table, reading.fault if reading.fault and not events else row_outcomes.DUPLICATE] += n_rows
         unproven[table] += n_rows * (reading.is_unproven and len(events) == len(reading.events))
         for number, event in enumerate(events):
             source = len(SOURCE_TABLES) if number else SOURCE_TABLES.index(table)
-            found.append((*spelling, level, source, event))
+            found.append((*spelling, level, written_unit, source, event, written_unit and unit_name(written_unit)))
             spelled_codes += [(spelling, code) for code in event]
     columns = [[row[number] for row in found] for number in range(len(_SPELLINGS))]
     spellings = cdm.spark.createDataFrame(pa.table(columns, schema=_SPELLINGS)).coalesce(1)
@@ -125,13 +123,13 @@ def coded_rows(
         picked = spellings.where(condition).selectExpr(*_KEY, "source", *columns)
         return rows.where("outcome IS NULL").join(F.broadcast(picked) if len(found) < _MAX_BROADCAST else picked, _KEY)
 
-    certain = spelled("size(candidates) = 1", "inline(candidates)")
-    coded = certain.select(*_EVENT, "source")
-    codes = {event[0] for *_, event in found if len(event) == 1}
+    certain = spelled("size(candidates) = 1", "inline(candidates)", "nullif(unit, '') AS unit")
+    coded = certain.select(*_EVENT, F.when(F.col("vocabulary_id") == LABS, F.col("number")).alias("value"), "unit")
+    codes = {event[0] for *_, event, _ in found if len(event) == 1}
     if any(len(event) > 1 for reading in readings.values() for event in reading.events):
-        located = ("source", "person_id", "event_date", "visit_occurrence_id", "candidates")
+        located = ("source", "person_id", "event_date", "on_admission", "visit_occurrence_id", "candidates")
         settled = keep(settle(spelled("size(candidates) > 1", "candidates").select(*located), certain))
-        coded = coded.union(settled.where("code IS NOT NULL").select(*_EVENT, "source"))
+        coded = coded.unionByName(settled.where("code IS NOT NULL").select(*_EVENT), allowMissingColumns=True)
         for source, *code, n_rows in settled.groupBy("source", *Code._fields).count().collect():
             if all(code):
                 codes.add(Code(*code))
@@ -143,11 +141,10 @@ def coded_rows(
 
 
 def _source_rows(cdm: Cdm, table: CdmTable, settings: CdmSettings) -> DataFrame:
-    rows, unconfirmed = cdm.read(table), F.lit(False)
+    rows, unconfirmed, on_admission = cdm.read(table), F.lit(False), F.lit(False)
     columns = [*(field.name for field in PROCEDURE.fields if field.name != "value"), MALFORMED]
     if table is CONDITION:
-        status = F.translate(F.lower("status"), "_", " ")
-        unconfirmed = F.col("status_concept_id").isin(*_UNCONFIRMED_CONCEPTS) | status.rlike(UNCONFIRMED)
+        unconfirmed, on_admission = statuses.is_unconfirmed(), statuses.is_on_admission()
     if table is MEASUREMENT and settings.measurements:
         rows = measurements.with_own_level(rows)
         columns += measurements.RESULT
@@ -157,23 +154,27 @@ def _source_rows(cdm: Cdm, table: CdmTable, settings: CdmSettings) -> DataFrame:
         value = F.when((F.length("value") <= 20) | F.col("value").rlike(r"\d"), value).otherwise(_ANY_TEXT)
         value = F.when(F.isnotnull("value"), value)
     return rows.select(
-        *columns, value.alias("value"), unconfirmed.alias("unconfirmed"), F.lit(table.name).alias("source_table")
+        *columns,
+        value.alias("value"),
+        unconfirmed.alias("unconfirmed"),
+        on_admission.alias("on_admission"),
+        F.lit(table.name).alias("source_table"),
     )
 
 
-def _tally(rows: DataFrame) -> tuple[dict[tuple[Spelling, str], int], Counter[tuple[str, str]]]:
-    """The usable rows by spelling and level, in order, and the others by table and outcome."""
+def _tally(rows: DataFrame) -> tuple[dict[tuple[Spelling, str, str], int], Counter[tuple[str, str]]]:
+    """The usable rows by spelling, level and unit, in order, and the others by table and outcome."""
     spelled = (F.when(F.isnull("outcome"), F.col(name)).alias(name) for name in _KEY[1:])
     grouped = rows.groupBy("outcome", "source_table", *spelled).count()
     remedy = "Leave out the table whose source values are free text with cdm.skip_tables."
     found = collect(grouped, limit=_MAX_SPELLINGS, what="distinct source values", remedy=remedy)
     tally, counts = {}, Counter[tuple[str, str]]()
     ordered = found.sort_by([(name, "ascending") for name in _KEY]).to_pydict()
-    for outcome, *spelling, level, n_rows in zip(*ordered.values(), strict=True):
+    for outcome, *spelling, level, unit, n_rows in zip(*ordered.values(), strict=True):
         if outcome:
             counts[spelling[0], outcome] = n_rows
         else:
-            tally[Spelling(*spelling), level] = n_rows
+            tally[Spelling(*spelling), level, unit] = n_rows
     return tally, counts
 
 

@@ -1,13 +1,13 @@
-"""The result of a measurement: low, normal or high, or what the row states."""
+"""The result of a measurement: its number, and low, normal or high, or what the row states."""
 
 from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from phevec.etl.codes.forms import LOCAL
+from phevec.etl.codes.forms import FIRST_LOCAL_CONCEPT, LOCAL
 
-RESULT = ["level", "stated", "number", "unit"]
+RESULT = ["level", "stated", "number", "unit", "written_unit"]
 """The columns that `with_own_level` makes."""
 
 # SNOMED's qualifiers and LOINC's answers, so that a result is spelled alike whichever a site maps to.
@@ -22,6 +22,10 @@ _STATED = {
 _KIND = ["concept_id", "unit"]
 _LOW, _HIGH = 0.1, 0.9
 _FEWEST_PEOPLE = 50
+# What laboratory systems write for "no result". 99 and 999 are too often real.
+_NINES = [float("9" * digits + end) for digits in range(4, 13) for end in ("", ".9", ".99", ".999")]
+_SENTINELS = [*_NINES, *(-nines for nines in _NINES), -99.0, -999.0, -(2.0**15), -(2.0**31), 2.0**31 - 1]
+_LARGEST = 1e15
 
 
 class RangeSource(NamedTuple):
@@ -33,10 +37,15 @@ class RangeSource(NamedTuple):
 
 
 def with_own_level(rows: DataFrame) -> DataFrame:
-    """Turn the value's columns into `level` by the row's own range, or `number` and `unit` where it has none.
+    """Turn the value's columns into `level` by the row's own range, or else the `unit` by which a range is found.
 
-    `stated` is the result that value_as_concept_id gives.
+    `stated` is the result that value_as_concept_id gives. `written_unit` is the number's, for `unit_name`.
     """
+    number, unit_id = F.col("number"), F.col("unit_concept_id")
+    rows = rows.withColumn("number", F.when(~number.isin(_SENTINELS) & (F.abs(number) < _LARGEST), number))
+    shared, own = (
+        F.when(unit_id.between(1, last), unit_id.cast("string")) for last in (FIRST_LOCAL_CONCEPT - 1, 2**62)
+    )
     # Exports write 0 to 0 for "no range".
     has_range = ~F.coalesce(F.col("range_low") >= F.col("range_high"), F.lit(False))
     level = F.when(has_range, _level(F.col("number"), F.col("range_low"), F.col("range_high")))
@@ -49,7 +58,7 @@ def with_own_level(rows: DataFrame) -> DataFrame:
     return rows.withColumn("level", level).withColumns(
         {
             "stated": F.coalesce(*named, F.when(concept > 0, concept.cast("string"))),
-            "number": F.when(F.isnull("level"), F.col("number")),
+            "written_unit": F.when(number.isNotNull(), F.coalesce(shared, "unit_source_value", own)),
             "unit": F.when(F.isnull("level"), unit),
         }
     )
@@ -80,7 +89,7 @@ def with_level(rows: DataFrame, known: DataFrame) -> DataFrame:
         rows.withColumn("test", _test())
         .join(F.broadcast(known.withColumnRenamed("concept_id", "test")), ["test", "unit"], "left")
         .withColumn("level", level)
-        .drop("test", "stated", "number", "unit", "low", "high")
+        .drop("test", "stated", "unit", "low", "high")
     )
 
 

@@ -78,8 +78,7 @@ def stage_build(
 
     log.info("Writing the tables")
     job.stage(tables.PERSON, found.people.withColumn("split", split_of(F.col("person_id"), site.split)))
-    unfilled = ("NULL AS value", "NULL AS unit", "false AS on_admission")
-    job.stage(tables.CODE_EVENT, found.derived.events.selectExpr("*", *unfilled))
+    job.stage(tables.CODE_EVENT, found.derived.events)
     codes, is_synthetic = found.derived.codes, cdm.identity()[0] == SYNTHETIC_SOURCE
     in_use = zip(codes["vocabulary_id"], codes["code"], strict=True)
     job.stage(tables.CODE_NAME, code_names(cdm, in_use, found.coded.spellings, is_synthetic=is_synthetic))

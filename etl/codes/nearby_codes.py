@@ -35,8 +35,8 @@ def settle(doubtful: DataFrame, certain: DataFrame) -> DataFrame:
         .select("*", month, F.coalesce(by_visit, among("event_date")).alias("by_person"))
         .where(F.col("candidates").isNotNull())
         .join(F.broadcast(months), "month", "left")
-        .select("source", "person_id", "event_date", chosen.alias("chosen"))
-        .select("source", "person_id", "event_date", "chosen.*")
+        .select("source", "person_id", "event_date", "on_admission", chosen.alias("chosen"))
+        .select("source", "person_id", "event_date", "on_admission", "chosen.*")
     )
 
 

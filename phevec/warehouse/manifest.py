@@ -39,7 +39,7 @@ class Manifest(BaseModel, frozen=True):
     versions: dict[str, int] = Field(default_factory=dict)
     build: Build | None = None
     data: str = ""
-    """The build's fingerprint: equal for builds with the same people, split, events, periods and phecode map."""
+    """The build's fingerprint: equal for the same people, split, events, visits, periods and phecode map."""
     inputs: str = ""
     """A digest of the source files and settings that the build read. Empty where that cannot be known."""
     earlier_builds: tuple[str, ...] = ()

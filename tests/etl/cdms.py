@@ -44,7 +44,7 @@ class Extracted:
 
     @property
     def events(self):
-        return self.found.derived.events
+        return self.found.derived.events.drop("value", "unit", "on_admission")
 
     @property
     def person_phecodes(self):

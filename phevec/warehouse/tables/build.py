@@ -70,12 +70,16 @@ CODE_EVENT = Table(
         VOCABULARY_ID,
         CODE,
         Column(
-            "value", "double", "A test's number. Of several on one day, their median.", nullable=True, before="NULL"
+            "value",
+            "double",
+            "A test's number. Of several on one day and in one unit, only the lower median is kept.",
+            nullable=True,
+            before="NULL",
         ),
         Column(
             "unit",
             "string",
-            "The number's unit: its concept id, or else its source value in lower case.",
+            "The number's unit: a concept id, or else its source value in lower case and without spaces.",
             nullable=True,
             before="NULL",
         ),

@@ -1,6 +1,7 @@
 """The single pass computes what plain grouping does."""
 
 from collections import Counter
+from statistics import median_low
 from unittest.mock import patch
 
 import numpy as np
@@ -14,9 +15,18 @@ from phevec.etl.build.derivation_pass import SCHEMA, WEEKS, CodeBook, derive_par
 
 NAMES = ["A:1", "A:2", "B:1", "B:2"]
 PHECODES = [[0, 1], [1], [], [2]]
-BOOK = CodeBook(pa.array(NAMES), np.array([0, 2, 3, 3, 4]), np.array([0, 1, 1, 2]))
+BOOK = CodeBook(pa.array(NAMES), np.array([0, 2, 3, 3, 4]), np.array([0, 1, 1, 2]), np.array([0, 1, 2, 2]))
 DAYS = [-400, 0, 1, 364, 365, 9000]
-ROW = st.tuples(st.sampled_from([-(2**62), -1, 7, 2**62]), st.sampled_from(DAYS), st.integers(0, 3), st.integers(0, 6))
+COLUMNS = {
+    "person_id": st.sampled_from([-(2**62), -1, 7, 2**62]),
+    "event_date": st.sampled_from(DAYS),
+    "number": st.integers(0, 3),
+    "source": st.integers(0, 6),
+    "value": st.none() | st.sampled_from([-1.5, 0.0, 2.0, 70.0]),
+    "unit": st.sampled_from([None, "a", "b"]),
+    "on_admission": st.booleans(),
+}
+ROW = st.tuples(*COLUMNS.values())
 
 
 def counted(rows, column):
@@ -25,11 +35,22 @@ def counted(rows, column):
 
 @given(st.lists(ROW, min_size=1, max_size=60), st.integers(1, 9))
 def test_every_table_equals_a_plain_grouping_however_the_batches_cut_people(coded, batch_size):
-    coded = pd.DataFrame(sorted(coded, key=lambda row: row[0]), columns=["person_id", "event_date", "number", "source"])
-    table = pa.table(coded.assign(birth_date=-100).astype({"event_date": "int32", "birth_date": "int32"}))
+    coded = pd.DataFrame(sorted(coded, key=lambda row: row[0]), columns=list(COLUMNS))
+    table = pa.table(
+        coded.assign(birth_date=-100).astype(
+            {"event_date": "int32", "birth_date": "int32", "value": float, "unit": "string"}
+        )
+    )
     with patch.multiple(derivation_pass, _ROWS_AT_ONCE=5, _KEYS_HELD=12):
         rows = pa.Table.from_batches(derive_partition(BOOK, table.to_batches(batch_size)), SCHEMA).to_pylist()
-    events = coded.groupby(["person_id", "event_date", "number"], as_index=False)["source"].min()
+    events = coded.groupby(["person_id", "event_date", "number"], as_index=False).agg(
+        {"source": "min", "on_admission": "any"}
+    )
+    readings = coded.dropna(subset="value").assign(test=lambda rows: BOOK.test[rows["number"]]).fillna({"unit": "z"})
+    numbers = {}
+    for (person, day, _, unit), own in readings.groupby(["person_id", "event_date", "test", "unit"]):
+        value, number = median_low(zip(own["value"], own["number"], strict=True))
+        numbers.setdefault((person, day, number), (value, None if unit == "z" else unit))
     events = events.assign(date=pd.to_datetime(events["event_date"], unit="D").dt.date)
     events = events.assign(year=[day.year for day in events["date"]])
 
@@ -39,7 +60,10 @@ def test_every_table_equals_a_plain_grouping_however_the_batches_cut_people(code
     def plain(frame):
         return list(frame.itertuples(index=False, name=None))
 
-    assert found("events") == plain(events[["person_id", "date", "number"]])
+    assert found("events") == [
+        (row.person_id, row.date, row.number, *numbers.get(row[:3], (None, None)), row.on_admission)
+        for row in events.itertuples(index=False)
+    ]
     held = events.assign(phecode=[PHECODES[number] for number in events["number"]]).explode("phecode").dropna()
     assert found("phecodes") == plain(
         held.groupby(["person_id", "phecode"])["date"].agg(["min", "nunique"]).reset_index()

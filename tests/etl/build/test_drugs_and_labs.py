@@ -7,7 +7,7 @@ from tests.etl.cdms import extracted, rows, write_tables
 # People 1 to 60 train, and measure 1 to 60 in one unit. Person 100 is the one who is looked at.
 TRAINING = "".join(f"{n},2019-01-01,500,,{n},,,8840\n{n},2019-01-01,0,hdl 2.0,{n},,,8840\n" for n in range(1, 61))
 MEASUREMENTS = f"""\
-person_id,measurement_date,measurement_concept_id,measurement_source_value,value_as_number,range_low,range_high,unit_concept_id,value_as_concept_id
+person_id,measurement_date,measurement_concept_id,measurement_source_value,value_as_number,range_low,range_high,unit_concept_id,value_as_concept_id,unit_source_value
 100,2020-01-01,500,,3,4,9,8840
 100,2020-01-02,500,,58,4,60,8840
 100,2020-01-03,500,,"9,5",,9,8840
@@ -24,6 +24,14 @@ person_id,measurement_date,measurement_concept_id,measurement_source_value,value
 100,2020-01-14,2000000005,K,3,4,9,
 100,2020-01-15,0,HDL 2.0,1,,,8840
 100,2020-01-16,0,NULL,1,,,8840
+100,2022-01-01,700,,90,70,100,8840
+100,2022-01-01,700,,140,70,100,0,,MG/DL
+100,2022-01-01,700,,120,70,100,2000000001,,mg/dL
+100,2022-01-01,700,,5.1,4,6,,,mmol/l
+100,2022-01-02,700,,9999999,70,100,8840
+100,2022-01-03,700,,Infinity,70,100,8840
+100,2022-01-04,700,CPT4:83036,0,,,,,Drops / Hour
+100,2022-01-05,700,,-2.5,,,
 {TRAINING}"""
 DRUGS = """\
 person_id,drug_exposure_start_date,drug_concept_id,drug_source_value
@@ -97,4 +105,16 @@ def test_a_drug_is_its_ingredients_or_else_itself(cdm):
 def test_a_row_is_counted_once_however_many_events_it_gives(cdm):
     no_code = {"no diagnosis or procedure code": 1}
     assert cdm.audit["drug_exposure"] == {"kept": 6, "duplicate": 1, **no_code}
-    assert cdm.audit["measurement"] == {"kept": 135, **no_code}
+    assert cdm.audit["measurement"] == {"kept": 141, "duplicate": 2, **no_code}
+
+
+def test_a_day_has_one_number_of_a_test_in_each_unit_and_a_sentinel_is_none(cdm):
+    assert rows(cdm.found.derived.events.where("year(event_date) = 2022"), "event_date", "code", "value", "unit") == [
+        ("2022-01-01", "700.HIGH", 120, "8840"),
+        ("2022-01-01", "700.NORMAL", 5.1, "8753"),
+        ("2022-01-02", "700", None, None),
+        ("2022-01-03", "700", None, None),
+        ("2022-01-04", "700", 0, "drops/hour"),
+        ("2022-01-04", "83036", None, None),
+        ("2022-01-05", "700", -2.5, None),
+    ]
