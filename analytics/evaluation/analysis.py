@@ -1,13 +1,14 @@
 """One run of `phevec evaluate`: compare the models, stage the figures, and keep the report and the probes."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from phevec.analytics.evaluation.comparison.compare import ALL_BASELINES
 from phevec.analytics.evaluation.comparison.protocols import HeldOut
@@ -17,12 +18,14 @@ from phevec.analytics.evaluation.kept_probes import keep_as_latest
 from phevec.analytics.evaluation.metrics.bootstrap import Interval, interval
 from phevec.analytics.evaluation.report.page import report
 from phevec.analytics.evaluation.report.summary import metrics_of, summary_text
+from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.evaluation.tasks.task import Task
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.modeling.serving.model_table import require_unseen_test_people, stage_models
-from phevec.modeling.serving.registry import Registry
+from phevec.modeling.serving.registry import LoadedModel, Registry
 from phevec.warehouse.publish import Publication
+from phevec.warehouse.table import Table
 from phevec.warehouse.tables.evaluation import ATTRITION, EVALUATION_PREDICTION, EVALUATION_RESULT
 
 
@@ -38,11 +41,43 @@ class Evaluated:
     _mean_auroc: dict[str, np.ndarray] = field(repr=False, compare=False)
 
     def difference(self, model_id: str, other: str) -> Interval:
-        """The paired difference in mean AUROC, with its 95% interval. For phenotyping, in the hidden form."""
+        """The paired difference in mean AUROC, with its 95% interval. For phenotyping, in the hidden form.
+
+        For similarity, it is that in the share of neighbours with the rarest disease.
+        """
         return interval(self._mean_auroc[model_id] - self._mean_auroc[other])
 
     def __str__(self) -> str:
         return f"{self.summary}\nReport: {self.report}"
+
+
+def named_models(job: Publication, registry: Registry, references: Sequence[str]) -> list[LoadedModel]:
+    """Without the baselines that have yet to be trained."""
+    models = [registry.loaded(name) for name in references if name not in ALL_BASELINES or registry.find(name)]
+    for version, model in models:
+        require_unseen_test_people(version.model_id, model, job.build)
+    return models
+
+
+def stage_analysis(
+    job: Publication,
+    settings: EvaluateSettings,
+    index_date: date,
+    tables: Mapping[Table, pa.Table],
+    replace: Mapping[str, Sequence[str]] | None = None,
+) -> None:
+    """Add the columns that are the same throughout an analysis. By default it replaces no other's rows."""
+    build_id, described = job.build.build_id, settings.model_dump_json()
+    shared = {
+        "analysis_id": job.job_id,
+        "build_id": build_id,
+        "index_date": index_date,
+        "settings": described,
+        "study_id": hashlib.sha256(f"{build_id} {index_date} {described}".encode()).hexdigest()[:16],
+    }
+    query = f"SELECT *, {', '.join(f'{{{name}}} AS {name}' for name in shared)} FROM {{rows}}"
+    for table, rows in tables.items():
+        job.stage(table, job.db.sql(query, rows=rows, **shared), replace=replace or {"analysis_id": [job.job_id]})
 
 
 class Evaluation:
@@ -52,10 +87,7 @@ class Evaluation:
     def stage(self, task: Task, references: Sequence[str], index_date: date | None) -> None:
         """Compare the models with the baselines, and stage the tables."""
         job, site = self.job, self.site
-        trained = (name for name in references if name not in ALL_BASELINES or self.registry.find(name))
-        models = list(map(self.registry.loaded, trained))
-        for version, model in models:
-            require_unseen_test_people(version.model_id, model, job.build)
+        models = named_models(job, self.registry, references)
         # First, so that no baseline is trained for a task that the data cannot support.
         studies = task.prepare(StudyData.of(job), index_date, site.evaluate)
         self.entered = entrants(job, site, self.registry, models, references)
@@ -66,27 +98,15 @@ class Evaluation:
         self._stage_tables()
 
     def _stage_tables(self) -> None:
-        job, comparisons, settings = self.job, self.comparisons, self.site.evaluate.model_dump_json()
+        comparisons = self.comparisons
         studies = {comparison.study.task: comparison.study for comparison in comparisons}
-        index_date, build_id = comparisons[0].study.index_date, job.build.build_id
-        shared = {
-            "analysis_id": job.job_id,
-            "build_id": build_id,
-            "index_date": index_date,
-            "settings": settings,
-            "study_id": hashlib.sha256(f"{build_id} {index_date} {settings}".encode()).hexdigest()[:16],
-        }
-        query = f"SELECT *, {', '.join(f'{{{name}}} AS {name}' for name in shared)} FROM {{rows}}"
-        own = {"analysis_id": [job.job_id]}
-        model_ids = [contender.model_id for contender in self.entered]
-        same_risks = {"model_id": model_ids, "task": list(studies), "index_date": [str(index_date)]}
-        for table, rows, scope in (
-            (EVALUATION_RESULT, result_rows(comparisons), own),
-            (ATTRITION, attrition_rows(list(studies.values())), own),
-            (EVALUATION_PREDICTION, prediction_rows(comparisons), same_risks),
-        ):
-            if rows is not None:
-                job.stage(table, job.db.sql(query, rows=rows, **shared), replace=scope)
+        index_date, settings = comparisons[0].study.index_date, self.site.evaluate
+        figures = {EVALUATION_RESULT: result_rows(comparisons), ATTRITION: attrition_rows(list(studies.values()))}
+        stage_analysis(self.job, settings, index_date, figures)
+        if (risks := prediction_rows(comparisons)) is not None:
+            model_ids = [contender.model_id for contender in self.entered]
+            same_risks = {"model_id": model_ids, "task": list(studies), "index_date": [str(index_date)]}
+            stage_analysis(self.job, settings, index_date, {EVALUATION_PREDICTION: risks}, same_risks)
 
     def finish(self) -> Evaluated:
         """Once published: write the report, keep each model's probes with it, and log the run in MLflow."""

@@ -22,7 +22,7 @@ _PEOPLE_PER_THREAD = 512
 def study_vectors(model: Model, prepared: PreparedStudy) -> Iterator[Vectors]:
     """One matrix for each part of the study, with a row for each of its rows."""
     study, model = prepared.study, model.on_gpu(0)
-    whole = _encoded(model, prepared.histories(), len(study.rows), "years" if study.is_by_year else "people")
+    whole = encoded(model, prepared.histories(), len(study.rows), "years" if study.is_by_year else "people")
     if prepared.hidden is None:
         yield whole
         return
@@ -30,7 +30,7 @@ def study_vectors(model: Model, prepared: PreparedStudy) -> Iterator[Vectors]:
     offsets = offsets_of(np.array([len(changed) for changed in rows]))
     starts = np.flatnonzero(run_starts(offsets[1:] // _CHANGED_PER_PASS)).tolist()
     for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
-        changed = _encoded(model, prepared.hidden(range(start, stop)), offsets[stop] - offsets[start])
+        changed = encoded(model, prepared.hidden(range(start, stop)), offsets[stop] - offsets[start])
         within = offsets - offsets[start]
         for part in range(start, stop):
             yield with_rows(whole, rows[part], changed[within[part] : within[part + 1]])
@@ -46,10 +46,10 @@ def with_rows(whole: Vectors, rows: np.ndarray, changed: Vectors) -> Vectors:
     return sparse.vstack([whole, changed], format="csr")[order]
 
 
-def _encoded(model: Model, histories: Iterable[pa.RecordBatch], count: int, level: Level = "people") -> Vectors:
+def encoded(model: Model, histories: Iterable[pa.RecordBatch], count: int, level: Level = "people") -> Vectors:
     pieces = (piece for batch in histories for piece in pa.table(batch).to_batches(_PEOPLE_PER_THREAD))
-    encoded = on_threads(lambda piece: list(encode_batches(model, [piece], level)), pieces)
-    matrix = as_matrix(model, pa.Table.from_batches(chain.from_iterable(encoded), ENCODED))
+    found = on_threads(lambda piece: list(encode_batches(model, [piece], level)), pieces)
+    matrix = as_matrix(model, pa.Table.from_batches(chain.from_iterable(found), ENCODED))
     if matrix.shape[0] != count or not np.isfinite(matrix.sum()):
         raise InputError(f"The {model.method} model gave no finite vector for some people. Train it again.")
     return matrix

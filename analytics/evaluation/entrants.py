@@ -8,6 +8,7 @@ from phevec.analytics.evaluation.encoding import study_vectors
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.task import PreparedStudy
+from phevec.modeling.methods import method_named
 from phevec.modeling.serving.registry import CHAMPION, LoadedModel, Registry
 from phevec.modeling.settings import ModelingSettings
 from phevec.warehouse.manifest import Build
@@ -27,13 +28,15 @@ def entrants(
     registry: Registry,
     models: Sequence[LoadedModel],
     asked: Collection[str] = (),
+    always: Sequence[str] = BASELINES,
 ) -> Entrants:
-    """The named models in order, then `BASELINES` and any other that is `asked` for, trained if this build has none."""
-    methods = [method for method in ALL_BASELINES if method in BASELINES or method in asked]
+    """The named models in order, then the baselines that are `asked` for or `always` run, trained if need be."""
+    methods = [*(method for method in ALL_BASELINES if method in asked and method not in always), *always]
     baselines = {one.version: one for one in (_baseline(job, site, registry, method) for method in methods)}
     named = {
         contender_of(
-            one, stands_for_method=CHAMPION in one.version.aliases and one.version.method not in ALL_BASELINES
+            one,
+            stands_for_method=CHAMPION in one.version.aliases and one.version.method not in (*ALL_BASELINES, *always),
         ): one
         for one in models
         if one.version not in baselines
@@ -70,7 +73,7 @@ def fitted_probes(comparison: Comparison, contender: Contender, analysis_id: str
 def _baseline(job: Publication, site: ModelingSettings, registry: Registry, method: str) -> LoadedModel:
     """One from an earlier build would not know newer codes, and would be too easy to beat."""
     build = job.build
-    wanted = (build.build_id, site.tokens, site.method_settings(method))
+    wanted = (build.build_id, method_named(method).reads(site.tokens), site.method_settings(method))
     for version in reversed(registry.versions(method)):
         model = registry.load(version)
         if (model.build.build_id, model.vocabulary.kind, model.settings) == wanted:

@@ -24,6 +24,7 @@ METHODS = {
     "nmf": "nmf:NMF",
     "indicators": "counts:INDICATORS",
     "counts": "counts:COUNTS",
+    "tf-idf": "counts:TF_IDF",
     "boosting": "boosting:BOOSTING",
     "demographics": "demographics:DEMOGRAPHICS",
 }

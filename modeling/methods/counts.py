@@ -1,17 +1,19 @@
-"""`counts` and `indicators`: one sparse column per token. The other bag-of-codes methods start from this matrix."""
+"""`counts`, `indicators` and `tf-idf`: one sparse column per token. Other bag-of-codes methods start from counts."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from phevec.histories import Histories
-from phevec.modeling.method import Encoder, MethodSettings, unfitted
+from phevec.modeling.method import Corpus, Encoder, Journal, Method, MethodSettings, unfitted
 from phevec.modeling.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from scipy import sparse
 
 Weighting = Literal["log", "raw", "binary"]
+_LEAST_WEIGHT = 0.01
 
 
 class CountSettings(MethodSettings):
@@ -51,5 +53,29 @@ class CountEncoder(Encoder):
         return count_matrix(histories, self._weighting)
 
 
+class TfIdfEncoder(CountEncoder):
+    """Log counts, times the log of one over the share of training people who have the token."""
+
+    def __init__(self, vocabulary: Vocabulary, _: MethodSettings, arrays: Mapping[str, np.ndarray]) -> None:
+        super().__init__(vocabulary, "log")
+        self._weights = arrays["weights"].reshape(len(vocabulary))
+
+    def encode(self, histories: Histories) -> "sparse.csr_array":
+        vectors = super().encode(histories)
+        vectors.data *= self._weights[vectors.indices]
+        return vectors
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"weights": self._weights}
+
+
+def _fit_tf_idf(corpus: Corpus, settings: MethodSettings, _: Journal) -> TfIdfEncoder:
+    """An exact weight would give back a count. Two unknown codes are seldom the same, so their token has the least."""
+    holders = np.array(corpus.vocabulary.people)
+    weights = np.log(corpus.people("train") / np.maximum(holders, 1)).round(1) * (holders > 0)
+    return TfIdfEncoder(corpus.vocabulary, settings, {"weights": np.maximum(weights, _LEAST_WEIGHT, dtype=np.float32)})
+
+
+TF_IDF = Method("tf-idf", MethodSettings, _fit_tf_idf, TfIdfEncoder)
 COUNTS = unfitted("counts", CountSettings, lambda vocabulary, settings: CountEncoder(vocabulary, settings.weighting))
 INDICATORS = unfitted("indicators", MethodSettings, lambda vocabulary, _: CountEncoder(vocabulary, "binary"))

@@ -6,7 +6,8 @@ WITH named AS (
         result.* EXCEPT (method),
         CASE
             WHEN result.is_baseline THEN result.method
-            WHEN model.alias = 'champion' AND result.method NOT IN ('counts', 'demographics') THEN result.method
+            WHEN result.method IN ('boosting', 'counts', 'demographics', 'tf-idf') THEN result.model_id
+            WHEN model.alias = 'champion' THEN result.method
             ELSE result.model_id
         END AS method,
         max_by(result.study_id, result.analysis_id) OVER (PARTITION BY result.task, result.protocol) AS latest_study

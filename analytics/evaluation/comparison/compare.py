@@ -18,6 +18,7 @@ from phevec.analytics.evaluation.probes.fitting import Columns
 from phevec.analytics.evaluation.probes.learners import BOOSTING, learner_of
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.study import Study
+from phevec.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +92,10 @@ def compare(
     `vectors` gives a contender's matrix for each of the study's parts, and only one is held at a time. It is not
     asked for `demographics`, whose columns are the covariates that every probe has.
     """
+    if settings.protocol != "held-out" and any(one.method == BOOSTING for one in contenders):
+        raise SettingsError(
+            "boosting is tuned on validation people, and cross-validation has none. Set evaluate.protocol to held-out."
+        )
     training = study.split("train" if settings.protocol == "held-out" else "test")
     covariates = Covariates.fit(study.rows.iloc[training], min_cell_size)
     examination = Examination(study.rows.iloc[study.split("test")], settings)

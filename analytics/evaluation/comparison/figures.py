@@ -73,19 +73,21 @@ def differences(
         gains = np.array([own[target].draws[name] - other[target].draws[name] for target in own])
         mean = mean_of(gains)
         tests = [
-            _test(name, gain, min(measured.counts), target=target.id, against=against, **measured.counts._asdict())
+            paired_test(
+                name, gain, min(measured.counts), target=target.id, against=against, **measured.counts._asdict()
+            )
             for gain, (target, measured) in zip(gains, own.items(), strict=True)
         ]
-        overall = _test(f"mean_{name}", mean, None, against=against, n_targets=len(gains))
-        yield from _judged(tests, false_discovery_rate)
-        yield from _judged([overall], false_discovery_rate)
+        overall = paired_test(f"mean_{name}", mean, None, against=against, n_targets=len(gains))
+        yield from judged(tests, false_discovery_rate)
+        yield from judged([overall], false_discovery_rate)
 
 
-def _test(name: str, gain: np.ndarray, n_rarer: int | None, **more: Any) -> Figure:
+def paired_test(name: str, gain: np.ndarray, n_rarer: int | None, **more: Any) -> Figure:
     return figure("difference", name, gain, n_rarer, p_value=p_value(gain, n_rarer), **more)
 
 
-def _judged(family: Sequence[Figure], rate: float) -> Iterator[Figure]:
+def judged(family: Sequence[Figure], rate: float) -> Iterator[Figure]:
     """Benjamini and Hochberg's procedure."""
     for test, q_value in zip(family, false_discovery_control([test["p_value"] for test in family]), strict=True):
         verdict = "unclear" if q_value > rate else "better" if test["value"] > 0 else "worse"

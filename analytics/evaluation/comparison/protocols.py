@@ -73,7 +73,7 @@ class HeldOut(Trial):
                 if target in self._headline:
                     self.risks[target] = expit(logits[:, column])
 
-        in_batches(fit, targets)
+        in_batches(fit, targets, tuner.targets_at_once)
         if len(headline := np.intersect1d(targets, self._headline)):
             self._curve.add(columns, study.labels.values.take(headline, axis=1))
 

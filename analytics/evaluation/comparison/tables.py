@@ -15,10 +15,12 @@ _COUNTS = ("n_cases", "n_controls", "n_targets")
 
 
 def result_rows(comparisons: Sequence[Comparison]) -> pa.Table:
-    frames = [
-        one.figures.drop(columns="label").assign(task=one.study.task, protocol=one.protocol) for one in comparisons
-    ]
-    typed = pd.concat(frames).astype(dict.fromkeys(_TEXT, "string") | dict.fromkeys(_COUNTS, "Int64"))
+    frames = [one.figures.assign(task=one.study.task, protocol=one.protocol) for one in comparisons]
+    return typed_results(pd.concat(frames))
+
+
+def typed_results(figures: pd.DataFrame) -> pa.Table:
+    typed = figures.drop(columns="label").astype(dict.fromkeys(_TEXT, "string") | dict.fromkeys(_COUNTS, "Int64"))
     return pa.Table.from_pandas(typed, preserve_index=False)
 
 

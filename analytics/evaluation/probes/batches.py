@@ -15,13 +15,13 @@ Item = TypeVar("Item")
 T = TypeVar("T")
 
 # Fixed, so that a result does not depend on the number of cores.
-_TARGETS_PER_BATCH = 64
+TARGETS_PER_BATCH = 64
 _MAX_THREADS = 8
 
 
-def in_batches(work: Callable[[np.ndarray], T], targets: np.ndarray) -> list[T]:
+def in_batches(work: Callable[[np.ndarray], T], targets: np.ndarray, size: int = TARGETS_PER_BATCH) -> list[T]:
     """`work` is given the numbers of one batch's targets, and results come back in order."""
-    return on_threads(work, np.array_split(targets, -(-len(targets) // _TARGETS_PER_BATCH)))
+    return on_threads(work, np.array_split(targets, -(-len(targets) // size)))
 
 
 def on_threads(work: Callable[[Item], T], items: Iterable[Item]) -> list[T]:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from phevec.analytics.evaluation.probes.batches import TARGETS_PER_BATCH
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Design, Penalty, Vectors, total_loss
 from phevec.analytics.evaluation.probes.solver import solve
 
@@ -85,6 +86,8 @@ class Fitted(NamedTuple):
 
 class Tuner:
     """Fits on training rows and chooses each target's penalty by the log loss of validation rows."""
+
+    targets_at_once = TARGETS_PER_BATCH
 
     def __init__(self, columns: Columns, train: np.ndarray, validation: np.ndarray) -> None:
         training = columns.take(train)

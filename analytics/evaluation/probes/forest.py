@@ -98,15 +98,19 @@ class Forest:
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> Self:
         return cls(*(arrays[prefix + field.name] for field in fields(cls)))
 
+    @property
+    def columns(self) -> np.ndarray:
+        """Those that some split reads, in order."""
+        return np.unique(self.column)
+
     def scores(self, matrix: sparse.csr_array) -> np.ndarray:
+        """`matrix` holds only `columns`."""
         if not len(self.n_splits) or not matrix.shape[0]:
             return np.full(matrix.shape[0], self.intercept[0])
-        used = sparse.csr_matrix(matrix[:, np.unique(self.column)])
-        return self.intercept[0] + self._booster.predict(used, raw_score=True, num_threads=1)
+        return self.intercept[0] + self._booster.predict(sparse.csr_matrix(matrix), raw_score=True, num_threads=1)
 
     @cached_property
     def _booster(self) -> "lightgbm.Booster":
-        """Its features are the columns that some split reads."""
         import lightgbm
 
         used, feature = np.unique(self.column, return_inverse=True)

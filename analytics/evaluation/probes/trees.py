@@ -69,10 +69,10 @@ class Trees:
 
     def logits(self, columns: Columns) -> np.ndarray:
         """Rows by targets: log odds, or the log of the factor on a row's exposure."""
-        matrix = _matrix(columns)
-        if matrix.shape[1] != self.width:
-            raise ValueError(f"the trees read {self.width} columns, and were given {matrix.shape[1]}")
-        return np.column_stack([np.empty((matrix.shape[0], 0)), *(forest.scores(matrix) for forest in self.forests)])
+        if (width := sum(part.shape[1] for part in columns if part is not None)) != self.width:
+            raise ValueError(f"the trees read {self.width} columns, and were given {width}")
+        scores = on_threads(lambda forest: forest.scores(_matrix(columns, forest.columns)), self.forests)
+        return np.column_stack([np.empty((len(columns.covariates), 0)), *scores])
 
     def only(self, targets: Iterable[int]) -> Self:
         return type(self)(tuple(self.forests[target] for target in targets), self.width)
@@ -95,6 +95,8 @@ class Trees:
 class TreeTuner:
     """Fits on training rows. The loss of validation rows chooses each target's setting and number of trees."""
 
+    targets_at_once = 1
+
     def __init__(
         self,
         columns: Columns,
@@ -109,7 +111,7 @@ class TreeTuner:
         self._train, self._validation, self._min_leaf = train, validation, min_cell_size
         self._width, self._useful = training.shape[1], _useful_columns(training, min_cell_size)
         self._training = training[:, self._useful]
-        self._held_out = _matrix(columns.take(validation))[:, self._useful]
+        self._held_out = _matrix(columns.take(validation), self._useful)
 
     def fit(self, labels: np.ndarray, *, refines: bool = False) -> Trees:
         """`labels` are rows by targets: CASE, CONTROL and NEITHER as int8, or else signed exposures.
@@ -202,9 +204,15 @@ def _binned(
     )
 
 
-def _matrix(columns: Columns) -> sparse.csr_array:
-    """To the trees an absent entry is missing, and so is a zero. The zero of a covariate is a value like any other."""
+def _matrix(columns: Columns, chosen: np.ndarray | None = None) -> sparse.csr_array:
+    """All of the covariates and features side by side, or the `chosen` ones, which are in order.
+
+    To the trees an absent entry is missing, and so is a zero. The zero of a covariate is a value like any other.
+    """
     parts = [part for part in columns if part is not None]
+    if chosen is not None:
+        split = parts[0].shape[1]
+        parts = [parts[0][:, chosen[chosen < split]], *(part[:, chosen[chosen >= split] - split] for part in parts[1:])]
     filled = [
         sparse.csr_array(np.where(part == 0, _NOT_MISSING, part) if isinstance(part, np.ndarray) else part)
         for part in parts

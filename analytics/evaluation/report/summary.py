@@ -62,9 +62,9 @@ def _one(findings: StudyFindings, synthetic: bool) -> str:
 
 def _cells(findings: StudyFindings, one: Contender, kind: str, name: str, **place: str) -> list[str]:
     gains = (findings.get(one, "difference", name, against=baseline, **place) for baseline in BASELINES)
-    own = _with_interval(findings.get(one, kind, name, **place), ".3f")
-    return [one.model_id, own, *(_with_interval(gain, "+.3f") for gain in gains)]
+    own = with_interval(findings.get(one, kind, name, **place), ".3f")
+    return [one.model_id, own, *(with_interval(gain, "+.3f") for gain in gains)]
 
 
-def _with_interval(row: Row, style: str) -> str:
+def with_interval(row: Row, style: str) -> str:
     return "" if row is None else f"{row.value:{style}} ({row.lower:{style}} to {row.upper:{style}})"

@@ -1,5 +1,7 @@
 """Every task, by name."""
 
+from collections.abc import Sequence
+
 from phevec.analytics.evaluation.tasks.onset import ONSET
 from phevec.analytics.evaluation.tasks.outcomes import OUTCOMES
 from phevec.analytics.evaluation.tasks.phenotyping import PHENOTYPING
@@ -15,10 +17,11 @@ TASKS = [
 ]
 
 
-def task_named(name: str) -> Task:
+def task_named(name: str, others: Sequence[str] = ()) -> Task:
+    """`others` are further names that the caller takes."""
     tasks = {task.name: task for task in TASKS}
     if name not in tasks:
-        raise SettingsError(f"There is no task {name!r}. Choose from {', '.join(tasks)}.")
+        raise SettingsError(f"There is no task {name!r}. Choose from {', '.join([*tasks, *others])}.")
     return tasks[name]
 
 

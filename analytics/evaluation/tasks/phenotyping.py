@@ -74,7 +74,7 @@ def _hidden_form(
 ) -> PreparedStudy | None:
     rows = population.rows
     families = sorted({phecode.family for phecode in phecodes})
-    copies = _WithoutFamilies(population, families)
+    copies = WithoutFamilies(population, families)
     changed = {families[part]: found[["age", "n_codes"]] for part, found in copies.covariates().groupby("part")}
 
     def definitions() -> Iterator[CaseDefinition]:
@@ -95,7 +95,7 @@ def _hidden_form(
     return PreparedStudy(study, population.histories, copies.histories)
 
 
-class _WithoutFamilies:
+class WithoutFamilies:
     """For each family, which is one `part`, copies of the histories that hold its codes, without those codes.
 
     A vector depends on one history alone, so everyone else's stays as it is.

@@ -125,7 +125,7 @@ def test_the_arrays_score_as_lightgbm_does(columns, truth):
     booster = lightgbm.train(settings, lightgbm.Dataset(matrix, drawn(truth)), 10)
     roots = [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
     forest = Forest.of(0, roots, np.arange(matrix.shape[1]))
-    np.testing.assert_allclose(forest.scores(sparse.csr_array(matrix)), booster.predict(matrix), atol=1e-12)
+    np.testing.assert_allclose(forest.scores(matrix[:, forest.columns]), booster.predict(matrix), atol=1e-12)
 
 
 def test_every_leaf_has_a_cell_of_people_though_each_has_several_rows():
@@ -134,7 +134,7 @@ def test_every_leaf_has_a_cell_of_people_though_each_has_several_rows():
     columns = Columns(values, None)
     labels = drawn(np.where(values[:, :1] > 0.98, 3.0, -5.0)[::3])[person]
     [forest] = TreeTuner(columns, TRAIN, VALIDATION, 25, person).fit(labels).forests
-    leaves = forest._booster.predict(values[TRAIN[::3]][:, np.unique(forest.column)], pred_leaf=True)
+    leaves = forest._booster.predict(values[TRAIN[::3]][:, forest.columns], pred_leaf=True)
     assert len(forest.n_splits) > 5
     assert (
         min(np.bincount(tree, minlength=n + 1).min() for tree, n in zip(leaves.T, forest.n_splits, strict=True)) >= 25

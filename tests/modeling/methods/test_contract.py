@@ -144,7 +144,7 @@ class TestEveryMethod:
     def test_token_vectors_cover_the_vocabulary(self, case):
         model = trained(case)
         vectors = model.encoder.token_vectors()
-        assert (vectors is None) == (case in ("counts", "indicators", "boosting", "demographics"))
+        assert (vectors is None) == (case in ("counts", "indicators", "tf-idf", "boosting", "demographics"))
         assert vectors is None or (len(vectors) == len(model.vocabulary) and np.isfinite(vectors).all())
 
     def test_its_files_give_the_same_vectors(self, case):
