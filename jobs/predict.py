@@ -1,15 +1,17 @@
-"""`phevec predict`: write everyone's risks from the probes that an evaluation kept."""
+"""`phevec predict`: write everyone's risks from the probes that an evaluation or a study kept."""
 
 from collections.abc import Sequence
 from datetime import date
 
 from phevec.analytics.evaluation.kept_probes import kept_probes
 from phevec.analytics.evaluation.risks import Predicted, Scoring, withdraw_risks
+from phevec.analytics.evaluation.studies.question import model_of
+from phevec.analytics.evaluation.tasks.catalogue import form_named
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 
 ARGUMENTS: dict[str, dict] = {
-    "task": {"help": "whose probes to use, such as onset, outcomes, phenotyping or phenotyping-hidden"},
+    "task": {"help": "whose probes to use, such as onset, outcomes, phenotyping-hidden or a study's name"},
     "--model": {},
     "--target": {"dest": "targets", "action": "append", "metavar": "T", "help": "default: every target"},
     "--index-date": {},
@@ -26,13 +28,13 @@ def predict(
     index_date: date | None = None,
     withdraw: bool = False,
 ) -> Predicted:
-    """Score everyone at risk, on the executors. By default: every target that has a probe, at the end of the data.
+    """Score everyone at risk. By default: every target that has a probe, at the end of the data.
 
     `refresh` keeps these risks current until they are withdrawn.
     """
     context = Context(site)
-    loaded = context.model(model)
     with context.publishing("predict") as job:
+        loaded = model_of(job, context.registry, form_named(task).name, model, default=context.site.method)
         if withdraw:
             predicted = withdraw_risks(job, loaded.model_id, task, targets, index_date)
         else:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from phevec.jobs.site import load_site as load_site
     from phevec.jobs.sql import sql as sql
     from phevec.jobs.status import status as status
+    from phevec.jobs.study import study as study
     from phevec.jobs.subtypes import subtypes as subtypes
     from phevec.jobs.synth import synth as synth
     from phevec.jobs.train import train as train

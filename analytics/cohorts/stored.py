@@ -7,12 +7,14 @@ from phevec.analytics.cohorts.intervals import count_unobserved, rows_of_cohort,
 from phevec.analytics.cohorts.templates import phecode_of_cases, template_script
 from phevec.errors import SettingsError
 from phevec.query.statements import Parameters, Script
-from phevec.warehouse.database import Relation
+from phevec.warehouse.database import Relation, constant
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import cohort_subjects
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
 from phevec.warehouse.tables.evaluation import PREDICTION
 from phevec.warehouse.tables.subtypes import ASSIGNMENTS
+
+_SAME_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -99,9 +101,22 @@ def _outdate_dependants(job: Publication, cohort_id: int, staged: Relation) -> N
         return
     names, results = cohort_subjects(cohort_id), []
     for result in job.manifest.results:
-        for part in result.only(names):
+        studied = result.subjects if cohort_id in result.cohorts else ()
+        for part in result.only([*names, *studied]):
             for table in [PREDICTION] if part.kind == "risks" else ASSIGNMENTS:
                 job.drop(table, part.scope)
             results.append(part.emptied())
-        results += result.without(names) if result.subjects else [result]
+        results += result.without([*names, *studied]) if result.subjects else [result]
     job.manifest = job.manifest.with_results(results).changed(cohorts=job.manifest.cohorts | {cohort_id: job.job_id})
+    if not _has_only_grown(before, staged):
+        job.manifest = job.manifest.changed(redefined=job.manifest.redefined | {cohort_id: job.job_id})
+
+
+def _has_only_grown(before: Relation, after: Relation) -> bool:
+    """Whether the two mostly have the same entries, up to the last of `before`. Records do change a little."""
+    [(last,)] = before.max("cohort_start_date").fetchall()
+    old, new = (
+        rows.filter(f"cohort_start_date <= {constant(last)}").select("subject_id", "cohort_start_date")
+        for rows in (before, after)
+    )
+    return len(old.intersect(new)) >= _SAME_SHARE * max(len(old), len(new))

@@ -18,7 +18,7 @@ from phevec.analytics.evaluation.kept_probes import keep_as_latest
 from phevec.analytics.evaluation.metrics.bootstrap import Interval, interval
 from phevec.analytics.evaluation.report.page import report
 from phevec.analytics.evaluation.report.summary import metrics_of, summary_text
-from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.settings import EvaluateSettings, StudySettings
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.evaluation.tasks.task import Task
 from phevec.analytics.settings import AnalyticsSettings
@@ -68,15 +68,18 @@ def stage_analysis(
 ) -> None:
     """Add the columns that are the same throughout an analysis. By default it replaces no other's rows."""
     build_id, described = job.build.build_id, settings.model_dump_json()
+    # A study's cohorts can change under the same build and settings.
+    cohorts = job.manifest.cohorts if isinstance(settings, StudySettings) else ""
     shared = {
         "analysis_id": job.job_id,
         "build_id": build_id,
         "index_date": index_date,
         "settings": described,
-        "study_id": hashlib.sha256(f"{build_id} {index_date} {described}".encode()).hexdigest()[:16],
+        "study_id": hashlib.sha256(f"{build_id} {index_date} {described}{cohorts}".encode()).hexdigest()[:16],
     }
-    query = f"SELECT *, {', '.join(f'{{{name}}} AS {name}' for name in shared)} FROM {{rows}}"
     for table, rows in tables.items():
+        added = ", ".join(f"{{{name}}} AS {name}" for name in shared if name not in rows.column_names)
+        query = f"SELECT *, {added} FROM {{rows}}"
         job.stage(table, job.db.sql(query, rows=rows, **shared), replace=replace or {"analysis_id": [job.job_id]})
 
 
@@ -84,18 +87,31 @@ class Evaluation:
     def __init__(self, job: Publication, site: AnalyticsSettings, registry: Registry) -> None:
         self.job, self.site, self.registry = job, site, registry
 
-    def stage(self, task: Task, references: Sequence[str], index_date: date | None) -> None:
-        """Compare the models with the baselines, and stage the tables."""
+    def stage(
+        self, task: Task, references: Sequence[str], index_date: date | None, baselines: Sequence[str] = ()
+    ) -> None:
+        """Compare the models with the usual baselines and any others, and stage the tables."""
         job, site = self.job, self.site
-        models = named_models(job, self.registry, references)
+        models = self._models(references)
         # First, so that no baseline is trained for a task that the data cannot support.
         studies = task.prepare(StudyData.of(job), index_date, site.evaluate)
-        self.entered = entrants(job, site, self.registry, models, references)
+        self.entered = entrants(job, site, self.registry, models, [*references, *baselines])
         stage_models(job, self.registry, dict(self.entered.values()))
         self.comparisons = compare_entrants(studies, self.entered, site.evaluate, site.min_cell_size)
         # Before publishing, so that a report which fails leaves no figures without their page.
-        self._page = report(self.comparisons, job.job_id, job.build, site.min_cell_size)
+        self._files = self._report()
         self._stage_tables()
+
+    def _models(self, references: Sequence[str]) -> list[LoadedModel]:
+        return named_models(self.job, self.registry, references)
+
+    def _report(self) -> dict[str, str]:
+        """The page and then any further files, by their paths below the warehouse's reports."""
+        job, task = self.job, self.comparisons[0].study.task
+        return {f"{task}-{job.job_id}.html": report(self.comparisons, job.job_id, job.build, self.site.min_cell_size)}
+
+    def _summary(self) -> str:
+        return summary_text(self.comparisons, self.job.build.synthetic)
 
     def _stage_tables(self) -> None:
         comparisons = self.comparisons
@@ -105,14 +121,16 @@ class Evaluation:
         stage_analysis(self.job, settings, index_date, figures)
         if (risks := prediction_rows(comparisons)) is not None:
             model_ids = [contender.model_id for contender in self.entered]
-            same_risks = {"model_id": model_ids, "task": list(studies), "index_date": [str(index_date)]}
+            same_day = {} if comparisons[0].study.survival else {"index_date": [str(index_date)]}
+            same_risks = {"model_id": model_ids, "task": list(studies), **same_day}
             stage_analysis(self.job, settings, index_date, {EVALUATION_PREDICTION: risks}, same_risks)
 
     def finish(self) -> Evaluated:
         """Once published: write the report, keep each model's probes with it, and log the run in MLflow."""
         job, comparisons = self.job, self.comparisons
-        file = job.warehouse.reports / f"{comparisons[0].study.task}-{job.job_id}.html"
-        file.write(self._page.encode())
+        for path, text in self._files.items():
+            (job.warehouse.reports / path).write(text.encode())
+        file = job.warehouse.reports / next(iter(self._files))
         for comparison in comparisons:
             for contender, (version, _) in self.entered.items() if comparison.protocol == HeldOut.protocol else ():
                 keep_as_latest(self.registry, version, fitted_probes(comparison, contender, job.job_id, job.build))
@@ -122,7 +140,7 @@ class Evaluation:
             job.job_id,
             decisive.study.index_date,
             Path(file.path) if file.is_local else str(file),
-            summary_text(comparisons, job.build.synthetic),
+            self._summary(),
             result_rows(comparisons).to_pandas(),
             {contender.model_id: decisive.mean_auroc(contender) for contender in decisive.trials},
         )
@@ -137,7 +155,7 @@ class Evaluation:
             "models": ", ".join(contender.model_id for contender in first.trials),
             "evaluate": first.settings.model_dump(mode="json", exclude={"phecodes"}),
         }
-        with self.registry.run(f"evaluate {first.study.task}", params) as run:
+        with self.registry.run(f"{self.job.job} {first.study.task}", params) as run:
             for comparison in self.comparisons:
                 protocol = "" if comparison.protocol == HeldOut.protocol else f"/{comparison.protocol}"
                 for name, value in metrics_of(comparison, self.site.min_cell_size).items():

@@ -2,9 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
+from phevec.analytics.disclosure import significant
 from phevec.analytics.evaluation.comparison.compare import ALL_BASELINES, BASELINES, Comparison, Contender, compare
 from phevec.analytics.evaluation.comparison.protocols import HeldOut
 from phevec.analytics.evaluation.encoding import study_vectors
+from phevec.analytics.evaluation.metrics.bootstrap import standard_error
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.task import PreparedStudy
@@ -66,8 +70,15 @@ def fitted_probes(comparison: Comparison, contender: Contender, analysis_id: str
         task=study.task,
         index_date=study.index_date,
         settings=comparison.settings,
+        auroc={
+            target.id: _with_error(found.draws["auroc"]) for target, found in trial.results.items() if study.survival
+        },
     )
     return Probes(origin, tuple(target.id for target in study.labels.targets), comparison.covariates, trial.fitted)
+
+
+def _with_error(draws: np.ndarray) -> tuple[float, float]:
+    return round(float(draws[0]), 3), significant(standard_error(draws), 2)
 
 
 def _baseline(job: Publication, site: ModelingSettings, registry: Registry, method: str) -> LoadedModel:

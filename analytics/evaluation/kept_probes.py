@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from phevec.analytics.evaluation.probes.frozen import Probes
-from phevec.analytics.evaluation.tasks.catalogue import scoring_rule, task_that_fits
+from phevec.analytics.evaluation.tasks.catalogue import is_study, scored_tasks, scoring_rule, task_that_fits
 from phevec.errors import NotReady, SettingsError
 from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.warehouse.manifest import Manifest
@@ -22,6 +22,11 @@ def kept_probes(registry: Registry, version: ModelVersion, task: str, targets: S
     """All the model's probes from its latest held-out evaluation on the task. They must include `targets`."""
     scoring_rule(task)  # Refuses a task that gives no risks.
     probes = latest_probes(registry, version, task)
+    if probes is None and is_study(task):
+        raise SettingsError(
+            f"There is no task {task!r}, and {version.model_id} has no study of that name. Choose from "
+            f"{', '.join(scored_tasks())}, name its model with --model, or run `{refit(version.model_id, task)}`."
+        )
     if probes is None:
         raise NotReady(f"{version.model_id} has no probes for {task} yet. Run `{refit(version.model_id, task)}`.")
     if missing := [target for target in targets if target not in probes.targets]:
@@ -55,7 +60,7 @@ def probe_of(registry: Registry, version: ModelVersion, manifest: Manifest, task
 
 
 def refit(model_id: str, task: str) -> str:
-    return f"phevec evaluate {task_that_fits(task).name} --model {model_id}"
+    return f"phevec {'study' if is_study(task) else 'evaluate'} {task_that_fits(task).name} --model {model_id}"
 
 
 def _pinned_name(analysis_id: str, task: str) -> str:

@@ -1,37 +1,30 @@
-"""Stage a model's risks, or withdraw them. DuckDB decides who is scored, and Spark scores them."""
+"""Stage a model's risks, or withdraw them."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property, partial
+from functools import cached_property
 
-import numpy as np
-import pyarrow as pa
-from pyspark.sql import functions as F
-
-from phevec.analytics.evaluation.comparison.compare import DEMOGRAPHICS
 from phevec.analytics.evaluation.kept_probes import pin, probes_behind, refit
 from phevec.analytics.evaluation.probes.frozen import Probes
+from phevec.analytics.evaluation.scoring import score
+from phevec.analytics.evaluation.settings import StudySettings
 from phevec.analytics.evaluation.tasks.catalogue import scoring_rule
 from phevec.analytics.evaluation.tasks.index_date import Coverage
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.errors import InputError, NotReady, SettingsError
-from phevec.histories import TRAITS, Histories
-from phevec.history_rows import history_rows
 from phevec.modeling.serving.model_table import result_of
 from phevec.modeling.serving.registry import LoadedModel, ModelVersion, Registry
-from phevec.modeling.serving.scoring import on_executor, spread
+from phevec.warehouse.database import Relation
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import Result
-from phevec.warehouse.tables.build import CODE_EVENT
 from phevec.warehouse.tables.evaluation import PREDICTION
 
 log = logging.getLogger(__name__)
 
 MAX_RISKS = 50_000_000
 """People times targets, where no target is named."""
-_PEOPLE_PER_BATCH = 1024
 CANNOT_RENEW = (InputError, NotReady, SettingsError)
 """The data or the model no longer supports the result, which then stays out of date."""
 
@@ -44,13 +37,16 @@ class Predicted:
     targets: tuple[str, ...]
     rows: int
     follows_data: bool = False
+    is_study: bool = False
 
     def __str__(self) -> str:
         if self.index_date is None:
             return f"Withdrew the risks of {len(self.targets):,} targets from {self.model_id}."
+        when, view = f"at {self.index_date}", "the view prediction"
+        if self.is_study:
+            when, view = f"for the members on {self.index_date}, each from their own entry", "the view study_risk"
         return (
-            f"Wrote {self.rows:,} risks of {len(self.targets):,} targets at {self.index_date}, "
-            f"from {self.model_id}, to the view prediction. "
+            f"Wrote {self.rows:,} risks of {len(self.targets):,} targets {when}, from {self.model_id}, to {view}. "
             + ("`refresh` moves that date with the data." if self.follows_data else "`refresh` keeps to that date.")
         )
 
@@ -88,6 +84,7 @@ class Scoring:
                 "index_date": day,
                 "follows_data": index_date is None,
                 "fitted_by": origin.analysis_id,
+                "cohorts": _cohorts(probes),
             }
         )
         displaced = job.manifest.displaced_by(risks)
@@ -101,36 +98,39 @@ class Scoring:
                 f"Every target for everyone makes {count:,} risks, and the limit is {MAX_RISKS:,}. "
                 "Name those that you need with --target."
             )
-        scored = job.scratch(people.select("person_id", "split", "birth_date", *TRAITS, "age", "n_codes"))
-        histories = history_rows(job.read(CODE_EVENT).where(F.col("event_date") <= F.lit(day)), scored)
-        histories = histories.join(scored.select("person_id", "age", "n_codes"), "person_id")
-        shared = {
-            "model_id": version.model_id,
-            "build_id": job.build.build_id,
-            "analysis_id": origin.analysis_id,
-            "task": origin.task,
-            "index_date": day,
-        }
-        score = partial(_score_partition, model.to_files(), probes.only(risks.subjects).to_bytes())
-        rows = spread(histories).mapInArrow(score, "person_id bigint, target string, risk double")
-        rows = rows.join(job.scratch(ruled_out), ["person_id", "target"], "anti")
-        rows = rows.withColumns({name: F.lit(value) for name, value in shared.items()})
+        shared = {"model_id": version.model_id, "build_id": job.build.build_id, "analysis_id": origin.analysis_id}
+        rows = score(job, model, probes.only(risks.subjects), people, ruled_out, shared | {"task": origin.task})
         staged = job.stage(PREDICTION, rows, replace=risks.scope)
+        count = len(staged) if isinstance(staged, Relation) else staged.count()
         for old in displaced:
             job.drop(PREDICTION, old.scope)
         pin(self._registry, version, probes)
         job.record(risks)
-        return Predicted(version.model_id, day, risks.subjects, staged.count(), risks.follows_data)
+        return Predicted(version.model_id, day, risks.subjects, count, risks.follows_data, bool(risks.cohorts))
 
     def _targets(self, version: ModelVersion, probes: Probes, asked: Sequence[str]) -> tuple[str, ...]:
         remedy = f"Run `{refit(version.model_id, probes.origin.task)}`."
-        if probes.origin.phecode_map_hash != self._job.build.phecode_map_hash:
-            raise NotReady(f"The probes of {version.model_id} are for another phecode map. {remedy}")
+        require_same_question(self._job, version, probes)
         replaced = self._job.manifest.cohorts_replaced_since(probes.origin.analysis_id)
         targets = tuple(dict.fromkeys(asked or (target for target in probes.targets if target not in replaced)))
         if outdated := replaced.intersection(targets or probes.targets):
             raise NotReady(f"The probe of {', '.join(sorted(outdated))} was fitted on other members. {remedy}")
         return targets
+
+
+def require_same_question(job: Publication, version: ModelVersion, probes: Probes) -> None:
+    """Probes hold only while their phecodes, and a study's cohorts, mean what they did."""
+    origin = probes.origin
+    remedy = f"Run `{refit(version.model_id, origin.task)}`."
+    if origin.phecode_map_hash != job.build.phecode_map_hash:
+        raise NotReady(f"The probes of {version.model_id} are for another phecode map. {remedy}")
+    for number in job.manifest.redefined_since(origin.analysis_id, _cohorts(probes)):
+        raise NotReady(f"Cohort {number} has been replaced by other people since {origin.task} was fitted. {remedy}")
+
+
+def _cohorts(probes: Probes) -> tuple[int, ...]:
+    settings = probes.origin.settings
+    return settings.question.cohorts if isinstance(settings, StudySettings) else ()
 
 
 def in_scoring_order(results: Iterable[Result]) -> list[Result]:
@@ -157,19 +157,3 @@ def withdraw_risks(
         job.drop(PREDICTION, result.scope)
     job.manifest = job.manifest.with_results(kept)
     return Predicted(model_id, None, tuple(dict.fromkeys(target for result in gone for target in result.subjects)), 0)
-
-
-def _score_partition(
-    model_files: dict[str, bytes], probes_file: bytes, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    model, probes = on_executor(model_files), Probes.from_bytes(probes_file)
-    targets = pa.array(probes.targets)
-    for batch in batches:
-        for start in range(0, batch.num_rows, _PEOPLE_PER_BATCH):
-            people = batch.slice(start, _PEOPLE_PER_BATCH)
-            vectors = None if model.method == DEMOGRAPHICS else model.encode(Histories.from_arrow(people))
-            risks = probes.risks(people.select(["age", "n_codes", *TRAITS]).to_pandas(), vectors)
-            person, target = np.divmod(np.arange(risks.size), len(targets))
-            yield pa.record_batch(
-                {"person_id": people["person_id"].take(person), "target": targets.take(target), "risk": risks.ravel()}
-            )

@@ -1,5 +1,6 @@
 """Settings of evaluation."""
 
+from datetime import date
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -64,6 +65,33 @@ class EvaluateSettings(Settings):
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds every sample, fold and bootstrap."""
     outcomes: OutcomeSettings = Field(default_factory=dict)  # type: ignore[assignment]
+
+
+class Question(Settings):
+    """What a study asks. Its command checks and orders the values."""
+
+    name: str
+    target: int
+    """The cohort whose entries are the index dates."""
+    outcomes: tuple[str, ...]
+    days: tuple[int, ...]
+    """The horizons, ascending."""
+    washout_days: int = 0
+    start_day: int = 1
+    keep_earlier_outcomes: bool = False
+    first_entry: bool = False
+    test_after: date | None = None
+
+    @property
+    def cohorts(self) -> tuple[int, ...]:
+        """The target, and those that are outcomes."""
+        return (self.target, *(int(one.removeprefix("cohort:")) for one in self.outcomes if one.startswith("cohort:")))
+
+
+class StudySettings(EvaluateSettings):
+    """All that it takes to run a study again. It travels with the study's probes."""
+
+    question: Question
 
 
 class PromoteSettings(Settings):

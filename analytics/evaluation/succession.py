@@ -126,7 +126,9 @@ class Succession:
     def _handed_over(self, risks: Result) -> Result:
         """The same question, put to the candidate and not yet answered."""
         blank = result_of("risks", *self._candidate, self._job.build)
-        question = {name: getattr(risks, name) for name in ("subjects", "task", "index_date", "follows_data")}
+        question = {
+            name: getattr(risks, name) for name in ("subjects", "task", "index_date", "follows_data", "cohorts")
+        }
         return blank.model_copy(update=question | {"job_id": self._job.job_id})
 
     def _take_over(self, scoring: Scoring, outgoing: ModelVersion, risks: Result) -> None:

@@ -22,10 +22,17 @@ class Build(BaseModel, frozen=True):
     phecodes: str
     """Name of the phecode map."""
     phecode_map_hash: str
+    last_month: date | None = None
+    """The end of the last month with an event or a death. Format 1 did not record it."""
     synthetic: bool = False
     """The CDM came from `phevec synth`, which reports must say."""
     versions: dict[str, int] = Field(default_factory=dict)
     """Delta version of each table that the build wrote; filled in when it is published."""
+
+    @property
+    def last_day(self) -> date:
+        """A model that was trained on this build has seen nothing later."""
+        return min(self.last_month or self.started.date(), self.as_of or date.max)
 
     @property
     def started(self) -> datetime:
@@ -47,6 +54,8 @@ class Manifest(BaseModel, frozen=True):
     results: tuple[Result, ...] = ()
     cohorts: dict[int, str] = Field(default_factory=dict)
     """For each cohort, the job that last gave it other members."""
+    redefined: dict[int, str] = Field(default_factory=dict)
+    """For each cohort, the job that last changed it by more than later entries. A study of it then no longer holds."""
     champions: dict[str, str] = Field(default_factory=dict)
     """For each method, the model_id that had that alias at the last job."""
     served_model: str | None = None
@@ -75,6 +84,9 @@ class Manifest(BaseModel, frozen=True):
     def cohorts_replaced_since(self, job_id: str) -> set[str]:
         """As subjects of results. Job ids sort by time."""
         return {name for number, by in self.cohorts.items() if by > job_id for name in cohort_subjects(number)}
+
+    def redefined_since(self, job_id: str, cohorts: Iterable[int]) -> list[int]:
+        return [number for number in cohorts if self.redefined.get(number, "") > job_id]
 
     def successor_of(self, result: Result) -> str | None:
         """The champion of the result's method, if that is a later version than the one that gave it."""

@@ -63,10 +63,14 @@ def _judged(result: Result, manifest: Manifest) -> OutOfDate:
         return OutOfDate(result, reason, (f"phevec embed --model {model}",))
     elif manifest.cohorts_replaced_since(result.job_id).intersection(result.subjects):
         reason = "the cohort was replaced"
+    elif manifest.redefined_since(result.fitted_by or result.job_id, result.cohorts):
+        reason = "a cohort of the study was replaced by other people"
     elif build and result.phecode_map_hash not in (None, build.phecode_map_hash):
         reason = "the phecode map has changed"
     elif not result.build_id:
         reason = "the model has no probes for them"
+    elif any(manifest.cohorts.get(number, "") > result.job_id for number in result.cohorts):
+        reason, needs_fit = "a cohort of the study has new entries", False
     elif len(result.subjects) > _NAMED:
         return OutOfDate(
             result, reason, (f"phevec refresh{f' --as-of {build.as_of}' if build and build.as_of else ''}",)
@@ -81,7 +85,7 @@ def _judged(result: Result, manifest: Manifest) -> OutOfDate:
 def _risk_commands(risks: Result, needs_fit: bool) -> Iterator[list[str]]:
     task = str(risks.task)
     if needs_fit:
-        yield ["evaluate", task.removesuffix("-hidden")]
+        yield ["study", task] if risks.cohorts else ["evaluate", task.removesuffix("-hidden")]
     targets = [f"--target={target}" for target in risks.subjects] if len(risks.subjects) <= _NAMED else []
     yield ["predict", task, *targets, *([] if risks.follows_data else [f"--index-date={risks.index_date}"])]
 

@@ -18,6 +18,7 @@ from phevec.warehouse.fingerprint import fingerprint
 from phevec.warehouse.location import Location
 from phevec.warehouse.lock import writer_lock
 from phevec.warehouse.manifest import Build
+from phevec.warehouse.recording import month_end
 from phevec.warehouse.recovery import clear_staging, committing, recover, set_aside
 from phevec.warehouse.results import Result, Scope
 from phevec.warehouse.store import Warehouse, read_on_spark
@@ -164,6 +165,9 @@ class Publication:
 
     def adopt(self, build: Build, inputs: str) -> None:
         """Make the build whose tables are staged the one that the rest of the job works on."""
+        query = "SELECT greatest(max(event_date), (SELECT max(death_date) FROM {person})) FROM {code_event}"
+        [(last,)] = self.db.sql(query).fetchall()
+        build = build.model_copy(update={"last_month": last and month_end(last)})
         self.manifest = self.manifest.with_build(build, fingerprint(self.read, build), inputs)
 
     def record(self, result: Result) -> None:

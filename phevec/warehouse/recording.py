@@ -60,6 +60,11 @@ def followed_until(rows: Relation, column: str) -> date | None:
     return recording.followed_until if recording else None
 
 
+def month_end(day: date) -> date:
+    """For a date that may leave the warehouse, since the day itself is one patient's."""
+    return _month_end(12 * day.year + day.month - 1)
+
+
 def diagnoses(db: Database, **tables: Relation) -> Relation:
     """The events that give a phecode. Drugs, tests and procedures come from other feeds, which end at other times."""
     return db.sql("FROM {code_event} SEMI JOIN {phecode_map} USING (vocabulary_id, code)", **tables)

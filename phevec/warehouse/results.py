@@ -24,6 +24,8 @@ class Result(BaseModel, frozen=True):
     index_date: date | None = None
     follows_data: bool = False
     """The index date is the end of the data, and moves with it."""
+    cohorts: tuple[int, ...] = ()
+    """For the risks of a study, its target and its outcome cohorts. Each person then has an index date of their own."""
     fitted_by: str | None = None
     """The name under which its probes or mixtures are pinned with the model."""
     is_scheduled: bool = True
@@ -46,7 +48,8 @@ class Result(BaseModel, frozen=True):
         """Its rows in the tables of its kind."""
         scope = {"model_id": [self.model_id]}
         if self.kind == "risks":
-            return scope | {"task": [str(self.task)], "index_date": [str(self.index_date)], "target": [*self.subjects]}
+            day = {} if self.cohorts else {"index_date": [str(self.index_date)]}
+            return scope | {"task": [str(self.task)], "target": [*self.subjects], **day}
         return scope | ({"phecode": [*self.subjects]} if self.kind == "subtypes" else {})
 
     def precedes(self, model_id: str | None) -> bool:
@@ -57,7 +60,7 @@ class Result(BaseModel, frozen=True):
     def asks_the_same(self, other: "Result") -> bool:
         """Whether the two answer one question, whatever their models and subjects."""
         same_day = self.index_date == other.index_date or (self.follows_data and other.follows_data)
-        return (self.kind, self.task) == (other.kind, other.task) and same_day
+        return (self.kind, self.task) == (other.kind, other.task) and (same_day or bool(self.cohorts))
 
     def only(self, subjects: Collection[str]) -> list["Result"]:
         """The part about these subjects, if there is one."""

@@ -54,7 +54,7 @@ class Table:
     @property
     def is_record(self) -> bool:
         """Whether its rows tell of the past, so that no job could make them again."""
-        return self.job in ("cohort", "evaluate")
+        return self.job.split()[0] in ("cohort", "evaluate", "study")
 
     @property
     def view(self) -> str:

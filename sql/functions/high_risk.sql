@@ -1,5 +1,6 @@
 -- The `top` people by predicted risk of a phecode or outcome, from one model, task and index date. By default these
--- are the served model, the task that looks ahead (`onset` or `outcomes`), and its latest index date.
+-- are the served model, a task that looks ahead, and its latest index date. A study's target is OUTCOME@DAYS, and
+-- each of its people has an index date of their own.
 CREATE FUNCTION high_risk(
   of_target STRING,
   top INT DEFAULT 100,
@@ -15,7 +16,7 @@ WITH offered AS (
   FROM prediction
   LEFT JOIN served_model AS served ON served.model_id = prediction.model_id
   WHERE target = of_target
-    AND (task = of_task OR of_task IS NULL AND task IN ('onset', 'outcomes'))
+    AND (task = of_task OR of_task IS NULL AND task NOT IN ('phenotyping', 'phenotyping-hidden'))
     AND (prediction.model_id = of_model OR of_model IS NULL AND served.model_id IS NOT NULL)
     AND (index_date = of_index_date OR of_index_date IS NULL)
 ),
@@ -29,7 +30,7 @@ latest AS (
 SELECT * FROM (
   SELECT /*+ BROADCAST(latest) */
     row_number() OVER (ORDER BY risk DESC, person_id) AS rank, person_id, risk, index_date, task, model_id
-  FROM offered JOIN latest ON index_date = analysis.index_date AND task = analysis.task
+  FROM offered JOIN latest ON task = analysis.task AND (index_date = analysis.index_date OR target LIKE '%@%')
 )
 WHERE rank <= top AND risk >= min_risk
 -- This branch has no row. It makes Spark raise the error above even when there is nobody to join.

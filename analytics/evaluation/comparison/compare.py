@@ -10,6 +10,7 @@ import pandas as pd
 
 from phevec.analytics.evaluation.comparison.examination import Examination
 from phevec.analytics.evaluation.comparison.figures import COLUMNS, Figure, differences
+from phevec.analytics.evaluation.comparison.horizons import AtHorizons
 from phevec.analytics.evaluation.comparison.protocols import PROTOCOLS, Trial
 from phevec.analytics.evaluation.metrics.bootstrap import mean_of
 from phevec.analytics.evaluation.probes.covariates import Covariates
@@ -76,8 +77,8 @@ class Comparison:
     def _differences(self, contender: Contender) -> Iterator[Figure]:
         for other in self.trials:
             if _is_yardstick(other, contender):
-                own, theirs = self.trials[contender].results, self.trials[other].results
-                yield from differences(own, theirs, other.yardstick, self.settings.false_discovery_rate)
+                own, theirs, rate = self.trials[contender], self.trials[other], self.settings.false_discovery_rate
+                yield from differences(own.results, theirs.results, own.compared, other.yardstick, rate)
 
 
 def compare(
@@ -99,7 +100,7 @@ def compare(
     training = study.split("train" if settings.protocol == "held-out" else "test")
     covariates = Covariates.fit(study.rows.iloc[training], min_cell_size)
     examination = Examination(study.rows.iloc[study.split("test")], settings)
-    forms = PROTOCOLS[settings.protocol]
+    forms = (AtHorizons,) if study.survival else PROTOCOLS[settings.protocol]
     learners = {one: learner_of(one.method, min_cell_size, study.person) for one in contenders}
     trials = {one: [form(study, examination, settings, learners[one]) for form in forms] for one in contenders}
     for contender in contenders:

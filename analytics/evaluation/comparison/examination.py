@@ -44,17 +44,19 @@ class Examination:
     def __init__(self, rows: pd.DataFrame, settings: EvaluateSettings, factors: Sequence[str] = FACTORS) -> None:
         """`rows` are the test rows alone. `factors` make the subgroups."""
         self.person = person_numbers(rows)
-        self._weights = resample(int(self.person[-1]) + 1, settings.resamples, settings.seed)
+        self.samples = resample(int(self.person[-1]) + 1, settings.resamples, settings.seed)
         self._minimum = settings.min_test_cases
         bands = pd.cut(rows["age"], [*AGE_BANDS.values(), np.inf], right=False, labels=list(AGE_BANDS))
         levels = {factor: pd.Categorical(bands if factor == "age" else rows[factor]) for factor in factors}
         self._factors = {factor: values for factor, values in levels.items() if len(values.unique()) > 1}
 
-    def measure(self, logits: np.ndarray, labels: np.ndarray) -> Measured:
+    def measure(self, logits: np.ndarray, labels: np.ndarray, weight: np.ndarray | None = None) -> Measured:
+        """`weight` is how many rows each stands for, under censoring."""
         rows = np.flatnonzero(labels != NEITHER)
         logits, is_case, person = logits[rows], labels[rows] == CASE, self.person[rows]
-        ranking = Ranking(logits, is_case, person, self._weights)
-        calibrated = calibration(logits, is_case, person, self._weights)
+        weight = np.ones(len(rows)) if weight is None else weight[rows]
+        ranking = Ranking(logits, is_case, person, self.samples, weight)
+        calibrated = calibration(logits, is_case, person, self.samples, weight)
         draws = {
             "auroc": ranking.auroc(),
             "average_precision": ranking.average_precision(),
@@ -64,14 +66,17 @@ class Examination:
             "calibration_intercept": calibrated.intercept,
         }
         subgroups = {
-            subgroup: (counts, Ranking(logits[inside], is_case[inside], person[inside], self._weights).auroc())
+            subgroup: (
+                counts,
+                Ranking(logits[inside], is_case[inside], person[inside], self.samples, weight[inside]).auroc(),
+            )
             for subgroup, inside, counts in self._subgroups(rows, is_case)
         }
         return Measured(_count(person, is_case), draws, subgroups, risk_bins(logits, is_case))
 
     def auroc(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         rows = np.flatnonzero(labels != NEITHER)
-        return Ranking(logits[rows], labels[rows] == CASE, self.person[rows], self._weights).auroc()
+        return Ranking(logits[rows], labels[rows] == CASE, self.person[rows], self.samples).auroc()
 
     def _subgroups(self, rows: np.ndarray, is_case: np.ndarray) -> Iterator[tuple[Subgroup, np.ndarray, Counts]]:
         person = self.person[rows]

@@ -18,8 +18,7 @@ COLUMNS = (
     *("kind", "target", "factor", "level", "against", "name", "value", "lower", "upper"),
     *("n_cases", "n_controls", "n_targets", "p_value", "q_value", "verdict"),
 )
-COMPARED = ("auroc", "average_precision")
-_UNBOUNDED = ("calibration_slope", "calibration_intercept")
+_UNBOUNDED = ("calibration_slope", "calibration_intercept", "net_benefit", "act_on_all")
 
 
 def figure(kind: str, name: str, draws: np.ndarray, n_rarer: int | None = None, **more: Any) -> Figure:
@@ -66,10 +65,14 @@ def calibration_curve(results: Mapping[Target, Measured]) -> Iterator[Figure]:
 
 
 def differences(
-    own: Mapping[Target, Measured], other: Mapping[Target, Measured], against: str, false_discovery_rate: float
+    own: Mapping[Target, Measured],
+    other: Mapping[Target, Measured],
+    names: Sequence[str],
+    against: str,
+    false_discovery_rate: float,
 ) -> Iterator[Figure]:
     """Paired, since both were measured in the same samples. Verdicts allow for testing every target."""
-    for name in COMPARED:
+    for name in names:
         gains = np.array([own[target].draws[name] - other[target].draws[name] for target in own])
         mean = mean_of(gains)
         tests = [
@@ -90,5 +93,6 @@ def paired_test(name: str, gain: np.ndarray, n_rarer: int | None, **more: Any) -
 def judged(family: Sequence[Figure], rate: float) -> Iterator[Figure]:
     """Benjamini and Hochberg's procedure."""
     for test, q_value in zip(family, false_discovery_control([test["p_value"] for test in family]), strict=True):
-        verdict = "unclear" if q_value > rate else "better" if test["value"] > 0 else "worse"
+        is_gain = test["value"] < 0 if test["name"].endswith("brier") else test["value"] > 0
+        verdict = "unclear" if q_value > rate else "better" if is_gain else "worse"
         yield test | {"q_value": q_value, "verdict": verdict}

@@ -12,6 +12,7 @@ from phevec.analytics.evaluation.comparison.figures import Figure, by_target, ca
 from phevec.analytics.evaluation.probes.batches import in_batches
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL
 from phevec.analytics.evaluation.probes.fitting import Columns, CrossValidator, Scorer
+from phevec.analytics.evaluation.probes.hazards import Hazards
 from phevec.analytics.evaluation.probes.learners import NewLearner
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.study import Study, Target
@@ -21,6 +22,8 @@ class Trial(ABC):
     """One representation under one protocol. It is given each part of the study in turn."""
 
     protocol: str
+    compared: tuple[str, ...] = ("auroc", "average_precision")
+    """The metrics that get paired differences."""
 
     def __init__(self, study: Study, examination: Examination, settings: EvaluateSettings, learner: NewLearner) -> None:
         self._study, self._examination, self._settings = study, examination, settings
@@ -78,7 +81,7 @@ class HeldOut(Trial):
             self._curve.add(columns, study.labels.values.take(headline, axis=1))
 
     @property
-    def fitted(self) -> Scorer:
+    def fitted(self) -> Scorer | Hazards:
         parts = [self._fits[target] for target in sorted(self._fits)]
         return parts[0].joined(parts)
 

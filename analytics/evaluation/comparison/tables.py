@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from phevec.analytics.evaluation.comparison.compare import Comparison
 from phevec.analytics.evaluation.comparison.protocols import HeldOut
-from phevec.analytics.evaluation.probes.design import NEITHER
 from phevec.analytics.evaluation.tasks.study import Study
 
 _TEXT = ("target", "factor", "level", "against", "verdict")
@@ -31,15 +30,16 @@ def attrition_rows(studies: Sequence[Study]) -> pa.Table:
 
 
 def prediction_rows(comparisons: Sequence[Comparison]) -> pa.Table | None:
-    """Test people's risks of the headline targets. A study of person-years has none."""
+    """Test people's risks of the headline targets, or of all of a study's. Person-years have none."""
     tables = []
     for comparison in comparisons:
         study = comparison.study
         test = study.split("test")
         for contender, trial in comparison.trials.items():
             for number, risk in trial.risks.items() if isinstance(trial, HeldOut) and not study.is_by_year else ():
-                at_risk = study.labels.values[test, number] != NEITHER
-                own = {"person_id": study.rows["person_id"].to_numpy()[test][at_risk], "risk": risk[at_risk]}
+                at_risk = study.scored(number)[test]
+                people = study.rows.iloc[test[at_risk]]
+                own = {name: people[name].to_numpy() for name in ("person_id", "index_date")} | {"risk": risk[at_risk]}
                 same = {"model_id": contender.model_id, "task": study.task, "target": study.labels.targets[number].id}
                 tables.append(pa.table(own | {name: pa.repeat(value, at_risk.sum()) for name, value in same.items()}))
     return pa.concat_tables(tables).combine_chunks() if tables else None

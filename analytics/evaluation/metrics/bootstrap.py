@@ -6,6 +6,7 @@ A figure is held as its draws: the value on the test people, then its value in e
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, logit, stdtr, stdtrit
 
 CONFIDENCE = 0.95
@@ -24,6 +25,11 @@ def resample(n_people: int, n_samples: int, seed: int) -> np.ndarray:
     for sample in range(1, 1 + n_samples):
         weights[:, sample] = np.bincount(random.integers(n_people, size=n_people), minlength=n_people)
     return weights
+
+
+def totals(group: np.ndarray, n_groups: int, values: np.ndarray, person: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Groups by draws: the sum of the rows' `values`. `person` gives each row's line of `weights`."""
+    return sparse.coo_array((values.astype(np.float32), (group, person)), shape=(n_groups, len(weights))) @ weights
 
 
 def standard_error(draws: np.ndarray) -> float:

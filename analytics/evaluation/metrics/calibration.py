@@ -18,12 +18,14 @@ class Calibration(NamedTuple):
     brier: np.ndarray
 
 
-def calibration(logits: np.ndarray, is_case: np.ndarray, person: np.ndarray, weights: np.ndarray) -> Calibration:
+def calibration(
+    logits: np.ndarray, is_case: np.ndarray, person: np.ndarray, weights: np.ndarray, weight: np.ndarray | float = 1
+) -> Calibration:
     """In a bootstrap sample, slope and intercept are one Newton step from their values on everyone."""
     ones = np.ones_like(logits)
-    slope, slope_influence = _slope(logits, is_case)
-    intercept, intercept_influence = _regress(ones[None], logits, is_case)
-    by_row = (slope_influence, intercept_influence, (expit(logits) - is_case) ** 2, ones)
+    slope, slope_influence = _slope(logits, is_case, weight)
+    intercept, intercept_influence = _regress(ones[None], logits, is_case, weight)
+    by_row = (slope_influence, intercept_influence, weight * (expit(logits) - is_case) ** 2, weight * ones)
     by_person = np.array([np.bincount(person, values, len(weights)) for values in by_row], np.float32)
     slope_shift, intercept_shift, squares, rows = (by_person @ weights).astype(np.float64)
     with np.errstate(invalid="ignore"):
@@ -45,28 +47,30 @@ def recalibration(logits: np.ndarray, is_case: np.ndarray) -> tuple[float, float
     return float(np.nan_to_num(_regress(np.ones((1, len(logits))), slope * logits, is_case)[0])), slope
 
 
-def _slope(logits: np.ndarray, is_case: np.ndarray) -> tuple[float, np.ndarray]:
+def _slope(logits: np.ndarray, is_case: np.ndarray, weight: np.ndarray | float = 1) -> tuple[float, np.ndarray]:
     zeros = np.zeros_like(logits)
     if logits[is_case].min() >= logits[~is_case].max() or logits[is_case].max() <= logits[~is_case].min():
         return np.nan, zeros
-    return _regress(np.stack([logits - logits.mean(), zeros + 1]), zeros, is_case)
+    return _regress(np.stack([logits - logits.mean(), zeros + 1]), zeros, is_case, weight)
 
 
-def _regress(columns: np.ndarray, offset: np.ndarray, is_case: np.ndarray) -> tuple[float, np.ndarray]:
+def _regress(
+    columns: np.ndarray, offset: np.ndarray, is_case: np.ndarray, weight: np.ndarray | float = 1
+) -> tuple[float, np.ndarray]:
     """The first coefficient of a logistic regression, and each row's influence on it."""
     sign = np.where(is_case, 1.0, -1.0)
     coefficients, logits = np.zeros(len(columns)), offset
     for _ in range(100):
         risk = expit(logits)
-        inverse = np.linalg.pinv((columns * (risk * (1 - risk))) @ columns.T, hermitian=True)
-        influence = inverse @ (columns * (is_case - risk))
+        inverse = np.linalg.pinv((columns * (weight * risk * (1 - risk))) @ columns.T, hermitian=True)
+        influence = inverse @ (columns * (weight * (is_case - risk)))
         step = influence.sum(axis=1)
         shift = step @ columns
         reach = np.abs(shift).max()
         if reach < 1e-5:
             return float(coefficients[0] + step[0]), influence[0]
         # A step that moves no logit by more than 1 always raises the likelihood, so only longer ones are checked.
-        while reach > 1 and log_expit(sign * (logits + shift)).sum() < log_expit(sign * logits).sum():
+        while reach > 1 and (weight * (log_expit(sign * (logits + shift)) - log_expit(sign * logits))).sum() < 0:
             step, shift, reach = step / 2, shift / 2, reach / 2
         coefficients, logits = coefficients + step, logits + shift
     return np.nan, np.zeros(len(offset))

@@ -3,30 +3,36 @@
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+
+from phevec.analytics.evaluation.metrics.bootstrap import totals
 
 
 class Ranking:
     """How many cases and controls each sample has at, and between, the cases' scores.
 
-    `person` gives each row's line of `weights`, so that all of a person's rows are drawn together.
+    `person` gives each row's line of `weights`, so that all of a person's rows are drawn together. `weight` is how
+    many rows each stands for, under censoring.
     """
 
-    def __init__(self, scores: np.ndarray, is_case: np.ndarray, person: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(
+        self,
+        scores: np.ndarray,
+        is_case: np.ndarray,
+        person: np.ndarray,
+        weights: np.ndarray,
+        weight: np.ndarray | None = None,
+    ) -> None:
         levels = np.unique(scores[is_case])
         count = len(levels)
         level = np.searchsorted(levels, scores)
         tied = levels[np.minimum(level, count - 1)] == scores
         # Three blocks of slots: cases at a level, controls tied with it, and controls just below it or above all.
         slot = level + count * np.where(is_case, 0, np.where(tied, 1, 2))
-        members = sparse.coo_array(
-            (np.ones(len(slot), np.float32), (slot, person)), shape=(3 * count + 1, len(weights))
-        )
-        totals = members @ weights
-        self._cases, self._tied = totals[:count], totals[count : 2 * count]
-        not_above = np.cumsum(totals[2 * count : -1] + self._tied, axis=0)
+        sums = totals(slot, 3 * count + 1, np.ones(len(slot)) if weight is None else weight, person, weights)
+        self._cases, self._tied = sums[:count], sums[count : 2 * count]
+        not_above = np.cumsum(sums[2 * count : -1] + self._tied, axis=0)
         self._below = not_above - self._tied
-        self.controls = (not_above[-1] + totals[-1]).astype(np.float64)
+        self.controls = (not_above[-1] + sums[-1]).astype(np.float64)
 
     @cached_property
     def cases(self) -> np.ndarray:
@@ -40,7 +46,7 @@ class Ranking:
 
     def average_precision(self) -> np.ndarray:
         found = np.cumsum(self._cases[::-1], axis=0)[::-1]
-        precision = found / np.maximum(found + self.controls - self._below, 1)
+        precision = found / np.maximum(found + self.controls - self._below, 1e-3)
         with np.errstate(invalid="ignore"):
             return np.einsum("ij,ij->j", self._cases, precision) / self.cases
 

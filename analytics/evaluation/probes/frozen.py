@@ -16,12 +16,14 @@ from scipy.special import expit
 from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.design import Vectors
 from phevec.analytics.evaluation.probes.fitting import Columns, Scorer
-from phevec.analytics.evaluation.probes.learners import SCORERS
-from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.probes.hazards import Hazards
+from phevec.analytics.evaluation.probes.learners import SCORERS, kind_of
+from phevec.analytics.evaluation.settings import EvaluateSettings, StudySettings
 from phevec.errors import InputError
 from phevec.formats import require_format
 
 FORMAT_VERSION = 2
+_HAZARDS = "hazards"
 
 
 class Origin(BaseModel, frozen=True):
@@ -33,7 +35,9 @@ class Origin(BaseModel, frozen=True):
     phecode_map_hash: str
     task: str
     index_date: date
-    settings: EvaluateSettings
+    settings: StudySettings | EvaluateSettings
+    auroc: dict[str, tuple[float, float]] = {}
+    """For a study, each target's AUROC on test people and its standard error, which a later check is held to."""
 
 
 class _Description(BaseModel):
@@ -49,7 +53,7 @@ class Probes:
     origin: Origin
     targets: tuple[str, ...]
     covariates: Covariates
-    fitted: Scorer
+    fitted: Scorer | Hazards
 
     @staticmethod
     def file_name(task: str) -> str:
@@ -74,7 +78,7 @@ class Probes:
         return expit(self.logits(rows, vectors))
 
     def to_bytes(self) -> bytes:
-        kind = next(name for name, scorer in SCORERS.items() if isinstance(self.fitted, scorer))
+        kind = _HAZARDS if isinstance(self.fitted, Hazards) else kind_of(self.fitted)
         description = _Description(origin=self.origin, targets=self.targets, covariates=self.covariates, kind=kind)
         text = np.frombuffer(description.model_dump_json().encode(), np.uint8)
         return safetensors.numpy.save({"description": text, **self.fitted.arrays()})
@@ -86,6 +90,7 @@ class Probes:
             values = json.loads(arrays["description"].tobytes())
             require_format("The file of probes", values["format_version"], FORMAT_VERSION)
             found = _Description.model_validate(values)
-            return cls(found.origin, found.targets, found.covariates, SCORERS[found.kind].from_arrays(arrays))
+            kind = Hazards if found.kind == _HAZARDS else SCORERS[found.kind]
+            return cls(found.origin, found.targets, found.covariates, kind.from_arrays(arrays))
         except (SafetensorError, KeyError, TypeError, ValueError):
-            raise InputError("The file of probes is damaged. Run `phevec evaluate` again to fit new ones.") from None
+            raise InputError("The file of probes is damaged. Run its evaluation or study again.") from None

@@ -28,3 +28,7 @@ NewLearner = Callable[[Columns, np.ndarray, np.ndarray], Learner]
 def learner_of(method: str, min_cell_size: int, person: np.ndarray) -> NewLearner:
     """`person` says whose each row is."""
     return partial(TreeTuner, min_cell_size=min_cell_size, person=person) if method == BOOSTING else Tuner
+
+
+def kind_of(scorer: Scorer) -> str:
+    return next(name for name, kind in SCORERS.items() if isinstance(scorer, kind))

@@ -9,7 +9,7 @@ import pandas as pd
 from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.comparison.compare import BASELINES, COUNTS, DEMOGRAPHICS, Comparison, Contender
 from phevec.analytics.evaluation.comparison.examination import AGE_BANDS, FACTORS
-from phevec.analytics.evaluation.tasks.catalogue import task_forms
+from phevec.analytics.evaluation.tasks.catalogue import form_named
 from phevec.analytics.evaluation.tasks.study import Target
 from phevec.analytics.evaluation.tasks.task import Task
 from phevec.analytics.pages.charts import INK, colour
@@ -54,7 +54,7 @@ class StudyFindings:
 
     @cached_property
     def task(self) -> Task:
-        return task_forms()[self.comparison.study.task]
+        return form_named(self.comparison.study.task)
 
     @property
     def title(self) -> str:
@@ -93,7 +93,7 @@ class StudyFindings:
 
     def shown(self, contender: Contender, name: str, cells: Disclosure, target: Target | None = None) -> Row:
         """A target's figure, or one over all targets. None where it follows the prevalence of a few cases alone."""
-        if name.endswith(("average_precision", "brier")):
+        if name.endswith(("average_precision", "brier", "incidence", "net_benefit")):
             behind = self.select(contender, "target", "auroc")
             behind = behind[behind["target"] == target.id] if target else behind
             if not self.scored(cells).describes(behind[["n_cases", "n_controls"]].min(axis=1).max()):

@@ -87,6 +87,13 @@ def ruled_out(
     )
 
 
+def wrong_sex_of(data: StudyData, phecode: str, settings: EvaluateSettings) -> str | None:
+    query = "SELECT sex FROM {wrong_sex} WHERE phecode = {phecode}"
+    return next(
+        (sex for (sex,) in data.sql(query, wrong_sex=_wrong_sex(data, settings), phecode=phecode).fetchall()), None
+    )
+
+
 def _wrong_sex(data: StudyData, settings: EvaluateSettings) -> Relation:
     return view(data.db, "wrong_sex").filter(str(settings.sex_restrictions))
 

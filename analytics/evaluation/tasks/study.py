@@ -13,6 +13,7 @@ import pandas as pd
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER
 from phevec.analytics.evaluation.probes.fitting import FOLDS
 from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.tasks.outcome import TimeToEvent
 from phevec.errors import Unsupported
 from phevec.histories import run_starts
 
@@ -24,6 +25,15 @@ class Target:
     id: str
     name: str
     category: str
+
+    @property
+    def outcome(self) -> str:
+        """A study's targets are called OUTCOME@DAYS."""
+        return self.id.partition("@")[0]
+
+    @property
+    def days(self) -> int:
+        return int(self.id.partition("@")[2])
 
 
 class AttritionStep(NamedTuple):
@@ -66,6 +76,18 @@ class Labels:
     skipped: dict[Target, str]
 
 
+class Survival(NamedTuple):
+    """What a study with censoring knows besides its labels."""
+
+    times: Mapping[str, TimeToEvent]
+    """By outcome, and always for death. A row that is not at risk of it has 0 days."""
+    measured: np.ndarray
+    """Rows by targets: who counts in the figures, censored or not."""
+    weights: np.ndarray
+    """Rows by targets: how many of those each case and control stands for."""
+    start_day: int
+
+
 @dataclass(frozen=True)
 class Study:
     task: str
@@ -76,6 +98,7 @@ class Study:
     attrition: list[AttritionStep]
     hidden: list[Part] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    survival: Survival | None = None
 
     @property
     def parts(self) -> list[Part]:
@@ -91,6 +114,10 @@ class Study:
         rows = self.rows.copy()
         rows.loc[part.changed.index, part.changed.columns] = part.changed
         return rows
+
+    def scored(self, number: int) -> np.ndarray:
+        """The rows that count in one target's figures."""
+        return self.survival.measured[:, number] if self.survival else self.labels.values[:, number] != NEITHER
 
     def split(self, *names: str) -> np.ndarray:
         """Positions of the rows in these splits."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.settings import EvaluateSettings, StudySettings
 from phevec.analytics.evaluation.tasks.index_date import Coverage
 from phevec.analytics.evaluation.tasks.study import Study
 from phevec.analytics.evaluation.tasks.study_data import StudyData
@@ -31,7 +31,7 @@ class ToScore(NamedTuple):
     """Whom a kept probe may score: people like those it was fitted on, by what is known on the index date."""
 
     people: Relation
-    """With the columns of `person`, `age` and `n_codes`."""
+    """With the columns of `person`, their `index_date`, `age`, `n_events` and `n_codes`."""
     ruled_out: Relation
     """The pairs of person_id and target that get no risk."""
 
@@ -73,6 +73,10 @@ class Task:
             index_date = coverage.forecast_index(index_date, [other for other in others if other])
         else:
             index_date = coverage.history_index(index_date)
-        notes = [_DERIVED_PERIODS] if self.is_forecast and coverage.periods["derived"].any() else []
+        notes = (
+            [_DERIVED_PERIODS]
+            if (self.is_forecast or isinstance(settings, StudySettings)) and coverage.periods["derived"].any()
+            else []
+        )
         studies = self.studies(data, index_date, settings)
         return [one._replace(study=replace(one.study, notes=[*one.study.notes, *notes])) for one in studies]

@@ -158,6 +158,7 @@ FOR_LIBRARY: dict[str, Function] = FOR_USERS | {
     "pmod": _typed("(({0} % {1} + {1}) % {1})", BIGINT, BIGINT, BIGINT),
     "raise_error": _typed("error({0})", values.NULL, STRING),
     "sort_array": _typed("list_sort({0})", None, "LIST"),
+    "split_part": _typed("split_part({0}, {1}, {2})", STRING, STRING, STRING, INT),
     "struct": _struct,
     "try_divide": _typed("({0} / nullif({1}, 0))", DOUBLE, DOUBLE, DOUBLE),
     "xxhash64": lambda arguments: Value(f"xxhash64({', '.join(value.sql for value in arguments)})", BIGINT),

@@ -1,11 +1,13 @@
-"""Tables that `phevec evaluate` and `phevec predict` fill."""
+"""Tables that `phevec evaluate`, `phevec study` and `phevec predict` fill."""
 
 from dataclasses import replace
 
 from phevec.warehouse.table import BUILD_ID, MODEL_ID, PERSON_ID, Column, Rule, Table
 
-_ANALYSIS_ID = Column("analysis_id", "string", "The run of `phevec evaluate`. Later runs sort after earlier ones.")
-_TASK = Column("task", "string", "The task, such as `onset`, or its hidden form, such as `phenotyping-hidden`.")
+_ANALYSIS_ID = Column(
+    "analysis_id", "string", "The run of `phevec evaluate` or `study`. Later runs sort after earlier ones."
+)
+_TASK = Column("task", "string", "A task such as `onset`, a hidden form such as `phenotyping-hidden`, or a study.")
 _INDEX_DATE = Column("index_date", "date", "The last day whose events the vectors saw.")
 
 EVALUATION_RESULT = Table(
@@ -28,12 +30,12 @@ EVALUATION_RESULT = Table(
         MODEL_ID,
         Column("method", "string", "The model's method."),
         Column("tokens", "string", "What the model reads: codes, phecodes, categories or lineage."),
-        Column("is_baseline", "boolean", "Whether the model served as `counts` or `demographics`."),
+        Column("is_baseline", "boolean", "Whether the model served as `boosting`, `counts` or `demographics`."),
         Column(
             "kind",
             "string",
             "What sort of figure it is.",
-            values=("target", "summary", "subgroup", "difference", "calibration", "few-label"),
+            values=("target", "summary", "subgroup", "difference", "calibration", "decision", "few-label"),
         ),
         Column("target", "string", "The phecode or outcome, or null for a figure over all targets.", nullable=True),
         Column("factor", "string", "What divides the figure, such as `sex` or `category`.", nullable=True),
@@ -89,7 +91,7 @@ PREDICTION = Table(
         Column("analysis_id", "string", "The analysis that fitted the probe."),
         _TASK,
         PERSON_ID,
-        Column("target", "string", "The phecode or outcome."),
+        Column("target", "string", "The phecode or outcome. In a study, OUTCOME@DAYS."),
         _INDEX_DATE,
         Column("risk", "double", "The predicted probability."),
     ),
@@ -106,4 +108,29 @@ EVALUATION_PREDICTION = replace(
     holds=None,
 )
 
-TABLES = (EVALUATION_RESULT, ATTRITION, EVALUATION_PREDICTION, PREDICTION)
+STUDY_CHECK = Table(
+    "study_check",
+    "One figure of a frozen study, on the people who have entered its target since it was fitted.",
+    job="study NAME --check",
+    columns=(
+        _ANALYSIS_ID,
+        BUILD_ID,
+        Column("study", "string", "The study."),
+        MODEL_ID,
+        Column("entered_after", "date", "These people entered after this day."),
+        Column("outcome", "string", "The outcome."),
+        Column("days", "int", "The horizon."),
+        Column("name", "string", "The metric.", values=("auroc", "calibration_slope", "calibration_intercept")),
+        Column("expected", "double", "The AUROC on the study's own test people, a slope of 1 or an intercept of 0."),
+        Column("value", "double", "Its value now."),
+        Column("lower", "double", "Lower limit of its 95% interval."),
+        Column("upper", "double", "Upper limit of its 95% interval."),
+        Column("n_cases", "bigint", "Cases among them."),
+        Column("n_controls", "bigint", "Controls among them."),
+        Column("has_slipped", "boolean", "Whether it is worse than expected, by more than chance and than matters."),
+    ),
+    key=("analysis_id", "outcome", "days", "name"),
+    rules=(Rule("the interval holds the value", "value BETWEEN lower AND upper"),),
+)
+
+TABLES = (EVALUATION_RESULT, ATTRITION, STUDY_CHECK, EVALUATION_PREDICTION, PREDICTION)

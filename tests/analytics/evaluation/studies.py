@@ -22,6 +22,7 @@ def people(count, seed=0, **columns):
     random = np.random.default_rng(seed)
     usual = {
         "person_id": np.arange(count) + 7_000_000_000,
+        "index_date": INDEX_DATE,
         "split": random.choice(["train", "validation", "test"], count, p=[0.55, 0.15, 0.3]),
         "age": random.uniform(18, 90, count),
         "n_codes": random.integers(1, 30, count),

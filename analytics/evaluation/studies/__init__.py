@@ -1,0 +1,1 @@
+"""`phevec study`: put a question, report on it, and check it on later people."""

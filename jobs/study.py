@@ -1,0 +1,68 @@
+"""`phevec study`: predict outcomes in a cohort, from each person's own index date."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from phevec.analytics.evaluation.analysis import Evaluated
+from phevec.analytics.evaluation.studies.check import Checked, StudyCheck
+from phevec.analytics.evaluation.studies.question import model_of, question_from, recorded_study, require_study_name
+from phevec.analytics.evaluation.studies.run import StudyRun
+from phevec.errors import SettingsError
+from phevec.jobs.context import Context
+from phevec.jobs.site import SiteLike
+
+ARGUMENTS: dict[str, dict] = {
+    "name": {"metavar": "NAME", "help": "what to call it; alone, it runs that study again"},
+    "--target": {"type": "int", "metavar": "ID", "help": "the cohort whose entries are the index dates"},
+    "--outcome": {
+        "dest": "outcomes",
+        "action": "append",
+        "metavar": "O",
+        "help": "such as death, cohort:2 or phecode:433",
+    },
+    "--days": {"type": "int", "action": "append", "metavar": "N", "help": "a horizon; default: 365"},
+    "--model": {"dest": "models", "action": "append"},
+    "--washout-days": {"type": "int", "metavar": "N", "help": "prior observation that an entry needs; default: 0"},
+    "--start-day": {"type": "int", "metavar": "N", "help": "the first day at risk after entry; default: 1"},
+    "--keep-earlier-outcomes": {"action": "store_true", "help": "keep people who had an outcome before entry"},
+    "--first-entry": {"action": "store_true", "help": "use only each person's first entry"},
+    "--test-after": {
+        "type": "date",
+        "metavar": "DATE",
+        "help": "fit on records up to this day, and test on later entries",
+    },
+    "--check": {"action": "store_true", "help": "test the frozen study on people who have entered since"},
+    "--recalibrate": {"action": "store_true", "help": "check it, and fit its risks to those people"},
+}
+
+
+def study(
+    site: SiteLike,
+    name: str,
+    *,
+    models: Sequence[str] = (),
+    check: bool = False,
+    recalibrate: bool = False,
+    **question: int | str | date | Sequence[int] | Sequence[str] | None,
+) -> Evaluated | Checked:
+    """Fit and test absolute risks for the models and three baselines, or `check` a study that was fitted.
+
+    `question` is `target`, `outcomes` and `days`, and maybe `washout_days`, `start_day`, `keep_earlier_outcomes`,
+    `first_entry` and `test_after`. Without a target, they change the question last asked under this name.
+    """
+    require_study_name(name)
+    if (check or recalibrate) and (question or len(models) > 1):
+        raise SettingsError("A check tests a study as it was fitted. Give only its name, and at most one --model.")
+    context = Context(site)
+    with context.publishing("study") as job:
+        if check or recalibrate:
+            loaded = model_of(job, context.registry, name, *models, default=context.site.method)
+            checking = StudyCheck(job, context.site, context.registry, loaded, name)
+            checked = checking.stage(recalibrate=recalibrate)
+            job.publish()
+            checking.keep()
+            return checked
+        run = StudyRun(job, context.site, context.registry, question_from(name, question, recorded_study(job, name)))
+        run.stage_study(models or [context.site.method])
+        job.publish()
+        return run.finish()
