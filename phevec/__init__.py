@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from phevec.jobs.push import push as push
     from phevec.jobs.refresh import refresh as refresh
     from phevec.jobs.register import register as register
+    from phevec.jobs.review import review as review
     from phevec.jobs.rollback import rollback as rollback
     from phevec.jobs.run import run as run
     from phevec.jobs.site import load_site as load_site

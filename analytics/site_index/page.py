@@ -30,7 +30,7 @@ def index_page(warehouse: Warehouse, state: IndexState, min_cell_size: int) -> s
     years = sorted({year for source in sources for year in source.people_by_year})
     return render(
         "site_index/page.html",
-        title="Reports",
+        title="This site's reports and data",
         synthetic=build.synthetic,
         min_cell_size=min_cell_size,
         manifest=manifest,

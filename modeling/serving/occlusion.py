@@ -1,6 +1,7 @@
 """What each code does to a score: encode the history again without it. It works for every method."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,21 +11,34 @@ from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
 
 Score = Callable[[Vectors, np.ndarray], np.ndarray]
-"""One number for each vector, given the position of the person whose vector it is."""
+"""One number or a row of them for each vector, given the position of the person whose vector it is."""
 MAX_CODES = 2000
 _EVENTS_AT_ONCE = 1_000_000
 
 
-def code_effects(model: Model, people: Histories, score: Score) -> pd.DataFrame:
-    """For each person and `code`, its `n_dates` and its `effect`: the score with it, less the score without.
+class Occlusion(NamedTuple):
+    """One entry for each person and distinct code."""
 
-    A person's only code has no effect, since a history without it has no vector.
-    """
+    person: np.ndarray
+    token: np.ndarray
+    n_dates: np.ndarray
+    effect: np.ndarray
+    """The score with the code, less the score without. It is NaN for a person's only code, which leaves no vector."""
+
+
+def code_effects(model: Model, people: Histories, score: Score) -> pd.DataFrame:
+    """For each person and `code`, its `n_dates` and its `effect` on a score that is one number."""
+    _, token, n_dates, effect = occlude(model, people, score)
+    return pd.DataFrame({"code": people.names.take(token).to_pylist(), "n_dates": n_dates, "effect": effect.ravel()})
+
+
+def occlude(model: Model, people: Histories, score: Score) -> Occlusion:
     pairs, n_dates = np.unique(people.person * len(people.names) + people.token, return_counts=True)
     person, token = np.divmod(pairs, len(people.names))
     yearly = None if model.encoder.years_accumulate else model.encoder.encode_years(model.vocabulary.tokenize(people))
     whole = model.encode(people) if yearly is None else model.encoder.pool_years(people, yearly)
-    scores, effects = score(whole, np.arange(len(people))), np.full(len(pairs), np.nan)
+    scores = score(whole, np.arange(len(people)))
+    effects = np.full((len(pairs), *scores.shape[1:]), np.nan)
     removable = np.flatnonzero(np.bincount(person)[person] > 1)
     batch = np.cumsum(people.lengths[person[removable]]) // _EVENTS_AT_ONCE
     for rows in np.split(removable, np.flatnonzero(run_starts(batch)))[1:]:
@@ -32,7 +46,7 @@ def code_effects(model: Model, people: Histories, score: Score) -> pd.DataFrame:
         copies = copies.only(copies.token != token[rows][copies.person])
         without = model.encode(copies) if yearly is None else _reencoded(model, copies, person[rows], people, yearly)
         effects[rows] = scores[person[rows]] - score(without, person[rows])
-    return pd.DataFrame({"code": people.names.take(token).to_pylist(), "n_dates": n_dates, "effect": effects})
+    return Occlusion(person, token, n_dates, effects)
 
 
 def _reencoded(model: Model, copies: Histories, copy_of: np.ndarray, people: Histories, yearly: Vectors) -> Vectors:
@@ -46,5 +60,9 @@ def _reencoded(model: Model, copies: Histories, copy_of: np.ndarray, people: His
 
 
 def cosine_to(direction: np.ndarray) -> Score:
-    unit = direction / np.linalg.norm(direction)
-    return lambda vectors, _: vectors @ unit / np.sqrt((vectors**2).sum(axis=1))
+    return along(direction / np.linalg.norm(direction))
+
+
+def along(directions: np.ndarray) -> Score:
+    """The product of each vector, at unit length, with one direction or with each row of several."""
+    return lambda vectors, _: ((vectors @ directions.T).T / np.sqrt((vectors**2).sum(axis=1))).T

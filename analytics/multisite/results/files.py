@@ -16,6 +16,7 @@ from phevec.analytics.multisite.output import output_folder, replace_folder
 from phevec.analytics.multisite.results.site_result import FORMAT_VERSION, ResultDescription, Row, SiteResult
 from phevec.analytics.multisite.results.summary import listing
 from phevec.analytics.multisite.results.tables import TABLES
+from phevec.analytics.spreadsheets import as_text
 from phevec.errors import InputError
 from phevec.formats import require_format
 from phevec.warehouse.table import Column, Table
@@ -31,9 +32,6 @@ MAX_BYTES = 64 * 2**20
 _FILES = (DESCRIPTION, *(f"{table.name}.csv" for table in TABLES))
 _SHARES = ("auroc", "share", "survival", "overlap", "average_precision", "brier")
 _LARGEST = 1e6
-# A spreadsheet computes a cell that starts with a sign, and reformats one that starts with a digit. In some
-# countries it also starts a new cell after each semicolon.
-_NEEDS_APOSTROPHE = re.compile(r"^(?=[\W\d])|(?<=;)(?=\s*[=+\-@\"])")
 _APOSTROPHE = re.compile(r"(?:^|(?<=;))'")
 
 
@@ -90,7 +88,7 @@ def from_files(files: Mapping[str, bytes], place: str, parse: TableParser = pars
 
 def _csv(table: Table, rows: pd.DataFrame) -> bytes:
     text = [column.name for column in table.columns if column.type == "string" and not column.name.startswith("n_")]
-    marked = {name: rows[name].map(lambda cell: _NEEDS_APOSTROPHE.sub("'", " ".join(cell.split()))) for name in text}
+    marked = {name: rows[name].map(as_text) for name in text}
     return rows.assign(**marked).to_csv(index=False, lineterminator="\n").encode()
 
 

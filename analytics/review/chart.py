@@ -1,0 +1,93 @@
+"""What the models say of one reviewed person."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from typing import NamedTuple
+
+from phevec.analytics.review.rows_by_person import Row
+from phevec.warehouse.results import Result
+from phevec.warehouse.reviews import chart_file
+
+
+class Driver(NamedTuple):
+    code: str
+    effect: float
+    """The score with the code, less the score without."""
+
+
+@dataclass(kw_only=True)
+class Finding:
+    person_id: int
+    known_by: date
+    """The last day that the model saw."""
+    towards: list[Driver] = field(default_factory=list)
+    away: list[Driver] = field(default_factory=list)
+    is_explained: bool = False
+
+
+@dataclass(kw_only=True)
+class Risk(Finding):
+    result: Result
+    question: str
+    """What is predicted, as a heading."""
+    target: str
+    name: str
+    risk: float
+    mean: float
+    """Over everyone who was scored."""
+    n_targets: int
+    """How many risks this question gives the person. Only the highest are listed."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.target}, {self.result.task} at {self.known_by}, {self.result.model_id})"
+
+
+@dataclass(kw_only=True)
+class Place(Finding):
+    """A person's subtype, or their stratum on one axis of a disease that has no subtypes."""
+
+    analysis_id: str
+    model_id: str
+    disease: str
+    label: str
+    group: int
+    n_groups: int
+    axis: int = 0
+    """Zero for a subtype."""
+    probability: float | None = None
+    caution: str | None = None
+    low_end: str | None = None
+    """What is commoner at that end of the axis."""
+    high_end: str | None = None
+
+    @property
+    def name(self) -> str:
+        if self.axis:
+            return f"stratum {self.group} of {self.n_groups} on axis {self.axis}"
+        if self.n_groups < 2:
+            return "no subtypes"
+        return f"{'unconfirmed cluster' if self.caution else 'subtype'} {self.group} of {self.n_groups}"
+
+    @property
+    def summary(self) -> str:
+        return f"{self.disease}: {self.name}"
+
+
+@dataclass(frozen=True)
+class Chart:
+    person: Row
+    risks: list[Risk]
+    places: list[Place]
+
+    @property
+    def person_id(self) -> int:
+        return int(self.person["person_id"])
+
+    @property
+    def file(self) -> str:
+        return chart_file(self.person["number"])
+
+    @property
+    def highest_risk(self) -> Risk | None:
+        return max(self.risks, key=lambda one: one.risk, default=None)

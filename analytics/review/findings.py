@@ -1,0 +1,95 @@
+"""The risks, subtypes and strata that the views show of the reviewed people."""
+
+from collections.abc import Iterator
+
+from phevec.analytics.evaluation.tasks.catalogue import task_forms
+from phevec.analytics.review.chart import Place, Risk
+from phevec.analytics.review.rows_by_person import RowsByPerson
+from phevec.query.in_process import translate
+from phevec.warehouse.database import Database, Relation
+from phevec.warehouse.publish import Publication
+from phevec.warehouse.results import Result
+from phevec.warehouse.tables.cohorts import COHORT_DEFINITION
+from phevec.warehouse.tables.subtypes import STRATUM_ASSIGNMENT
+
+MOST_RISKS = 50
+"""Of one task, for one person."""
+
+
+def served_risks(job: Publication, people: Relation) -> Iterator[Risk]:
+    """Each person's highest first, within each task."""
+    manifest, names = job.manifest, _target_names(job)
+    for result in filter(manifest.is_current, manifest.of_kind("risks")):
+        for row in RowsByPerson(_risks(job.db, result, people), "risk DESC, target", "risks").table.to_pylist():
+            name = names.get(row["target"]) or row["target"].replace("-", " ").capitalize()
+            yield Risk(**row, result=result, question=_question(result), name=name)
+
+
+def _risks(db: Database, result: Result, people: Relation) -> Relation:
+    return db.sql(
+        """WITH scored AS NOT MATERIALIZED (
+          FROM {prediction}
+          WHERE model_id = {model_id} AND task = {task} AND index_date = {day} AND target IN {targets}
+        )
+        SELECT person_id, index_date AS known_by, target, risk, mean,
+          count(*) OVER (PARTITION BY person_id) AS n_targets
+        FROM scored SEMI JOIN {people} USING (person_id)
+        JOIN (SELECT target, avg(risk) AS mean FROM scored GROUP BY ALL) USING (target)
+        QUALIFY row_number() OVER (PARTITION BY person_id ORDER BY risk DESC, target) <= {most}""",
+        model_id=result.model_id,
+        task=result.task,
+        day=result.index_date,
+        targets=result.subjects,
+        people=people,
+        most=MOST_RISKS,
+    )
+
+
+def _question(result: Result) -> str:
+    return task_forms()[str(result.task)].heading
+
+
+def _target_names(job: Publication) -> dict[str, str]:
+    names = dict(job.db.sql("SELECT phecode, name FROM {phecode}").fetchall())
+    if job.warehouse.has(COHORT_DEFINITION):
+        cohorts = job.db.sql("SELECT cohort_definition_id, cohort_definition_name FROM {cohort_definition}").fetchall()
+        names |= {f"cohort-{number}": f"Entry to {name}" for number, name in cohorts}
+    return names
+
+
+def served_cases(job: Publication) -> Relation:
+    """Every case's subtype, or their strata where the disease has those instead, with the fields of `Place`."""
+
+    def view(name: str) -> Relation:
+        return translate(job.db, job.warehouse, f"SELECT * FROM {name}", {}).relation()
+
+    analyses = view("subtype_analysis")
+    subtypes = job.db.sql(
+        """SELECT person_id, landmark AS known_by, analysis_id, cases.model_id, name AS disease, label,
+          subtype AS "group", n_subtypes AS n_groups, 0 AS axis, probability, if(cases.flagged, reason, NULL) AS caution
+        FROM {cases} JOIN {analyses} USING (analysis_id)""",
+        cases=view("subtype_assignment"),
+        analyses=analyses,
+    )
+    if not job.warehouse.has(STRATUM_ASSIGNMENT):
+        return subtypes
+    return job.db.sql(
+        """WITH strata AS (
+          SELECT person_id, landmark AS known_by, analysis_id, cases.model_id, name AS disease, label,
+            stratum AS "group", n_groups, axis, caution, low_end, high_end
+          FROM {cases} JOIN {analyses} USING (analysis_id) JOIN {axes} USING (analysis_id, axis)
+          JOIN (SELECT analysis_id, axis, max(stratum) AS n_groups FROM {profiles} GROUP BY ALL)
+            USING (analysis_id, axis)
+        )
+        FROM strata UNION ALL BY NAME FROM {subtypes} WHERE analysis_id NOT IN (SELECT analysis_id FROM {axes})""",
+        cases=view("stratum_assignment"),
+        axes=view("stratum_axis"),
+        profiles=view("stratum_profile"),
+        analyses=analyses,
+        subtypes=subtypes,
+    )
+
+
+def places_of(cases: Relation, people: Relation) -> list[Place]:
+    own = RowsByPerson(cases.join(people, "person_id", "semi"), "disease, axis", "subtypes")
+    return [Place(**row) for row in own.table.to_pylist()]
