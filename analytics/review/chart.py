@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import groupby
 from typing import NamedTuple
 
 from phevec.analytics.review.rows_by_person import Row
@@ -69,10 +70,6 @@ class Place(Finding):
             return "no subtypes"
         return f"{'unconfirmed cluster' if self.caution else 'subtype'} {self.group} of {self.n_groups}"
 
-    @property
-    def summary(self) -> str:
-        return f"{self.disease}: {self.name}"
-
 
 @dataclass(frozen=True)
 class Chart:
@@ -87,6 +84,16 @@ class Chart:
     @property
     def file(self) -> str:
         return chart_file(self.person["number"])
+
+    @property
+    def groups(self) -> list[str]:
+        """A few words for each disease."""
+        found = []
+        for (disease, _), grouped in groupby(self.places, lambda place: (place.disease, place.analysis_id)):
+            first, *others = places = list(grouped)
+            strata, axes = (", ".join(str(getattr(place, part)) for place in places) for part in ("group", "axis"))
+            found.append(f"{disease}: {f'strata {strata} on axes {axes}' if others and first.axis else first.name}")
+        return found
 
     @property
     def highest_risk(self) -> Risk | None:

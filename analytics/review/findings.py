@@ -91,5 +91,5 @@ def served_cases(job: Publication) -> Relation:
 
 
 def places_of(cases: Relation, people: Relation) -> list[Place]:
-    own = RowsByPerson(cases.join(people, "person_id", "semi"), "disease, axis", "subtypes")
+    own = RowsByPerson(cases.join(people, "person_id", "semi"), "disease, analysis_id, axis", "subtypes")
     return [Place(**row) for row in own.table.to_pylist()]

@@ -39,7 +39,7 @@ def worklist_csv(charts: Sequence[Chart]) -> bytes:
                 highest and as_text(highest.label),
                 highest and f"{highest.risk:.6f}",
                 *(f"{own[label]:.6f}" if label in own else "" for label in labels),
-                as_text("; ".join(place.summary for place in chart.places)),
+                as_text("; ".join(chart.groups)),
                 *("" for _ in _FOR_THE_REVIEWER),
                 "patient data",
             ]
