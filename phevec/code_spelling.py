@@ -15,6 +15,8 @@ DRUGS, LABS = "DRUG", "LAB"
 
 A test's result follows a dot: LOW, NORMAL, HIGH, ABNORMAL, POSITIVE, NEGATIVE, or the id of another concept.
 """
+UNITS = "UNIT"
+"""In `code_name` alone. A code is the concept id of a test's unit."""
 LOCAL = "local/"
 FIRST_LOCAL_CONCEPT = 2_000_000_000
 

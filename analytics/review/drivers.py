@@ -85,11 +85,10 @@ class Drivers:
                 part = batch.slice(start, _PEOPLE_AT_ONCE)
                 people = Histories.from_arrow(part)
                 found = occlude(model, people, score_of(people))
-                codes = people.names.take(found.token).to_numpy(zero_copy_only=False)
                 for position, row in enumerate(part["row"].to_pylist()):
                     own = found.person == position
                     for finding, column in wanted[keys[row]]:
-                        _keep_strongest(finding, codes[own], found.effect[own, column])
+                        _keep_strongest(finding, found.code[own], found.effect[own, column])
 
 
 def _along(directions: np.ndarray, _: Histories) -> Score:

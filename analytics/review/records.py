@@ -7,6 +7,7 @@ import pyarrow as pa
 from phevec.analytics.event_kinds import KIND
 from phevec.analytics.review.rows_by_person import MAX_ROWS, Row, RowsByPerson
 from phevec.analytics.review.selection import Selection
+from phevec.code_spelling import UNITS
 from phevec.errors import require_at_most
 from phevec.warehouse.database import Database, Relation
 
@@ -34,7 +35,7 @@ class Records:
         tables = {
             "people": people,
             "entries": selection.entries,
-            "events": self.events.join(codes, "vocabulary_id, code"),
+            "events": _with_units(db, self.events).join(codes, "vocabulary_id, code"),
             "visits": db.keep(db.sql("FROM {visit} SEMI JOIN {people} USING (person_id)", people=people)),
         }
         by_kind = f"list_position({_ORDER}, kind)"
@@ -72,6 +73,18 @@ def named_codes(db: Database, events: Relation, packaged_name: PackagedName) -> 
             codes=codes,
             packaged=pa.table(packaged),
         )
+    )
+
+
+def _with_units(db: Database, events: Relation) -> Relation:
+    """A unit that is a concept id gets its name. Without one, it must not pass for a second number."""
+    return db.sql(
+        """SELECT events.* REPLACE (coalesce(name, regexp_replace(unit, {number}, '(unit \\0)')) AS unit)
+        FROM {events}
+        LEFT JOIN (SELECT code AS unit, name FROM {code_name} WHERE vocabulary_id = {units}) USING (unit)""",
+        events=events,
+        number="^[0-9]+$",
+        units=UNITS,
     )
 
 

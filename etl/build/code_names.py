@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
+from phevec.code_spelling import UNITS
 from phevec.etl.codes.forms import CONCEPT_IDS, DIAGNOSIS_VOCABULARIES, DRUGS, LABS, LOCAL, UNPADDED, VOCABULARIES
 from phevec.etl.phecodes import icd
 from phevec.etl.sources.source import MALFORMED
@@ -20,7 +21,7 @@ Spellings = Iterable[tuple["Spelling", Code]]
 
 _CODE = ["vocabulary_id", "code"]
 _SCHEMA = pa.schema(dict.fromkeys((*_CODE, "name"), pa.string()) | {"is_diagnosis": pa.bool_()})
-_BY_ID = (DRUGS, LABS, CONCEPT_IDS)
+_BY_ID = (DRUGS, LABS, CONCEPT_IDS, UNITS)
 
 
 class _Concept(NamedTuple):

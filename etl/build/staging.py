@@ -6,6 +6,7 @@ from datetime import date
 import pyarrow as pa
 from pyspark.sql import functions as F
 
+from phevec.code_spelling import UNITS
 from phevec.errors import ValidationFailed
 from phevec.etl.build.built import Built
 from phevec.etl.build.code_names import code_names
@@ -42,7 +43,13 @@ def restage_aggregates(job: Publication) -> None:
     codes = job.db.keep(job.db.sql("SELECT DISTINCT vocabulary_id, code FROM {code_event}"))
     derived = DerivedTables.of(events, codes.fetchall(), job.read(tables.PERSON), None, job.scratch)
     job.stage(tables.CODE_WEEK, derived.code_weeks)
-    job.stage(tables.CODE_NAME, names_in_use(job.db, job.db.read(tables.CODE_NAME), codes))
+    job.stage(tables.CODE_NAME, names_in_use(job.db, job.db.read(tables.CODE_NAME), codes.union(_units(job.db))))
+
+
+def _units(db: Database) -> Relation:
+    """Those that are concepts, as codes."""
+    query = "SELECT DISTINCT {units} AS vocabulary_id, unit AS code FROM {code_event} WHERE unit SIMILAR TO {concept}"
+    return db.sql(query, units=UNITS, concept="[0-9]{4,}")
 
 
 def names_in_use(db: Database, names: Relation, codes: Relation) -> Relation:
@@ -80,7 +87,7 @@ def stage_build(
     job.stage(tables.PERSON, found.people.withColumn("split", split_of(F.col("person_id"), site.split)))
     job.stage(tables.CODE_EVENT, found.derived.events)
     codes, is_synthetic = found.derived.codes, cdm.identity()[0] == SYNTHETIC_SOURCE
-    in_use = zip(codes["vocabulary_id"], codes["code"], strict=True)
+    in_use = [*zip(codes["vocabulary_id"], codes["code"], strict=True), *_units(job.db).fetchall()]
     job.stage(tables.CODE_NAME, code_names(cdm, in_use, found.coded.spellings, is_synthetic=is_synthetic))
     job.stage(tables.VISIT, found.visits)
     job.stage(tables.OBSERVATION_PERIOD, found.periods)

@@ -20,7 +20,7 @@ class Occlusion(NamedTuple):
     """One entry for each person and distinct code."""
 
     person: np.ndarray
-    token: np.ndarray
+    code: np.ndarray
     n_dates: np.ndarray
     effect: np.ndarray
     """The score with the code, less the score without. It is NaN for a person's only code, which leaves no vector."""
@@ -28,8 +28,8 @@ class Occlusion(NamedTuple):
 
 def code_effects(model: Model, people: Histories, score: Score) -> pd.DataFrame:
     """For each person and `code`, its `n_dates` and its `effect` on a score that is one number."""
-    _, token, n_dates, effect = occlude(model, people, score)
-    return pd.DataFrame({"code": people.names.take(token).to_pylist(), "n_dates": n_dates, "effect": effect.ravel()})
+    _, code, n_dates, effect = occlude(model, people, score)
+    return pd.DataFrame({"code": code, "n_dates": n_dates, "effect": effect.ravel()})
 
 
 def occlude(model: Model, people: Histories, score: Score) -> Occlusion:
@@ -46,7 +46,7 @@ def occlude(model: Model, people: Histories, score: Score) -> Occlusion:
         copies = copies.only(copies.token != token[rows][copies.person])
         without = model.encode(copies) if yearly is None else _reencoded(model, copies, person[rows], people, yearly)
         effects[rows] = scores[person[rows]] - score(without, person[rows])
-    return Occlusion(person, token, n_dates, effects)
+    return Occlusion(person, people.names.take(token).to_numpy(zero_copy_only=False), n_dates, effects)
 
 
 def _reencoded(model: Model, copies: Histories, copy_of: np.ndarray, people: Histories, yearly: Vectors) -> Vectors:

@@ -18,19 +18,24 @@ def browser():
         started.close()
 
 
+def _is_a_page(request):
+    return request.is_navigation_request() and request.url.startswith("file:")
+
+
 @pytest.fixture
 def open_page(browser, tmp_path):
-    """Shows HTML offline. The test fails if the page logs an error or asks for anything but itself."""
+    """Shows HTML, or a file, offline. The test fails if a page logs an error or asks for anything but itself."""
     context = browser.new_context(offline=True, viewport={"width": 1100, "height": 900})
     faults = []
 
     def show(html):
-        file = tmp_path / "page.html"
-        file.write_text(html, encoding="utf-8")
+        file = tmp_path / "page.html" if isinstance(html, str) else html
+        if file is not html:
+            file.write_text(html, encoding="utf-8")
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("request", lambda request: request.url != file.as_uri() and faults.append(request.url))
+        page.on("request", lambda request: _is_a_page(request) or faults.append(request.url))
         page.goto(file.as_uri())
         return page
 

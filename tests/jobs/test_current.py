@@ -54,8 +54,11 @@ def test_an_evaluation_changes_no_served_risk_even_after_a_refresh_which_renews_
     assert view(site, HIGH_RISK).equals(before)
 
     members = published(file, "cohort")["subject_id"].tolist()
-    cdm_edits.remove_people(file.parent / "cdm", [*members[:2], before["person_id"][0]])
+    leaving = [*members[:2], before["person_id"][0]]
+    reviews = [phevec.review(site, [person]) for person in (members[0], cdm_edits.PLANTED_ID)]
+    cdm_edits.remove_people(file.parent / "cdm", leaving)
     assert "Cohort 1 lost 2 of its members" in str(phevec.refresh(site))
+    assert [review.page.exists() for review in reviews] == [False, True]
     assert (served_results(file), stale_results(file)) == (EVERYTHING, set())
     assert view(site, HIGH_RISK)["risk"][:99].tolist() == pytest.approx(before["risk"][1:].tolist(), rel=1e-4)
     assert published(file, "cohort")["subject_id"].tolist() == members[2:]

@@ -1,3 +1,4 @@
+import re
 import shutil
 from datetime import date
 
@@ -27,6 +28,12 @@ def test_a_forgotten_person_is_nowhere_in_the_warehouse_and_stays_out_of_a_new_o
     ]
     write_deltalake(cohort, pa.Table.from_pylist(stray, cohort.to_pyarrow_dataset().schema), mode="append")
     (warehouse / "reports" / "old.html").write_text(str(PLANTED_ID))
+    own, unrelated = phevec.review(site, cohort=1), phevec.review(site, [1])
+    nearest = re.findall(r'class="id"[^>]*>(\d+)<', own.pages[PLANTED_ID].read_text())
+    of_neighbours = phevec.review(site, nearest)
+    assert PLANTED_ID not in of_neighbours.pages
+    assert [bool(files_holding(one.page.parent, PLANTED_ID)) for one in (of_neighbours, unrelated)] == [True, False]
+    (warehouse / "reviews" / "copy.csv").write_text(str(PLANTED_ID))
     places = {"/".join(file.split("/")[:2]) for file in files_holding(warehouse, PLANTED_ID)}
     assert {"tables/person", "tables/cohort", "tables/person_year_embedding"} < places
     assert any(place.startswith("snapshots") for place in places)
@@ -34,6 +41,8 @@ def test_a_forgotten_person_is_nowhere_in_the_warehouse_and_stays_out_of_a_new_o
 
     erased = phevec.forget(site, [PLANTED_ID, 404_404_404])
     assert (erased.named, erased.found) == (2, 1)
+    assert list((warehouse / "reviews").iterdir()) == [unrelated.page.parent]
+    assert re.findall(r"reviews/([^/]+)/", phevec.status(site).index.read_text()) == [unrelated.page.parent.name]
     assert files_holding(warehouse, PLANTED_ID) == []
     assert files_holding(warehouse / "tables" / "code_week", PLANTED_CODE) == []
     assert files_holding(warehouse / "tables" / "code_name", PLANTED_CODE) == []

@@ -96,6 +96,8 @@ def test_run_and_refresh_work_with_the_cdm_and_the_warehouse_on_s3(s3, tmp_path)
     assert "encoded 1 of" in command("refresh")
     query = f"SELECT data_through FROM person_embedding WHERE person_id = {cdm_edits.PLANTED_ID}"
     assert json.loads(command("sql", query, "--format", "json")) == [{"data_through": "2024-01-01"}]
+    assert "s3://bucket/warehouse/reviews/" in command("review", str(cdm_edits.PLANTED_ID))
+    assert "s3://bucket/warehouse/reports/index.html" in command("status")
     command("forget", str(cdm_edits.PLANTED_ID))
     left = [
         file.path for file in store.get_file_info(fs.FileSelector("bucket/warehouse", recursive=True)) if file.is_file

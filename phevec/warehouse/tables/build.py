@@ -91,7 +91,7 @@ CODE_EVENT = Table(
 
 CODE_NAME = Table(
     "code_name",
-    "What one code of `code_event` stands for, or a heading above one.",
+    "What one code of `code_event` stands for, or a heading above one, or under `UNIT` a unit's concept id.",
     job="build",
     columns=(
         VOCABULARY_ID,

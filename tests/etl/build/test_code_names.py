@@ -17,6 +17,7 @@ CONCEPTS = """
     5,Glucose,Measurement,LOINC,2345-7
     6,Trace,Meas Value,SNOMED,260405006
     7,Office visit,Procedure,CPT4,99213
+    8840,milligram per deciliter,Unit,UCUM,mg/dL
     8,ICD9CM 250,Condition,ICD9CM,250
 """
 EXPECTED = {
@@ -33,6 +34,7 @@ EXPECTED = {
     ("OMOP", "30"): (None, True),
     ("OMOP", "31"): (None, False),
     ("LAB", "32.LOW"): ("HDL: low", False),
+    ("UNIT", "8840"): ("milligram per deciliter", False),
     ("DRUG", "4"): ("Metformin", False),
     ("DRUG", "local/aspirin"): ("aspirin", False),
     ("LAB", "5.HIGH"): ("Glucose: high", False),
