@@ -1,12 +1,16 @@
 """`phevec cohort`: store a query's result, a template's or an ATLAS table as an OHDSI cohort."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from phevec.analytics.cohorts import offered
+from phevec.analytics.cohorts.at_entry import stage_vectors_at_entry
+from phevec.analytics.cohorts.balance import balance_of, replace_page
 from phevec.analytics.cohorts.stored import CohortDefinition, StoredCohort, stage_cohort
 from phevec.errors import SettingsError
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
+from phevec.query.session import QuerySession
 from phevec.query.statements import Parameters
 
 ARGUMENTS: dict[str, dict] = {
@@ -35,7 +39,7 @@ def cohort(
     source_id: int | None = None,
     name: str | None = None,
 ) -> StoredCohort:
-    """Replace one cohort, and leave the others alone.
+    """Replace one cohort, with the served model's vectors at its entries, and leave the others alone.
 
     Its rows come from one of: `query`, an SQL `file`, a `template`, a CSV or Parquet `import_file`, or the CDM's own
     cohort table. Of rows that carry a cohort_definition_id, those of `source_id` are taken, by default `cohort_id`.
@@ -43,14 +47,18 @@ def cohort(
     if [query, file, template, import_file, import_cdm or None].count(None) != 4:
         raise SettingsError("Give exactly one of a query, --file, --template, --import and --import-cdm.")
     definition, context = CohortDefinition.of(cohort_id, name, query, file, template, parameters), Context(site)
-    with context.publishing("cohort") as job:
+    site = context.site
+    with context.publishing("cohort") as job, QuerySession(job.warehouse, site.spark, job.db) as session:
         if definition.script:
-            rows = offered.from_script(job, context.site.spark, definition.script)
+            rows = offered.from_script(job, session, definition.script)
         else:
             from phevec.etl.sources.reader import open_cohort_table
 
-            with open_cohort_table(job.spark, context.site.cdm, import_file) as imported:
+            with open_cohort_table(job.spark, site.cdm, import_file) as imported:
                 rows = offered.from_spark(job, imported)
         stored = stage_cohort(job, definition, rows, source_id)
+        balance = balance_of(session, definition, site.min_cell_size)
+        vectors = stage_vectors_at_entry(job, site.mlflow, cohort_id)
         job.publish()
-    return stored
+        balance = replace_page(job, definition, balance)
+    return replace(stored, vectors=vectors, balance=balance)

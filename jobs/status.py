@@ -12,7 +12,7 @@ from phevec.jobs.site import Site, SiteLike, load_site
 from phevec.modeling.methods import METHODS
 from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.warehouse.manifest import Manifest
-from phevec.warehouse.out_of_date import out_of_date
+from phevec.warehouse.out_of_date import entry_vectors_notice, out_of_date
 from phevec.warehouse.store import Warehouse
 
 IS_RECORDED = False
@@ -40,8 +40,7 @@ def _notes(site: Site, manifest: Manifest) -> Iterator[str]:
             "The [split] settings are not those of the build. Put them back, or draw the new split with "
             "`phevec build`, `phevec train` and `phevec promote`."
         )
-    if notice := map_notice(site, manifest.build):
-        yield notice
+    yield from filter(None, [map_notice(site, manifest.build), entry_vectors_notice(manifest)])
 
 
 def _registered(site: Site) -> tuple[ModelVersion, ...]:

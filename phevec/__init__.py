@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from phevec.jobs.cohort import cohort as cohort
     from phevec.jobs.demo import demo as demo
     from phevec.jobs.embed import embed as embed
+    from phevec.jobs.encode import encode as encode
     from phevec.jobs.evaluate import evaluate as evaluate
     from phevec.jobs.explain import explain as explain
     from phevec.jobs.export import export as export

@@ -50,7 +50,22 @@ class Truth:
         for _, rows in years.groupby("model_id"):
             assert sorted(zip(rows["person_id"], rows["data_through"], strict=True)) == expected
         assert set(years["model_id"]) == set(found["model_id"])
+        self.check_entry_vectors()
         return {("vectors", model_id, None) for model_id in found["model_id"]}
+
+    def check_entry_vectors(self):
+        """Every entry has the vector that `encode` gives it now, while the served model has any."""
+        state, found = manifest(self.site), view(self.site, "SELECT * FROM entry_embedding")
+        vectors = state.vectors_of(state.served_model)
+        if not (state.stored_cohorts and vectors and state.is_current(vectors)):
+            assert found.empty
+            return
+        entries = published(self.site, "cohort")
+        expected = phevec.encode(self.site, entries, state.served_model).join(entries["cohort_definition_id"])
+        expected, key = expected[expected["reason"].isna()], ["cohort_definition_id", "person_id", "index_date"]
+        found = found.sort_values(key)
+        assert found[key].values.tolist() == expected[key].values.tolist()
+        np.testing.assert_allclose(np.stack(found["embedding"]), np.stack(expected["embedding"]), atol=1e-4)
 
     def check_risks(self):
         found = view(self.site, "SELECT * FROM prediction")

@@ -9,7 +9,6 @@ from phevec.query.session import QuerySession
 from phevec.query.statements import Script
 from phevec.query.translation.queries import Translated
 from phevec.query.translation.text import as_text
-from phevec.settings import SparkSettings
 from phevec.warehouse.database import Relation
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.table import Column, StoredRows, Table
@@ -18,10 +17,10 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def from_script(job: Publication, settings: SparkSettings, script: Script) -> Relation:
+def from_script(job: Publication, session: QuerySession, script: Script) -> Relation:
     """The last statement's result."""
     *earlier, last = script.statements
-    with QuerySession(job.warehouse, settings, job.db) as session, session.explaining():
+    with session.explaining():
         for statement in earlier:
             session.frame(statement, script.parameters)
         return session.answer(last, script.parameters, partial(_from_duckdb, job), partial(from_spark, job))

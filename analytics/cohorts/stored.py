@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from phevec.analytics.cohorts.intervals import count_unobserved, rows_of_cohort, valid_cohort
-from phevec.analytics.cohorts.templates import phecode_of_cases, template_script
+from phevec.analytics.cohorts.templates import file_name, phecode_of_cases, template_script
 from phevec.errors import SettingsError
 from phevec.query.statements import Parameters, Script
 from phevec.warehouse.database import Relation, constant
@@ -13,6 +14,10 @@ from phevec.warehouse.results import cohort_subjects
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
 from phevec.warehouse.tables.evaluation import PREDICTION
 from phevec.warehouse.tables.subtypes import ASSIGNMENTS
+
+if TYPE_CHECKING:
+    from phevec.analytics.cohorts.balance import Balance
+    from phevec.modeling.serving.entry_vectors import EntryVectors
 
 _SAME_SHARE = 0.8
 
@@ -25,6 +30,8 @@ class CohortDefinition:
     script: Script | None = None
     """None for an import."""
     phecode: str | None = None
+    is_of_controls: bool = False
+    """It comes from the template `matched_controls`."""
 
     @classmethod
     def of(
@@ -40,7 +47,8 @@ class CohortDefinition:
             raise SettingsError(f"A cohort's id must lie between 0 and {2**31 - 1}, as ATLAS requires.")
         if template is not None:
             script = template_script(template, parameters)
-            return cls(cohort_id, name, f"template {template}", script, phecode_of_cases(template, parameters))
+            phecode, is_of_controls = phecode_of_cases(template, parameters), file_name(template) == "matched_controls"
+            return cls(cohort_id, name, f"template {template}", script, phecode, is_of_controls)
         if query is not None or file is not None:
             return cls(cohort_id, name, "query", Script.of(query, file, parameters))
         if parameters:
@@ -55,10 +63,15 @@ class StoredCohort:
     intervals: int
     tallies: dict[str, int]
     """Counts that go with it, such as the cases left unmatched for each reason."""
+    vectors: "EntryVectors | None" = None
+    """None if they could not be made now."""
+    balance: "Balance | None" = None
+    """Of matched controls against their cases."""
 
     def __str__(self) -> str:
         stored = f"Cohort {self.cohort_id} now has {self.people:,} people in {self.intervals:,} intervals."
-        return "\n".join([stored, *(f"  {count:,} {text}" for text, count in self.tallies.items())])
+        tallies = (f"  {count:,} {text}" for text, count in self.tallies.items())
+        return "\n".join([stored, *tallies, *map(str, filter(None, [self.vectors, self.balance]))])
 
 
 def stage_cohort(

@@ -11,7 +11,7 @@ _PARAMETER = re.compile(r":(?P<name>\w+)(?: = (?P<default>\S+))?  (?P<meaning>.*
 
 def template_script(name: str, parameters: Parameters | None) -> Script:
     templates = sql_files("cohorts")
-    template = templates.get(_file_name(name))
+    template = templates.get(file_name(name))
     if template is None:
         listed = (f"  {known.name}: {known.description}" for known in templates.values())
         raise SettingsError("\n".join([f"There is no template {name}. Choose from:", *listed]))
@@ -30,10 +30,10 @@ def template_script(name: str, parameters: Parameters | None) -> Script:
 
 def phecode_of_cases(name: str | None, parameters: Parameters | None) -> str | None:
     """The disease, if the template is `phecode_cases`."""
-    return str(parameters["phecode"]) if parameters and _file_name(name or "") == "phecode_cases" else None
+    return str(parameters["phecode"]) if parameters and file_name(name or "") == "phecode_cases" else None
 
 
-def _file_name(name: str) -> str:
+def file_name(name: str) -> str:
     return name.lower().replace("-", "_")
 
 

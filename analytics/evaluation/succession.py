@@ -16,6 +16,7 @@ from phevec.analytics.evaluation.tasks.task import Task
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.errors import InputError, Unsupported
 from phevec.modeling.methods import METHODS
+from phevec.modeling.serving.entry_vectors import stage_missing_entries
 from phevec.modeling.serving.model_table import is_fit_for, require_unseen_test_people, result_of, stage_models
 from phevec.modeling.serving.registry import LoadedModel, ModelVersion, Registry
 from phevec.modeling.serving.vectors import stage_vectors
@@ -101,6 +102,8 @@ class Succession:
         vectors = job.manifest.vectors_of(version.model_id)
         if vectors is None or not job.manifest.is_current(vectors):
             stage_vectors(job, self._registry, {version: model}, reuse=True)
+        if version.method == self._site.method:
+            stage_missing_entries(job, version.model_id, model)
         scoring = Scoring(job, self._registry)
         for risks in self._duties(version):
             if not job.manifest.is_current(risks):

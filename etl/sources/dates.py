@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date
 
 from phevec.errors import InputError
 from phevec.etl.settings import DateOrder
-from phevec.etl.sources.refusal import refuse
 
 YEAR_LAST = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4})(?!\d).*"
 _YEAR_FIRST = r"^(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})(?!\d).*"
@@ -13,6 +14,8 @@ _COMPACT = r"^(\d{4})(\d\d)(\d\d)(\d{6}|\.0+|[T ].*)?$"
 _WEEKDAY = r"(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?"
 _DAY_MONTH_NAME = rf"^{_WEEKDAY}(\d\d?)(?:ST|ND|RD|TH)?[-/. ]*([A-Z]{{3}})[A-Z]*[-/., ]*(\d{{4}})(?!\d).*"
 _MONTH_NAME_DAY = rf"^{_WEEKDAY}([A-Z]{{3}})[A-Z]*[-/. ]*(\d\d?)(?:ST|ND|RD|TH)?[-/, ]+(\d{{4}})(?!\d).*"
+
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 
 _UNSAFE_SPELLINGS = {
     r"(\d\d?[-/.]\d\d?[-/.]|\d\d?[-/ ]?[A-Za-z]{3}[-/ ]?)\d\d([ :].*)?": "two-digit years, whose century is unknown",
@@ -52,6 +55,7 @@ def ambiguous_order(place: str) -> str:
 
 def text_to_date(text: str, order: DateOrder | None, place: str, *, declared: bool) -> str:
     """SQL for the date that the SQL expression `text` spells, or null. `declared`: the user gave the `order`."""
+    from phevec.etl.sources.refusal import refuse
 
     def numbers(pattern: str, year_month_day: str) -> str:
         return f"try_cast(regexp_replace({text}, r'{pattern}', '{year_month_day}') AS date)"
@@ -75,6 +79,25 @@ def text_to_date(text: str, order: DateOrder | None, place: str, *, declared: bo
         WHEN {text} RLIKE r'{YEAR_LAST}' THEN {year_last}
         ELSE coalesce({named(_DAY_MONTH_NAME, "$1 $2 $3")}, {named(_MONTH_NAME_DAY, "$2 $1 $3")})
     END"""
+
+
+def read_date(text: str, order: DateOrder | None, place: str) -> date | None:
+    """As `text_to_date`, in this process."""
+    day_first, month_first = _spelled(text, YEAR_LAST, 3, 2, 1), _spelled(text, YEAR_LAST, 3, 1, 2)
+    if order is None and day_first and month_first and day_first != month_first:
+        raise InputError(ambiguous_order(place))
+    year_last = {"day-first": day_first, "month-first": month_first, None: day_first or month_first}[order]
+    others = ((_YEAR_FIRST, 1, 2, 3), (_COMPACT, 1, 2, 3), (_DAY_MONTH_NAME, 3, 2, 1), (_MONTH_NAME_DAY, 3, 1, 2))
+    return year_last or next(filter(None, (_spelled(text, *spelling) for spelling in others)), None)
+
+
+def _spelled(text: str, pattern: str, *year_month_day: int) -> date | None:
+    """The last arguments are the numbers of the pattern's groups."""
+    if found := re.match(pattern, text.upper()):
+        year, month, day = (found[group] for group in year_month_day)
+        with suppress(ValueError):
+            return date(int(year), _MONTHS.index(month) + 1 if month in _MONTHS else int(month), int(day))
+    return None
 
 
 def _both_orders(place: str) -> str:

@@ -19,13 +19,21 @@ def read_person_ids(given: Iterable[int | str], file: str | Path | None, undone:
     cells = [(str(value), f"Id number {place}") for place, value in enumerate(given, 1)]
     ids = {}
     for text, place in [*cells, *(_cells(Path(file).expanduser()) if file else ())]:
-        found = _ID.fullmatch(text.strip(_AROUND))
-        if found is None or not -(2**63) <= int(found[1]) < 2**63:
+        if (person_id := read_id(text)) is None:
             raise InputError(f"{place} is not one person_id, a whole number of up to 19 digits. {undone}")
-        ids[int(found[1])] = None
+        ids[person_id] = None
     if not 0 < len(ids) <= MAX_PEOPLE:
         raise InputError(f"Name between 1 and {MAX_PEOPLE:,} people, as arguments or with --file.")
     return list(ids)
+
+
+def read_id(text: str) -> int | None:
+    found = _ID.fullmatch(text.strip(_AROUND))
+    return int(found[1]) if found and -(2**63) <= int(found[1]) < 2**63 else None
+
+
+def text_of(content: bytes) -> str:
+    return decode(content, "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8")
 
 
 def _cells(file: Path) -> Iterator[tuple[str, str]]:
@@ -34,7 +42,7 @@ def _cells(file: Path) -> Iterator[tuple[str, str]]:
         content = file.read_bytes()
     except OSError:
         raise InputError(f"{file} cannot be read. Give a text file with one person_id per line.") from None
-    text = decode(content, "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8")
+    text = text_of(content)
     if (layout := _layout(text, file)) is None:
         lines = enumerate(text.splitlines(), 1)
         yield from ((line, f"Line {number} of {file}") for number, line in lines if line.strip(_AROUND))

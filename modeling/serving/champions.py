@@ -1,7 +1,7 @@
 """Keep the champions' vectors current, and stop when the data has moved too far from what they were trained on."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow as pa
 from phevec.errors import InputError
 from phevec.modeling.methods import METHODS
 from phevec.modeling.model import Model
+from phevec.modeling.serving.entry_vectors import EntryVectors, stage_missing_entries
 from phevec.modeling.serving.model_table import is_fit_for, require_unseen_test_people, stage_models
 from phevec.modeling.serving.registry import CHAMPION, ModelVersion, Registry
 from phevec.modeling.serving.vectors import stage_vectors
@@ -28,12 +29,14 @@ class ModelRefresh:
     unknown_share: float
     training_unknown_share: float
     drift: float
+    entries: EntryVectors | None = None
+    """Of the served model, if any cohort needed them."""
 
     def __str__(self) -> str:
         return (
             f"{self.model_id}: encoded {self.n_encoded:,} of {self.n_people:,} people. Unknown codes "
             f"{self.unknown_share:.1%} (training {self.training_unknown_share:.1%}). Drift {self.drift:.2f}."
-        )
+        ) + (f"\n{self.entries} Encoded {self.entries.n_encoded:,}." if self.entries else "")
 
 
 class Champions:
@@ -57,8 +60,9 @@ class Champions:
         encoded = stage_vectors(job, self._registry, due, reuse=True) if due else {}
         results = [self._measure(version.model_id, model, encoded) for version, model in self._models.items()]
         self._record(results)
-        job.serve(self._served.model_id)
-        return tuple(results)
+        job.serve(served := self._served.model_id)
+        entries = stage_missing_entries(job, served, self._models[self._served])
+        return tuple(replace(result, entries=entries) if result.model_id == served else result for result in results)
 
     def _is_current(self, version: ModelVersion) -> bool:
         vectors = self._job.manifest.vectors_of(version.model_id)

@@ -28,6 +28,14 @@ def person_rows(
     return (_shaped(model, origin, encoded) for encoded in encode_batches(model, histories, "both"))
 
 
+def dated_rows(model: Model, origin: Mapping[str, str], histories: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """One row for each of `histories_at`, with its `index_date`. The first part is empty, so that there is one."""
+    yield person_schema(model, origin).append(pa.field("index_date", pa.date32())).empty_table()
+    for batch in filter(len, histories):
+        parts = (_shaped(model, origin, encoded) for encoded in encode_batches(model, [batch]))
+        yield pa.Table.from_batches(parts).append_column("index_date", batch["index_date"])
+
+
 def person_schema(model: Model, origin: Mapping[str, str]) -> pa.Schema:
     return _shaped(model, origin, pa.RecordBatch.from_pylist([], ENCODED)).schema
 

@@ -35,16 +35,21 @@ def result_of(kind: Kind, version: ModelVersion, model: Model, build: Build) -> 
     return Result(kind=kind, model_id=version.model_id, split=None if model.is_foreign else model.build.split)
 
 
+def require_same_model(job: Publication, version: ModelVersion) -> None:
+    query = "FROM {model} WHERE model_id = {model_id} AND run_id <> {run_id}"
+    if job.warehouse.has(MODEL) and len(job.db.sql(query, model_id=version.model_id, run_id=version.run_id)):
+        raise SettingsError(
+            f"The warehouse holds results of another model called {version.model_id}, from another MLflow store. "
+            "Point the [mlflow] settings at that store, or use a new warehouse."
+        )
+
+
 def stage_models(job: Publication, registry: Registry, models: Mapping[ModelVersion, Model]) -> None:
     """Add `models` to the table, and bring every row's alias up to date."""
     listed = job.db.read(MODEL).to_arrow_table().to_pylist() if job.warehouse.has(MODEL) else []
     rows = {row["model_id"]: row for row in listed}
     for version, model in models.items():
-        if rows.get(version.model_id, {}).get("run_id", version.run_id) != version.run_id:
-            raise SettingsError(
-                f"The warehouse holds results of another model called {version.model_id}, from another MLflow store. "
-                "Point the [mlflow] settings at that store, or use a new warehouse."
-            )
+        require_same_model(job, version)
         rows[version.model_id] = {
             "model_id": version.model_id,
             "method": version.method,

@@ -11,6 +11,7 @@ import pyarrow as pa
 from phevec.histories import TRAITS
 from phevec.modeling.model import Model
 from phevec.modeling.serving.embedding_tables import code_rows, person_rows, tables_of
+from phevec.modeling.serving.entry_vectors import EntryVectors
 from phevec.modeling.serving.history_hash import hashed_batch
 from phevec.modeling.serving.model_table import result_of, stage_models
 from phevec.modeling.serving.registry import ModelVersion, Registry
@@ -36,10 +37,12 @@ class Embedded:
     """Rows written, by table."""
     served: bool
     """Whether the views show this model."""
+    entries: EntryVectors | None = None
 
     def __str__(self) -> str:
         prefix = "" if self.served else "all_"
         lines = [f"Embedded with {self.model_id}:", *(f"  {prefix}{name}: {n:,} rows" for name, n in self.rows.items())]
+        lines += [str(self.entries)] if self.entries else []
         if not self.served:
             lines.append("The views without all_ show the champion of the default method, which this is not.")
         return "\n".join(lines)

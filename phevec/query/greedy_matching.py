@@ -1,12 +1,13 @@
-"""The greedy step of `matched_controls` in process. On Spark it is the fold in sql/functions/matched_controls.sql."""
+"""The greedy step of `matched_on_vectors` in process. On Spark it is the fold in that function's file."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, pairwise
 from typing import Any
 
 import pyarrow as pa
 
+from phevec.query.kernel import Kernel, StepsOf
 from phevec.query.translation.values import BIGINT, DATE, DOUBLE, INT, STRING, Field
 from phevec.warehouse.database import Database, Relation
 
@@ -23,9 +24,8 @@ MATCHED = (
 PAIRS_AT_ONCE = 30_000_000
 
 
-def match(db: Database, table: str, pooled: Relation, rank_candidates: Callable[[Relation], Relation]) -> None:
-    """Fill a new table with the file's step `matched`. Pools do not compete, so they are ranked a few at a time."""
-    db.connection.execute(f"CREATE TABLE {table} ({', '.join(f'{name} {kind.sql}' for name, kind in MATCHED)})")
+def match(db: Database, pooled: Relation, steps_of: StepsOf) -> Iterator[list[tuple[Any, ...]]]:
+    """The rows of the file's step `matched`. Pools do not compete, so they are ranked a few at a time."""
     people = db.keep(pooled)
     parts = db.sql(
         """SELECT list(pool) FROM (
@@ -36,12 +36,13 @@ def match(db: Database, table: str, pooled: Relation, rank_candidates: Callable[
         most=PAIRS_AT_ONCE,
     )
     for (pools,) in parts.fetchall():
-        some = db.keep(db.sql("FROM {people} WHERE pool IN {pools}", people=people, pools=pools))
+        (candidates,) = steps_of(db.keep(db.sql("FROM {people} WHERE pool IN {pools}", people=people, pools=pools)))
         with _joins_as_written(db):
-            ranked = rank_candidates(some).to_arrow_table()
-        if rows := list(_matched(ranked)):
-            found = pa.table(list(zip(*rows, strict=True)), [field.name for field in MATCHED])
-            db.connection.from_arrow(found).insert_into(table)
+            ranked = candidates.to_arrow_table()
+        yield list(_matched(ranked))
+
+
+KERNEL = Kernel(("ranked",), MATCHED, match)
 
 
 @contextmanager

@@ -7,20 +7,22 @@ from sqlglot import exp
 from phevec.query import library
 from phevec.query.statements import Parameters, parse
 from phevec.query.translation.allow_list import allowed_tree
-from phevec.query.translation.queries import Translated, Translator
+from phevec.query.translation.queries import Matches, Translated, Translator
 from phevec.query.translation.values import STRING, Field, declared_type
 from phevec.warehouse.database import Database, Relation, constant, from_spark_sql
 from phevec.warehouse.store import Warehouse
 
 
-def translate(db: Database, warehouse: Warehouse, statement: str, parameters: Parameters) -> Translated:
+def translate(
+    db: Database, warehouse: Warehouse, statement: str, parameters: Parameters, matches: Matches | None = None
+) -> Translated:
     """A user's query. It raises `NeedsSpark` unless all of it is on the allow-list."""
     tree = allowed_tree(statement)
     own = {step.alias.lower() for step in tree.find_all(exp.CTE)}
     for name in (table.this.name.lower() for table in tree.find_all(exp.Table)):
         if name not in own and (error := library.not_ready(name, warehouse)):
             raise error
-    return Translator(db, lambda name: _stored(db, name, warehouse)).translate(tree, parameters)
+    return Translator(db, lambda name: _stored(db, name, warehouse), matches).translate(tree, parameters)
 
 
 def view(db: Database, name: str) -> Relation:

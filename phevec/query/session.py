@@ -10,11 +10,13 @@ import duckdb
 from phevec.query import library, statements
 from phevec.query.in_process import translate
 from phevec.query.statements import Parameters
-from phevec.query.translation.queries import Translated
+from phevec.query.translation.queries import Matches, Translated
 from phevec.query.translation.values import NeedsSpark, require
 from phevec.settings import SparkSettings
 from phevec.warehouse.database import Database
+from phevec.warehouse.out_of_date import entry_vectors_notice
 from phevec.warehouse.store import Warehouse
+from phevec.warehouse.tables.embeddings import ENTRY_TABLES
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -47,6 +49,7 @@ class QuerySession(ExitStack):
         self._warehouse, self._settings, self._db = warehouse, settings, db
         self._spark: SparkQueries | None = None
         self._named: set[str] = set()
+        self._matches: Matches = {}
         has_dialect = any(name.removeprefix("spark.sql.").startswith(_DIALECT) for name in settings.conf)
         self._held_on_spark = "the site's spark.conf may change its meaning" if has_dialect else ""
 
@@ -63,7 +66,7 @@ class QuerySession(ExitStack):
             require(statements.first_word(statement) in _QUERIES, "it is not a SELECT")
             self._db = self._db or self.enter_context(self._warehouse.connect())
             self._warn_about(library.names_used(statement))
-            return in_process(translate(self._db, self._warehouse, statement, parameters))
+            return in_process(translate(self._db, self._warehouse, statement, parameters, self._matches))
         except NeedsSpark as error:
             reason = str(error)
         except duckdb.InterruptException:
@@ -125,6 +128,8 @@ class QuerySession(ExitStack):
         self._named |= new
         if library.SERVED_MODEL in new and manifest.served_model is None:
             log.warning("No model is served, so the embedding views are empty. `phevec embed` serves the champion.")
+        if any(table.view in new for table in ENTRY_TABLES) and (notice := entry_vectors_notice(manifest)):
+            log.warning("%s", notice)
         read = {library.WHOLE_TABLES[name].holds for name in new if name in library.WHOLE_TABLES}
         stale = {result.kind for result in manifest.stale if result.model_id == manifest.served_model}
         for kind in sorted(stale & read):

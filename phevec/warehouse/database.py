@@ -100,10 +100,10 @@ class Database:
         if not stored.files:
             return from_spark_sql(table.empty_query)
         self._reach(stored.files[0])
-        # Spark writes a timestamp without its zone.
+        # Spark writes a timestamp without its zone, and a partition's value is read as text.
         columns = (
             f'"{column.name}"'
-            if column.name in stored.columns and column.type != "timestamp"
+            if column.name in stored.columns and column.type != "timestamp" and column.name not in table.partition
             else from_spark_sql(column.cast(None if column.name in stored.columns else column.before))
             for column in table.columns
         )

@@ -52,6 +52,7 @@ class Manifest(BaseModel, frozen=True):
     earlier_builds: tuple[str, ...] = ()
     """The build_ids before this one, newest first."""
     results: tuple[Result, ...] = ()
+    stored_cohorts: tuple[int, ...] = ()
     cohorts: dict[int, str] = Field(default_factory=dict)
     """For each cohort, the job that last gave it other members."""
     redefined: dict[int, str] = Field(default_factory=dict)
@@ -80,6 +81,12 @@ class Manifest(BaseModel, frozen=True):
 
     def vectors_of(self, model_id: str) -> Result | None:
         return next((result for result in self.of_kind("vectors") if result.model_id == model_id), None)
+
+    @property
+    def cohorts_without_vectors(self) -> list[int]:
+        """The stored cohorts that the served model's vectors, though current, lack at entry."""
+        vectors = self.vectors_of(self.served_model or "")
+        return sorted({*self.stored_cohorts} - {*vectors.cohorts}) if vectors and self.is_current(vectors) else []
 
     def cohorts_replaced_since(self, job_id: str) -> set[str]:
         """As subjects of results. Job ids sort by time."""

@@ -35,7 +35,8 @@ def from_format_1(content: dict[str, Any], log_of: Callable[[str], DeltaLog]) ->
     listed = read("model").to_table().to_pylist() if "model" in manifest.versions else []
     champions = {row["method"]: row["model_id"] for row in listed if row["alias"] == "champion"}
     on_this_build = {"phecode_map_hash": manifest.build.phecode_map_hash}
-    manifest = manifest.changed(data=manifest.build.build_id, champions=champions)
+    cohorts = read("cohort_definition").to_table()[0].to_pylist() if "cohort_definition" in manifest.versions else []
+    manifest = manifest.changed(data=manifest.build.build_id, champions=champions, stored_cohorts=tuple(cohorts))
     return manifest.with_results(
         one.model_copy(update=on_this_build) if manifest.is_current(one) else one for one in results
     )

@@ -51,6 +51,14 @@ def stale_listing(stale: tuple[OutOfDate, ...]) -> str:
     return "\n".join(["Out of date, and so not in the views:", *map(str, stale)]) if stale else ""
 
 
+def entry_vectors_notice(manifest: Manifest) -> str:
+    """Empty if there is nothing to say."""
+    if not (cohorts := manifest.cohorts_without_vectors):
+        return ""
+    named = f"{len(cohorts):,} cohorts" if len(cohorts) > _NAMED else f"cohort {', '.join(map(str, cohorts))}"
+    return f"There are no vectors at entry for {named} yet. Run `phevec refresh` or `phevec embed`."
+
+
 def _judged(result: Result, manifest: Manifest) -> OutOfDate:
     build, model = manifest.build, result.model_id
     successor = manifest.successor_of(result)

@@ -100,7 +100,7 @@ class Warehouse:
 
     def awaits(self, table: Table) -> bool:
         """Whether the table's job has yet to run. One that a build left out is empty."""
-        return not self.has(table) and not (table.job == "build" and self.manifest.build)
+        return not (self.has(table) or table.is_optional) and not (table.job == "build" and self.manifest.build)
 
     def stored(self, table: Table) -> StoredRows:
         """Every published row, current or not."""

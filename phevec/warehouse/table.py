@@ -50,6 +50,8 @@ class Table:
     """The table's own name is then a view of the served model, and `all_NAME` shows every row."""
     holds: Kind | None = None
     """The kind of result about people that it holds. Its views show only the current ones."""
+    is_optional: bool = False
+    """Its job may have nothing to put in it, so until then it is empty and not awaited."""
 
     @property
     def is_record(self) -> bool:

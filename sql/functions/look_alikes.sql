@@ -1,6 +1,6 @@
--- The `top` people outside a cohort who are nearest, by cosine, to the mean direction of its members' vectors.
--- With `as_of`, the vectors are those of that day, the members are those who had entered by then, and only people
--- observed on it are found.
+-- The `top` people outside a cohort who are nearest, by cosine, to the mean direction of its members' vectors at
+-- their first entry. With `as_of`, the members are those who had entered by then, and only people observed on that day
+-- are found, as they were then. Where no member has a vector at entry, they are taken as the others are.
 CREATE FUNCTION look_alikes(cohort_id INT, top INT DEFAULT 100, as_of DATE DEFAULT NULL)
 RETURNS TABLE (rank INT, person_id BIGINT, similarity DOUBLE, data_through DATE, model_id STRING)
 RETURN
@@ -14,10 +14,27 @@ WITH labelled AS (
     ON member.cohort_definition_id = asked.cohort_id AND member.subject_id = vector.person_id
     AND (asked.as_of IS NULL OR member.entry_date <= asked.as_of)
 ),
+at_entry AS (
+  SELECT vector.model_id, vector.norm, vector.embedding
+  FROM (SELECT cohort_id, as_of) AS asked
+  JOIN entry_embedding AS vector ON vector.cohort_definition_id = asked.cohort_id
+  JOIN (
+    SELECT cohort_definition_id, subject_id, min(cohort_start_date) AS entry_date FROM cohort GROUP BY ALL
+  ) AS member
+    ON member.cohort_definition_id = vector.cohort_definition_id AND member.subject_id = vector.person_id
+    AND member.entry_date = vector.index_date
+  WHERE asked.as_of IS NULL OR vector.index_date <= asked.as_of
+),
+resembled AS (
+  SELECT * FROM at_entry
+  UNION ALL
+  SELECT model_id, norm, embedding FROM labelled CROSS JOIN (SELECT count(*) AS n_at_entry FROM at_entry) AS counted
+  WHERE is_member AND counted.n_at_entry = 0
+),
 -- A sum of whole numbers does not depend on the order of its terms.
 summed AS (
   SELECT model_id, pos, sum(bigint(col / norm * 1e11)) / 1e11 AS total
-  FROM (SELECT model_id, norm, posexplode(embedding) FROM labelled WHERE is_member)
+  FROM (SELECT model_id, norm, posexplode(embedding) FROM resembled)
   GROUP BY model_id, pos
 ),
 direction AS (

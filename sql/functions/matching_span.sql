@@ -9,7 +9,7 @@ SELECT * FROM (
     greatest(vector.valid_from, period.start_date) AS first_day,
     least(vector.valid_to, period.end_date, person.death_date, date_add(vector.data_through, max_gap_days)) AS last_day,
     vector.model_id, vector.embedding, vector.norm
-  FROM person_year_embedding AS vector
+  FROM known_year_embedding AS vector
   JOIN observation_period AS period ON period.person_id = vector.person_id
   JOIN person ON person.person_id = vector.person_id
 )

@@ -9,7 +9,7 @@ SELECT
   vector.model_id, vector.person_id, vector.data_through, vector.embedding, vector.norm,
   period.person_id IS NOT NULL AND coalesce(asked.as_of <= person.death_date, true)
 FROM (SELECT as_of) AS asked
-JOIN person_year_embedding AS vector ON asked.as_of BETWEEN vector.valid_from AND vector.valid_to
+JOIN known_year_embedding AS vector ON asked.as_of BETWEEN vector.valid_from AND vector.valid_to
 JOIN person ON person.person_id = vector.person_id
 LEFT JOIN observation_period AS period
   ON period.person_id = vector.person_id AND asked.as_of BETWEEN period.start_date AND period.end_date

@@ -1,3 +1,6 @@
+import re
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 
@@ -31,7 +34,13 @@ def test_cases_then_their_controls_with_every_case_accounted_for(site, capsys):
     cases = phevec.cohort(site, 1, template="phecode_cases", parameters={"phecode": "250.2"}, name="Diabetes")
     arguments = "cohort 2 --template matched_controls --param cohort=1 --param ratio=2"
     assert main([*arguments.split(), "-c", str(site)]) == 0
-    tallies = [line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines()[1:]]
+    printed = capsys.readouterr().out
+    tallies = re.findall(r"(\d+) (cases .*)", printed)
+    before, after = map(float, re.findall(r"matching +mean ([\d.]+)", printed))
+    assert after < before / 2
+    page = site.parent / "warehouse" / "reports" / "balance-cohort-2.html"
+    assert str(page) in printed
+    assert "Age, years" in "".join(ElementTree.parse(page.with_suffix(".svg")).getroot().itertext())
     assert sum(int(count) for count, _ in tallies) == cases.people > 20
     controls = sum(int(count) * int(text[-1]) for count, text in tallies if text.startswith("cases matched"))
     assert rows(
@@ -49,6 +58,8 @@ def test_cases_then_their_controls_with_every_case_accounted_for(site, capsys):
         FROM cohort JOIN person_phecode ON person_id = subject_id
         WHERE cohort_definition_id = 2 AND phecode = '250.2'""",
     ) == [(0, True)], "a control may get the disease later, and never has it already"
+    phevec.cohort(site, 2, template="phecode_cases", parameters={"phecode": "250.2"})
+    assert not list(page.parent.glob("balance-*"))
 
 
 @pytest.mark.parametrize("day", ["'2020-01-01'", "make_date(2020, 1, 1)"], ids=["in process", "on Spark"])

@@ -40,8 +40,8 @@ class Engines:
             if name not in {*self.created, *self.stored}:
                 if name in library.functions():
                     self.spark.sql(function_statement(name))
-                elif name == "wrong_sex":
-                    self.spark.sql(library.derived_views()[name].code).createOrReplaceTempView(name)
+                elif name in ("wrong_sex", "person_covariate", "known_year_embedding"):
+                    self.spark.sql(f"CREATE OR REPLACE TEMP VIEW {name} AS {library.derived_views()[name].code}")
                 self.created.add(name)
         return self.spark.sql(query, args=parameters)
 

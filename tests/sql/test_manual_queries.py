@@ -38,7 +38,7 @@ def manual_queries():
 def view_queries():
     # A few people are enough.
     few = {"phecode_status": "phecode = '185'"}
-    people = {name for name in library.view_names() if "person" in name or name in ("code_event", "visit")}
+    people = {name for name in library.view_names() if re.search("person|^code_event$|^visit$|^known_year", name)}
     few |= dict.fromkeys(people, "person_id < 20")
     return [f"SELECT * FROM {name} WHERE {few.get(name, 'true')}" for name in library.view_names()]
 

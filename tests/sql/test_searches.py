@@ -44,7 +44,13 @@ def people(views):
             ('m', 1, {at(0)}), ('m', 2, {at(90, 100)}), ('m', 4, {at(20)}), ('m', 3, {at(20)}), ('m', 5, {at(44, 3)}),
             ('other', 6, {at(0)})""",
         cohort="""cohort_definition_id, subject_id, cohort_start_date:
-            (7, 1, '2015-01-01'), (7, 1, '2016-01-01'), (7, 2, '2016-01-01'), (8, 5, '2014-12-31')""",
+            (7, 1, '2015-01-01'), (7, 1, '2016-01-01'), (7, 2, '2016-01-01'), (8, 5, '2014-12-31'),
+            (10, 1, '2015-03-01'), (10, 1, '2017-01-01'), (10, 2, '2016-03-01'), (10, 6, '2012-01-01')""",
+        entry_embedding=f"""model_id, cohort_definition_id, person_id, index_date, data_through, embedding, norm:
+            ('m', 10, 1, '2015-03-01', '2015-03-01', {at(32)}), ('m', 10, 1, '2017-01-01', '2016-03-01', {at(170)}),
+            ('m', 10, 2, '2016-03-01', '2016-02-01', {at(-2, 5)})""",
+        visit="""person_id, start_date, end_date, kind:
+            (3, '2014-03-01', '2015-02-01', 'inpatient'), (4, '2014-12-01', '2015-02-01', 'inpatient')""",
     )
 
 
@@ -76,8 +82,14 @@ def test_a_vector_as_of_a_day_saw_nothing_of_that_year(people, ask):
     assert found == [(1, 2014, True), (2, 2014, True), (3, 2014, True), (4, 2014, False), (5, 2014, False)]
 
 
-def test_each_cohort_interval_gets_the_vector_of_its_first_day(people, ask):
+def test_a_yearly_vector_that_saw_part_of_a_stay_waits_for_the_discharge(people, ask):
+    query = "SELECT person_id FROM person_embedding_as_of('{}') WHERE person_id IN (3, 4) ORDER BY 1"
+    assert (ask(query.format("2015-01-31")), ask(query.format("2015-02-01"))) == ([(4,)], [(3,), (4,)])
+
+
+def test_each_cohort_interval_gets_its_vector_at_entry_or_else_the_cohort_gets_the_yearly_ones(people, ask):
     query = "SELECT subject_id, year(data_through) FROM cohort_embedding({})"
+    assert sorted(ask(query.format(10))) == [(1, 2015), (1, 2016), (2, 2016), (6, None)]
     assert sorted(ask(query.format(7))) == [(1, 2014), (1, 2014), (2, 2015)]
     assert ask(query.format(8)) == [(5, None)]
 
@@ -102,6 +114,13 @@ def test_a_person_with_no_vector_yet_is_an_error_and_not_an_empty_list(people, a
 def test_look_alikes_weigh_each_member_once_whatever_their_vectors_length(people, ask):
     found = ask("SELECT person_id, similarity FROM look_alikes(7) ORDER BY rank")
     assert found == [(5, cosine(1)), (3, cosine(25)), (4, cosine(25))]
+
+
+def test_look_alikes_resemble_the_members_as_they_were_at_their_first_entry(people, ask):
+    found = ask("SELECT person_id, similarity FROM look_alikes(10) ORDER BY rank")
+    assert found == [(3, cosine(5)), (4, cosine(5)), (5, cosine(29))]
+    found = ask("SELECT person_id, similarity FROM look_alikes(10, as_of => '2015-06-01') ORDER BY rank")
+    assert found == [(3, cosine(2)), (2, cosine(22))]
 
 
 def test_look_alikes_on_a_day_do_not_know_who_joins_later(people, from_template):

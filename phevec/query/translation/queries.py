@@ -7,11 +7,12 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from importlib import import_module
 from typing import NamedTuple
 
 from sqlglot import exp
 
-from phevec.query import greedy_matching, library
+from phevec.query import library
 from phevec.query.statements import Parameters
 from phevec.query.translation import functions, values
 from phevec.query.translation.expressions import Scope, ScopedColumn, of_type
@@ -20,6 +21,8 @@ from phevec.query.translation.values import Field, NeedsSpark, Value, quoted, re
 from phevec.warehouse.database import Database, Relation
 
 _NUMBERS = itertools.count()
+_KERNELS = {"matched": "greedy_matching", "balanced": "balanced_matching"}
+"""The module whose kernel stands in for a step of that name in a function's file."""
 _JOINS = {"": "", "INNER": "", "CROSS": "CROSS", "LEFT SEMI": "SEMI", "LEFT ANTI": "ANTI"}
 _JOINS |= {f"{side}{outer}": side for side in ("LEFT", "RIGHT", "FULL") for outer in ("", " OUTER")}
 
@@ -33,6 +36,8 @@ class Step(NamedTuple):
 
 
 CommonTables = Mapping[str, Callable[[], Step]]
+Matches = dict[tuple[str, ...], str]
+"""The table that a kernel filled for each call. Queries of one published state can share them."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +56,11 @@ class Translated:
 
 
 class Translator:
-    def __init__(self, db: Database, stored: Callable[[str], tuple[str, Sequence[Field]] | None]) -> None:
+    def __init__(
+        self, db: Database, stored: Callable[[str], tuple[str, Sequence[Field]] | None], matches: Matches | None = None
+    ) -> None:
         """`stored` gives DuckDB's query and the columns for a view that has no file."""
-        self._db, self._stored = db, stored
+        self._db, self._stored, self._matches = db, stored, {} if matches is None else matches
         self._steps: dict[str, tuple[Step, str]] = {}
         self._views: dict[str, Step] = {}
         self._kernels: list[Callable[[], None]] = []
@@ -85,8 +92,10 @@ class Translator:
         require(len({one.alias.lower() for one in common}) == len(common), "WITH repeats a name")
         for one in common:
             # A file's step is translated only if it is read, since the kernel stands in for some.
-            is_greedy = scope.arguments is not None and one.alias == "matched"
-            make = partial(self._greedy_step, tables) if is_greedy else partial(self._query, one.this, scope, tables)
+            if scope.arguments is not None and one.alias in _KERNELS:
+                make = partial(self._kernel_step, one.alias, scope.arguments, tables)
+            else:
+                make = partial(self._query, one.this, scope, tables)
             tables = {**tables, one.alias.lower(): cache(make)}
             if scope.arguments is None:
                 tables[one.alias.lower()]()
@@ -180,17 +189,24 @@ class Translator:
         order = "ORDER BY 1" * (columns[0].name == "rank")
         return self._step(f"SELECT {_listed(columns)} FROM {step.name} {order}", columns)
 
-    def _greedy_step(self, tables: CommonTables) -> Step:
-        pooled, ranked, table = tables["pooled"](), tables["ranked"](), f"matched{next(_NUMBERS)}"
+    def _kernel_step(self, name: str, arguments: Mapping[str, Value], tables: CommonTables) -> Step:
+        kernel = import_module(f"phevec.query.{_KERNELS[name]}").KERNEL
+        call = (name, *(value.sql for value in arguments.values()))
+        if call in self._matches:
+            return self._step(f"FROM {self._matches[call]}", kernel.fields)
+        pooled, table = tables["pooled"](), f"matched{next(_NUMBERS)}"
+        read = [tables[step]() for step in kernel.reads]
 
-        def rank_candidates(people: Relation) -> Relation:
+        def steps_of(people: Relation) -> list[Relation]:
             self._steps[pooled.name] = pooled, people.sql_query()
-            return Translated(self, ranked).relation()
+            return [Translated(self, step).relation() for step in read]
 
-        self._kernels.append(
-            lambda: greedy_matching.match(self._db, table, Translated(self, pooled).relation(), rank_candidates)
-        )
-        return self._step(f"FROM {table}", greedy_matching.MATCHED)
+        def fill() -> None:
+            kernel.fill(self._db, table, Translated(self, pooled).relation(), steps_of)
+            self._matches[call] = table
+
+        self._kernels.append(fill)
+        return self._step(f"FROM {table}", kernel.fields)
 
 
 def _listed(columns: Sequence[Value], kinds: Sequence[values.Type] | None = None) -> str:

@@ -8,6 +8,7 @@ _DENSE = Column("embedding", "array<float>", "The vector.")
 _SPARSE = Column("features", "map<string,float>", "The vector's non-zero entries, by token.")
 _DATA_THROUGH = Column("data_through", "date", "Date of the last event that the vector saw.")
 _N_EVENTS = Column("n_events", "int", "Coded events behind the vector.")
+_HISTORY_HASH = Column("history_hash", "bigint", "Digest of what the model saw, by which `refresh` finds changes.")
 _HAS_EVENTS = Rule("the vector saw an event", "n_events > 0")
 
 MODEL = Table(
@@ -58,7 +59,7 @@ def _person_table(name: str, row: str, vector: Column) -> Table:
             _NORM,
             _N_EVENTS,
             Column("n_unknown", "int", "Of those events, the ones whose code the model does not know."),
-            Column("history_hash", "bigint", "Digest of what the model saw, by which `refresh` finds changed people."),
+            _HISTORY_HASH,
         ),
         key=("model_id", "person_id"),
         rules=(_NEVER_ZERO, _HAS_EVENTS),
@@ -97,12 +98,44 @@ def _year_table(name: str, row: str, vector: Column) -> Table:
     )
 
 
+def _entry_table(name: str, row: str, vector: Column) -> Table:
+    return Table(
+        name,
+        row,
+        job="embed",
+        columns=(
+            MODEL_ID,
+            BUILD_ID,
+            Column("cohort_definition_id", "int", "The cohort."),
+            PERSON_ID,
+            Column("index_date", "date", "The interval's first day. The vector saw what was known by its end."),
+            _DATA_THROUGH,
+            vector,
+            _NORM,
+            _N_EVENTS,
+            _HISTORY_HASH,
+        ),
+        key=("model_id", "cohort_definition_id", "person_id", "index_date"),
+        rules=(_NEVER_ZERO, _HAS_EVENTS, Rule("the vector saw no later event", "data_through <= index_date")),
+        partition=("model_id", "cohort_definition_id"),
+        every_model=True,
+        holds="vectors",
+        is_optional=True,
+    )
+
+
 PERSON_EMBEDDING = _person_table("person_embedding", "The latest vector of one person who has an event.", _DENSE)
 PERSON_YEAR_EMBEDDING = _year_table(
     "person_year_embedding", "A person's vector for one calendar year in which they have an event.", _DENSE
 )
 PERSON_FEATURE = _person_table("person_feature", "As `person_embedding`, for the sparse methods.", _SPARSE)
 PERSON_YEAR_FEATURE = _year_table("person_year_feature", "As `person_year_embedding`, for the sparse methods.", _SPARSE)
+ENTRY_EMBEDDING = _entry_table(
+    "entry_embedding",
+    "A person's vector at the start of one interval of a stored cohort, if anything was known.",
+    _DENSE,
+)
+ENTRY_FEATURE = _entry_table("entry_feature", "As `entry_embedding`, for the sparse methods.", _SPARSE)
 
 REFRESH_RESULT = Table(
     "refresh_result",
@@ -121,4 +154,5 @@ REFRESH_RESULT = Table(
 )
 
 VECTOR_TABLES = (CODE_EMBEDDING, PERSON_EMBEDDING, PERSON_YEAR_EMBEDDING, PERSON_FEATURE, PERSON_YEAR_FEATURE)
-TABLES = (MODEL, *VECTOR_TABLES, REFRESH_RESULT)
+ENTRY_TABLES = (ENTRY_EMBEDDING, ENTRY_FEATURE)
+TABLES = (MODEL, *VECTOR_TABLES, *ENTRY_TABLES, REFRESH_RESULT)
