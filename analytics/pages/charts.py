@@ -13,12 +13,9 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-INK, MUTED, RULE = "#1c2733", "#5b6875", "#dde3e9"
-PALETTE = (
-    *("#0b6fb0", "#d55e00", "#009e73", "#b8589a", "#d99a00", "#56b4e9"),
-    *("#6a3d9a", "#8c5a2b", "#7a9a01", "#c1272d", "#00797d", "#f08a9b"),
-)
-"""The first six follow Okabe and Ito, and stay apart for readers who are colour blind."""
+from phevec.analytics.pages.palette import INK, MUTED, PALETTE, RULE, colour
+
+__all__ = ["INK", "MUTED", "PALETTE", "RULE", "Chart", "chart", "colour"]
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -72,7 +69,3 @@ def chart(description: str, width: float = 10.1, height: float = 3.6) -> Iterato
         # The browser draws the text, with fonts that have the glyphs.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield Chart(Figure(figsize=(width, height), layout="constrained"), description)
-
-
-def colour(number: int) -> str:
-    return PALETTE[number % len(PALETTE)]

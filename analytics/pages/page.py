@@ -1,6 +1,7 @@
 """Render a page from a template that extends `pages/base.html`."""
 
 import base64
+import gzip
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
@@ -34,10 +35,22 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def render(
-    template: str, *, title: str, synthetic: bool, min_cell_size: int, scripts: Sequence[str] = (), **content: Any
+    template: str,
+    *,
+    title: str,
+    synthetic: bool,
+    min_cell_size: int,
+    scripts: Sequence[str] = (),
+    interactive: bool = False,
+    **content: Any,
 ) -> str:
-    """A whole page. `template` and any further `scripts` are paths under `analytics`."""
-    sources = [_asset(path) for path in ("pages/tables.js", *scripts)]
+    """A whole page. `template` and any further `scripts` are paths under `analytics`.
+
+    An `interactive` page carries Plotly, which adds 2 MB, and one of its `scripts` calls `drawPlots`.
+    """
+    shared = ["pages/tables.js", *(("pages/saving.js", "pages/plots.js") if interactive else ())]
+    sources = [_asset(path) for path in (*shared, *scripts)]
+    plotly, packed_plotly = _plotly() if interactive else ("", "")
     page = fragment(
         template,
         min_cell_size=min_cell_size,
@@ -45,7 +58,8 @@ def render(
         synthetic=synthetic,
         style=_asset("pages/style.css"),
         scripts=sources,
-        policy=_policy(sources),
+        packed_plotly=packed_plotly,
+        policy=_policy(filter(None, [*sources, plotly])),
         **content,
     )
     return str(page)
@@ -54,6 +68,19 @@ def render(
 def fragment(template: str, *, min_cell_size: int, **content: Any) -> Markup:
     """Part of a page. Besides `content`, a template sees `cells`, a `Disclosure`."""
     return Markup(_environment().get_template(template).render(cells=Disclosure(min_cell_size), **content))
+
+
+def packed(text: str) -> Markup:
+    """For `unpack` in plots.js."""
+    return Markup(base64.b64encode(gzip.compress(text.encode(), compresslevel=3, mtime=0)).decode())
+
+
+@cache
+def _plotly() -> tuple[str, Markup]:
+    from plotly.offline import get_plotlyjs
+
+    source = get_plotlyjs()
+    return source, packed(source)
 
 
 def _policy(scripts: Iterable[str]) -> str:
