@@ -73,6 +73,10 @@ class Disclosure:
         high = self.rounded_up(count)
         return Band(min(high, max(self.minimum, high - self.unit + 1)), high)
 
+    def middle(self, count: float) -> float:
+        """Of its band. It stands for the count in whatever is drawn to scale."""
+        return sum(self.band(count)) / 2
+
     def people(self, count: float, style: str = "d") -> str:
         """Rounded up, as a file holds it."""
         return f"<{self.minimum}" if self.hides(count) else format(self.rounded_up(count), style)
@@ -90,7 +94,7 @@ class Disclosure:
         """From the parts' bands, since the true total less the large parts is a small one. None if all are small."""
         if any(parts) and not self.describes(max(parts)):
             return None
-        return self.rounded_up(sum(sum(self.band(part)) / 2 for part in parts))
+        return self.rounded_up(sum(map(self.middle, parts)))
 
     def about(self, parts: Sequence[int]) -> str:
         total = self.total(parts)
@@ -224,11 +228,7 @@ class Disclosure:
         grid = np.linspace(0, horizon, _CURVE_POINTS + 1)
         grid = grid[self.describes(at_risk(steps, grid))]
         deaths = np.array([steps["n_deaths"][steps["years"] <= time].sum() for time in grid])
-        kept = [] if len(grid) < 2 or self.hides(deaths[-1]) else [0]
-        for point in range(1, len(grid)) if kept else ():
-            since, remaining = deaths[point] - deaths[kept[-1]], deaths[-1] - deaths[point]
-            if point == len(grid) - 1 or self.describes(min(since, remaining)):
-                kept.append(point)
+        kept = [] if len(grid) < 2 or self.hides(deaths[-1]) else self.spaced(deaths)
         at = steps.iloc[np.searchsorted(steps["years"], grid[kept], side="right") - 1]
         step = self._percent_step(steps["n_at_risk"].iloc[0]) / 100
         columns = {
@@ -238,6 +238,14 @@ class Disclosure:
             "upper": step * np.ceil(at["upper"] / step - 1e-9),
         }
         return pd.DataFrame(columns).round(2)
+
+    def spaced(self, totals: np.ndarray) -> list[int]:
+        """Positions in a running total, from its first to its last, with enough people between any two."""
+        kept = [0]
+        for point in range(1, len(totals) - 1):
+            if self.describes(min(totals[point] - totals[kept[-1]], totals[-1] - totals[point])):
+                kept.append(point)
+        return [*kept, len(totals) - 1]
 
     def floor(self, n_at_risk: np.ndarray) -> np.ndarray:
         """A lower bound of a curve that has a small number of deaths, from the bands of the numbers at risk."""

@@ -9,6 +9,7 @@ import pandas as pd
 
 from phevec.analytics.evaluation.metrics.bootstrap import resample
 from phevec.analytics.evaluation.metrics.calibration import calibration, risk_bins
+from phevec.analytics.evaluation.metrics.curves import OperatingPoints, operating_points
 from phevec.analytics.evaluation.metrics.discrimination import Ranking
 from phevec.analytics.evaluation.probes.design import CASE, NEITHER
 from phevec.analytics.evaluation.settings import EvaluateSettings
@@ -38,6 +39,7 @@ class Measured:
     subgroups: dict[Subgroup, tuple[Counts, np.ndarray]]
     """The draws of AUROC in each subgroup that has enough cases and controls."""
     risk_bins: np.ndarray
+    operating_points: OperatingPoints
 
 
 class Examination:
@@ -72,7 +74,8 @@ class Examination:
             )
             for subgroup, inside, counts in self._subgroups(rows, is_case)
         }
-        return Measured(_count(person, is_case), draws, subgroups, risk_bins(logits, is_case))
+        curves = risk_bins(logits, is_case), operating_points(logits, is_case)
+        return Measured(_count(person, is_case), draws, subgroups, *curves)
 
     def auroc(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         rows = np.flatnonzero(labels != NEITHER)

@@ -12,7 +12,7 @@ from phevec.analytics.evaluation.comparison.examination import AGE_BANDS, FACTOR
 from phevec.analytics.evaluation.tasks.catalogue import form_named
 from phevec.analytics.evaluation.tasks.study import Target
 from phevec.analytics.evaluation.tasks.task import Task
-from phevec.analytics.pages.charts import INK, colour
+from phevec.analytics.pages.palette import INK, colour
 
 Row = Any
 """One row of a comparison's figures, with its columns as attributes."""
@@ -23,6 +23,7 @@ _PROTOCOLS = {
     "cross-validation-no-covariates": ", cross-validated without covariates",
 }
 _BASELINE_COLOURS = {COUNTS: INK, DEMOGRAPHICS: "#9aa5b1"}
+_MODELS_PER_CHART = 4
 VERDICTS = {
     "both": "Beats both",
     "counts": "Beats counts only",
@@ -78,6 +79,12 @@ class StudyFindings:
         """The models, or the strongest baseline when only baselines were asked for."""
         models = [one for one in self.ranked if not one.is_baseline]
         return models or [next(iter(self.comparison.trials))]
+
+    @cached_property
+    def charted(self) -> list[Contender]:
+        """The best models and the baselines. More series could not be told apart."""
+        best = self.judged[:_MODELS_PER_CHART]
+        return [one for one in self.ranked if one in best or one.is_baseline]
 
     def colour(self, contender: Contender) -> str:
         return _BASELINE_COLOURS.get(contender.label) or colour(list(self.comparison.trials).index(contender))
