@@ -13,12 +13,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-RULES_VERSION = 2
+RULES_VERSION = 3
 """Stored pages carry it. Raise it when a page drawn under the earlier rules must not be shown again."""
 
 HIDDEN = "hidden"
-_MOST_DOTS = 300
-_FEWEST_PER_DOT = 3
+_FEWEST_PER_MAP_CELL = 15
 _CURVE_POINTS = 40
 _PERCENT_STEPS = (1, 2, 5, 10, 20, 50)
 _LOG_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
@@ -38,6 +37,15 @@ class Contrast(NamedTuple):
     standard_error: float
     is_bound: bool
     """The ratio is then the least unadjusted one that the bands allow, and has no standard error."""
+    z: float
+    """Wald's statistic, from the figures above or from the table of that least ratio."""
+
+
+class Majority(NamedTuple):
+    level: int
+    share: str
+    at_least: float
+    """The share as a number, or the least that it can be."""
 
 
 @dataclass(frozen=True)
@@ -163,15 +171,17 @@ class Disclosure:
         if self.may_test(having, sizes):
             rest_having, rest_size = having[rest].sum(), sizes[rest].sum()
             smallest = min(having[own], sizes[own] - having[own], rest_having, rest_size - rest_having)
-            return Contrast(
-                share, self.share(rest_having, rest_size), *self.log_ratio(estimate, error, smallest), is_bound=False
-            )
+            estimate, error = self.log_ratio(estimate, error, smallest)
+            return Contrast(share, self.share(rest_having, rest_size), estimate, error, False, estimate / error)
         holders, others = np.array(list(map(self._sides, having, sizes))).transpose(1, 0, 2)
         most_holders, fewest_others = holders[rest, 1].sum(), others[rest, 0].sum()
         highest = math.floor(100 * most_holders / max(most_holders + fewest_others, 1)) + 1
         rest_share = "0%" if not most_holders else f"<{highest}%" if highest < 100 else ""
-        least = holders[own, 0] * fewest_others / (max(others[own, 1], 1) * max(most_holders, 1))
-        return Contrast(share, rest_share, math.log(least) if least > 1 else math.nan, math.nan, is_bound=True)
+        table = np.array([holders[own, 0], fewest_others, max(others[own, 1], 1), max(most_holders, 1)], float)
+        least = table[:2].prod() / table[2:].prod()
+        if least <= 1:
+            return Contrast(share, rest_share, math.nan, math.nan, True, math.nan)
+        return Contrast(share, rest_share, math.log(least), math.nan, True, math.log(least) / sum(1 / table) ** 0.5)
 
     def may_compare(self, having: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Which groups may have a ratio against the rest, in a file that shows no group's share.
@@ -194,20 +204,25 @@ class Disclosure:
     def _percent_step(self, total: float) -> int:
         return next((step for step in _PERCENT_STEPS if step * self.rounded_up(total) >= 50 * self.unit), 100)
 
-    # Points and curves
+    # Maps and curves
 
-    def dots(self, points: np.ndarray, subtype: np.ndarray) -> pd.DataFrame:
-        """Neighbours of one subtype, merged: their mean x and y, and their number. A small subtype has no dot."""
-        fewest = max(self.minimum, _FEWEST_PER_DOT)
-        aim = max(fewest, len(points) // _MOST_DOTS)
-        members = {number: points[subtype == number] for number in np.unique(subtype)}
-        rows = [
-            {"subtype": number, "x": group[:, 0].mean(), "y": group[:, 1].mean(), "n": len(group)}
-            for number, own in members.items()
-            for group in _neighbours(own, self.band(len(own)).low // aim)
-            if len(group) >= fewest
-        ]
-        return pd.DataFrame(rows, columns=["subtype", "x", "y", "n"])
+    @property
+    def per_map_cell(self) -> int:
+        """With this many, a majority is never small, and a small rest can be any small number."""
+        return max(2 * self.minimum - 1, _FEWEST_PER_MAP_CELL)
+
+    def majority(self, counts: np.ndarray) -> Majority | None:
+        """All that a map's cell shows of one colouring: the level that has over half, and nothing of the others.
+
+        A small rest looks like none, so a colouring cannot be taken from another, or from a total, to count it.
+        """
+        level, total = int(counts.argmax()), int(counts.sum())
+        if 2 * counts[level] <= total:
+            return None
+        if self.describes(total - counts[level]):
+            return Majority(level, self.share(counts[level], total), self.fraction(counts[level], total))
+        share = f"all but fewer than {self.minimum}" if self.minimum > 1 else "all"
+        return Majority(level, share, 1 - (self.minimum - 1) / self.band(total).low)
 
     def curves(self, steps: pd.DataFrame, horizon: float) -> dict[int, pd.DataFrame]:
         """The `curve` of each subtype that has enough people at risk.
@@ -274,12 +289,3 @@ def significant(value: float, digits: int) -> float:
 
 def at_risk(steps: pd.DataFrame, times: np.ndarray) -> np.ndarray:
     return np.append(steps["n_at_risk"], 0)[np.searchsorted(steps["years"], times)]
-
-
-def _neighbours(points: np.ndarray, groups: int) -> list[np.ndarray]:
-    """Cut along the longer side until there are this many groups, of about one size."""
-    if groups < 2:
-        return [points]
-    ordered = points[np.argsort(points[:, points.var(axis=0).argmax()], kind="stable")]
-    cut = len(points) * (groups // 2) // groups
-    return _neighbours(ordered[:cut], groups // 2) + _neighbours(ordered[cut:], groups - groups // 2)

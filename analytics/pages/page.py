@@ -34,6 +34,16 @@ def percent(share: float | None, digits: int = 1) -> str:
     return MISSING if share is None or not math.isfinite(share) else f"{number(100 * share, digits)}%"
 
 
+def ratio(value: float) -> str:
+    """Two significant figures, without an exponent."""
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:,.0f}" if rounded >= 10 else "<0.001" if rounded < 0.001 else f"{rounded:#.2g}"
+
+
+def p_value(value: float) -> str:
+    return MISSING if math.isnan(value) else "<0.0001" if value < 0.0001 else f"{value:.2g}"
+
+
 def render(
     template: str,
     *,
@@ -106,6 +116,6 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=number, percent=percent)
+    environment.filters.update(number=number, percent=percent, ratio=ratio, p_value=p_value)
     environment.globals.update(interval=interval)
     return environment

@@ -16,3 +16,10 @@ def blend(start: str, end: str, share: float) -> str:
     """The colour that lies `share` of the way from one to the other."""
     ends = zip(bytes.fromhex(start[1:]), bytes.fromhex(end[1:]), strict=True)
     return "#" + bytes(round(one + share * (other - one)) for one, other in ends).hex()
+
+
+def ramp(stops: tuple[str, ...], share: float) -> str:
+    """The colour at `share` of a scale that runs through these."""
+    place = min(max(share, 0), 1) * (len(stops) - 1)
+    before = min(int(place), len(stops) - 2)
+    return blend(stops[before], stops[before + 1], place - before)

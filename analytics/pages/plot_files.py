@@ -12,10 +12,8 @@ from phevec.analytics.pages.charts import chart
 from phevec.analytics.pages.palette import MUTED
 from phevec.analytics.pages.plots import Axis, Marks, Plot
 
-SUFFIXES = ("svg", "png")
-
 _POINTS_PER_PIXEL = 0.75
-_MARKERS = {"triangle": "^", "open-triangle": "^", "cross": "x"}
+_MARKERS = {"triangle": "^", "cross": "x"}
 _MOST_NAMES = 12
 
 
@@ -50,7 +48,7 @@ def _draw(axes: Axes, marks: Marks, style: dict[str, Any]) -> None:
         edge = {"edgecolor": "white", "linewidth": 0.9 * (marks.style == "outlined")}
         axes.fill(x, y, facecolor=style.pop("color"), **edge, **style)
     elif marks.kind == "dots":
-        face = {"facecolors": "none"} if marks.style.startswith("open") else {}
+        face = {"facecolors": "none"} if marks.style == "open" else {}
         axes.scatter(x, y, size**2, marker=_MARKERS.get(marks.style, "o"), linewidths=0.9, **face, **style)
     elif marks.kind == "text":
         badge = {"boxstyle": "circle,pad=0.25", "facecolor": "white", "edgecolor": style["color"]}

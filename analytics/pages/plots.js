@@ -1,10 +1,10 @@
 // Draws each <figure class="plot"> from its JSON, which is a `Plot` of plots.py. A page's own script calls `drawPlots`
-// on what it adds, with the reader's choices: { group, colouring }.
+// on what it adds, with the reader's choices: { division, group, colouring }.
 "use strict";
 
 const INK = "#1c2733", MUTED = "#5b6875", RULE = "#dde3e9";
 const FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif';
-const SYMBOLS = { open: "circle-open", triangle: "triangle-up", "open-triangle": "triangle-up-open", cross: "x-thin-open" };
+const SYMBOLS = { open: "circle-open", triangle: "triangle-up", cross: "x-thin-open" };
 const MARGIN = { l: 48, r: 12, t: 8, b: 42 };
 const LETTER_WIDTH = 6.1, MOST_NAMES = 16;
 const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false, doubleClick: false, showAxisRangeEntryBoxes: false };
@@ -40,12 +40,16 @@ function hoverText(text) {
   return [`<b>${heading}</b>`, ...lines].join("<br>");
 }
 
+function groupOf({ group }, choices) {
+  return typeof group === "object" ? group[choices.division] : group;
+}
+
 function isFaded(marks, choices) {
-  return Boolean(choices.group) && marks.group !== undefined && marks.group !== choices.group;
+  return choices.group > 0 && (groupOf(marks, choices) ?? choices.group) !== choices.group;
 }
 
 function isDrawn(marks, choices) {
-  return !marks.only_in || marks.only_in === choices.colouring || (Boolean(choices.group) && marks.group === choices.group);
+  return !marks.only_in || marks.only_in === choices.colouring || (choices.group > 0 && groupOf(marks, choices) === choices.group);
 }
 
 function traceOf(marks, choices) {

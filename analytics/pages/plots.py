@@ -24,14 +24,14 @@ class Marks:
     """Numbers. NaN breaks a line."""
     colour: str | Mapping[str, str] = INK
     """One colour, or one for each of the plot's colourings."""
-    group: int | None = None
-    """It fades while the reader has picked another group."""
+    group: int | Mapping[str, int] | None = None
+    """It fades while the reader has picked another group. It may have one in each of several divisions."""
     text: Sequence[str] = ()
     hover: Sequence[str] = ()
     """For each point, or one for an area. The first line is a heading."""
     size: Any = None
     """In pixels: of a line's width, of text, or of the dots or each dot."""
-    style: Literal["plain", "dashed", "open", "triangle", "open-triangle", "cross", "badge", "outlined"] = "plain"
+    style: Literal["plain", "dashed", "open", "triangle", "cross", "badge", "outlined"] = "plain"
     opacity: float = 1.0
     only_in: str | None = None
     """A colouring. A mark of a group is also drawn while that group is picked."""
@@ -87,6 +87,11 @@ class Plot:
 def segments(starts: Any, ends: Any) -> np.ndarray:
     """One coordinate of a line that is broken after each pair."""
     return np.column_stack([starts, ends, np.full(len(starts), np.nan)]).ravel()
+
+
+def box(left: float, right: float, line: float, height: float) -> tuple[list[float], list[float]]:
+    """The x and y of a horizontal bar."""
+    return [left, right, right, left, left], [line + side * height / 2 for side in (-1, -1, 1, 1, -1)]
 
 
 def guide(x: Any, y: Any) -> Marks:

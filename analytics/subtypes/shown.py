@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from textwrap import shorten
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -113,16 +112,22 @@ class ShownGroups(Generic[G]):
         if tests.empty:
             return tests
         found = tests[(tests["q_value"] < ALPHA) & (tests["log_odds_ratio"] > 0)]
-        found = found[self.cells.describes(found["n_with"])]
-        by_comorbidity = tests.groupby("comorbidity")
-        contrasts = []
-        for row in found.itertuples():
-            group = by_comorbidity.get_group(row.comorbidity)
-            own = group.index.get_loc(row.Index)
-            contrasts.append(
-                self.cells.contrast(*holders_by_subtype(group), own, row.log_odds_ratio, row.standard_error)
-            )
-        return found.assign(**pd.DataFrame(contrasts, found.index, Contrast._fields))
+        return self.contrasts(found[self.cells.describes(found["n_with"])])
+
+    def contrasts(self, tests: pd.DataFrame) -> pd.DataFrame:
+        """These rows of the enrichment, with the fields of `Contrast` in place of their own estimates."""
+        every = self.analysis.enrichment
+        having = every.pivot(index="comorbidity", columns="subtype", values="n_with")
+        # As in `holders_by_subtype`, the groups that have no rows come last, together.
+        holders = (every["n_with"] + every["n_rest_with"]).groupby(every["comorbidity"]).first()
+        counts = np.column_stack([having, holders - having.sum(axis=1)])
+        _, sizes = holders_by_subtype(every[every["comorbidity"] == having.index[0]])
+        places = having.index.get_indexer(tests["comorbidity"]), having.columns.get_indexer(tests["subtype"])
+        contrasts = [
+            self.cells.contrast(counts[line], sizes, own, row.log_odds_ratio, row.standard_error)
+            for line, own, row in zip(*places, tests.itertuples(), strict=True)
+        ]
+        return tests.assign(**pd.DataFrame(contrasts, tests.index, Contrast._fields))
 
     @cached_property
     def typical(self) -> pd.DataFrame:
@@ -151,9 +156,6 @@ class ShownAnalysis(ShownGroups[Analysis]):
     def anova(self) -> pd.DataFrame:
         return self._without_sex(self.analysis.trajectories.anova, "term")
 
-    def title(self, subtype: int, width: int = 70) -> str:
-        return f"Subtype {subtype}: {clipped(self.analysis.profiles['label'].iloc[subtype - 1], width)}"
-
     @property
     def horizon(self) -> int:
         steps = self.analysis.survival.curves
@@ -181,11 +183,6 @@ class ShownAnalysis(ShownGroups[Analysis]):
         ]
         tests = tests.join(pd.DataFrame(ratios, pairs.index, ["log_hazard_ratio", "standard_error"], dtype=float))
         return with_interval(tests, "log_hazard_ratio", "hazard_ratio")
-
-
-def clipped(text: str, width: int) -> str:
-    short = shorten(text, width, placeholder="\N{HORIZONTAL ELLIPSIS}")
-    return short if len(short) > 1 else text[:width]
 
 
 def with_interval(rows: pd.DataFrame, log_ratio: str, ratio: str) -> pd.DataFrame:

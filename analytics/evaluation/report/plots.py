@@ -130,7 +130,11 @@ def _log_square(findings: StudyFindings, title: str, marks: list[Marks], x: str,
     shares = np.concatenate([side for one in marks for side in (one.x, one.y)])
     span = (shares.min() / 1.4, min(shares.max() * 1.4, 1.1)) if len(shares) else (0.01, 1)
     ticks = _SHARES[(span[0] <= _SHARES) & (span[1] >= _SHARES)]
-    ticks = ticks[:: 1 + (len(ticks) > 7)] if len(ticks) > 1 else [significant(end, 2) for end in np.geomspace(*span, 5)[1:-1]]
+    ticks = (
+        ticks[:: 1 + (len(ticks) > 7)]
+        if len(ticks) > 1
+        else [significant(end, 2) for end in np.geomspace(*span, 5)[1:-1]]
+    )
     across, up = (Axis(name, span, ticks, log=True, percent=True) for name in (x, y))
     marks = [guide(span, span), *marks]
     return Plot(title.lower(), title, marks, across, up, _key(findings), 380, subject=findings.title)

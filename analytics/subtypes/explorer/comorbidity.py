@@ -1,104 +1,129 @@
-"""Figures on the phecodes that go with each subtype."""
+"""Figures on the phecodes that go with each group."""
 
-from typing import Any
+import math
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.transforms import offset_copy
+from scipy import stats
 
-from phevec.analytics.pages.charts import MUTED
+from phevec.analytics.pages.page import ratio
+from phevec.analytics.pages.palette import MUTED, PALE
+from phevec.analytics.pages.plots import Axis, Marks, Plot, guide
 from phevec.analytics.subtypes.enrichment import ALPHA
-from phevec.analytics.subtypes.explorer.structure import colour_of
-from phevec.analytics.subtypes.shown import ShownAnalysis, clipped
+from phevec.analytics.subtypes.explorer.division import Division
+from phevec.analytics.subtypes.shown import ShownAnalysis, ShownGroups, with_interval
 from phevec.analytics.subtypes.trajectories import TOP_PHECODES
 
-_LETTERS = "abcdef"
-_LETTER_STYLE: dict[str, Any] = {"ha": "center", "va": "center", "size": 7, "weight": "bold", "in_layout": False}
-_MOST_ROWS = {"before": 30, "gained": 60}
+VOLCANO_POINTS = 300
+
+_NAMED = 25
+_TABLE_ROWS = 10
+_RATIOS = np.array([0.001, 0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 100, 1000, 10_000])
+_P_VALUES = {"1": 1, "0.05": 0.05, "0.001": 1e-3} | {f"1e-{power}": 10.0**-power for power in (6, 10, 20, 50, 100, 300)}
+_MOST_ROWS = {"before": 30, "gained": 40}
+_PERIODS = {"before": "Commonest phecodes by onset", "gained": "Phecodes gained after onset"}
 
 
-def draw_enrichment(figure: Figure, shown: ShownAnalysis) -> None:
-    """One row per subtype. Letters in place of names keep the labels from running into each other."""
-    tests = shown.enriched.fillna({"log_odds_ratio": 0})
-    order = tests.drop_duplicates("comorbidity").sort_values("comorbidity")
-    categories = list(order["category"].unique())
-    within = order.groupby("category")["comorbidity"]
-    place = order["category"].map(categories.index) + 0.1 + 0.8 * (within.cumcount() + 0.5) / within.transform("size")
-    tests = tests.assign(x=tests["comorbidity"].map(dict(zip(order["comorbidity"], place, strict=True))))
-    top = tests.loc[shown.typical.index].groupby("subtype").head(len(_LETTERS))
-    # A phecode's place within its category means nothing, so the lettered ones are spread out over it.
-    lettered = top.groupby(["subtype", "category"])["log_odds_ratio"]
-    top = top.assign(x=top["x"] // 1 + (lettered.rank(method="first") - 0.5) / lettered.transform("size"))
-    tests.loc[top.index, "x"] = top["x"]
-    highest = 1.15 * max(tests["log_odds_ratio"].max(), 1)
-    subtypes = sorted(tests["subtype"].unique())
-    grid = figure.subplots(len(subtypes), 2, sharex="col", squeeze=False, width_ratios=(2, 1))
-    for subtype, (axes, key) in zip(subtypes, grid, strict=True):
-        _draw_subtype(axes, key, tests[tests["subtype"] == subtype], top[top["subtype"] == subtype])
-        for band in range(0, len(categories), 2):
-            axes.axvspan(band, band + 1, color="#f3f5f8", linewidth=0, zorder=0)
-        axes.set(xlim=(0, len(categories)), ylim=(0, highest), ylabel="Log odds ratio")
-        axes.set_title(shown.title(subtype, 90), color=colour_of(subtype))
-        axes.grid(axis="x", visible=False)
-        axes.tick_params(axis="x", length=0)
-    names = [clipped(category.capitalize(), 26) for category in categories]
-    grid[-1, 0].set_xticks(np.arange(len(categories)) + 0.5, names, rotation=35, ha="right", rotation_mode="anchor")
+def volcano(division: Division) -> Plot | None:
+    """A point's height comes from its rounded ratio and error, since an exact p-value would undo their rounding."""
+    tests = _plotted(division.shown)
+    if tests.empty:
+        return None
+    # Rounding puts many on one spot. Zooming in parts them.
+    shift = np.random.default_rng(0).uniform(-0.03, 0.03, (2, len(tests)))
+    tests = tests.assign(x=(tests["log_odds_ratio"] + shift[0]).round(2), y=(tests["z"].abs() + shift[1]).round(2))
+    left, right, top = min(tests["x"].min(), -0.5), max(tests["x"].max(), 0.5), max(1.08 * tests["y"].max(), 4)
+    marks, names = [guide([0, 0], [0, top])], []
+    for number, own in tests.groupby("subtype"):
+        look = division.colour(number), number
+        for (is_found, is_bound), points in own.groupby([own["q_value"] < ALPHA, "is_bound"]):
+            hover = [_in_words(division, row) for row in points.itertuples()]
+            style = "triangle" if is_bound else "plain" if is_found else "open"
+            size, opacity = (9 if is_bound else 8, 0.8) if is_found else (6, 0.45)
+            marks.append(Marks("dots", points["x"], points["y"], *look, (), hover, size, style, opacity))
+        named = own[(own["q_value"] < ALPHA) & (own["z"] > 0)].sort_values("z", ascending=False, kind="stable")
+        named = named.drop_duplicates("family").head(_NAMED)
+        names.append(Marks("names", named["x"], named["y"], *look, named["comorbidity_name"].tolist()))
+    width = right - left
+    ratios = _RATIOS if width < 7 else _RATIOS[np.log10(_RATIOS) % 1 == 0]
+    heights = {name: stats.norm.isf(p / 2) for name, p in _P_VALUES.items()}
+    heights = {name: z for name, z in heights.items() if z == 0 or z > top / 14}
+    across = (left - 0.05 * width, right + 0.22 * width)
+    x = Axis("Odds ratio against the other cases", across, np.log(ratios), [f"{one:g}" for one in ratios])
+    y = Axis("Approximate p", (-0.02 * top, top), list(heights.values()), list(heights))
+    name, title = division.figure_name("enrichment"), "Commoner and rarer conditions"
+    return Plot(name, title, marks + names, x, y, division.key(), 460, zooms=True, subject=division.subject)
 
 
-def _draw_subtype(axes: Axes, key: Axes, tests: pd.DataFrame, top: pd.DataFrame) -> None:
-    shade = colour_of(tests["subtype"].iloc[0])
-    for (is_strict, is_bound), points in tests.groupby([tests["p_bonferroni"] < ALPHA, "is_bound"]):
-        marker, face = "^" if is_bound else "o", shade if is_strict else "white"
-        axes.plot(points["x"], points["log_odds_ratio"], marker, ms=4.2, color=shade, mfc=face, alpha=0.75)
-    key.axis("off")
-    for rank, (letter, row) in enumerate(zip(_LETTERS, top.itertuples(), strict=False)):
-        height = 1 - (rank + 0.5) / len(_LETTERS)
-        filled = row.p_bonferroni < ALPHA
-        badge = {"boxstyle": "circle,pad=0.16", "facecolor": shade if filled else "white", "edgecolor": shade}
-        style: dict[str, Any] = _LETTER_STYLE | {"bbox": badge, "color": "white" if filled else shade}
-        axes.text(row.x, row.log_odds_ratio, letter, zorder=20 - rank, **style)
-        if row.is_bound:
-            above = offset_copy(axes.transData, axes.get_figure(root=True), y=8.5, units="points")
-            axes.plot(row.x, row.log_odds_ratio, "^", ms=4, color=shade, transform=above, in_layout=False)
-        key.text(0.02, height, letter, transform=key.transAxes, **style)
-        name = clipped(row.comorbidity_name, 50)
-        key.text(0.07, height, name, va="center", size=8.5, transform=key.transAxes, in_layout=False)
+def _plotted(shown: ShownGroups) -> pd.DataFrame:
+    """Each group's strongest tests. One with a small cell is there only if it is an enrichment, and as a bound."""
+    tests = shown.analysis.enrichment
+    if tests.empty:
+        return tests
+    strongest = tests.sort_values("p_value").groupby("subtype").head(VOLCANO_POINTS // tests["subtype"].nunique())
+    found = shown.contrasts(strongest.sort_index())
+    return found[found["z"].notna() & (~found["is_bound"] | found.index.isin(shown.enriched.index))]
 
 
-def commonest(shown: ShownAnalysis, period: str) -> pd.DataFrame:
+def _in_words(division: Division, row: pd.Series) -> str:
+    rest = f", against {row.rest_share} of the rest" if row.rest_share else ""
+    odds = math.exp(row.log_odds_ratio)
+    size = f"Unadjusted odds ratio {at_least(odds)}" if row.is_bound else f"Odds ratio {ratio(odds)}"
+    passes = "Bonferroni" if row.p_bonferroni < ALPHA else "FDR" if row.q_value < ALPHA else "no correction"
+    heading = f"{row.comorbidity_name} ({row.comorbidity})"
+    return f"{heading}\n{division.name(row.subtype)}: {row.share}{rest}\n{size}\nPasses {passes}"
+
+
+def most_typical(shown: ShownGroups) -> pd.DataFrame:
+    if shown.typical.empty:
+        return shown.typical
+    top = shown.typical.groupby("subtype").head(_TABLE_ROWS)
+    return with_interval(top, "log_odds_ratio", "odds_ratio").assign(strict=top["p_bonferroni"] < ALPHA)
+
+
+def at_least(value: float) -> str:
+    """A lower bound, cut down to one significant figure."""
+    power = 10 ** math.floor(math.log10(value))
+    return f">{power * math.floor(value / power):,}"
+
+
+def commonest(shown: ShownAnalysis, division: Division, period: str) -> Plot | None:
+    if (rows := _commonest_rows(shown, period)).empty:
+        return None
+    marks, cells, count = [], shown.cells, len(division.labels)
+    for number, own in rows[rows["n_with"] > 0].groupby("subtype"):
+        group, is_few = division.group(number), own["n_with"].map(cells.hides)
+        few, many = own[is_few], own[~is_few]
+        shares = list(map(cells.share, many["n_with"], many["n_cases"]))
+        hover = [
+            f"{row.comorbidity_name} ({row.comorbidity})\n{division.name(number)}: {share}"
+            for row, share in zip(many.itertuples(), shares, strict=True)
+        ]
+        sizes = (18 * np.sqrt(many["share"].clip(lower=0.03))).round(1)
+        marks += [
+            Marks("dots", few["subtype"], few["line"], PALE, group, size=5, style="cross"),
+            Marks("dots", many["subtype"], many["line"], division.colour(number), group, hover=hover, size=sizes),
+        ]
+        if count <= 3:
+            marks.append(
+                Marks("text", many["subtype"] + 0.14 * (count + 0.5), many["line"], MUTED, group, shares, size=10)
+            )
+    names, numbers = rows.drop_duplicates("line")["comorbidity_name"].tolist(), sorted(rows["subtype"].unique())
+    x = Axis(division.noun * division.is_divided, (0.7, count + 0.75), numbers * division.is_divided, grid=False)
+    y, height = Axis.of_rows(names), 60 + 21 * len(names)
+    return Plot(period, _PERIODS[period], marks, x, y, division.key(), height, subject=division.subject)
+
+
+def _commonest_rows(shown: ShownAnalysis, period: str) -> pd.DataFrame:
     """The rows of one period for the phecodes that get a line, in the order of the lines."""
     rows = shown.analysis.phecodes
     if rows.empty:
         return rows
     rows = rows[(rows["period"] == period) & shown.cells.describes(rows["n_cases"])]
-    each = min(TOP_PHECODES, _MOST_ROWS[period] // shown.analysis.mixture.count)
+    each = min(TOP_PHECODES, _MOST_ROWS[period] // len(shown.sizes))
     listed = rows["comorbidity"][(rows["rank"] <= each) & shown.cells.describes(rows["n_with"])]
     rows = rows[rows["comorbidity"].isin(listed)]
     rows = rows.assign(share=list(map(shown.cells.fraction, rows["n_with"], rows["n_cases"])))
     leading = rows[shown.cells.describes(rows["n_with"])].sort_values("share", ascending=False, kind="stable")
     lines = leading.drop_duplicates("comorbidity").sort_values("subtype", kind="stable")["comorbidity"]
     return rows.assign(line=pd.Index(lines).get_indexer(rows["comorbidity"])).sort_values("line", kind="stable")
-
-
-def draw_commonest(rows: pd.DataFrame, title: str, figure: Figure, shown: ShownAnalysis) -> None:
-    axes = figure.subplots()
-    few = rows["n_with"].map(shown.cells.hides)
-    dots = rows[~few & (rows["n_with"] > 0)]
-    axes.plot(rows["subtype"][few], rows["line"][few], "x", color="#b9c3cd", markersize=3, markeredgewidth=0.8)
-    shades = list(map(colour_of, dots["subtype"]))
-    axes.scatter(dots["subtype"], dots["line"], 150 * dots["share"], shades, linewidths=0)
-    if shown.analysis.mixture.count <= 4:
-        style: dict[str, Any] = {"textcoords": "offset points", "va": "center", "size": 7, "color": MUTED}
-        for row in dots.itertuples():
-            share = shown.cells.share(row.n_with, row.n_cases)
-            axes.annotate(share, (row.subtype, row.line), (8, 0), in_layout=False, **style)
-    names = [clipped(name, 36) for name in rows.drop_duplicates("line")["comorbidity_name"]]
-    axes.set_yticks(range(len(names)), names, size=8)
-    axes.set(xticks=rows["subtype"].unique(), xlim=(0.65, shown.analysis.mixture.count + 0.7))
-    axes.set(xlabel="Subtype", ylim=(len(names) - 0.4, -0.6))
-    axes.tick_params(length=0, labeltop=True)
-    axes.spines[:].set_visible(False)
-    axes.grid(axis="x", visible=False)
-    figure.suptitle(title, x=0.01, ha="left", size=9.5, weight="bold")

@@ -1,15 +1,15 @@
-"""Figures on what happens after the landmark."""
+"""Figures on what happens to the cases."""
+
+import re
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from phevec.analytics.disclosure import at_risk
-from phevec.analytics.pages.charts import INK
-from phevec.analytics.subtypes.explorer.structure import colour_of, scatter_dots
-from phevec.analytics.subtypes.shown import ShownAnalysis
+from phevec.analytics.pages.palette import INK
+from phevec.analytics.pages.plots import Axis, Key, Marks, Plot, box
+from phevec.analytics.subtypes.explorer.division import Division
+from phevec.analytics.subtypes.shown import ShownAnalysis, ShownOutcome
 
 FACTORS = {
     "subtype": "Subtype",
@@ -21,76 +21,82 @@ FACTORS = {
     "onset_year": "Onset year",
 }
 
-
-def draw_survival(figure: Figure, shown: ShownAnalysis) -> None:
-    curves, horizon, steps = shown.curves, shown.horizon, shown.analysis.survival.curves
-    times = np.array(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]).tick_values(0, horizon))
-    times = times[times <= horizon]
-    axes, table = figure.subplots(2, 1, sharex=True, height_ratios=(3, 0.2 * len(curves) + 0.1))
-    for line, subtype in enumerate(curves):
-        n_at_risk = at_risk(steps[steps["subtype"] == subtype], times)
-        _draw_curve(axes, shown, subtype, times, n_at_risk)
-        for time, count in zip(times, n_at_risk, strict=True):
-            table.text(time, line, shown.cells.count(count), ha="center", va="center", color=colour_of(subtype))
-    axes.set(
-        title="Kaplan-Meier curves",
-        xlabel="Years from the landmark",
-        ylabel="Share alive",
-        ylim=(0, 1.02),
-        xticks=times,
-    )
-    axes.set_xlim(-0.03 * horizon, 1.03 * horizon)
-    axes.tick_params(labelbottom=True)
-    table.set(title="Number at risk, rounded up", ylim=(len(curves) - 0.5, -0.5))
-    table.set_yticks(range(len(curves)), [f"Subtype {subtype}" for subtype in curves])
-    table.tick_params(length=0, labelbottom=False)
-    table.spines[:].set_visible(False)
-    table.grid(visible=False)
+_YEARS = "Years from the landmark"
 
 
-def _draw_curve(axes: Axes, shown: ShownAnalysis, subtype: int, times: np.ndarray, n_at_risk: np.ndarray) -> None:
-    shade, curve = colour_of(subtype), shown.curves[subtype]
-    if curve.empty:
-        enough = shown.cells.describes(n_at_risk)
-        if enough.sum() < 2:
-            return
-        times, floor = times[enough], shown.cells.floor(n_at_risk[enough])
-        end, level = times[-1], floor[-1]
-        axes.step(times, floor, where="pre", color=shade, linestyle=(0, (4, 3)))
-        text = f"fewer than {shown.cells.minimum} deaths: stays above this line"
-        axes.annotate(text, (0, floor[1]), (0, 4), textcoords="offset points", size=8, color=shade)
-    else:
-        end, level = curve["years"].iloc[-1], curve["survival"].iloc[-1]
-        axes.fill_between(curve["years"], curve["lower"], curve["upper"], color=shade, alpha=0.14, linewidth=0)
-        axes.plot(curve["years"], curve["survival"], "o-", color=shade, markersize=3, linewidth=1.8)
-    axes.annotate(
-        str(subtype), (end, level), (6, 0), textcoords="offset points", va="center", color=shade, weight="bold"
-    )
+def risks(division: Division, outcome: ShownOutcome) -> Plot | None:
+    """Curves where there are any, and otherwise bars. The subtypes' deaths have their curves in `survival`."""
+    name = division.figure_name(f"outcome-{re.sub(r'[^A-Za-z0-9.]+', '-', outcome.comparison.outcome)}")
+    if (division.axis or outcome.comparison.outcome != "death") and outcome.curves:
+        marks = [one for number, curve in outcome.curves.items() for one in _curve(division, number, curve, "risk")]
+        y, key = Axis("Cumulative incidence", percent=True), division.key()
+        key = [one for one in key if one.label in map(division.title, outcome.curves)]
+        return Plot(name, outcome.title, marks, Axis(_YEARS), y, key, 280, subject=division.subject)
+    if not outcome.risks:
+        return None
+    # A bar is as long as its label says, so it tells no more. A bound is faint.
+    lengths = [float(text.strip("<>%")) / 100 if text.endswith("%") else 0 for text in outcome.risks.values()]
+    marks, end = [], 1.25 * max(*lengths, 0.04)
+    for line, ((number, text), length) in enumerate(zip(outcome.risks.items(), lengths, strict=True)):
+        group, hover = division.group(number), [f"{division.title(number)}\n{text}"]
+        opacity = 0.25 if text[0] in "<>" else 0.9
+        marks += [
+            Marks("area", *box(0, length, line, 0.6), division.colour(number), group, hover=hover, opacity=opacity),
+            Marks("text", [length + end * (0.09 if length else 0.25)], [line], INK, group, [text], size=12),
+        ]
+    x, y = Axis(range=(0, end), percent=True), Axis.of_rows(list(map(division.title, outcome.risks)))
+    subject = division.subject + ", a description and no forecast" * (not outcome.comparison.is_forecast)
+    return Plot(name, outcome.title, marks, x, y, height=70 + 40 * len(lengths), subject=subject)
 
 
-def draw_anova(figure: Figure, shown: ShownAnalysis) -> None:
-    axes, anova = figure.subplots(), shown.anova
-    terms = list(anova["term"].unique())
-    for (number, rows), shade in zip(anova.groupby("component"), (INK, "#74879a", "#c3cdd7"), strict=False):
-        line = rows["term"].map(terms.index) + 0.26 * (number - 2)
-        label = f"PC{number}, {rows['variance_share'].iloc[0]:.0%} of variance"
-        bars = axes.barh(line, rows["partial_eta_squared"], 0.24, color=shade, label=label)
-        axes.bar_label(bars, np.where(rows["p_value"] < 0.001, "*", ""), padding=3)
-    axes.set_yticks(range(len(terms)), [FACTORS[term] for term in terms])
-    axes.set(title="ANOVA of the later vectors", xlabel="Partial eta squared", xlim=(0, 1.05))
-    axes.invert_yaxis()
-    axes.grid(axis="y", visible=False)
-    axes.legend(loc="lower right")
+def numbers_at_risk(shown: ShownAnalysis) -> pd.DataFrame:
+    """By subtype, at a few whole years. They are exact."""
+    steps, times = shown.analysis.survival.curves, np.arange(0, shown.horizon + 1, max(1, -(-shown.horizon // 5)))
+    counts = {number: at_risk(steps[steps["subtype"] == number], times) for number in shown.curves}
+    return pd.DataFrame.from_dict(counts, orient="index", columns=times)
 
 
-def components_of(shown: ShownAnalysis) -> pd.DataFrame:
-    course = shown.analysis.trajectories
-    if course.note:
-        return pd.DataFrame()
-    return shown.cells.dots(course.scores[:, :2], shown.analysis.subtype[course.followed])
+def survival(shown: ShownAnalysis, division: Division) -> Plot | None:
+    if not shown.curves:
+        return None
+    marks, counts = [], numbers_at_risk(shown)
+    for number, curve in shown.curves.items():
+        enough = counts.loc[number][shown.cells.describes(counts.loc[number])]
+        if len(curve):
+            marks += _curve(division, number, curve, "survival")
+        elif len(enough) > 1:
+            x, floor = np.repeat(enough.index, 2)[1:-1], np.repeat(shown.cells.floor(enough.to_numpy())[1:], 2)
+            hover = [f"{division.title(number)}\nFewer than {shown.cells.minimum} deaths: it stays above this line"]
+            look = division.colour(number), division.group(number)
+            marks.append(Marks("line", x, floor, *look, hover=hover * len(x), style="dashed"))
+    x = Axis(_YEARS, (-0.02 * shown.horizon, 1.02 * shown.horizon), counts.columns)
+    y = Axis("Share alive", (0, 1.03), percent=True)
+    return Plot("survival", "Kaplan-Meier curves", marks, x, y, division.key(), 360, subject=division.subject)
 
 
-def draw_components(dots: pd.DataFrame, figure: Figure, shown: ShownAnalysis) -> None:
-    axes = figure.subplots()
-    scatter_dots(axes, dots, shown)
-    axes.set(title="PCA of the later vectors", xlabel="PC1", ylabel="PC2")
+def _curve(division: Division, number: int, curve: pd.DataFrame, column: str) -> list[Marks]:
+    years, look = curve["years"], (division.colour(number), division.group(number))
+    hover = [
+        f"{division.title(number)}\nAt {row.years:g} years: {getattr(row, column):.0%} ({row.lower:.0%} to {row.upper:.0%})"
+        for row in curve.itertuples()
+    ]
+    return [
+        Marks("area", [*years, *years[::-1]], [*curve["lower"], *curve["upper"][::-1]], *look, opacity=0.13),
+        Marks("line", years, curve[column], *look),
+        Marks("dots", years, curve[column], *look, hover=hover, size=5),
+    ]
+
+
+def anova(shown: ShownAnalysis, subject: str) -> Plot | None:
+    if shown.anova.empty:
+        return None
+    terms, marks, key = list(shown.anova["term"].unique()), [], []
+    for (number, rows), shade in zip(shown.anova.groupby("component"), (INK, "#74879a", "#c3cdd7"), strict=False):
+        key.append(Key(f"PC{number}, {rows['variance_share'].iloc[0]:.0%} of variance", shade))
+        for row in rows.itertuples():
+            line, share = terms.index(row.term) + 0.26 * (number - 2), round(row.partial_eta_squared, 2)
+            hover = [f"{FACTORS[row.term]}\nExplains {share:.0%} of PC{number}"]
+            marks.append(Marks("area", *box(0, share, line, 0.24), shade, hover=hover))
+            marks += [Marks("text", [share + 0.02], [line + 0.06], text=["*"])] * bool(row.p_value < 0.001)
+    x, y = Axis("Partial eta squared", (0, 1.05)), Axis.of_rows([FACTORS[term] for term in terms])
+    return Plot("anova", "ANOVA of the later vectors", marks, x, y, key, 380, subject=subject)

@@ -9,6 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from phevec.analytics.pages.page import render
+from phevec.analytics.subtypes.explorer.redrawing import redrawn
 from phevec.analytics.subtypes.explorer.section import follows_current_rules
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication
@@ -21,13 +22,22 @@ def write_explorer(job: Publication, model_id: str, min_cell_size: int, first: s
         FROM {subtype_result} WHERE model_id = {model_id}""",
         model_id=model_id,
     )
+    current = [_under_current_rules(job, model_id, row) for row in rows.to_dicts()]
     file = job.warehouse.reports / f"subtypes-{model_id.replace('/', '-')}.html"
-    file.write(explorer(rows.to_dicts(), first, model_id, job.build, min_cell_size).encode())
+    file.write(explorer(current, first, model_id, job.build, min_cell_size).encode())
     return Path(file.path) if file.is_local else str(file)
 
 
+def _under_current_rules(job: Publication, model_id: str, row: dict[str, Any]) -> dict[str, Any]:
+    if follows_current_rules(row["page"]):
+        return row
+    query = "FROM {subtype_result} WHERE model_id = {model_id} AND phecode = {code}"
+    (whole,) = job.db.sql(query, model_id=model_id, code=row["phecode"]).to_dicts()
+    return row | {"page": redrawn(whole)}
+
+
 def explorer(rows: Sequence[Mapping[str, Any]], first: str, model_id: str, build: Build, min_cell_size: int) -> str:
-    """`rows` are those of `subtype_result`. The phecode `first` is open, even without JavaScript."""
+    """`rows` are those of `subtype_result`. The phecode `first` is open, and its text and tables need no JavaScript."""
     drawn = {
         row["phecode"]: row
         for row in sorted(rows, key=lambda row: row["phecode"])
@@ -39,6 +49,7 @@ def explorer(rows: Sequence[Mapping[str, Any]], first: str, model_id: str, build
         synthetic=build.synthetic,
         min_cell_size=min_cell_size,
         scripts=["subtypes/explorer/page.js"],
+        interactive=True,
         model_id=model_id,
         build_id=build.build_id,
         diseases=[_listed(row) for row in drawn.values()],
