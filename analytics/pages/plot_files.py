@@ -14,7 +14,6 @@ from phevec.analytics.pages.plots import Axis, Marks, Plot
 
 _POINTS_PER_PIXEL = 0.75
 _MARKERS = {"triangle": "^", "cross": "x"}
-_MOST_NAMES = 12
 
 
 def save(plot: Plot, stem: Path, colouring: str | None = None) -> None:
@@ -52,13 +51,14 @@ def _draw(axes: Axes, marks: Marks, style: dict[str, Any]) -> None:
         axes.scatter(x, y, size**2, marker=_MARKERS.get(marks.style, "o"), linewidths=0.9, **face, **style)
     elif marks.kind == "text":
         badge = {"boxstyle": "circle,pad=0.25", "facecolor": "white", "edgecolor": style["color"]}
-        style |= {"bbox": badge, "weight": "bold"} if marks.style == "badge" else {}
+        beside = {"xytext": (8, 0), "textcoords": "offset points"}
+        style |= {"bbox": badge, "weight": "bold", "ha": "center"} if marks.style == "badge" else beside
         for place, text in zip(zip(x, y, strict=True), marks.text, strict=True):
-            axes.annotate(text, place, ha="center", va="center", size=float(size), **style)
+            axes.annotate(text, place, va="center", size=float(size), **style)
     else:
         style |= {"textcoords": "offset points", "va": "center", "size": 7.5, "in_layout": False, "gid": "name"}
-        for place, text in list(zip(zip(x, y, strict=True), marks.text, strict=True))[:_MOST_NAMES]:
-            axes.annotate(text, place, (-5, 0), ha="right", **style)
+        for place, text in zip(zip(x, y, strict=True), marks.text, strict=True):
+            axes.annotate(text, place, (5, 0), **style)
 
 
 def _set_axis(axes: Axes, side: str, axis: Axis) -> None:
@@ -77,8 +77,11 @@ def _set_axis(axes: Axes, side: str, axis: Axis) -> None:
 def _keep_names_that_fit(axes: Axes) -> None:
     if names := [text for text in axes.texts if text.get_gid() == "name"]:
         axes.get_figure(root=True).draw_without_rendering()  # type: ignore[union-attr]
+    dots = [axes.transData.transform(layer.get_offsets()) for layer in axes.collections]
     taken: list[Any] = []
     for name in names:
         box = name.get_window_extent()
-        name.set(gid=None, visible=box.x0 >= axes.bbox.x0 and not box.count_overlaps(taken))
-        taken += [box] * name.get_visible()
+        covers = box.count_overlaps(taken) or any(map(box.count_contains, dots))
+        name.set(gid=None, visible=box.x1 <= axes.bbox.x1 and not covers)
+        if name.get_visible():
+            taken.append(box)

@@ -6,7 +6,7 @@ const INK = "#1c2733", MUTED = "#5b6875", RULE = "#dde3e9";
 const FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif';
 const SYMBOLS = { open: "circle-open", triangle: "triangle-up", cross: "x-thin-open" };
 const MARGIN = { l: 48, r: 12, t: 8, b: 42 };
-const LETTER_WIDTH = 6.1, MOST_NAMES = 16;
+const LETTER_WIDTH = 6.1, MOST_NAMES = 24;
 const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false, doubleClick: false, showAxisRangeEntryBoxes: false };
 const shownIn = new WeakMap();
 
@@ -72,7 +72,8 @@ function traceOf(marks, choices) {
   }
   const isBadge = marks.style === "badge";
   return {
-    ...trace, mode: isBadge ? "markers+text" : "text", text: marks.text.map(literal), cliponaxis: false,
+    ...trace, mode: isBadge ? "markers+text" : "text", cliponaxis: false,
+    text: marks.text.map((text) => literal(isBadge ? text : `\u2003${text}`)), textposition: isBadge ? "middle center" : "middle right",
     textfont: { color, size: marks.size ?? 11, weight: isBadge ? 700 : 400 }, marker: { color: "#fff", size: 20, line: { color, width: 1.5 } },
   };
 }
@@ -87,28 +88,28 @@ function axisOf(axis = {}, zooms, letters) {
   };
 }
 
-// Each name takes the first free place beside its point, so zooming in makes room for more.
+// A name takes a side of its point where it covers no other name or point, so zooming in makes room for more.
 function namesOf(plot, choices, layout, width) {
   const room = [width - MARGIN.l - MARGIN.r, plot.height - MARGIN.t - MARGIN.b];
   const pixel = (value, { range }, length) => (length * (value - range[0])) / (range[1] - range[0]);
-  const placed = [];
-  const candidates = plot.marks
-    .filter((marks) => marks.kind === "names" && !isFaded(marks, choices))
-    .flatMap((marks) => marks.text.map((text, rank) => ({ text, rank, color: marks.colour, x: marks.x[rank], y: marks.y[rank] })))
-    .sort((one, other) => one.rank - other.rank);
-  for (const { text, color, x, y } of candidates) {
-    const name = clipped(text, width < 500 ? 22 : 38), length = LETTER_WIDTH * name.length + 8;
-    const across = pixel(x, layout.xaxis, room[0]), up = pixel(y, layout.yaxis, room[1]);
+  const pointsOf = (kind) => plot.marks.filter((marks) => marks.kind === kind && !isFaded(marks, choices)).flatMap((marks) =>
+    marks.x.map((x, rank) => {
+      const y = marks.y[rank], place = { across: pixel(x, layout.xaxis, room[0]), up: pixel(y, layout.yaxis, room[1]) };
+      return { x, y, rank, text: marks.text?.[rank], color: marks.colour, ...place };
+    }));
+  const dots = pointsOf("dots"), placed = [];
+  for (const { text, color, x, y, across, up } of pointsOf("names").sort((one, other) => one.rank - other.rank)) {
     if (across < 0 || across > room[0] || up < 4 || up > room[1] - 4) continue;
+    const name = clipped(text, width < 500 ? 22 : 38), length = LETTER_WIDTH * name.length;
     const isFree = (left) =>
       left >= 0 && left + length <= room[0] &&
-      placed.every((box) => Math.abs(box.up - up) > 15 || left > box.left + box.length + 8 || left + length + 8 < box.left);
-    const left = [across, across - length].find(isFree);
+      placed.every((box) => Math.abs(box.up - up) > 14 || left > box.left + box.length + 16 || left + length + 16 < box.left) &&
+      dots.every((dot) => Math.abs(dot.up - up) > 7 || dot.across < left || dot.across > left + length);
+    const left = [across + 8, across - 8 - length].find(isFree);
     if (left === undefined) continue;
-    const side = left === across ? { xanchor: "left", xshift: 5 } : { xanchor: "right", xshift: -5 };
-    const look = { showarrow: false, borderpad: 0, bgcolor: "rgba(255,255,255,0.7)", font: { size: 11, color } };
-    placed.push({ left, up, length, annotation: { x, y, text: literal(name), ...side, ...look } });
-    if (placed.length >= Math.min(MOST_NAMES, width / 50)) break;
+    const side = left > across ? { xanchor: "left", xshift: 6 } : { xanchor: "right", xshift: -6 };
+    const annotation = { x, y, text: literal(name), ...side, showarrow: false, borderpad: 0, font: { size: 11, color } };
+    if (placed.push({ left, up, length, annotation }) >= MOST_NAMES) break;
   }
   return placed.map((box) => box.annotation);
 }

@@ -18,7 +18,7 @@ from phevec.analytics.pages.palette import INK, MUTED
 @dataclass(frozen=True)
 class Marks:
     kind: Literal["line", "dots", "area", "text", "names"]
-    """An area is a polygon. Names stand beside their points: as many as fit, from the first."""
+    """An area is a polygon. Text is right of its point, unless it is a badge. Of names, as many are drawn as fit."""
     x: Any
     y: Any
     """Numbers. NaN breaks a line."""

@@ -1,4 +1,7 @@
+import csv
+import io
 import shutil
+from xml.etree import ElementTree
 
 import pytest
 
@@ -37,8 +40,26 @@ def open_page(browser, tmp_path):
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("request", lambda request: _is_a_page(request) or faults.append(request.url))
         page.goto(file.as_uri())
+        if 'id="plotly"' in html:
+            page.wait_for_selector("[aria-busy=false]", state="attached")
+            page.wait_for_selector("[aria-busy=true]", state="detached")
         return page
 
     yield show
     context.close()
     assert not faults
+
+
+@pytest.fixture
+def saved():
+    """Presses a button that saves a file. It gives the file's name, and a CSV's rows or an SVG's text."""
+
+    def press(button):
+        with button.page.expect_download() as download:
+            button.click()
+        name, text = download.value.suggested_filename, download.value.path().read_bytes().decode("utf-8-sig")
+        if name.endswith(".csv"):
+            return name, list(csv.reader(io.StringIO(text)))
+        return name, "\n".join(ElementTree.fromstring(text).itertext())
+
+    return press

@@ -136,12 +136,23 @@ def test_the_bounds_shown_for_a_table_with_a_small_cell_are_true(rest, having, l
         assert 100 * holders[1:].sum() < int(found.rest_share[1:-1]) * (holders + others)[1:].sum()
 
 
-@given(st.lists(st.integers(1, 90), min_size=1, max_size=4))
-def test_every_dot_stands_for_enough_people_and_nobody_else_is_lost(sizes):
-    subtype = np.repeat(np.arange(len(sizes)) + 1, sizes)
-    dots = RULES.dots(np.random.default_rng(0).normal(size=(len(subtype), 2)), subtype)
-    assert (dots["n"] >= 11).all()
-    assert dots["n"].sum() == sum(size for size in sizes if size >= 11)
+@pytest.mark.parametrize("minimum", [5, 11, 21])
+def test_a_map_cell_allows_every_small_value_of_a_small_minority_whatever_its_other_colourings_show(minimum):
+    """The colourings of a cell have only its size in common, so each is tried against all that another can tell."""
+    rules = Disclosure(minimum)
+    sizes, small = range(rules.per_map_cell, 6 * minimum), range(minimum)
+
+    def released(size, minority):
+        return rules.span(size), rules.majority(np.array([size - minority, minority]))
+
+    for size in sizes:
+        assert len({released(size, few) for few in small}) == 1
+        assert not any(released(size, many) == released(size, 0) for many in range(minimum, size - minimum + 1))
+
+
+def test_a_map_cell_shows_nothing_of_the_levels_that_do_not_lead():
+    assert len({RULES.majority(np.array([30, few, 15 - few])) for few in range(16)}) == 1
+    assert {RULES.majority(np.array([few, 12, 20 - few])) for few in range(4, 11)} == {None}
 
 
 def test_ten_deaths_look_like_nine_though_only_ten_are_analysed():

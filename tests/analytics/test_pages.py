@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from phevec.analytics.pages.charts import chart
@@ -22,3 +24,12 @@ def test_users_text_stays_text_in_a_title_and_a_chart(open_page):
     assert page.title() == page.locator("svg").get_attribute("aria-label") == MARKUP
     assert MARKUP in page.locator("svg").text_content()
     assert "Synthetic data" in page.locator(".notice").inner_text()
+
+
+def test_only_an_interactive_page_carries_plotly_and_neither_may_fetch_or_evaluate_text():
+    plain, interactive = (
+        render("pages/base.html", title="", synthetic=False, min_cell_size=11, interactive=choice)
+        for choice in (False, True)
+    )
+    assert len(plain) < 20_000 < 1_000_000 < len(interactive)
+    assert re.search(r"default-src &#39;none&#39;;.* script-src( &#39;sha256-[^&]+&#39;)+;", interactive)

@@ -48,7 +48,7 @@ def volcano(division: Division) -> Plot | None:
     ratios = _RATIOS if width < 7 else _RATIOS[np.log10(_RATIOS) % 1 == 0]
     heights = {name: stats.norm.isf(p / 2) for name, p in _P_VALUES.items()}
     heights = {name: z for name, z in heights.items() if z == 0 or z > top / 14}
-    across = (left - 0.05 * width, right + 0.22 * width)
+    across = (left - 0.05 * width, right + 0.3 * width)
     x = Axis("Odds ratio against the other cases", across, np.log(ratios), [f"{one:g}" for one in ratios])
     y = Axis("Approximate p", (-0.02 * top, top), list(heights.values()), list(heights))
     name, title = division.figure_name("enrichment"), "Commoner and rarer conditions"
@@ -78,6 +78,7 @@ def most_typical(shown: ShownGroups) -> pd.DataFrame:
     if shown.typical.empty:
         return shown.typical
     top = shown.typical.groupby("subtype").head(_TABLE_ROWS)
+    top = top.assign(rank=top.groupby("subtype").cumcount())
     return with_interval(top, "log_odds_ratio", "odds_ratio").assign(strict=top["p_bonferroni"] < ALPHA)
 
 
@@ -105,11 +106,9 @@ def commonest(shown: ShownAnalysis, division: Division, period: str) -> Plot | N
             Marks("dots", many["subtype"], many["line"], division.colour(number), group, hover=hover, size=sizes),
         ]
         if count <= 3:
-            marks.append(
-                Marks("text", many["subtype"] + 0.14 * (count + 0.5), many["line"], MUTED, group, shares, size=10)
-            )
+            marks.append(Marks("text", many["subtype"], many["line"], MUTED, group, shares, size=10))
     names, numbers = rows.drop_duplicates("line")["comorbidity_name"].tolist(), sorted(rows["subtype"].unique())
-    x = Axis(division.noun * division.is_divided, (0.7, count + 0.75), numbers * division.is_divided, grid=False)
+    x = Axis(division.noun * division.is_divided, (0.7, count + 0.8), numbers * division.is_divided, grid=False)
     y, height = Axis.of_rows(names), 60 + 21 * len(names)
     return Plot(period, _PERIODS[period], marks, x, y, division.key(), height, subject=division.subject)
 

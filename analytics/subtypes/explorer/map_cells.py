@@ -12,7 +12,7 @@ SIDE = 1000
 """Coordinates are whole numbers, and the cells' centres span about this many."""
 
 _MOST_CELLS = 100
-_REACH = 1.8
+_REACH = 2.0
 """Of a cell, in root mean square distances of its cases. Evenly filled cells then meet, and only real gaps open."""
 _ANGLES = np.linspace(0, 2 * np.pi, 120, endpoint=False)
 _RAYS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])

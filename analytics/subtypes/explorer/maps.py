@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.manifold import TSNE
-from sklearn.metrics import pairwise_distances_argmin
+from sklearn.neighbors import KNeighborsRegressor
 
 from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.pages.palette import PALE, blend, colour, ramp
@@ -69,14 +69,15 @@ class Maps:
         return [plot for plot in found if plot]
 
     def _tsne(self) -> np.ndarray:
-        """It is fitted on a sample. Every other case takes the place of the sampled one that is most like it."""
+        """It is fitted on a sample. Every other case is placed among the sampled ones that are most like it."""
         vectors, seed = self.shown.analysis.cases.vectors, self.shown.analysis.settings.seed
         chosen = np.sort(np.random.default_rng(seed).permutation(vectors.shape[0])[:TSNE_CASES])
         scores = Projection.fit(vectors[chosen], _TSNE_DIMENSIONS).scores(vectors)
         if scores.shape[1] < 2:
             return np.zeros((len(scores), 2))
         layout = TSNE(perplexity=min(30, len(chosen) / 4), max_iter=500, random_state=seed)
-        return layout.fit_transform(scores[chosen])[pairwise_distances_argmin(scores, scores[chosen])]
+        placing = KNeighborsRegressor(3, weights="distance", algorithm="brute")
+        return placing.fit(scores[chosen], layout.fit_transform(scores[chosen])).predict(scores)
 
     def _plot(self, name: str, title: str, points: np.ndarray, cases: np.ndarray) -> Plot | None:
         cells, people = self.shown.cells, self.shown.analysis.cases.people.iloc[cases]

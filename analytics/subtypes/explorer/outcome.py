@@ -36,13 +36,13 @@ def risks(division: Division, outcome: ShownOutcome) -> Plot | None:
         return None
     # A bar is as long as its label says, so it tells no more. A bound is faint.
     lengths = [float(text.strip("<>%")) / 100 if text.endswith("%") else 0 for text in outcome.risks.values()]
-    marks, end = [], 1.25 * max(*lengths, 0.04)
+    marks, end = [], 1.3 * max(*lengths, 0.04)
     for line, ((number, text), length) in enumerate(zip(outcome.risks.items(), lengths, strict=True)):
         group, hover = division.group(number), [f"{division.title(number)}\n{text}"]
         opacity = 0.25 if text[0] in "<>" else 0.9
         marks += [
             Marks("area", *box(0, length, line, 0.6), division.colour(number), group, hover=hover, opacity=opacity),
-            Marks("text", [length + end * (0.09 if length else 0.25)], [line], INK, group, [text], size=12),
+            Marks("text", [length], [line], INK, group, [text], size=12),
         ]
     x, y = Axis(range=(0, end), percent=True), Axis.of_rows(list(map(division.title, outcome.risks)))
     subject = division.subject + ", a description and no forecast" * (not outcome.comparison.is_forecast)
@@ -77,8 +77,8 @@ def survival(shown: ShownAnalysis, division: Division) -> Plot | None:
 def _curve(division: Division, number: int, curve: pd.DataFrame, column: str) -> list[Marks]:
     years, look = curve["years"], (division.colour(number), division.group(number))
     hover = [
-        f"{division.title(number)}\nAt {row.years:g} years: {getattr(row, column):.0%} ({row.lower:.0%} to {row.upper:.0%})"
-        for row in curve.itertuples()
+        f"{division.title(number)}\nAt {year:g} years: {share:.0%} ({lower:.0%} to {upper:.0%})"
+        for year, share, lower, upper in curve[["years", column, "lower", "upper"]].to_numpy()
     ]
     return [
         Marks("area", [*years, *years[::-1]], [*curve["lower"], *curve["upper"][::-1]], *look, opacity=0.13),
@@ -97,6 +97,6 @@ def anova(shown: ShownAnalysis, subject: str) -> Plot | None:
             line, share = terms.index(row.term) + 0.26 * (number - 2), round(row.partial_eta_squared, 2)
             hover = [f"{FACTORS[row.term]}\nExplains {share:.0%} of PC{number}"]
             marks.append(Marks("area", *box(0, share, line, 0.24), shade, hover=hover))
-            marks += [Marks("text", [share + 0.02], [line + 0.06], text=["*"])] * bool(row.p_value < 0.001)
+            marks += [Marks("text", [share], [line + 0.06], text=["*"])] * bool(row.p_value < 0.001)
     x, y = Axis("Partial eta squared", (0, 1.05)), Axis.of_rows([FACTORS[term] for term in terms])
     return Plot("anova", "ANOVA of the later vectors", marks, x, y, key, 380, subject=subject)

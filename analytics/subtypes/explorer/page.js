@@ -11,6 +11,7 @@ function applyChoices(changes) {
   const { division, group, colouring } = choices;
   for (const part of stage.querySelectorAll("[data-division]")) part.hidden = part.dataset.division !== division;
   for (const row of stage.querySelectorAll("[data-groups]")) row.hidden = group > 0 && !row.dataset.groups.split(" ").includes(`${group}`);
+  stage.classList.toggle("picked", group > 0);
   for (const pick of stage.querySelectorAll("[data-pick]")) {
     const isPicked = Number(pick.dataset.pick) === group;
     if (pick.tagName === "BUTTON") pick.ariaPressed = isPicked;

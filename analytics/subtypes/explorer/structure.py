@@ -64,5 +64,14 @@ def onset_age(division: Division) -> Plot:
             Marks("line", [median] * 2, [line - 0.25, line + 0.25], *own, size=3),
         ]
     rows = Axis.of_rows(list(map(division.title, profiles["subtype"])))
+    ages = profiles[["onset_age_p10", "onset_age_p90"]].round().clip(upper=OLDEST).to_numpy().ravel()
     name, height = division.figure_name("onset-age"), 70 + 40 * len(profiles)
-    return Plot(name, "Age at onset", marks, Axis("Years"), rows, height=height, subject=division.subject)
+    return Plot(
+        name,
+        "Age at onset",
+        marks,
+        Axis("Years", (min(ages) - 3, max(ages) + 3)),
+        rows,
+        height=height,
+        subject=division.subject,
+    )

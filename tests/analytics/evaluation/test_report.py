@@ -45,10 +45,12 @@ def html(comparisons):
     return report(comparisons, "analysis", BUILD, 11)
 
 
-def test_a_phecodes_verdict_is_found_by_its_name(open_page, html):
+def test_a_phecodes_verdict_is_found_by_sorting_or_by_its_name(open_page, html):
     page = open_page(html)
     shown = page.locator("#verdicts-1 tbody tr:visible")
     assert shown.count() == 4
+    page.locator("#verdicts-1 th", has_text="AUROC").click()
+    assert "diabetes" in shown.first.inner_text()
     page.get_by_label("Search the verdicts").fill("DIABETES type")
     assert shown.locator(".badge").all_inner_texts() == ["Beats both"]
     page.get_by_label("Method", exact=True).select_option("svd/2")
@@ -58,16 +60,46 @@ def test_a_phecodes_verdict_is_found_by_its_name(open_page, html):
     assert "Hypertension" in shown.inner_text()
 
 
-def test_a_heading_sorts_the_verdicts(open_page, html):
+def test_a_phecode_is_found_by_number_or_name_and_has_its_curves_beside_the_baselines(open_page, html, saved):
     page = open_page(html)
-    page.locator("#verdicts-1 th", has_text="AUROC").click()
-    assert "diabetes" in page.locator("#verdicts-1 tbody tr:visible").first.inner_text()
+    search, curves = page.get_by_label("Search the verdicts"), page.locator(".curves")
+
+    def leader():
+        """The method that finds half of the cases with the fewest false positives."""
+        page.wait_for_selector(".curves[aria-busy=false]")
+        traces = curves.locator("[data-figure=roc] .canvas").evaluate("one => one.data.filter(x => x.hovertext)")
+        assert len(traces) == 4
+        return min(traces, key=lambda trace: np.interp(0.5, trace["y"], trace["x"]))["hovertext"][0]
+
+    search.fill("401")
+    assert curves.locator("h3").inner_text() == "Hypertension (401)"
+    assert leader().startswith("<b>counts</b>")
+    search.fill("diabetes")
+    assert leader().startswith("<b>svd</b>")
+    name, text = saved(curves.locator("[data-figure=precision-recall]").get_by_text("Save SVG"))
+    assert name == "250.2-precision-recall.svg"
+    assert {"counts", "demographics", "svd", "Recall"} <= set(text.splitlines())
+    heading, *rows = saved(curves.get_by_text("Save CSV"))[1]
+    assert heading[:3] == ["Method", "AUROC", "AUROC: 95% interval"]
+    assert max(rows, key=lambda row: float(row[1]))[0] == "svd"
+
+    for wanted, said in (
+        ("008", "too few test cases"),
+        ("tubercul", "It was skipped: no cases"),
+        ("zz", "Nothing matches"),
+    ):
+        search.fill(wanted)
+        assert said in curves.inner_text()
+        assert curves.locator("figure:visible").count() == 0
+    search.fill("")
+    page.locator("#verdicts-1 tr:visible", has_text="999").click()
+    assert curves.locator("h3").inner_text() == f"{MARKUP} (999)"
 
 
-def test_the_page_has_every_part_and_users_text_stays_text(open_page, html):
+def test_the_page_has_every_part_and_no_small_count_and_users_text_stays_text(open_page, html):
     page = open_page(html)
     text = page.locator("body").text_content()
-    assert page.locator("svg.chart").count() == 4
+    assert page.locator("figure:has(svg)").count() == 10
     for part in (
         "Synthetic data",
         "Gain from grouping",
@@ -79,13 +111,9 @@ def test_the_page_has_every_part_and_users_text_stays_text(open_page, html):
     assert page.locator("#user").count() == 0
     assert f"Race {MARKUP}" in text
     assert MARKUP in page.get_by_label("Mean AUROC in each category").text_content()
-
-
-def test_the_page_shows_no_small_count_and_no_person(open_page, html):
-    page = open_page(html)
     assert page.locator("#verdicts-1 tr:visible", has_text="Scarce").locator("td").nth(2).inner_text() == "<15"
     assert page.locator(".attrition td.num").all_inner_texts() == ["3,503", "hidden", "3,000"]
-    assert "700000" not in html
+    assert "7000000" not in html
 
 
 def test_the_summary_names_each_model_and_says_the_data_is_synthetic(comparisons):

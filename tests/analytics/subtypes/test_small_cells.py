@@ -6,10 +6,12 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from phevec.analytics.subtypes.explorer.page import explorer
+from phevec.analytics.subtypes.explorer.redrawing import redrawn
+from phevec.analytics.subtypes.rows import result_row
 from phevec.analytics.subtypes.summary import finding_of, metrics_of
+from tests.analytics.subtypes.planted import provenance_of
 from tests.analytics.subtypes.small_cells import HOLDERS, SIZES, analysis_of, section_of
 from tests.analytics.subtypes.test_explorer import BUILD
 
@@ -47,7 +49,8 @@ def possible(page):
     grid = np.ix_(*sizes, *(np.arange(own.max() + 1) for own in sizes))
     size, having = grid[:2], grid[2:]
     found = {}
-    for row in re.findall(r"<tr>(.*?)</tr>", page.partition("in figures</summary>")[2].partition("</table>")[0], re.S):
+    table = re.split(r'comorbidities, in figures</summary>|<table class="typical"', page)[1].partition("</table>")[0]
+    for row in re.findall(r"<tr.*?>(.*?)</tr>", table, re.S):
         cells = [html.unescape(re.sub("<.*?>", "", cell)).strip() for cell in re.findall(r"<td.*?>(.*?)</td>", row)]
         if not cells:
             continue
@@ -74,7 +77,7 @@ def test_the_reader_can_rule_out_no_small_value_of_any_hidden_count():
 
 
 def test_nothing_that_is_shown_moves_with_a_small_count():
-    """So no reader, however clever, gets one from a chart's coordinates, the summary or MLflow."""
+    """So no reader, however clever, gets one from a figure's data, the summary or MLflow."""
 
     def shown(few):
         holders = {"201": (100, few), "202": (124 - few, 15), "301": (few, 70), "401": (80, 25)}
@@ -83,15 +86,17 @@ def test_nothing_that_is_shown_moves_with_a_small_count():
         return section_of(analysis, unassigned=few), str(finding_of(analysis, 11)), metrics_of(analysis, 11)
 
     one, other = shown(1), shown(10)
-    assert {"enrichment", "survival", "before"} <= set(re.findall(r'data-figure="(\w+)"', one[0]))
+    assert {"map", "tsne", "enrichment", "survival", "before"} <= set(re.findall(r'data-figure="(\w+)"', one[0]))
     for mine, theirs in zip(one, other, strict=True):
         assert mine == theirs
 
 
-@pytest.mark.parametrize("first", ["153", "other"])
-def test_a_section_that_the_first_release_stored_is_not_shown_again(first):
-    row = {"phecode": "153", "page": FIRST_RELEASE, "page_cell_size": 11}
-    page = explorer([row], first, "svd/1", BUILD, 11)
-    assert "data-page=" not in page
-    assert "Odds ratio" not in page
-    assert re.search(r"earlier rules for small counts.*: 153", page)
+def test_a_section_that_the_first_release_stored_is_drawn_again_under_todays_rules():
+    analysis = analysis_of()
+    (row,) = result_row(analysis, vars(provenance_of(analysis)) | {"page_cell_size": 11}).to_pylist()
+    assert "data-page=" not in explorer([row | {"page": FIRST_RELEASE}], "153", "svd/1", BUILD, 11)
+    page, fresh = gzip.decompress(redrawn(row)).decode(), section_of(analysis)
+    assert possible(page) == {cell: set(range(1, 11)) for cell in HIDDEN}
+    for name in ("enrichment", "survival", "before", "onset-age", "choice"):
+        figure = rf'data-figure="{name}"><script.*?</script>'
+        assert re.search(figure, page)[0] == re.search(figure, fresh)[0]
