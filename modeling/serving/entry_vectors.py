@@ -47,7 +47,7 @@ def stage_missing_entries(job: Publication, model_id: str, model: Model) -> Entr
         return None
     stored = [number for (number,) in job.db.read(COHORT_DEFINITION).select("cohort_definition_id").fetchall()]
     job.manifest = job.manifest.changed(stored_cohorts=tuple(sorted(stored)))
-    missing = sorted({*stored} - {*_vectors(job, model_id).cohorts})
+    missing = sorted({*stored} - {*_vectors(job, model_id).encoded_cohorts})
     return stage_entries(job, model_id, lambda: model, missing, job.db.read(COHORT)) if missing else None
 
 
@@ -57,7 +57,7 @@ def drop_entries(job: Publication, cohort_id: int) -> None:
     for table in ENTRY_TABLES if embedded else ():
         job.drop(table, _scope([vectors.model_id for vectors in embedded], [cohort_id]))
     for vectors in embedded:
-        _list_cohorts(job, vectors, {*vectors.cohorts} - {cohort_id})
+        _list_cohorts(job, vectors, {*vectors.encoded_cohorts} - {cohort_id})
     job.manifest = job.manifest.changed(stored_cohorts=tuple(sorted({*job.manifest.stored_cohorts, cohort_id})))
 
 
@@ -82,7 +82,7 @@ def stage_entries(
             FROM {{found}} JOIN {{entries}} USING ({_ENTRY})"""
         rows = db.sql(query, found=found, entries=entries, model_id=model_id, build_id=vectors.build_id)
         n_vectors += len(job.stage(table, rows, replace=_scope([model_id], cohorts)))
-    _list_cohorts(job, vectors, {*vectors.cohorts, *cohorts})
+    _list_cohorts(job, vectors, {*vectors.encoded_cohorts, *cohorts})
     return EntryVectors(model_id, len(entries), n_vectors, n_encoded)
 
 
@@ -128,7 +128,7 @@ def _vectors(job: Publication, model_id: str) -> Result:
 
 
 def _list_cohorts(job: Publication, vectors: Result, cohorts: set[int]) -> None:
-    listed = vectors.model_copy(update={"cohorts": tuple(sorted(cohorts))})
+    listed = vectors.model_copy(update={"encoded_cohorts": tuple(sorted(cohorts))})
     job.manifest = job.manifest.with_results(listed if one == vectors else one for one in job.manifest.results)
 
 

@@ -86,7 +86,9 @@ class Manifest(BaseModel, frozen=True):
     def cohorts_without_vectors(self) -> list[int]:
         """The stored cohorts that the served model's vectors, though current, lack at entry."""
         vectors = self.vectors_of(self.served_model or "")
-        return sorted({*self.stored_cohorts} - {*vectors.cohorts}) if vectors and self.is_current(vectors) else []
+        if vectors is None or not self.is_current(vectors):
+            return []
+        return sorted({*self.stored_cohorts} - {*vectors.encoded_cohorts})
 
     def cohorts_replaced_since(self, job_id: str) -> set[str]:
         """As subjects of results. Job ids sort by time."""

@@ -31,7 +31,7 @@ class Result(BaseModel, frozen=True):
     is_scheduled: bool = True
     """False for the test people's risks that an evaluation in format 1 left here, which nobody asked for."""
 
-    cohorts: tuple[int, ...] = ()
+    encoded_cohorts: tuple[int, ...] = ()
     """Of vectors: the stored cohorts whose vectors at entry they include."""
 
     job_id: str = ""

@@ -101,7 +101,7 @@ def test_vectors_at_entry_follow_the_data_and_the_champion(new_served_site):
     assert view(site, "SELECT DISTINCT size(embedding) AS n FROM cohort_embedding(2)")["n"].tolist() == [7]
     phevec.cohort(site, 1, template="phecode_cases", parameters={"phecode": "401.1"})
     phevec.rollback(site)
-    assert manifest(site).vectors_of("svd/1").cohorts == (1, 2, 3)
+    assert manifest(site).vectors_of("svd/1").encoded_cohorts == (1, 2, 3)
     Truth(site).check_entry_vectors()
 
     phevec.prune(site, keep_days=0, models=True)
