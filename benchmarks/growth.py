@@ -91,7 +91,7 @@ def recent_cdm(place: Path, persons: int) -> Path:
 def _site(folder: Path, persons: int) -> Path:
     site = folder / f"growth-{persons}"
     if not (site / "site.toml").exists():
-        phevec.init(site, cdm=recent_cdm(site / "cdm", persons), overrides={"preset": "demo"})
+        phevec.init(site, cdm=recent_cdm(site / "cdm", persons), overrides={"method": "three-stage", "preset": "demo"})
     for old in ("warehouse", "mlflow"):
         shutil.rmtree(site / old, ignore_errors=True)
     return site

@@ -99,7 +99,7 @@ def _seconds_to_encode(folder: Path, core: int, cores: int) -> float:
 def _site(folder: Path) -> Path:
     site = folder / "jobs"
     if not (site / "site.toml").exists():
-        phevec.init(site, cdm=phevec.synth(site / "cdm", persons=100_000))
+        phevec.init(site, cdm=phevec.synth(site / "cdm", persons=100_000), overrides={"method": "three-stage"})
     return site
 
 

@@ -101,7 +101,7 @@ def mean_auroc(draws: Draws) -> np.ndarray:
 def trained(site: Site, name: str, kind: Any = None, **settings: Any) -> Model:
     """As `phevec train` fits it, but not registered. `kind` overrides the vocabulary's."""
     site, method = load_site(site, {f"methods.{name}": settings}), method_named(name)
-    warehouse = snapshotted(site)
-    snapshot = Snapshot.of(warehouse)
+    warehouse = snapshotted(site, name)
+    snapshot = Snapshot.of(warehouse, name)
     corpus = snapshot.corpus(kind or method.reads(site.tokens), site.min_cell_size)
     return fit_model(method, site.method_settings(name), snapshot, corpus, warehouse.build, MemoryJournal())

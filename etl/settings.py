@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from phevec.code_spelling import DRUGS, LABS
 from phevec.errors import SettingsError
 from phevec.etl.phecodes.settings import PhecodeSettings
 from phevec.settings import Place, Settings
@@ -39,10 +40,12 @@ class CdmSettings(Settings):
     """The same for one table, whose values are then codes whatever the other values in it look like."""
     standard_concepts: bool = True
     """Use the standard concept of a condition or procedure that has no ICD, CPT-4 or HCPCS code."""
-    drugs: bool = False
-    """Also make events of drugs: DRUG and the concept id of each ingredient, or of the drug where there is none."""
-    measurements: bool = False
-    """Also make events of measurements: LAB and the concept id, with LOW, NORMAL or HIGH."""
+    drugs_and_tests: bool = False
+    """Also make events of drugs and measurements, for timeline and the baselines but not the published methods."""
+    drugs: bool | None = None
+    """Overrides drugs_and_tests for drugs. With true every method reads them, and with false none does."""
+    measurements: bool | None = None
+    """The same for measurements."""
     skip_tables: tuple[EventTable, ...] = ()
     """Event tables not to read."""
     date_order: DateOrder | None = None
@@ -66,6 +69,20 @@ class CdmSettings(Settings):
     def icd10(self) -> VocabularyId:
         """What "ICD-10" means at this site."""
         return "ICD10" if "ICD10" in self.vocabularies and "ICD10CM" not in self.vocabularies else "ICD10CM"
+
+    @property
+    def reads_drugs(self) -> bool:
+        return self.drugs_and_tests if self.drugs is None else self.drugs
+
+    @property
+    def reads_measurements(self) -> bool:
+        return self.drugs_and_tests if self.measurements is None else self.measurements
+
+    @property
+    def supplementary(self) -> tuple[str, ...]:
+        """The vocabularies that are built, but not for the published methods."""
+        switches = {DRUGS: self.drugs, LABS: self.measurements}
+        return tuple(name for name, switch in switches.items() if self.drugs_and_tests and switch is None)
 
     @field_validator("encoding")
     @classmethod

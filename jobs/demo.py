@@ -32,7 +32,7 @@ SETTINGS = {
 def demo(
     directory: str | Path = "phevec-demo", *, persons: int = PERSONS, overrides: Mapping[str, Any] | None = None
 ) -> Demo:
-    """Write a synthetic CDM and a site into `directory`, run the main job there, and find subtypes."""
+    """Write a synthetic CDM and a site into `directory`, run the main job beside three-stage, and find subtypes."""
     folder = Path(directory).expanduser().resolve()
     file, cdm = folder / "site.toml", folder / "cdm"
     if file.exists() and load_site(file).cdm.location != str(cdm):
@@ -41,4 +41,4 @@ def demo(
     if not file.exists():
         init(folder, cdm=cdm, overrides={**SETTINGS, **(overrides or {})})
     site = load_site(file, overrides)
-    return Demo(file, run(site), subtypes(site, DISEASES))
+    return Demo(file, run(site, compare=["three-stage"]), subtypes(site, DISEASES))

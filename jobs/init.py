@@ -14,6 +14,9 @@ ARGUMENTS: dict[str, dict] = {
     "--cdm": {"required": True, "metavar": "LOCATION", "help": "where the OMOP CDM is"},
 }
 
+NEW_SITE = {"method": "timeline", "cdm.drugs_and_tests": True}
+"""Written out, so that a site file without these lines keeps its meaning."""
+
 
 def init(directory: str | Path, *, cdm: str | Path, overrides: Mapping[str, Any] | None = None) -> Path:
     """Write `directory/site.toml` for the CDM at `cdm`. The warehouse and the MLflow store go beside it."""
@@ -26,7 +29,7 @@ def init(directory: str | Path, *, cdm: str | Path, overrides: Mapping[str, Any]
             raise InputError(f"There is no folder or file {location}. Give --cdm the one that holds the CDM's tables.")
         if Path(location).is_relative_to(path.parent):
             location = str(Path(location).relative_to(path.parent))
-    values = overridden({"cdm": {"location": location}}, overrides or {})
+    values = overridden({"cdm": {"location": location}}, {**NEW_SITE, **(overrides or {})})
     site = checked_site(values, path.parent)
     Location.of(site.warehouse)
     path.parent.mkdir(parents=True, exist_ok=True)

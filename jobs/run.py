@@ -1,6 +1,7 @@
 """`phevec run`: build, train, embed and report."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,10 @@ from phevec.modeling.serving.vectors import Embedded
 from phevec.modeling.training.fitting import Trained
 from phevec.warehouse.store import Warehouse
 
-ARGUMENTS: dict[str, dict] = {"--preset": {}}
+ARGUMENTS: dict[str, dict] = {
+    "--preset": {},
+    "--compare": {"action": "append", "metavar": "METHOD", "help": "also train this method, and report on it too"},
+}
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +31,7 @@ log = logging.getLogger(__name__)
 class Ran:
     built: Built
     trained: Trained
+    compared: tuple[Trained, ...]
     embedded: tuple[Embedded, ...]
     evaluated: Evaluated | None
     no_report_because: str | None
@@ -36,17 +41,19 @@ class Ran:
     @property
     def summary(self) -> str:
         report = self.evaluated or f"No onset report: {self.no_report_because}"
-        return "\n\n".join(map(str, (self.built, self.trained, *self.embedded, report)))
+        return "\n\n".join(map(str, (self.built, self.trained, *self.embedded, *self.compared, report)))
 
     def __str__(self) -> str:
         return f"{self.summary}\n\nAll of this site's reports: {self.index}"
 
 
-def run(site: SiteLike = "site.toml", *, preset: str | None = None) -> Ran:
-    """Build, train the default method, embed, and report on onset."""
+def run(site: SiteLike = "site.toml", *, preset: str | None = None, compare: Sequence[str] = ()) -> Ran:
+    """Build, train the default method, embed, and report on onset, beside the methods to `compare`."""
     site = load_site(site, {"preset": preset} if preset else None)
     # A bad setting or an unreachable MLflow should stop the job before a long build, not after it.
-    site.method_settings(site.method)
+    methods = list(dict.fromkeys([site.method, *([compare] if isinstance(compare, str) else compare)]))
+    for method in methods:
+        site.method_settings(method)
     if site.mlflow.tracking_uri:
         Registry(site.mlflow)
     built = build(site)
@@ -61,9 +68,10 @@ def run(site: SiteLike = "site.toml", *, preset: str | None = None) -> Ran:
             embedded.insert(0, embed(site))
         else:
             log.info("%s", promote(site, model_id))
-    warehouse = Warehouse(site.warehouse)
+    compared = tuple(train(site, method) for method in methods[1:])
+    models, warehouse = [one.model.model_id for one in (trained, *compared)], Warehouse(site.warehouse)
     built, index = built.as_published(warehouse), warehouse.index_page.for_user
     try:
-        return Ran(built, trained, tuple(embedded), evaluate(site, "onset", models=[model_id]), None, index)
+        return Ran(built, trained, compared, tuple(embedded), evaluate(site, "onset", models=models), None, index)
     except Unsupported as reason:
-        return Ran(built, trained, tuple(embedded), None, str(reason), index)
+        return Ran(built, trained, compared, tuple(embedded), None, str(reason), index)

@@ -36,24 +36,24 @@ def train(
         raise SettingsError(f"Training takes from 1 to {_MAX_PROCESSES} processes.")
     context = Context(site)
     if processes == 1 and int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        return Training(site, name, snapshotted(site)).fit_and_register(context.registry)
+        return Training(site, name, snapshotted(site, name)).fit_and_register(context.registry)
     # It imports PyTorch, which the baselines do without.
     from phevec.modeling.training.distributed import distribute, train_in_process_group
 
     if processes == 1:
-        return train_in_process_group(site, name, write_snapshot=lambda: snapshotted(site))
+        return train_in_process_group(site, name, write_snapshot=lambda: snapshotted(site, name))
     with context.spark() as spark:
-        snapshotted(site)
+        snapshotted(site, name)
         return distribute(spark, site, name, processes)
 
 
-def snapshotted(site: Site) -> Warehouse:
-    """The warehouse, once its build has a training snapshot."""
+def snapshotted(site: Site, method: str | None = None) -> Warehouse:
+    """The warehouse, once its build has a training snapshot for the method."""
     context = Context(site)
     context.warehouse.require_unedited([PERSON, CODE_EVENT])
-    if not Snapshot.of(context.warehouse).exists():
+    if not Snapshot.of(context.warehouse, method).exists():
         log.info("Writing the training snapshot")
         with context.publishing("train") as job:
-            if not (snapshot := Snapshot.of(job.warehouse)).exists():
+            if not (snapshot := Snapshot.of(job.warehouse, method)).exists():
                 snapshot.write(job)
     return context.warehouse

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from phevec.code_spelling import as_stored
+from phevec.code_spelling import LABS, as_stored
 from phevec.errors import InputError
 from phevec.histories import TRAITS, UNKNOWN_TRAIT, Histories
 from phevec.modeling.method import Vectors
@@ -79,6 +79,8 @@ def _results(people: pd.DataFrame, codes: list[list[str]]) -> dict[str, Any]:
             values.append([None if pd.isna(number) else float(number) for number in numbers])
         except (TypeError, ValueError):
             raise InputError(f"Row {row} has a value that is no number. Give None in its place.") from None
+        if any(one is not None and not code.startswith(f"{LABS}:") for code, one in zip(own, values[-1], strict=True)):
+            raise InputError(f"Row {row} has a value for a code that is no test. Tests are written as {LABS}:3004410.")
         units.append([None if pd.isna(unit) else unit_name(str(unit)) for unit in named])
     return {"values": pa.array(values, pa.list_(pa.float64())), "units": pa.array(units, pa.list_(pa.string()))}
 

@@ -48,7 +48,7 @@ class RefreshSettings(Settings):
 
 class ModelingSettings(WarehouseSettings):
     method: str = DEFAULT_METHOD
-    """The method that is trained by default, and whose champion the embedding views show."""
+    """The method that is trained by default, and whose champion the embedding views show. New sites name timeline."""
     preset: Preset = "paper"
     """Model sizes: paper for the published ones, demo for minutes on a laptop."""
     tokens: TokenKind = "codes"

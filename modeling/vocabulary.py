@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phevec.code_spelling import DRUGS, LABS
 from phevec.histories import TRAITS, Histories, offsets_of, run_starts, spans
 from phevec.modeling.lineage import PHECODE, lineage
 
@@ -36,6 +37,8 @@ class Vocabulary:
     """The phecodes or categories of each code. Where tokens are codes, only of those that are known."""
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     """At a site that codes differently, the known code that is read in place of an unknown one."""
+    unseen: Sequence[str] | None = None
+    """Of DRUG and LAB, those that no training event had. Models of phevec 0.1 do not record it."""
 
     @classmethod
     def fit(
@@ -48,10 +51,12 @@ class Vocabulary:
         """Keep the tokens and trait values of at least `min_people`, since a model may leave the site."""
         groups = groups or {}
         every_group = sorted({name for names in groups.values() for name in names})
-        grouping = cls((UNKNOWN_NAME, *every_group), (), {}, kind, groups)
+        grouping = cls((UNKNOWN_NAME, *every_group), (), {}, kind, groups, unseen=())
         holders: Counter[str] = Counter()
         traits: dict[str, Counter[str]] = {name: Counter() for name in TRAITS}
+        unseen = [DRUGS, LABS]
         for histories in training:
+            unseen = [name for name in unseen if not _is_of(histories, [name]).any()]
             batch = histories if kind == "codes" else grouping.tokenize(histories)
             person, token, found = *_held(batch.person, batch.token), batch.names
             if kind == "lineage":
@@ -75,6 +80,7 @@ class Vocabulary:
             people=(0, *(holders[name] for name in names)),
             levels={name: _common(counter, min_people) for name, counter in traits.items()},
             groups=groups,
+            unseen=unseen,
         )
 
     def __len__(self) -> int:
@@ -84,6 +90,25 @@ class Vocabulary:
     def reads_map(self) -> bool:
         """Whether `groups` come from the phecode map."""
         return self.kind in ("phecodes", "lineage")
+
+    @cached_property
+    def ignored(self) -> tuple[str, ...]:
+        """The vocabularies that the model was trained without. It reads histories as if they had no such event."""
+        unrecorded = (DRUGS, LABS) if self.kind in ("codes", "lineage") else ()
+        known = {name.partition(":")[0] for name in self.names}
+        return tuple(name for name in (unrecorded if self.unseen is None else self.unseen) if name not in known)
+
+    def is_read(self, histories: Histories) -> np.ndarray:
+        """For each event, whether it is not `ignored`."""
+        return ~_is_of(histories, self.ignored)
+
+    def without_ignored(self, histories: Histories) -> Histories:
+        """Somebody who has no other event keeps their last, as an unknown code, since a comparison needs a vector."""
+        if (kept := self.is_read(histories)).all():
+            return histories
+        is_emptied = (np.bincount(histories.person[kept], minlength=len(histories)) == 0) & (histories.lengths > 0)
+        kept[histories.offsets[1:][is_emptied] - 1] = True
+        return histories.only(kept)
 
     def reading(self, code: str) -> Literal["itself", "parent", "phecode", "unknown"]:
         """What the model sees of a code, without a stand-in."""
@@ -98,7 +123,8 @@ class Vocabulary:
         return {name: (name,) for name in self.names[1:]} if self.kind in ("codes", "lineage") else self.groups
 
     def tokenize(self, histories: Histories) -> Histories:
-        """The same histories in this vocabulary's tokens. Every event gives at least one, so nobody is lost."""
+        """The same histories in this vocabulary's tokens. Every event `without_ignored` gives one or more."""
+        histories = self.without_ignored(histories)
         if self.kind == "lineage":
             return histories
         _, offsets, tokens = self._lookup
@@ -114,6 +140,7 @@ class Vocabulary:
 
     def unknown_events(self, histories: Histories) -> np.ndarray:
         """For each person, the events whose code has no token of its own."""
+        histories = self.without_ignored(histories)
         if self.kind == "lineage":
             is_unknown = np.array([not self.lineage_of(code) for code in histories.names.to_pylist()])[histories.token]
         else:
@@ -154,6 +181,14 @@ class Vocabulary:
         tokens = [*([self._ids[name] for name in names] for names in groups.values()), [UNKNOWN]]
         offsets = offsets_of(np.array([len(entry) for entry in tokens]))
         return pa.array(list(groups), pa.string()), offsets, np.array([token for entry in tokens for token in entry])
+
+
+def _is_of(histories: Histories, vocabularies: Sequence[str]) -> np.ndarray:
+    """For each event, whether its code is of one of these."""
+    found = np.zeros(len(histories.names), bool)
+    for name in vocabularies:
+        found |= pc.starts_with(histories.names, f"{name}:").to_numpy(zero_copy_only=False)
+    return found[histories.token] if found.any() else np.zeros(len(histories.token), bool)
 
 
 def _held(person: np.ndarray, token: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

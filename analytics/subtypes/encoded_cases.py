@@ -22,7 +22,7 @@ from phevec.modeling.model import Model
 from phevec.warehouse.database import Relation, collect, constant
 from phevec.warehouse.hashing import define_xxhash64
 from phevec.warehouse.recording import followed_until
-from phevec.warehouse.tables.build import CODE_EVENT, OBSERVATION_PERIOD, PERSON, PERSON_PHECODE, VISIT
+from phevec.warehouse.tables.build import CODE_EVENT, OBSERVATION_PERIOD, PERSON, PERSON_PHECODE, VISIT, outside
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,8 @@ class EncodedCases:
         """`landmark_years`, and the `outcomes` that the cases are followed for, are by disease."""
         self._selection, self._model, self._settings = selection, model, settings
         self._outcomes, self._data = outcomes or {}, StudyData(selection.db, as_of)
-        db, events, people = selection.db, selection.read(CODE_EVENT), selection.read(PERSON)
+        db, people = selection.db, selection.read(PERSON)
+        events = selection.read(CODE_EVENT).filter(outside(model.vocabulary.ignored))
         define_xxhash64(db)
         asked = pa.table({"phecode": list(landmark_years), "years": list(landmark_years.values())})
         sampling = settings.model_dump(include={"seed", "max_cases"})

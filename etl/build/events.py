@@ -87,7 +87,7 @@ def coded_rows(
     """`rows` are from `dated_rows`. All the work on strings is done on the distinct spellings."""
     rows = rows.withColumn("outcome", F.coalesce("outcome", F.when(F.col("unconfirmed"), row_outcomes.UNCONFIRMED)))
     ranges = None
-    if settings.measurements and cdm.has(MEASUREMENT):
+    if settings.reads_measurements and cdm.has(MEASUREMENT):
         ranges = keep(measurements.ranges(rows.where("outcome IS NULL"), range_source))
         rows = measurements.with_level(rows, ranges).fillna({"written_unit": ""})
     else:
@@ -103,7 +103,7 @@ def coded_rows(
         vocabulary = vocabulary_of(cdm, concepts)
     readings = resolve_spellings(distinct, vocabulary, settings)
     drugs = {spelling.concept_id for spelling in distinct if spelling.source_table == DRUG.name}
-    active = ingredients(cdm, _ids(cdm, drugs)) if settings.drugs and drugs else {}
+    active = ingredients(cdm, _ids(cdm, drugs)) if settings.reads_drugs and drugs else {}
 
     found, spelled_codes, unproven = [], [], Counter[str]()
     for (spelling, level, written_unit), n_rows in tally.items():
@@ -145,7 +145,7 @@ def _source_rows(cdm: Cdm, table: CdmTable, settings: CdmSettings) -> DataFrame:
     columns = [*(field.name for field in PROCEDURE.fields if field.name != "value"), MALFORMED]
     if table is CONDITION:
         unconfirmed, on_admission = statuses.is_unconfirmed(), statuses.is_on_admission()
-    if table is MEASUREMENT and settings.measurements:
+    if table is MEASUREMENT and settings.reads_measurements:
         rows = measurements.with_own_level(rows)
         columns += measurements.RESULT
     value = F.left("value", F.lit(_LONGEST_VALUE))
@@ -179,7 +179,7 @@ def _tally(rows: DataFrame) -> tuple[dict[tuple[Spelling, str, str], int], Count
 
 
 def _makes_tokens(table: str, settings: CdmSettings) -> bool:
-    return (table == DRUG.name and settings.drugs) or (table == MEASUREMENT.name and settings.measurements)
+    return (table == DRUG.name and settings.reads_drugs) or (table == MEASUREMENT.name and settings.reads_measurements)
 
 
 def _drug_or_test(

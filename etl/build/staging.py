@@ -107,6 +107,7 @@ def stage_build(
         phecodes=phecodes.name,
         phecode_map_hash=phecodes.hash,
         synthetic=is_synthetic,
+        supplementary=tuple(name for name in site.cdm.supplementary if name in set(codes["vocabulary_id"])),
     )
     findings = CdmFindings.of(found, categories, site.cdm, site.min_cell_size)
     notice, years = map_notice(site, record, codes), found.derived.tally("year")
@@ -118,7 +119,7 @@ def _range_source(job: Publication, site: EtlSettings, as_of: date | None) -> Ra
     """Earlier ranges are kept, unless they saw people who no longer train, or days after `as_of`."""
     is_training, before = split_of(F.col("person_id"), site.split) == "train", job.warehouse.manifest.build
     holds = before and before.split == site.split and (before.as_of or date.max) <= (as_of or date.max)
-    has_ranges = holds and site.cdm.measurements and job.warehouse.has(tables.MEASUREMENT_RANGE)
+    has_ranges = holds and site.cdm.reads_measurements and job.warehouse.has(tables.MEASUREMENT_RANGE)
     return RangeSource(is_training, job.read(tables.MEASUREMENT_RANGE) if has_ranges else None)
 
 

@@ -83,7 +83,8 @@ class Baseline:
 def reading_of(settings: CdmSettings) -> str:
     """A fingerprint of the rules and settings that decide which rows are usable, as opposed to where they are."""
     rules = {"vocabularies", "table_vocabularies", "standard_concepts", "skip_tables", "drugs", "measurements"}
-    return hashlib.sha256(f"{_READER_VERSION} {settings.model_dump_json(include=rules)}".encode()).hexdigest()[:12]
+    in_effect = settings.model_copy(update={"drugs": settings.reads_drugs, "measurements": settings.reads_measurements})
+    return hashlib.sha256(f"{_READER_VERSION} {in_effect.model_dump_json(include=rules)}".encode()).hexdigest()[:12]
 
 
 def require_usable_rows(audit: Audit) -> None:
@@ -131,7 +132,7 @@ def mostly_lost(audit: Audit, settings: CdmSettings) -> Iterator[str]:
             commonest = max(lost, key=lambda outcome: lost[outcome])
             advice = _ADVICE.get(commonest, "")
             if commonest in row_outcomes.UNCODED and table in switches:
-                is_on = getattr(settings, switches[table])
+                is_on = getattr(settings, f"reads_{switches[table]}")
                 advice = "Fill in its concepts or source values." if is_on else f"Set cdm.{switches[table]} = true."
             if commonest in row_outcomes.UNCODED and table != CONDITION.name:
                 advice += " To do without the table, name it in cdm.skip_tables."

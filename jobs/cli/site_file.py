@@ -15,7 +15,7 @@ _HEADER = """\
 """
 _METHODS_EXAMPLE = """\
 ## A method's own settings, over those of the preset.
-# [methods.three-stage]
+# [methods.timeline]
 # seed = 0
 """
 

@@ -9,6 +9,11 @@ if TYPE_CHECKING:
     from phevec.modeling.method import Method
 
 DEFAULT_METHOD = "three-stage"
+"""Of a site file that names none. `phevec init` names timeline."""
+PUBLISHED_METHODS = (
+    "three-stage", "year-transformer", "behrt", "med-bert", "ehr-bert", "deep-patient", "lda", "doc2vec"
+)  # fmt: skip
+"""These read drugs and tests only where a site asks that every method does."""
 
 METHODS = {
     "three-stage": "three_stage.settings:THREE_STAGE",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
+from phevec.histories import Histories
 from phevec.modeling.model import Model
 from phevec.modeling.serving.encoding import ENCODED, encode_batches
 from phevec.modeling.vocabulary import UNKNOWN
@@ -29,9 +30,12 @@ def person_rows(
 
 
 def dated_rows(model: Model, origin: Mapping[str, str], histories: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """One row for each of `histories_at`, with its `index_date`. The first part is empty, so that there is one."""
+    """One row for each of `histories_at` in which the model reads an event, with its `index_date`.
+
+    The first part is empty, so that there is one.
+    """
     yield person_schema(model, origin).append(pa.field("index_date", pa.date32())).empty_table()
-    for batch in filter(len, histories):
+    for batch in filter(len, (_with_read_events(model, batch) for batch in histories)):
         parts = (_shaped(model, origin, encoded) for encoded in encode_batches(model, [batch]))
         yield pa.Table.from_batches(parts).append_column("index_date", batch["index_date"])
 
@@ -55,6 +59,11 @@ def code_rows(model: Model, origin: Mapping[str, str]) -> pa.Table | None:
         "norm": norms[tokens],
     }
     return pa.table(columns | {name: [value] * len(tokens) for name, value in origin.items()})
+
+
+def _with_read_events(model: Model, batch: pa.RecordBatch) -> pa.RecordBatch:
+    histories = Histories.from_arrow(batch)
+    return batch.filter(histories.only(model.vocabulary.is_read(histories)).lengths > 0)
 
 
 def _shaped(model: Model, origin: Mapping[str, str], encoded: pa.RecordBatch) -> pa.RecordBatch:

@@ -36,7 +36,8 @@ def encode_batches(
     """Vectors for rows of histories: one per person, one per year with events, or both in one pass.
 
     A person's own row has a null `year`. `next_year` is the person's next year with events. For a sparse method,
-    `embedding` holds the non-zero values and `tokens` their columns.
+    `embedding` holds the non-zero values and `tokens` their columns. The level `years` is for comparing models, and
+    so has the years with only ignored events too.
     """
     for batch in batches:
         for start in range(0, batch.num_rows, _PEOPLE_PER_BATCH):
@@ -44,10 +45,13 @@ def encode_batches(
 
 
 def _encode_batch(model: Model, level: Level, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    coded = Histories.from_arrow(batch)
+    whole = Histories.from_arrow(batch)
+    coded = model.vocabulary.without_ignored(whole)
     histories = model.vocabulary.tokenize(coded)
     yearly = None if level == "people" else model.encoder.encode_years(histories)
     if yearly is not None:
+        if level == "years" and len(coded.years) < len(whole.years):
+            yearly, coded = _with_ignored_years(model, whole, coded, yearly), whole
         years = coded.years
         is_last = np.append(years.person[1:] != years.person[:-1], True)
         yield _rows(
@@ -68,6 +72,17 @@ def _encode_batch(model: Model, level: Level, batch: pa.RecordBatch) -> Iterator
             n_unknown=model.vocabulary.unknown_events(coded),
             history_hash=batch["history_hash"] if "history_hash" in batch.schema.names else None,
         )
+
+
+def _with_ignored_years(model: Model, whole: Histories, read: Histories, yearly: Vectors) -> Vectors:
+    """One vector for each of `whole.years`. One that is not among `read.years` has that of the history up to then."""
+    from scipy import sparse
+
+    years = whole.years
+    is_read = np.isin(years.person * 100_000 + years.year, read.years.person * 100_000 + read.years.year)
+    others = model.encode(whole.take(years.person[~is_read], stop=years.stop[~is_read]))
+    both = sparse.vstack([yearly, others], format="csr") if model.encoder.is_sparse else np.vstack([yearly, others])
+    return both[np.argsort(np.argsort(~is_read, kind="stable"))]
 
 
 def _rows(vectors: Vectors, **columns: np.ndarray | pa.Array | None) -> pa.RecordBatch:

@@ -33,6 +33,7 @@ def code_effects(model: Model, people: Histories, score: Score) -> pd.DataFrame:
 
 
 def occlude(model: Model, people: Histories, score: Score) -> Occlusion:
+    people = model.vocabulary.without_ignored(people)
     pairs, n_dates = np.unique(people.person * len(people.names) + people.token, return_counts=True)
     person, token = np.divmod(pairs, len(people.names))
     yearly = None if model.encoder.years_accumulate else model.encoder.encode_years(model.vocabulary.tokenize(people))

@@ -22,11 +22,14 @@ class Pruned:
 
 
 def remove_training_files(job: Publication, keep_days: int) -> None:
-    """Snapshots and checkpoints that were last written over `keep_days` ago, except the build's own snapshot."""
+    """Snapshots and checkpoints that were last written over `keep_days` ago, except the build's own snapshots."""
     warehouse = job.warehouse
     for folder in (*warehouse.snapshots.children(), *warehouse.checkpoints.children()):
         last_written = max((file.mtime_ns / 1e9 for file in folder.files()), default=0)
-        if folder.path != Snapshot.of(warehouse).location.path and last_written <= time.time() - keep_days * 86_400:
+        if (
+            not folder.path.startswith(Snapshot.of(warehouse).location.path)
+            and last_written <= time.time() - keep_days * 86_400
+        ):
             folder.remove()
 
 

@@ -1,7 +1,7 @@
 """Apply a model on Spark's executors."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from pyspark import TaskContext
@@ -14,14 +14,14 @@ from phevec.history_rows import history_rows
 from phevec.modeling.model import Model
 from phevec.modeling.serving.embedding_tables import person_rows, person_schema, tables_of
 from phevec.modeling.serving.history_hash import hashed_frame
-from phevec.warehouse.tables.build import CODE_EVENT, PERSON
+from phevec.warehouse.tables.build import CODE_EVENT, PERSON, outside
 
 if TYPE_CHECKING:
     from phevec.warehouse.publish import Publication
 
 
-def hashed_histories(job: "Publication") -> DataFrame:
-    return hashed_frame(history_rows(job.read(CODE_EVENT), job.read(PERSON)))
+def hashed_histories(job: "Publication", ignored: Sequence[str]) -> DataFrame:
+    return hashed_frame(history_rows(job.read(CODE_EVENT).where(outside(ignored)), job.read(PERSON)))
 
 
 def encoded_on_spark(

@@ -18,7 +18,7 @@ from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.warehouse.database import Relation
 from phevec.warehouse.history_batches import history_batches
 from phevec.warehouse.publish import Publication
-from phevec.warehouse.tables.build import CODE_EVENT, PERSON
+from phevec.warehouse.tables.build import CODE_EVENT, PERSON, outside
 from phevec.warehouse.tables.embeddings import CODE_EMBEDDING, VECTOR_TABLES
 
 if TYPE_CHECKING:
@@ -62,10 +62,11 @@ def stage_vectors(
     is_small = len(job.db.read(CODE_EVENT)) <= MAX_EVENTS_IN_PROCESS
 
     @cache
-    def histories() -> "DataFrame":
+    def histories(ignored: tuple[str, ...]) -> "DataFrame":
         from phevec.modeling.serving.scoring import hashed_histories
 
-        return job.scratch(hashed_histories(job)) if reuse or len(models) > 1 else hashed_histories(job)
+        rows = hashed_histories(job, ignored)
+        return job.scratch(rows) if reuse or len(models) > 1 else rows
 
     encoded = {}
     for version, model in models.items():
@@ -79,7 +80,7 @@ def stage_vectors(
         else:
             from phevec.modeling.serving.scoring import encoded_on_spark
 
-            rows, encoded[model_id] = encoded_on_spark(job, model, origin, histories(), reuses)
+            rows, encoded[model_id] = encoded_on_spark(job, model, origin, histories(model.vocabulary.ignored), reuses)
         for table, condition in zip(tables_of(model), ("year IS NULL", "year IS NOT NULL"), strict=True):
             job.stage(table, rows.filter(condition), replace=own)
         if (codes := code_rows(model, origin)) is not None:
@@ -91,5 +92,6 @@ def stage_vectors(
 
 def _encoded_in_process(job: Publication, model: Model, origin: Mapping[str, str]) -> Relation:
     people = job.db.read(PERSON).select("person_id", "birth_date", *TRAITS)
-    histories = map(hashed_batch, history_batches(job.db, job.db.read(CODE_EVENT), people))
+    events = job.db.read(CODE_EVENT).filter(outside(model.vocabulary.ignored))
+    histories = map(hashed_batch, history_batches(job.db, events, people))
     return job.db.keep_all(map(pa.table, person_rows(model.on_gpu(0), origin, histories)))

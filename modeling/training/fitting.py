@@ -59,7 +59,7 @@ class Training:
     ) -> None:
         self._site, self._build, self._processes = site, warehouse.build, processes
         self._method, self._settings = method_named(name), site.method_settings(name)
-        self.snapshot = snapshot or Snapshot.of(warehouse)
+        self.snapshot = snapshot or Snapshot.of(warehouse, name)
         self._corpus = self.snapshot.corpus(self._method.reads(site.tokens), site.min_cell_size)
         inputs = (self.snapshot.digest, site.tokens, site.min_cell_size, self._settings, processes, version("phevec"))
         self._checkpoints = warehouse.checkpoints / f"{name}-{hashlib.sha256(str(inputs).encode()).hexdigest()[:16]}"

@@ -6,7 +6,7 @@ A Delta folder also holds the files of older versions, deleted people included, 
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self, get_args
 
@@ -16,10 +16,12 @@ import pyarrow.parquet as pq
 from phevec.errors import InputError, SettingsError
 from phevec.histories import Histories
 from phevec.modeling.method import WHOLE, Shard, Split
+from phevec.modeling.methods import PUBLISHED_METHODS
 from phevec.modeling.training.stream import read_row_group, row_groups, stream
 from phevec.modeling.vocabulary import Vocabulary, VocabularyKind
 from phevec.warehouse.location import Location
 from phevec.warehouse.store import Warehouse
+from phevec.warehouse.tables.build import outside
 
 if TYPE_CHECKING:
     from phevec.warehouse.database import Relation
@@ -29,17 +31,20 @@ FORMAT_VERSION = 3
 
 
 class Snapshot:
-    """Serves every method, since it holds code strings and no token ids."""
+    """Serves every method that reads the same events, since it holds code strings and no token ids."""
 
-    def __init__(self, location: Location) -> None:
-        self.location = location
+    def __init__(self, location: Location, left_out: Sequence[str] = ()) -> None:
+        """It has no event of the vocabularies `left_out`."""
+        self.location, self._left_out = location, left_out
         self._description = location / "snapshot.json"
         self._corpora: dict[tuple[VocabularyKind, int], SnapshotCorpus] = {}
 
     @classmethod
-    def of(cls, warehouse: Warehouse) -> Self:
-        """That of the published build."""
-        return cls(warehouse.snapshots / f"{warehouse.build.build_id}.v{FORMAT_VERSION}")
+    def of(cls, warehouse: Warehouse, method: str | None = None, location: Location | None = None) -> Self:
+        """That of the published build, or one to be written at `location`, with the events that `method` reads."""
+        left_out = warehouse.build.supplementary if method in PUBLISHED_METHODS else ()
+        name = "-".join((f"{warehouse.build.build_id}.v{FORMAT_VERSION}", *(f"no-{one}" for one in left_out)))
+        return cls(location or warehouse.snapshots / name, left_out)
 
     def exists(self) -> bool:
         return self._description.exists()
@@ -50,13 +55,14 @@ class Snapshot:
 
         # The JVM of a killed job may run on, so Spark writes only to the job's own folder.
         staged = job.scratch_folder()
-        stage_histories(job, people, staged, may_use_spark)
+        stage_histories(job, people, outside(self._left_out), staged, may_use_spark)
         self.location.remove()
         for file in staged.parquet_files():
             file.move(self.location / "histories" / file.path.removeprefix(f"{staged.path}/"))
         groups = json.dumps(code_groups(job.db)).encode()
         (self.location / "groups.json").write(groups)
-        digest = hashlib.sha256((job.manifest.data or job.build.build_id).encode() + groups).hexdigest()
+        data = "".join((job.manifest.data or job.build.build_id, *self._left_out))
+        digest = hashlib.sha256(data.encode() + groups).hexdigest()
         files = {split: [file.name for file in self._folder(split).parquet_files()] for split in get_args(Split)}
         # Written last: it marks the snapshot as complete.
         self._description.write(json.dumps({"digest": digest, "files": files}).encode())
@@ -91,6 +97,8 @@ class Snapshot:
             raise InputError(
                 f"Too little data to train on: among {corpus.people('train'):,} training people, fewer than two "
                 f"tokens occur in at least {min_people} people (setting min_cell_size). Use a larger CDM."
+                + " This method reads drugs and tests only with cdm.drugs and cdm.measurements."
+                * bool(self._left_out)
             )
         self._corpora[kind, min_people] = corpus
         return corpus

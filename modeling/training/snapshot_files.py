@@ -25,8 +25,10 @@ MAX_PEOPLE_IN_PROCESS = _PEOPLE_PER_FILE - 1
 """These fit one file, whose row groups are the same on either engine."""
 
 
-def stage_histories(job: Publication, people: Relation | None, folder: Location, may_use_spark: bool) -> None:
-    """One folder for each split."""
+def stage_histories(
+    job: Publication, people: Relation | None, condition: str, folder: Location, may_use_spark: bool
+) -> None:
+    """One folder for each split, with the events that meet `condition`."""
     db = job.db
     chosen = db.read(PERSON) if people is None else people
     diagnosed = db.sql("FROM {events} SEMI JOIN {chosen} USING (person_id)", events=diagnoses(db), chosen=chosen)
@@ -35,10 +37,10 @@ def stage_histories(job: Publication, people: Relation | None, folder: Location,
         "deaths_end": followed_until(chosen, "death_date"),
     }
     if (count := len(chosen)) > MAX_PEOPLE_IN_PROCESS and may_use_spark:
-        _write_on_spark(job, people, ends, count // _PEOPLE_PER_FILE + 1, folder)
+        _write_on_spark(job, people, condition, ends, count // _PEOPLE_PER_FILE + 1, folder)
         return
     for split in get_args(Split):
-        batches = _in_hash_order(db, chosen.filter(f"split = '{split}'"), ends)
+        batches = _in_hash_order(db, db.read(CODE_EVENT).filter(condition), chosen.filter(f"split = '{split}'"), ends)
         _write_row_groups(batches, folder / f"split={split}")
 
 
@@ -57,7 +59,12 @@ def code_groups(db: Database) -> dict[str, dict[str, list[str]]]:
 
 
 def _write_on_spark(
-    job: Publication, people: Relation | None, ends: Mapping[str, date | None], files: int, folder: Location
+    job: Publication,
+    people: Relation | None,
+    condition: str,
+    ends: Mapping[str, date | None],
+    files: int,
+    folder: Location,
 ) -> None:
     from pyspark.sql import functions as F
 
@@ -66,7 +73,7 @@ def _write_on_spark(
     chosen = job.read(PERSON) if people is None else job.scratch(people)
     periods = F.sort_array(F.collect_list(F.struct("start_date", "end_date"))).alias("periods")
     (
-        history_rows(job.read(CODE_EVENT), chosen)
+        history_rows(job.read(CODE_EVENT).where(condition), chosen)
         .join(chosen.select("person_id", "death_date"), "person_id")
         .join(job.read(OBSERVATION_PERIOD).groupBy("person_id").agg(periods), "person_id", "left")
         .withColumns({name: F.lit(day).cast("date") for name, day in ends.items()})
@@ -78,7 +85,9 @@ def _write_on_spark(
     )
 
 
-def _in_hash_order(db: Database, people: Relation, ends: Mapping[str, date | None]) -> Iterator[pa.RecordBatch]:
+def _in_hash_order(
+    db: Database, events: Relation, people: Relation, ends: Mapping[str, date | None]
+) -> Iterator[pa.RecordBatch]:
     """`history_batches` goes by person_id, so each person's rank stands in for it meanwhile."""
     define_xxhash64(db)
     ranked = db.sql(
@@ -95,7 +104,8 @@ def _in_hash_order(db: Database, people: Relation, ends: Mapping[str, date | Non
     ranked = db.keep(ranked)
     events = db.sql(
         """SELECT ranked.person_id, event_date, vocabulary_id, code, value, unit
-        FROM {code_event} JOIN {ranked} ON code_event.person_id = own_id""",
+        FROM {events} JOIN {ranked} ON events.person_id = own_id""",
+        events=events,
         ranked=ranked,
     )
     for batch in history_batches(db, events, ranked):

@@ -26,6 +26,8 @@ class Build(BaseModel, frozen=True):
     """The end of the last month with an event or a death. Format 1 did not record it."""
     synthetic: bool = False
     """The CDM came from `phevec synth`, which reports must say."""
+    supplementary: tuple[str, ...] = ()
+    """The vocabularies among its events that the published methods are trained without."""
     versions: dict[str, int] = Field(default_factory=dict)
     """Delta version of each table that the build wrote; filled in when it is published."""
 

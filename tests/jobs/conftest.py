@@ -17,7 +17,8 @@ def synthetic_cdm(tmp_path_factory):
 @pytest.fixture(scope="session")
 def new_site(spark, synthetic_cdm, tmp_path_factory):
     """Returns a function that gives the file of a fresh site, already built. The build itself runs once."""
-    original = phevec.init(tmp_path_factory.mktemp("built"), cdm=synthetic_cdm, overrides={"preset": "demo"})
+    settings = {"method": "three-stage", "preset": "demo"}
+    original = phevec.init(tmp_path_factory.mktemp("built"), cdm=synthetic_cdm, overrides=settings)
     phevec.build(original)
 
     def copy():

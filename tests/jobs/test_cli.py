@@ -43,6 +43,7 @@ def site(tmp_path, monkeypatch):
         ("build --set split.tset=0.3", 2, "Unknown setting split.tset. Did you mean test?"),
         ("--set splt.test=0.3 build --set tokens=codes", 2, "Unknown setting splt. Did you mean split?"),
         ("build --set split.test=2", 2, "Bad setting split.test: Input should be less than 1"),
+        ("run --compare bert", 2, "no method 'bert'"),
         ("run --set methods.three-stage.sed=1", 2, "Unknown setting methods.three-stage.sed. Did you mean seed?"),
         ("run --set method=bert", 2, "Bad setting method"),
         ("init . --cdm cdm", 2, "already exists"),
@@ -120,6 +121,19 @@ def test_a_site_file_saved_on_windows_reads_the_same(site):
     before = phevec.load_site(site)
     site.write_text(site.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert phevec.load_site(site) == before
+
+
+def test_a_new_site_has_timeline_drugs_and_tests_and_a_file_without_those_lines_keeps_its_meaning(site):
+    def meaning(overrides=None):
+        loaded = phevec.load_site(site, overrides)
+        return loaded.method, loaded.cdm.reads_drugs, loaded.cdm.reads_measurements, loaded.cdm.supplementary
+
+    assert meaning() == ("timeline", True, True, ("DRUG", "LAB"))
+    assert meaning({"cdm.drugs": True}) == ("timeline", True, True, ("LAB",))
+    assert meaning({"cdm.measurements": False}) == ("timeline", True, False, ("DRUG",))
+    site.write_text('[cdm]\nlocation = "cdm"')
+    assert meaning() == ("three-stage", False, False, ())
+    assert meaning({"cdm.drugs": True}) == ("three-stage", True, False, ())
 
 
 def test_init_keeps_what_was_set(site):

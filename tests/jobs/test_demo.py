@@ -28,6 +28,8 @@ def test_the_demo_runs_and_no_evaluation_puts_a_known_case_among_the_missing_dia
     assert all((index.parent / name).is_file() for name in linked)
 
     site = phevec.load_site(tmp_path / "phevec-demo", {"evaluate": {"phecodes": ["250.2"], "few_labels": []}})
+    assert view(site, "SELECT DISTINCT model_id FROM person_embedding")["model_id"].tolist() == ["timeline/1"]
+    assert set(view(site, "SELECT DISTINCT method FROM metric")["method"]) >= {"timeline", "three-stage", "counts"}
     phevec.evaluate(site, "phenotyping")
     phevec.predict(site, "phenotyping-hidden")
     phevec.evaluate(site, "phenotyping")

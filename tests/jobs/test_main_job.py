@@ -45,7 +45,7 @@ def story(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("story")
     cdm = phevec.synth(folder / "cdm", persons=1500, seed=3)
     cdm_edits.plant(cdm)
-    site = phevec.init(folder, cdm=cdm, overrides={"preset": "demo", **QUICK, **FEW_CASES})
+    site = phevec.init(folder, cdm=cdm, overrides={"method": "three-stage", "preset": "demo", **QUICK, **FEW_CASES})
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
         for command in (["build", "--as-of", str(CUT_OFF)], ["train"], ["embed"]):
             assert main([*command, "-c", str(site)]) == 0, err.getvalue()

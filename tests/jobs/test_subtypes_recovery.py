@@ -1,4 +1,4 @@
-"""The default method, at the demo's size, against all that the synthetic CDM plants."""
+"""`three-stage`, at the demo's size, against all that the synthetic CDM plants."""
 
 import json
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 def analysed(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("recovery")
     cdm = phevec.synth(folder / "cdm", persons=10_000, seed=1)
-    site = phevec.init(folder, cdm=cdm, overrides={"preset": "demo"})
+    site = phevec.init(folder, cdm=cdm, overrides={"method": "three-stage", "preset": "demo"})
     phevec.build(site)
     phevec.train(site)
     phevec.subtypes(site, ["153", "695.42"])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from phevec.modeling.vocabulary import UNKNOWN, UNKNOWN_NAME, Vocabulary
 from tests.people import histories_of
 
@@ -34,3 +36,19 @@ def test_a_rare_trait_value_stays_out_of_the_model():
     assert vocabulary.levels["race"] == ("common",)
     assert vocabulary.trait_ids(common, "race").tolist() == [1, 1]
     assert vocabulary.trait_ids(rare, "race").tolist() == [UNKNOWN]
+
+
+def test_a_model_ignores_drugs_or_tests_only_if_it_was_trained_without_them():
+    training = histories_of({1: [(DAY, "V:A"), (DAY, "DRUG:rare")], 2: [(DAY, "V:A")]})
+    events = [(DAY, "V:A"), (LATER, "DRUG:rare"), (LATER, "LAB:1")]
+    for kind, known in (("codes", "V:A"), ("phecodes", "PHECODE:1")):
+        vocabulary = Vocabulary.fit([training], 2, kind, {"V:A": ["PHECODE:1"]})
+        assert tokens(vocabulary, events) == [known, UNKNOWN_NAME]
+        assert tokens(vocabulary, events[::2]) == [known]
+        assert vocabulary.unknown_events(histories_of({1: events})).tolist() == [1]
+
+
+def test_a_released_model_ignores_the_kinds_of_event_that_it_has_no_token_of():
+    released = Vocabulary((UNKNOWN_NAME, "LAB:1", "V:A"), (0, 20, 20), {})
+    assert released.ignored == ("DRUG",)
+    assert replace(released, kind="phecodes").ignored == ()

@@ -14,6 +14,7 @@ import phevec
 from phevec.jobs import site as site_file
 from phevec.jobs.cli import main
 from phevec.jobs.cli.arguments import parser
+from phevec.jobs.init import NEW_SITE
 from tests import cdm_edits
 from tests.releases.write_site import METHODS
 
@@ -85,6 +86,8 @@ def test_every_example_runs(release, spark, monkeypatch, capsys):
     home, failed = release / "site", []
     # Tiny networks under every preset.
     monkeypatch.setattr("phevec.modeling.settings._preset_values", lambda _, method: METHODS[method])
+    # The manual's new sites take three-stage for granted.
+    monkeypatch.setitem(NEW_SITE, "method", "three-stage")
     monkeypatch.chdir(home)
     prepare(home)
     for page in MANUAL.split("\n## ")[1:]:

@@ -116,7 +116,7 @@ class Kit:
         read = {token.partition(":")[0] for token in self.model.vocabulary.tokens_of if not is_local(token)}
         read -= {code.partition(":")[0] for code in codes}
         lacking = [setting for vocabulary, setting in _OPTIONAL_EVENTS.items() if vocabulary in read]
-        if off := [setting for setting in lacking if not getattr(cdm, setting)]:
+        if off := [setting for setting in lacking if not getattr(cdm, f"reads_{setting}")]:
             raise SettingsError(
                 f"The kit's model reads {' and '.join(off)}, which this site leaves out. Set "
                 f"{' and '.join(f'cdm.{setting} = true' for setting in off)}, even if the CDM has none, and build."

@@ -42,7 +42,7 @@ def _adapted(kit: Kit, site: ValidationSite, *, is_foreign: bool) -> Model:
     kit.require_events(site.cdm, coverage.codes["code"])
     if shortfall := coverage.shortfall(site.settings.multisite.min_coverage):
         raise Unsupported(f"{shortfall} `phevec validate` lists the codes that it lacks.")
-    if (people := site.sample()) is None:
+    if (people := site.sample(kit.model.vocabulary.ignored)) is None:
         raise Unsupported("Nobody in the sample has a code. Raise the setting multisite.sample_people.")
     # A refresh should stop when this site's data changes, not because it differs from the other site's.
     vocabulary = coverage.model.vocabulary

@@ -1,5 +1,6 @@
 """How much of a site's coding a kit's model can read, and which known codes stand in for the rest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,6 +16,7 @@ from phevec.modeling.serving.stand_ins import find_stand_ins
 from phevec.modeling.vocabulary import Vocabulary
 from phevec.warehouse.database import collect
 from phevec.warehouse.table import Table
+from phevec.warehouse.tables.build import CODE_EVENT, outside
 
 _MAX_EXTRA_UNKNOWN = 0.05
 """Stand-ins are used once the share of unknown events exceeds training's by this. Below it, they are rare codes."""
@@ -27,11 +29,11 @@ class CodeCoverage:
     model: Model
     """With this site's phecode map and stand-ins."""
     codes: pd.DataFrame
-    """Each `code` of the site, with n_events, n_people, n_training (people) and what it is `read_as`."""
+    """Each `code` not ignored, with n_events, n_people, n_training (people) and what it is `read_as`."""
 
     @classmethod
     def of(cls, data: StudyData, model: Model) -> Self:
-        codes, links, vocabulary = _code_counts(data), _phecode_links(data), model.vocabulary
+        codes, links, vocabulary = _code_counts(data, model.vocabulary.ignored), _phecode_links(data), model.vocabulary
         if vocabulary.reads_map:
             vocabulary = _with_phecode_groups(vocabulary, links)
         codes["read_as"] = codes["code"].map(vocabulary.reading)
@@ -60,7 +62,7 @@ class CodeCoverage:
         )
 
     def rows(self, disclosure: Disclosure) -> dict[Table, list[Row]]:
-        codes, vocabulary = self.codes, self.codes["code"].str.partition(":")[0]
+        codes, vocabulary = self.codes, self.codes["code"].str.replace(":.*", "", regex=True)
         is_common = disclosure.describes(codes["n_people"].groupby([vocabulary, codes["read_as"]]).transform("max"))
         named = codes.assign(vocabulary=vocabulary.where(is_common, "other"))
         shares = (named.groupby(list(COVERAGE.key))["n_events"].sum() / codes["n_events"].sum()).round(2)
@@ -75,15 +77,16 @@ class CodeCoverage:
 
 
 def _share(codes: pd.DataFrame, chosen: pd.Series) -> float:
-    return float(codes["n_events"][chosen].sum() / codes["n_events"].sum())
+    return float(codes["n_events"][chosen].sum() / max(codes["n_events"].sum(), 1))
 
 
-def _code_counts(data: StudyData) -> pd.DataFrame:
+def _code_counts(data: StudyData, ignored: Sequence[str]) -> pd.DataFrame:
     counted = data.sql(
         """SELECT concat_ws(':', vocabulary_id, code) AS code, sum(n)::BIGINT AS n_events, count(*) AS n_people,
           count(*) FILTER (split = 'train') AS n_training
-        FROM (SELECT person_id, vocabulary_id, code, count(*) AS n FROM {code_event} GROUP BY ALL)
-        JOIN {person} USING (person_id) GROUP BY 1 ORDER BY 1"""
+        FROM (SELECT person_id, vocabulary_id, code, count(*) AS n FROM {events} GROUP BY ALL)
+        JOIN {person} USING (person_id) GROUP BY 1 ORDER BY 1""",
+        events=data.read(CODE_EVENT).filter(outside(ignored)),
     )
     remedy = "Check that the CDM's source values are codes."
     return collect(counted, limit=_MAX_CODES, what="distinct codes", remedy=remedy).to_pandas()

@@ -50,7 +50,7 @@ def validate_left_out(job: Publication, whole: ValidationSite, care_site: str, p
     log.info("Leaving out care site %s", care_site)
     others = _subset(whole, f"all but care site {care_site}", f"site <> {constant(care_site)}")
     left_out = _subset(whole, f"care site {care_site}", f"site = {constant(care_site)}")
-    settings, snapshot = whole.settings, Snapshot(job.scratch_folder())
+    settings, snapshot = whole.settings, Snapshot.of(job.warehouse, whole.settings.method, job.scratch_folder())
     snapshot.write(job, others.data.read(PERSON))
     method = method_named(settings.method)
     corpus = snapshot.corpus(method.reads(settings.tokens), settings.min_cell_size)

@@ -134,7 +134,8 @@ class KitValidation:
     def _check_model(self) -> float | None:
         """Adds the model's own figures, and returns the drift."""
         log.info("Measuring the model's own figures at %s", self._site.name)
-        people, model = self._site.sample(test_only=self._is_internal), self._model
+        model = self._model
+        people = self._site.sample(model.vocabulary.ignored, test_only=self._is_internal)
         if people is None or len(people) < self._minimum or model.training_profile is None:
             return None
         self._rows[tables.MODEL_FIGURES] += [

@@ -22,7 +22,7 @@ from phevec.warehouse.hashing import define_xxhash64
 from phevec.warehouse.history_batches import history_batches
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication
-from phevec.warehouse.tables.build import CODE_EVENT, PERSON
+from phevec.warehouse.tables.build import CODE_EVENT, PERSON, outside
 
 log = logging.getLogger(__name__)
 
@@ -86,8 +86,8 @@ class ValidationSite:
             return True
         return False
 
-    def sample(self, *, test_only: bool = False) -> Histories | None:
-        """A seeded sample of people, in random order. None if none of them has a code."""
+    def sample(self, ignored: Sequence[str], *, test_only: bool = False) -> Histories | None:
+        """A seeded sample of people, in random order. None if none of them has a code outside `ignored`."""
         db, everyone = self.data.db, self.data.read(PERSON)
         define_xxhash64(db)
         drawn = db.sql(
@@ -95,7 +95,7 @@ class ValidationSite:
             people=everyone.filter("split = 'test'") if test_only else everyone,
             size=self.settings.multisite.sample_people,
         )
-        batches = list(history_batches(db, self.data.read(CODE_EVENT), drawn))
+        batches = list(history_batches(db, self.data.read(CODE_EVENT).filter(outside(ignored)), drawn))
         return Histories.from_arrow(pa.Table.from_batches(batches).sort_by("draw")) if batches else None
 
 

@@ -1,7 +1,9 @@
 """Tables that `phevec build` fills."""
 
+from collections.abc import Sequence
+
 from phevec.matrix_bounds import LAST_AGE_WEEK, MAX_YEAR_CODES
-from phevec.warehouse.table import CODE, PERSON_ID, VOCABULARY_ID, Column, Rule, Table
+from phevec.warehouse.table import CODE, PERSON_ID, VOCABULARY_ID, Column, Rule, Table, literal
 
 PERSON = Table(
     "person",
@@ -88,6 +90,12 @@ CODE_EVENT = Table(
     key=("person_id", "event_date", "vocabulary_id", "code"),
     may_be_empty=False,
 )
+
+
+def outside(vocabularies: Sequence[str]) -> str:
+    """The condition, on either engine, that a row of `code_event` is of none of these."""
+    return f"vocabulary_id NOT IN ({', '.join(map(literal, vocabularies))})" if vocabularies else "true"
+
 
 CODE_NAME = Table(
     "code_name",

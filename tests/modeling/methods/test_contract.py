@@ -8,6 +8,7 @@ from functools import cache
 from importlib.resources import files
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
@@ -17,6 +18,7 @@ from phevec.histories import Histories, year_of
 from phevec.jobs.site import Site, load_site
 from phevec.modeling.methods import METHODS, method_named
 from phevec.modeling.model import Model
+from phevec.modeling.serving.encoding import as_matrix, encode_batches
 from phevec.modeling.training.in_memory import MemoryCorpus, MemoryJournal
 from phevec.warehouse.manifest import Build
 from tests.modeling.imports import modules_after
@@ -128,6 +130,19 @@ class TestEveryMethod:
         assert_close(
             dense(model.encoder.encode_years(whole))[whole.years.year <= 2012], model.encoder.encode_years(cut)
         )
+
+    def test_drugs_and_tests_that_it_was_trained_without_change_no_vector(self, case):
+        model = trained(case)
+        added = [(day(2008), "DRUG:1"), (day(2011, 3), "LAB:2.HIGH"), (day(2012), "DRUG:1"), (day(2020), "LAB:2")]
+        assert_close(model.encode(histories_of({1: USUAL + added})), model.encode(histories_of({1: USUAL})))
+
+        # In a comparison, a year with nothing else has the vector of the history up to then.
+        (found,) = encode_batches(model, history_table({1: USUAL + added}).to_batches(), "years")
+        assert found["year"].to_pylist() == [2008, 2010, 2011, 2012, 2013, 2020]
+        years = dense(as_matrix(model, pa.table(found)))
+        assert_close(years[[1, 2, 4]], model.encoder.encode_years(model.vocabulary.tokenize(histories_of({1: USUAL}))))
+        up_to_then = {1: [(day(2008), "ICD9CM:never-seen")], 2: USUAL[:3], 3: USUAL}
+        assert_close(years[[0, 3, 5]], model.encode(histories_of(up_to_then)))
 
     def test_pooled_years_equal_the_persons_vector(self, case):
         model = trained(case)

@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 from phevec.modeling.serving.occlusion import code_effects
+from phevec.modeling.vocabulary import UNKNOWN_NAME, Vocabulary
 from tests.people import histories_of
+
+LETTERS = Vocabulary((UNKNOWN_NAME, *"abcd"), (), {})
 
 
 class EventCounter:
     """A model whose vector is the number of events."""
 
-    encoder = SimpleNamespace(years_accumulate=True)
+    encoder, vocabulary = SimpleNamespace(years_accumulate=True), LETTERS
 
     def encode(self, histories):
         return histories.lengths[:, None].astype(float)
@@ -29,7 +32,7 @@ def test_each_person_loses_each_of_their_codes_in_turn(monkeypatch, events_at_on
 class YearlySquares:
     """A model whose vector is the mean over years of the squared number of events. It counts the years it encodes."""
 
-    vocabulary = SimpleNamespace(tokenize=lambda histories: histories)
+    vocabulary = LETTERS
 
     def __init__(self, years_accumulate):
         self.encoder, self.years_accumulate, self.years_encoded = self, years_accumulate, 0
@@ -49,7 +52,7 @@ class YearlySquares:
 @pytest.mark.parametrize("events_at_once", [1, 1000])
 def test_years_that_stand_alone_are_encoded_again_only_if_they_change(monkeypatch, events_at_once):
     monkeypatch.setattr("phevec.modeling.serving.occlusion._EVENTS_AT_ONCE", events_at_once)
-    years = {1: ["ab", "a", "bcd"], 2: ["b"], 3: ["c", "ad"]}
+    years = {1: ["ab", ["DRUG:ignored"], "a", "bcd"], 2: ["b"], 3: ["c", "ad"]}
     people = histories_of(
         {
             n: [(f"201{year}-01-01", code) for year, codes in enumerate(own) for code in codes]

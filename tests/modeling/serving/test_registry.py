@@ -191,6 +191,21 @@ def test_a_loosely_spelled_code_reaches_the_model_as_the_warehouse_spells_it(mod
         assert CodeListEncoder(reader).predict([[loose]]) == expected, loose
 
 
+def test_a_code_list_may_have_numbers_in_any_spelling_of_their_unit_and_an_index_date(model):
+    vocabulary = Vocabulary.fit([histories_of({1: [("2000-01-01", "LAB:1.HIGH")]})], 1)
+    reader = replace(model, vocabulary=vocabulary, encoder=SimpleNamespace(reads_age=False, encode=lambda seen: seen))
+    people = {
+        "codes": [["LAB:1.HIGH", "ICD10CM:I10"], ["ICD10CM:I10"], ["LAB:1.LOW"]],
+        "dates": [["1970-01-03", "1970-01-02"], ["1970-01-02"], ["1970-01-02"]],
+        "values": [[140, None], None, np.array([60.5])],
+        "units": [["mg/dL", None], None, np.array([8840])],
+        "index_date": ["1970-01-11"] * 3,
+    }
+    seen = CodeListEncoder(reader).predict(pd.DataFrame(people))
+    assert (seen.results.event.tolist(), seen.results.value.tolist()) == ([1, 3], [140, 60.5])
+    assert (seen.results.names.to_pylist(), seen.now.tolist()) == (["LAB:1|8840"], [10, 10, 10])
+
+
 @pytest.mark.parametrize(
     ("people", "message"),
     [
@@ -199,6 +214,10 @@ def test_a_loosely_spelled_code_reaches_the_model_as_the_warehouse_spells_it(mod
         (pd.DataFrame({"code": [CODES]}), "needs the column codes"),
         (pd.DataFrame({"codes": [CODES], "dates": [["2010-01-01"]]}), "differ in length"),
         (pd.DataFrame({"codes": [CODES[:1]], "dates": [["01/02/2010"]]}), "2020-12-31"),
+        (pd.DataFrame({"codes": [CODES[:1]], "values": [[1, 2]]}), "one of values and one of units per code"),
+        (pd.DataFrame({"codes": [["LAB:1"]], "values": [["high"]]}), "a value that is no number"),
+        (pd.DataFrame({"codes": [CODES[:1]], "values": [[1]]}), "no test"),
+        (pd.DataFrame({"codes": [CODES[:1]], "dates": [["2010-01-02"]], "index_date": ["2010-01-01"]}), "on or before"),
     ],
 )
 def test_a_bad_code_list_is_explained(model, people, message):
