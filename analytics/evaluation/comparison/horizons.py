@@ -19,7 +19,7 @@ from phevec.analytics.evaluation.probes.hazards import Followed, Hazards, fit_ha
 from phevec.analytics.evaluation.tasks.outcome import COMPETING, EVENT, TimeToEvent
 from phevec.analytics.evaluation.tasks.study import Study
 
-_CASES_PER_BAND = 25
+_CASES_PER_BAND = 20
 _MOST_BANDS = 10
 _NEW_PEOPLE_PRIOR = (1.0, 0.5)
 """Wide, since another year or site may really differ."""

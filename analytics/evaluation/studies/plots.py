@@ -29,8 +29,8 @@ def flow(study: Study, cells: Disclosure) -> Markup:
             said = f"{cells.count(step.remaining)} {'people remain' if row else textwrap.shorten(step.reason, 50)}"
             axes.text(0.25, row, said, ha="center", va="center", bbox=_BOX, zorder=3)
             if row:
-                axes.annotate("", (0.25, row - 0.2), (0.25, row - 1), arrowprops=_ARROW)
-                axes.annotate("", (0.5, row - 0.5), (0.25, row - 0.5), arrowprops=_ARROW)
+                axes.annotate("", (0.25, row - 0.2), (0.25, row - 1), arrowprops=_ARROW, zorder=1)
+                axes.annotate("", (0.5, row - 0.5), (0.25, row - 0.5), arrowprops=_ARROW, zorder=1)
                 axes.text(
                     0.51,
                     row - 0.5,
@@ -40,7 +40,7 @@ def flow(study: Study, cells: Disclosure) -> Markup:
                 )
         for x, (name, split) in zip((0.09, 0.29, 0.49), GROUPS.items(), strict=True):
             count = cells.count(len(np.unique(study.person[study.split(split)])))
-            axes.annotate("", (x, len(steps) + 0.7), (0.25, len(steps)), arrowprops=_ARROW)
+            axes.annotate("", (x, len(steps) + 0.7), (0.25, len(steps)), arrowprops=_ARROW, zorder=1)
             axes.text(x, len(steps) + 1, f"{name}\n{count}", ha="center", va="center", bbox=_BOX, zorder=3)
         return drawn.svg()
 
@@ -80,10 +80,10 @@ def calibration(findings: StudyFindings, target: Target, cells: Disclosure) -> M
 
 
 def decision(findings: StudyFindings, target: Target, cells: Disclosure) -> Markup:
-    """Net benefit is drawn in steps of a cell's worth of people."""
+    """Net benefit is drawn in steps of several people."""
     first = next(iter(findings.comparison.trials))
     counted = findings.get(first, "target", "auroc", target=target.id)
-    step = significant(cells.minimum / 2 / cells.rounded_up(counted.n_cases + counted.n_controls), 1)
+    step = significant(cells.minimum / 4 / cells.rounded_up(counted.n_cases + counted.n_controls), 1)
     lines = {
         (one, "net_benefit"): {
             "color": findings.colour(one),

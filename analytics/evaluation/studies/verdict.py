@@ -50,7 +50,7 @@ class Verdict:
         if behind:
             return f"Prefer {behind[0]}: {label} is behind it."
         if DEMOGRAPHICS in level:
-            return f"{label} adds nothing that can be shown to age, sex and the number of codes."
+            return f"{label} is not shown to be better than age, sex and the number of codes alone."
         if level:
             return f"{label} is of use, and is not shown to be better than {_listed(level, 'or')}."
         return f"{label} beats every baseline." if self.gains else f"Only {label} was fitted."
@@ -95,7 +95,7 @@ class Verdict:
         if not self.findings.shown(self.model, "incidence", self.cells, self.target):
             return f"{words}."
         predicted, observed = (share(self.figure(name).value) for name in ("mean_risk", "incidence"))
-        return f"{words}: on average it gave {predicted}, and {observed} had the outcome."
+        return f"{words}. On average it gave {predicted}, and {observed} had the outcome."
 
     @property
     def _benefit(self) -> str:

@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.optimize import brentq
 from scipy.special import log_expit
 
 from phevec.analytics.evaluation.probes.covariates import Covariates
@@ -26,6 +27,7 @@ COLUMNS = ("days_observed", "days_since_event", "n_events")
 """Of a population's rows, besides the covariates."""
 
 _MAX_WEIGHT = 2 / MIN_CHANCE
+_POWERS = (0.5, 2.0)
 _COMMON_CODES = 200
 _MOST_FITTED = 40_000
 _FEWEST = 50
@@ -97,4 +99,13 @@ def censoring_weights(times: TimeToEvent, hazards: np.ndarray, horizons: Sequenc
         share = np.bincount(leaving, minlength=end - start) / np.maximum(n_at_risk, 1)
         steps = -np.log1p(-np.minimum(share, 1 - 1e-9)) * n_at_risk / np.maximum(summed, 1e-300)
         total += hazard * np.append(0, steps.cumsum())[np.clip(times.days, start, end) - start]
-    return np.exp(np.minimum(total, np.log(_MAX_WEIGHT))) * ~(is_censored & (times.days < last))
+    is_known = ~(is_censored & (times.days < last))
+
+    def weights(power: float) -> np.ndarray:
+        return np.exp(np.minimum(power * total, np.log(_MAX_WEIGHT))) * is_known
+
+    def surplus(power: float) -> float:
+        return weights(power).sum() - len(total)
+
+    # Kaplan-Meier's weights add up to everyone. A model's fall short, so their logarithms are scaled until they do.
+    return weights(brentq(surplus, *_POWERS) if surplus(_POWERS[0]) < 0 < surplus(_POWERS[1]) else 1)
