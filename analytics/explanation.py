@@ -21,7 +21,9 @@ from phevec.warehouse.hashing import define_xxhash64
 from phevec.warehouse.history_batches import history_batches
 from phevec.warehouse.known import histories_at
 from phevec.warehouse.store import Warehouse
+from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import VISIT
+from phevec.warehouse.tables.evaluation import PREDICTION
 from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
 
 if TYPE_CHECKING:
@@ -81,7 +83,10 @@ def answer(
         if question.like is not None:
             score, what = _similarity(model, _person(db, question.like)), "similarity to the other person"
         if probe:
-            score, what = risk_score(model, probe, False, people), f"{probe.origin.task} risk of {question.risk}"
+            what = f"{probe.origin.task} risk of {question.risk}"
+            if question.subtype is None and (scored := _as_scored(db, warehouse, loaded.model_id, probe, people)):
+                people, what = scored, f"{what} on its index date"
+            score = risk_score(model, probe, people)
         codes = code_effects(model, people, score)
         if question.subtype is not None:
             codes = _over_members(codes, len(people), cells)
@@ -118,8 +123,11 @@ def to_landmarks(db: Database, rows: Relation, **tables: Relation) -> Iterator[p
         yield batch.drop_columns("index_date")
 
 
-def risk_score(model: Model, probes: "Probes", is_forecast: bool, people: Histories) -> Score:
+def risk_score(model: Model, probes: "Probes", people: Histories) -> Score:
     """A column for each target, with the covariates held as they are. A forecast takes the age on the index date."""
+    from phevec.analytics.evaluation.tasks.catalogue import form_named, is_study
+
+    is_forecast = is_study(probes.origin.task) or form_named(probes.origin.task).is_forecast
     ages = np.maximum((people.now if is_forecast else people.last_day) - people.birth_day, 0) / 365.25
     n_codes = [len(np.unique(tokens)) for tokens in np.split(people.token, people.offsets[1:-1])]
     covariates = pd.DataFrame({"age": ages, "n_codes": n_codes, **people.traits})
@@ -145,6 +153,29 @@ def _person(db: Database, person_id: object) -> Histories:
     return found
 
 
+def _as_scored(
+    db: Database, warehouse: Warehouse, model_id: str, probe: "Probes", person: Histories
+) -> Histories | None:
+    """The history behind the person's latest served risk, if they have one."""
+    if not warehouse.has(PREDICTION):
+        return None
+    rows = db.sql(
+        """SELECT person_id, max(index_date) AS index_date FROM {served}
+        WHERE model_id = {model_id} AND task = {task} AND target IN {targets} AND person_id = {id} GROUP BY ALL""",
+        served=_served(db, warehouse, PREDICTION),
+        model_id=model_id,
+        task=probe.origin.task,
+        targets=probe.targets,
+        id=int(person.person_id[0]),
+    )
+    batches = list(histories_at(db, rows, warehouse.build.as_of))
+    return _gathered(batches) if batches else None
+
+
+def _served(db: Database, warehouse: Warehouse, table: Table) -> Relation:
+    return db.read(table).filter(from_spark_sql(warehouse.served_rows(table)))
+
+
 def _sides(db: Database, warehouse: Warehouse, model_id: str, subtype: str) -> Relation:
     """The subtype and the disease's other cases, as one contrast."""
     phecode, _, number = subtype.rpartition(":")
@@ -153,7 +184,7 @@ def _sides(db: Database, warehouse: Warehouse, model_id: str, subtype: str) -> R
     sides = db.sql(
         """SELECT 0 AS contrast, subtype::VARCHAR = {number} AS is_member, person_id, landmark AS index_date
         FROM {served} WHERE model_id = {model_id} AND phecode = {phecode}""",
-        served=db.read(SUBTYPE_ASSIGNMENT).filter(from_spark_sql(warehouse.served_rows(SUBTYPE_ASSIGNMENT))),
+        served=_served(db, warehouse, SUBTYPE_ASSIGNMENT),
         model_id=model_id,
         phecode=phecode,
         number=number,

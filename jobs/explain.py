@@ -9,11 +9,8 @@ ARGUMENTS: dict[str, dict] = {
     "person_id": {"nargs": "?", "metavar": "PERSON_ID"},
     "--subtype": {"metavar": "PHECODE:N", "help": "explain a subtype instead of a person"},
     "--like": {"metavar": "PERSON_ID", "help": "the similarity to this person"},
-    "--risk": {"metavar": "TARGET", "help": "the risk of this phecode or outcome"},
-    "--task": {
-        "choices": ["onset", "outcomes", "phenotyping", "phenotyping-hidden"],
-        "help": "whose probe gives the risk; default: onset",
-    },
+    "--risk": {"metavar": "TARGET", "help": "the risk of this phecode or outcome; in a study, OUTCOME@DAYS"},
+    "--task": {"help": "the task or study whose probe gives the risk; default: onset"},
     "--model": {},
     "--top": {"type": "int", "metavar": "N", "help": "default: 15"},
 }

@@ -41,7 +41,9 @@ class Risk(Finding):
 
     @property
     def label(self) -> str:
-        return f"{self.name} ({self.target}, {self.result.task} at {self.known_by}, {self.result.model_id})"
+        result = self.result
+        when = "from entry" if result.cohorts else f"at {result.index_date}"
+        return f"{self.name} ({self.target}, {result.task} {when}, {result.model_id})"
 
 
 @dataclass(kw_only=True)

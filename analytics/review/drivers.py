@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from phevec.analytics.evaluation.kept_probes import probes_behind
-from phevec.analytics.evaluation.tasks.catalogue import task_forms
 from phevec.analytics.explanation import risk_score, sampled_directions, to_landmarks
 from phevec.analytics.review.chart import Driver, Finding, Place, Risk
 from phevec.histories import Histories
@@ -41,7 +40,7 @@ class Drivers:
             own = [risk for risk in own if probes and risk.target in probes.targets]
             if probes and own:
                 targets = tuple(dict.fromkeys(risk.target for risk in own))
-                score = partial(risk_score, model, probes.only(targets), task_forms()[str(result.task)].is_forecast)
+                score = partial(risk_score, model, probes.only(targets))
                 columns: list[tuple[Finding, int]] = [(risk, targets.index(risk.target)) for risk in own]
                 self._explain(model, columns, partial(histories_at, as_of=self._job.build.as_of), score)
 

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 
-from phevec.analytics.evaluation.tasks.catalogue import task_forms
+from phevec.analytics.evaluation.tasks.catalogue import form_named, is_study
+from phevec.analytics.evaluation.tasks.cohort_study import in_words
+from phevec.analytics.evaluation.tasks.outcome import Outcome
+from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.review.chart import Place, Risk
 from phevec.analytics.review.rows_by_person import RowsByPerson
 from phevec.query.in_process import translate
 from phevec.warehouse.database import Database, Relation
-from phevec.warehouse.publish import Publication
+from phevec.warehouse.publish import Publication, picked
 from phevec.warehouse.results import Result
-from phevec.warehouse.tables.cohorts import COHORT_DEFINITION
+from phevec.warehouse.tables.evaluation import PREDICTION
 from phevec.warehouse.tables.subtypes import STRATUM_ASSIGNMENT
 
 MOST_RISKS = 50
@@ -18,42 +21,44 @@ MOST_RISKS = 50
 
 def served_risks(job: Publication, people: Relation) -> Iterator[Risk]:
     """Each person's highest first, within each task."""
-    manifest, names = job.manifest, _target_names(job)
+    manifest = job.manifest
     for result in filter(manifest.is_current, manifest.of_kind("risks")):
+        names, question = _target_names(job, result), _question(str(result.task))
         for row in RowsByPerson(_risks(job.db, result, people), "risk DESC, target", "risks").table.to_pylist():
-            name = names.get(row["target"]) or row["target"].replace("-", " ").capitalize()
-            yield Risk(**row, result=result, question=_question(result), name=name)
+            yield Risk(**row, result=result, question=question, name=names[row["target"]])
 
 
 def _risks(db: Database, result: Result, people: Relation) -> Relation:
     return db.sql(
-        """WITH scored AS NOT MATERIALIZED (
-          FROM {prediction}
-          WHERE model_id = {model_id} AND task = {task} AND index_date = {day} AND target IN {targets}
-        )
-        SELECT person_id, index_date AS known_by, target, risk, mean,
+        """SELECT person_id, index_date AS known_by, target, risk, mean,
           count(*) OVER (PARTITION BY person_id) AS n_targets
-        FROM scored SEMI JOIN {people} USING (person_id)
-        JOIN (SELECT target, avg(risk) AS mean FROM scored GROUP BY ALL) USING (target)
+        FROM {scored} SEMI JOIN {people} USING (person_id)
+        JOIN (SELECT target, avg(risk) AS mean FROM {scored} GROUP BY ALL) USING (target)
         QUALIFY row_number() OVER (PARTITION BY person_id ORDER BY risk DESC, target) <= {most}""",
-        model_id=result.model_id,
-        task=result.task,
-        day=result.index_date,
-        targets=result.subjects,
+        scored=db.read(PREDICTION).filter(picked(result.scope)),
         people=people,
         most=MOST_RISKS,
     )
 
 
-def _question(result: Result) -> str:
-    return task_forms()[str(result.task)].heading
+def _question(task: str) -> str:
+    return f"{form_named(task).title}, from entry to its cohort" if is_study(task) else form_named(task).heading
 
 
-def _target_names(job: Publication) -> dict[str, str]:
-    names = dict(job.db.sql("SELECT phecode, name FROM {phecode}").fetchall())
-    if job.warehouse.has(COHORT_DEFINITION):
-        cohorts = job.db.sql("SELECT cohort_definition_id, cohort_definition_name FROM {cohort_definition}").fetchall()
-        names |= {f"cohort-{number}": f"Entry to {name}" for number, name in cohorts}
+def _target_names(job: Publication, result: Result) -> dict[str, str]:
+    """Of the result's subjects."""
+    data, task = StudyData(job.db), str(result.task)
+    if form_named(task).targets_are_phecodes:
+        return dict(data.sql("SELECT phecode, name FROM {phecode}").fetchall())
+    names = {}
+    for target in result.subjects:
+        if is_study(task):
+            outcome, _, days = target.partition("@")
+            names[target] = f"{Outcome.parse(outcome).name(data)} within {in_words(int(days))}"
+        elif target.startswith("cohort-"):
+            names[target] = Outcome.parse(target.replace("-", ":")).name(data)
+        else:
+            names[target] = target.replace("-", " ").capitalize()
     return names
 
 

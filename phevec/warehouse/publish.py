@@ -246,14 +246,14 @@ class Publication:
             set_aside(warehouse, table, self.job_id)
         if staged.is_whole or not warehouse.has(table):
             return commit
-        kept = self.db.read(table).filter(f"NOT ({' OR '.join(map(_picked, scopes))})")
+        kept = self.db.read(table).filter(f"NOT ({' OR '.join(map(picked, scopes))})")
         if not has_strayed and delta.at().columns == table.names:
             if all([self.job_id] in scope.values() for scope in scopes):
                 # No earlier row can carry this job's id.
                 return partial(commit, append=True)
             if table.partition and all(set(table.partition) <= set(scope) for scope in scopes):
                 touched = {name: [value for scope in scopes for value in scope[name]] for name in table.partition}
-                commit, kept = partial(commit, partitions=touched), kept.filter(_picked(touched))
+                commit, kept = partial(commit, partitions=touched), kept.filter(picked(touched))
                 if all(set(scope) == set(table.partition) for scope in scopes):
                     return commit
         folders.append(self.scratch_folder())
@@ -289,7 +289,8 @@ def _files_in(table: Table, folders: Sequence[Location]) -> StoredRows:
     return StoredRows([file for folder in folders for file in folder.parquet_files()], table.names)
 
 
-def _picked(scope: Scope) -> str:
+def picked(scope: Scope) -> str:
+    """DuckDB's condition for the rows of a scope."""
     conditions = (f'"{column}"::VARCHAR IN {constant(values)}' for column, values in scope.items())
     return f"coalesce({' AND '.join(conditions)}, false)"
 

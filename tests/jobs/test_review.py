@@ -81,9 +81,8 @@ def test_a_page_shows_what_the_views_hold_and_its_links_and_search_work(site, ca
     assert page.locator("#places .drivers li").count() > 0
     assert page.locator("#nearest .id").all_inner_texts() == [row["person_id"] for row in similar]
     had = published(site, "person_phecode").merge(published(site, "phecode")).groupby("person_id")["name"].agg(set)
-    shared = page.locator("#nearest td[data-label=Shares]").first.inner_text()
-    assert any(name in shared for name in had[person] & had[int(similar[0]["person_id"])])
-    assert not any(f"; {name};" in f"; {shared};" for name in had[person] - had[int(similar[0]["person_id"])])
+    shared = set(page.locator("#nearest tbody tr").first.locator(".shared").all_inner_texts())
+    assert set() < shared & set(published(site, "phecode")["name"]) <= had[person] & had[int(similar[0]["person_id"])]
 
     page.set_viewport_size({"width": 360, "height": 700})
     for file in (reviewed.pages[person], reviewed.page, site.parent / "warehouse/reports/index.html"):
@@ -106,7 +105,7 @@ def test_the_explained_risk_is_the_served_one_and_its_first_driver_moves_it_most
     with context.warehouse.connect() as db:
         rows = db.sql("SELECT {id} AS person_id, {day} AS index_date", id=int(top["person_id"]), day=result.index_date)
         people = Histories.from_arrow(next(histories_at(db, rows)))
-    score = risk_score(model, probes_behind(context.registry, version, result).only(result.subjects), True, people)
+    score = risk_score(model, probes_behind(context.registry, version, result).only(result.subjects), people)
 
     def risk_without(token):
         return score(model.encode(people.only(people.token != token)), np.zeros(1, int)).item()
@@ -114,6 +113,8 @@ def test_the_explained_risk_is_the_served_one_and_its_first_driver_moves_it_most
     assert risk_without(-1) == pytest.approx(float(top["risk"]), rel=1e-4)
     strongest = people.names[np.argmin([risk_without(token) for token in range(len(people.names))])].as_py()
     page = phevec.review(site, top["person_id"]).pages[int(top["person_id"])].read_text()
+    explained = phevec.explain(site, top["person_id"], risk="any-hypertension", task="outcomes", top=999).codes
+    assert explained.set_index("code")["effect"].idxmax() == strongest
     assert page.partition("any-hypertension")[2].partition('<li title="')[2].startswith(f'{strongest}"')
 
 
