@@ -40,7 +40,7 @@ def open_page(browser, tmp_path):
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("request", lambda request: _is_a_page(request) or faults.append(request.url))
         page.goto(file.as_uri())
-        if 'id="plotly"' in html:
+        if 'id="plotly"' in file.read_text(encoding="utf-8"):
             page.wait_for_selector("[aria-busy=false]", state="attached")
             page.wait_for_selector("[aria-busy=true]", state="detached")
         return page
