@@ -5,7 +5,7 @@ from datetime import date
 
 from phevec.analytics.evaluation.analysis import Evaluated
 from phevec.analytics.evaluation.studies.check import Checked, StudyCheck
-from phevec.analytics.evaluation.studies.question import model_of, question_from, recorded_study, require_study_name
+from phevec.analytics.evaluation.studies.question import known_study, model_of, question_from, require_study_name
 from phevec.analytics.evaluation.studies.run import StudyRun
 from phevec.errors import SettingsError
 from phevec.jobs.context import Context
@@ -62,7 +62,8 @@ def study(
             job.publish()
             checking.keep()
             return checked
-        run = StudyRun(job, context.site, context.registry, question_from(name, question, recorded_study(job, name)))
+        asked = question_from(name, question, known_study(job, context.registry, name))
+        run = StudyRun(job, context.site, context.registry, asked)
         run.stage_study(models or [context.site.method])
         job.publish()
         return run.finish()

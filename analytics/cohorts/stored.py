@@ -33,6 +33,12 @@ class CohortDefinition:
     is_of_controls: bool = False
     """It comes from the template `matched_controls`."""
 
+    @property
+    def min_dates(self) -> int | None:
+        """Of a `phecode_cases` cohort."""
+        given = str(self.script.parameters["min_dates"]).strip() if self.phecode and self.script else ""
+        return int(given) if given.isdecimal() and len(given) < 10 else None
+
     @classmethod
     def of(
         cls,
@@ -100,6 +106,7 @@ def _definition_row(job: Publication, definition: CohortDefinition) -> Relation:
         "build_id": job.build.build_id,
         "served_model_id": job.manifest.served_model,
         "phecode": definition.phecode,
+        "min_dates": definition.min_dates,
         "n_removed": 0,
     }
     return job.db.sql(f"SELECT {', '.join(f'{{{name}}} AS {name}' for name in row)}", **row)

@@ -92,6 +92,8 @@ class StudySettings(EvaluateSettings):
     """All that it takes to run a study again. It travels with the study's probes."""
 
     question: Question
+    min_cell_size: int = 11
+    """The site's. No step of a hazard and no leaf of a tree rests on fewer."""
 
 
 class PromoteSettings(Settings):

@@ -93,7 +93,7 @@ class PendingPush:
         sizes = intervals.groupBy("cohort_definition_id").agg(F.count("*").alias("n_intervals"))
         self._deliveries[self._cohort_table] = _Delivery(intervals.where(chosen), ids)
         # A table that an earlier push created lacks these columns.
-        definitions = definitions.drop("phecode", "n_removed")
+        definitions = definitions.drop("phecode", "min_dates", "n_removed")
         self._deliveries[self._ledger] = _Delivery(definitions.join(sizes, "cohort_definition_id").where(chosen), ids)
         self._guarded = () if replace else ids
 

@@ -16,6 +16,7 @@ from phevec.analytics.evaluation.probes.design import CASE, NEITHER
 from phevec.analytics.evaluation.probes.fitting import Columns
 from phevec.analytics.evaluation.probes.frozen import Probes
 from phevec.analytics.evaluation.probes.hazards import Followed, Hazards, fit_hazards
+from phevec.analytics.evaluation.settings import StudySettings
 from phevec.analytics.evaluation.tasks.outcome import COMPETING, EVENT, TimeToEvent
 from phevec.analytics.evaluation.tasks.study import Study
 
@@ -33,7 +34,8 @@ class AtHorizons(HeldOut):
     def run(self, columns: Columns, targets: np.ndarray) -> None:
         study, test = self._study, self._study.split("test")
         train, validation = study.split("train"), study.split("validation")
-        self._hazards = fit_hazards(self._learner, columns, train, validation, *_causes(study))
+        fewest = self._settings.min_cell_size if isinstance(self._settings, StudySettings) else 1
+        self._hazards = fit_hazards(self._learner, columns, train, validation, *_causes(study), fewest)
         logits = self._hazards.logits(columns.take(test))
         found = on_threads(lambda n: measure_at_horizon(study, self._examination, test, n, logits[:, n]), targets)
         self._measured = {number: measured for number, (measured, _) in zip(targets, found, strict=True)}

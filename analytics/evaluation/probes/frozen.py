@@ -34,10 +34,13 @@ class Origin(BaseModel, frozen=True):
     build_id: str
     phecode_map_hash: str
     task: str
-    index_date: date
+    index_date: date | None
+    """A study has seen this site's entries up to that day. One from another site has seen none."""
     settings: StudySettings | EvaluateSettings
     auroc: dict[str, tuple[float, float]] = {}
     """For a study, each target's AUROC on test people and its standard error, which a later check is held to."""
+    kit: str | None = None
+    """The id of the kit that brought the study."""
 
 
 class _Description(BaseModel):

@@ -114,6 +114,7 @@ def fit_hazards(
     causes: Sequence[Followed],
     windows: np.ndarray,
     death: int | None,
+    min_cell_size: int = 1,
 ) -> Hazards:
     """`windows` are as in `Hazards`, and number the outcomes among `causes`. So does `death`, if it competes."""
     edges = _edges(windows)
@@ -151,9 +152,12 @@ def fit_hazards(
     outcomes = {number: causes[number] for number in np.unique(windows[:, 0]).tolist()}
     for number, own in outcomes.items():
         loading[number, 1] = 0 if death is None else loading[death, 0]
+        reached = edges[edges <= last[number]]
         for cause in (0, 1):
-            rates = _rates(*own.take(train).intervals(edges, cause), _ratios(scores[train], loading[number, cause]))
-            baseline[number, cause] = rates * (edges[1:] <= last[number])
+            shares, happens = own.take(train).intervals(reached, cause)
+            exposure = (shares * _ratios(scores[train], loading[number, cause, : len(reached) - 1])).sum(axis=0)
+            rates = pooled_rates(happens.sum(axis=0), exposure, reached, windows[:, 1:], min_cell_size)
+            baseline[number, cause, : len(rates)] = rates
     # Scores flatter the training people, and more so those of a model that was pretrained on their futures.
     held_out = {number: own.take(validation) for number, own in outcomes.items()}
     fitted = Hazards(scorer, edges, baseline, loading, windows)
@@ -174,6 +178,26 @@ def _ratios(scores: np.ndarray, loading: np.ndarray) -> np.ndarray:
 def _rates(shares: np.ndarray, happens: np.ndarray, ratios: np.ndarray) -> np.ndarray:
     """Breslow's estimate of the baseline in each interval."""
     return happens.sum(axis=0) / np.maximum((shares * ratios).sum(axis=0), _LEAST_RISK)
+
+
+def pooled_rates(
+    events: np.ndarray, exposure: np.ndarray, edges: np.ndarray, horizons: np.ndarray, fewest: int
+) -> np.ndarray:
+    """As `_rates`, where neighbours share one daily hazard until they have `fewest` events between them.
+
+    The baseline travels in kits, and would otherwise tell on which days a few people had the outcome. A pool runs
+    past a horizon only if it must, so that the risk there is kept. All small totals give the same hazard.
+    """
+    total, widths = np.append(0, events.cumsum()), np.diff(edges)
+    stops, starts = np.union1d(np.flatnonzero(np.isin(edges, horizons)), len(events)), [0]
+    for cut in range(1, len(events)):
+        if min(total[cut] - total[starts[-1]], total[stops[stops > cut][0]] - total[cut]) >= fewest or (
+            cut in stops and min(total[cut] - total[starts[-1]], total[-1] - total[cut]) >= fewest
+        ):
+            starts.append(cut)
+    counts, days = (np.add.reduceat(values, starts) for values in (events, exposure * widths))
+    daily = np.where((counts > 0) & (counts < fewest), fewest / 2, counts) / np.maximum(days, _LEAST_RISK)
+    return np.repeat(daily, np.diff([*starts, len(events)])) * widths
 
 
 def _exposure(

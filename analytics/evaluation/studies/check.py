@@ -49,7 +49,8 @@ class NewPeopleSettings(StudySettings):
 class Checked:
     study: str
     model_id: str
-    entered_after: date
+    entered_after: date | None
+    """None for a study from another site, to which every entry is new."""
     figures: pd.DataFrame = field(repr=False, compare=False)
     """This check's rows of `study_check`, with each `target`'s name."""
     skipped: tuple[str, ...]
@@ -86,10 +87,14 @@ class Checked:
             calibration += " The risks are now recalibrated on these people, and the next check starts after them."
         elif self.calibration_slipped:
             calibration += f" `phevec study {self.study} --recalibrate` fits the risks to these people."
-        heading = f"Study {self.study} from {self.model_id}, on people who entered after {self.entered_after}:"
+        heading = f"Study {self.study} from {self.model_id}, on {_entries_after(self.entered_after)}:"
         return "\n".join(
             [heading, *(f"  {line}" for line in table.splitlines()), *self.skipped, discrimination, calibration]
         )
+
+
+def _entries_after(day: date | None) -> str:
+    return f"people who entered after {day}" if day else "all of this site's entries"
 
 
 class StudyCheck:
@@ -110,7 +115,7 @@ class StudyCheck:
             (prepared,) = prepare_study(StudyData.of(job), None, settings, self._seen())
         except Unsupported as reason:
             raise Unsupported(
-                f"{question.name} cannot be checked yet on entries after {origin.index_date}. A stored cohort gains "
+                f"{question.name} cannot be checked yet on {_entries_after(origin.index_date)}. A stored cohort gains "
                 f"entries only when `phevec cohort {question.target}` is run again, as does an outcome's.\n{reason}"
             ) from None
         study, model = prepared.study, self._loaded.model
@@ -139,6 +144,8 @@ class StudyCheck:
 
     def _seen(self) -> Removals:
         """Whoever the study was fitted on, and whoever's follow-up the model was pretrained on."""
+        if self._probes.origin.index_date is None:
+            return {}
         day, model = constant(self._probes.origin.index_date), self._loaded.model
         removals = {
             f"entered by {self._probes.origin.index_date}": f"index_date <= {day}",

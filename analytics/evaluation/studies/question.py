@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 from phevec.analytics.evaluation.comparison.compare import ALL_BASELINES
 from phevec.analytics.evaluation.kept_probes import latest_probes
-from phevec.analytics.evaluation.settings import EvaluateSettings, Question, StudySettings
+from phevec.analytics.evaluation.settings import Question, StudySettings
 from phevec.analytics.evaluation.tasks.catalogue import form_named, is_study, task_forms
 from phevec.analytics.evaluation.tasks.outcome import Outcome
+from phevec.analytics.settings import AnalyticsSettings
 from phevec.errors import SettingsError
 from phevec.modeling.serving.registry import LoadedModel, Registry
 from phevec.warehouse.publish import Publication
+from phevec.warehouse.tables.embeddings import MODEL
 from phevec.warehouse.tables.evaluation import EVALUATION_RESULT
 
 MAX_OUTCOMES, MAX_HORIZONS, MAX_DAYS = 20, 10, 36_525
@@ -44,12 +46,23 @@ def recorded_study(job: Publication, name: str) -> RecordedStudy | None:
     return RecordedStudy(Question.parse(settings["question"]), [row[0] for row in ordered])
 
 
+def known_study(job: Publication, registry: Registry, name: str) -> RecordedStudy | None:
+    """One that was run here, or else one that came with an imported model."""
+    if (recorded := recorded_study(job, name)) or not job.warehouse.has(MODEL):
+        return recorded
+    for (model_id,) in job.db.sql("SELECT model_id FROM {model} ORDER BY method, version DESC").fetchall():
+        probes = (version := registry.find(model_id)) and latest_probes(registry, version, name)
+        if probes and isinstance(probes.origin.settings, StudySettings):
+            return RecordedStudy(probes.origin.settings.question, [model_id])
+    return None
+
+
 def model_of(job: Publication, registry: Registry, task: str, named: str | None = None, *, default: str) -> LoadedModel:
     """The one `named`, or the `default` one. If only other models have a study of that name, the first of those."""
     if named is None and is_study(task):
         champion = registry.find(default)
-        if not (champion and latest_probes(registry, champion, task)) and (recorded := recorded_study(job, task)):
-            return registry.loaded(recorded.models[0])
+        if not (champion and latest_probes(registry, champion, task)) and (known := known_study(job, registry, task)):
+            return registry.loaded(known.models[0])
     return registry.loaded(named or default)
 
 
@@ -86,10 +99,9 @@ def question_from(name: str, given: dict[str, Any], earlier: RecordedStudy | Non
     return asked.model_copy(update={"outcomes": outcomes, "days": tuple(days)})
 
 
-def study_settings(own: EvaluateSettings, question: Question) -> StudySettings:
-    return StudySettings.model_validate(
-        own.model_dump() | {"question": question, "protocol": "held-out", "few_labels": ()}
-    )
+def study_settings(site: AnalyticsSettings, question: Question) -> StudySettings:
+    own = {"question": question, "min_cell_size": site.min_cell_size, "protocol": "held-out", "few_labels": ()}
+    return StudySettings.model_validate(site.evaluate.model_dump() | own)
 
 
 def _distinct(values: Iterable[str]) -> tuple[str, ...]:

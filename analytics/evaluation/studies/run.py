@@ -18,7 +18,7 @@ from phevec.warehouse.publish import Publication
 
 class StudyRun(Evaluation):
     def __init__(self, job: Publication, site: AnalyticsSettings, registry: Registry, question: Question) -> None:
-        super().__init__(job, site.model_copy(update={"evaluate": study_settings(site.evaluate, question)}), registry)
+        super().__init__(job, site.model_copy(update={"evaluate": study_settings(site, question)}), registry)
         self._question = question
 
     def stage_study(self, references: Sequence[str]) -> None:

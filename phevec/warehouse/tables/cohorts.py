@@ -34,6 +34,7 @@ COHORT_DEFINITION = Table(
             nullable=True,
             before="NULL",
         ),
+        Column("min_dates", "int", "That template's days with a code for it.", nullable=True, before="NULL"),
         Column("n_removed", "bigint", "Members who have since left the CDM, and so the cohort.", before="0"),
     ),
     key=("cohort_definition_id",),

@@ -117,7 +117,7 @@ STUDY_CHECK = Table(
         BUILD_ID,
         Column("study", "string", "The study."),
         MODEL_ID,
-        Column("entered_after", "date", "These people entered after this day."),
+        Column("entered_after", "date", "These people entered after this day. Null if all were new.", nullable=True),
         Column("outcome", "string", "The outcome."),
         Column("days", "int", "The horizon."),
         Column("name", "string", "The metric.", values=("auroc", "calibration_slope", "calibration_intercept")),
