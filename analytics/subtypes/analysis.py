@@ -61,6 +61,7 @@ class Analysis(Groups):
             verdict=self.verdict,
             labels=self.profiles["label"].tolist(),
             evidence=self.evidence,
+            markers=mixture.markers,
             strata=self.strata,
         )
 
@@ -80,16 +81,17 @@ def analyse(
     if frozen is None:
         # Here, as in the ANOVA and the outcomes, the matrices are too small to gain from threads, which spin.
         with threadpool_limits(1):
-            mixture, evidence = find_subtypes(cases.vectors, settings, min_cell_size)
+            mixture, evidence = find_subtypes(
+                cases.vectors, settings, min_cell_size, held=cases.held, family=catalogue["family"], codes=cases.codes
+            )
     else:
         mixture, evidence = frozen.mixture, frozen.evidence
-    subtype, division = mixture.assign(cases.vectors), evidence.division(mixture.count)
+    subtype, division = mixture.assign(cases.vectors, cases.held), evidence.division(mixture.count)
     names = frozen.labels if frozen else describer.labels(subtype, mixture.count)
     groups = describer.groups(subtype, names, division.jaccard if division else None)
     if frozen is None:
-        verdict = with_caution(
-            judge(len(cases), mixture.count, evidence, groups.associations, settings), groups.enrichment
-        )
+        verdict = judge(len(cases), mixture.count, evidence, groups.associations, settings)
+        verdict = verdict if mixture.markers else with_caution(verdict, groups.enrichment)
         strata = describer.fit_strata() if verdict.flagged and describer.has_enough else None
     else:
         verdict = (

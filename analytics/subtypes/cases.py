@@ -35,8 +35,11 @@ class Holdings(NamedTuple):
 
     @classmethod
     def of(cls, case: np.ndarray, name: np.ndarray, n_cases: int) -> "Holdings":
-        column, names = pd.factorize(pd.Series(name, dtype=object), sort=True)
+        column, names = pd.factorize(pd.Index(name), sort=True)
         return cls(sparse.csr_array((np.ones(len(case)), (case, column)), (n_cases, len(names))), names)
+
+    def take(self, cases: np.ndarray) -> "Holdings":
+        return Holdings(self.matrix[cases], self.names)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Cases:
     """At the landmark."""
     later_vectors: Vectors
     """The mean of the yearly vectors after the landmark; zero where there is none."""
+    codes: sparse.csr_array | None = None
+    """Ones, by case and code up to the landmark. A diagnosis counts as one family of phecodes."""
     outcomes: Sequence[FollowUp] = ()
     """Those that were asked for."""
 

@@ -7,11 +7,12 @@ from datetime import date
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from phevec.analytics.evaluation.tasks.outcome import Death, Outcome, follow
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.subtypes.case_vectors import case_vectors, unpacked
-from phevec.analytics.subtypes.cases import YEAR, Cases, Disease, FollowUp
+from phevec.analytics.subtypes.cases import YEAR, Cases, Disease, FollowUp, Holdings
 from phevec.analytics.subtypes.mixture import Mixture
 from phevec.analytics.subtypes.selection import Selection
 from phevec.analytics.subtypes.settings import SubtypeSettings
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _ASSIGNED_PER_BATCH = 20_000
 _MAX_PHECODE_ROWS = 50_000_000
+_REMEDY = "Lower the setting subtypes.max_cases."
 
 # The landmark is the last day that a case's vector may see. Only a cohort's member can be without an event by then.
 _CASES = """WITH cases AS (
@@ -53,6 +55,14 @@ FROM {cases} JOIN {people} USING (person_id) LEFT JOIN (
 ) USING (person_id)
 ORDER BY person_id"""
 _HELD = "SELECT person_id, phecode, first_date FROM {held} SEMI JOIN {ids} USING (person_id)"
+# A diagnosis counts as one family, so that neither its parents nor a second phecode pass for other evidence.
+_CODES = """SELECT DISTINCT person_id, hash(coalesce(family, vocabulary_id || ':' || code)) AS item
+FROM {events} JOIN {cases} USING (person_id) LEFT JOIN {families} USING (vocabulary_id, code)
+WHERE event_date <= landmark"""
+_FAMILIES = """SELECT vocabulary_id, code, min(family) AS family
+FROM {phecode_map} JOIN {phecode} USING (phecode) GROUP BY vocabulary_id, code"""
+_MARKED = """SELECT person_id, held.phecode FROM {held} held JOIN {cases} USING (person_id)
+WHERE held.phecode IN {phecodes} AND first_date <= landmark"""
 
 
 class EncodedCases:
@@ -86,24 +96,26 @@ class EncodedCases:
         db, read, settings = self._selection.db, self._selection.read, self._settings
         people, periods, person_phecode = map(read, (PERSON, OBSERVATION_PERIOD, PERSON_PHECODE))
         ends = followed_until(people, "death_date"), followed_until(person_phecode, "first_date")
-        remedy = "Lower the setting subtypes.max_cases."
+        families = db.keep(db.sql(_FAMILIES))
         for phecode, disease in self._selection.diseases.items():
             log.info("Analysing %s, %s", phecode, disease.name)
             sampled = self._of(phecode).filter("is_sampled")
             observed = db.sql(_OBSERVED, cases=sampled, people=people, periods=periods, visits=read(VISIT))
-            rows = collect(observed, limit=settings.max_cases, what="cases of one disease", remedy=remedy)
+            rows = collect(observed, limit=settings.max_cases, what="cases of one disease", remedy=_REMEDY)
             own = db.sql(_HELD, held=person_phecode, ids=rows.select(["person_id"]))
-            held = collect(own, limit=_MAX_PHECODE_ROWS, what="phecodes of one disease's cases", remedy=remedy)
+            held = collect(own, limit=_MAX_PHECODE_ROWS, what="phecodes of one disease's cases", remedy=_REMEDY)
             vectors, later = (unpacked(self._model, rows[name]) for name in ("vector", "later_vector"))
             cases = Cases.from_arrow(rows, held, (vectors, later), ends, settings.death_grace_days)
             followed = [self._followed(cases, rows, Outcome.parse(text)) for text in self._outcomes.get(phecode, ())]
-            yield disease, replace(cases, outcomes=followed)
+            own = db.sql(_CODES, events=read(CODE_EVENT), cases=sampled, families=families)
+            codes = collect(own, limit=_MAX_PHECODE_ROWS, what="codes of one disease's cases", remedy=_REMEDY)
+            yield disease, replace(cases, codes=_holdings(rows, codes, "item").matrix, outcomes=followed)
 
     def assigned(self, mixtures: Mapping[str, Mixture]) -> Iterator[pa.Table]:
         """Stream every case's subtype, whether or not it was in the sample that its mixture was fitted on."""
         for phecode, mixture in mixtures.items():
             for cases, vectors in self._batches(phecode):
-                found = mixture.probabilities(vectors)
+                found = mixture.probabilities(vectors, self._marked(cases, mixture) if mixture.markers else None)
                 yield (
                     cases.append_column("subtype", pa.array(found.argmax(axis=1) + 1, pa.int32()))
                     .append_column("probability", pa.array(found.max(axis=1)))
@@ -129,6 +141,11 @@ class EncodedCases:
         for cases in reader if self.n_encoded[phecode] else [reader.schema.empty_table()]:
             yield pa.table(cases.drop_columns("vector")), unpacked(self._model, cases["vector"])
 
+    def _marked(self, cases: pa.Table, mixture: Mixture) -> Holdings:
+        phecodes = [phecode for marker in mixture.markers for phecode in marker]
+        own = self._selection.db.sql(_MARKED, held=self._selection.read(PERSON_PHECODE), cases=cases, phecodes=phecodes)
+        return _holdings(cases, own.to_arrow_table(), "phecode")
+
     def _followed(self, cases: Cases, rows: pa.Table, outcome: Outcome) -> FollowUp:
         if isinstance(outcome, Death):
             return cases.deaths
@@ -144,3 +161,8 @@ class EncodedCases:
 
     def _of(self, phecode: str) -> Relation:
         return self._rows.filter(f"phecode = {constant(phecode)}")
+
+
+def _holdings(cases: pa.Table, rows: pa.Table, name: str) -> Holdings:
+    case = pc.index_in(rows["person_id"], cases["person_id"])
+    return Holdings.of(case.to_numpy(), rows[name].to_numpy(), len(cases))

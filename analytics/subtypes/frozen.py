@@ -88,6 +88,7 @@ class FrozenSubtypes(_FrozenProjection, _Header):
     means: list[list[float]]
     covariances: list[list[list[float]]]
     subtype_of: list[int]
+    markers: list[list[str]] = []
     strata: FrozenStrata | None = None
 
     @property
@@ -98,7 +99,7 @@ class FrozenSubtypes(_FrozenProjection, _Header):
             np.reshape(self.means, (components, dimensions)),
             np.reshape(self.covariances, (components, dimensions, dimensions)),
         )
-        return Mixture(self.projection, gaussians, np.reshape(self.subtype_of, components))
+        return Mixture(self.projection, gaussians, np.reshape(self.subtype_of, components), self.markers)
 
     @model_validator(mode="after")
     def _is_a_mixture(self) -> Self:
@@ -106,6 +107,8 @@ class FrozenSubtypes(_FrozenProjection, _Header):
         np.linalg.cholesky(self.mixture.gaussians.covariances)
         if min(self.weights) <= 0 or set(self.subtype_of) != set(range(1, len(self.labels) + 1)):
             raise ValueError("the components do not match the subtypes")
+        if len(self.markers) not in (0, len(self.weights)):
+            raise ValueError("the components do not match the markers")
         return self
 
     def to_bytes(self) -> bytes:

@@ -1,7 +1,9 @@
 """A weighted sum of Gaussian densities: fitting it, and finding its peaks."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 from typing import Self
 
@@ -64,6 +66,11 @@ def fit_gaussians(points: np.ndarray, components: int, covariance: str, seed: in
     return best, float(deviance + parameters * np.log(cases))
 
 
+def gaussians_of(points: np.ndarray, group: np.ndarray, count: int) -> Gaussians:
+    """One for each known group, numbered from 0, with a shared covariance."""
+    return _most_likely(points, np.eye(count)[:, group], "tied")
+
+
 def _expectation_maximisation(points: np.ndarray, shares: np.ndarray, covariance: str) -> tuple[Gaussians, float]:
     """From each component's `shares` of the points, to a fit and its mean log likelihood."""
     gaussians, likelihood = _most_likely(points, shares, covariance), -np.inf
@@ -97,20 +104,29 @@ class Grouping:
     """Upper bound of the density at the shallowest pass between two groups, as a share of the lower one's peak."""
     smallest: int
     """Members of the smallest group."""
+    lacks_pattern: bool = False
+    """Valleys set the groups apart, but some two do not differ by a pattern of codes."""
 
     @property
     def count(self) -> int:
         return int(self.group_of.max()) + 1
 
 
-def groupings(gaussians: Gaussians, members: np.ndarray, min_members: int) -> list[Grouping]:
+def groupings(
+    gaussians: Gaussians,
+    members: np.ndarray,
+    min_members: int,
+    max_valley: float = 0,
+    pattern: Callable[[tuple[int, ...], tuple[int, ...]], float] = lambda one, other: 1,
+) -> list[Grouping]:
     """From every component alone down to one group, merging each time the two groups that are least apart.
 
     A group with fewer than `min_members` is merged first. A pass is measured against the peaks of whole groups,
     so a thin component that lies between two peaks joins one of them and does not chain them together.
+    Once every valley is below `max_valley`, two groups whose `pattern` is negative are merged, the lowest first.
     """
     passes = _log_passes(gaussians)
-    peaks = np.diagonal(passes)
+    peaks, pattern = np.diagonal(passes), cache(pattern)
     groups = [[component] for component in range(len(gaussians))]
 
     def closeness(pair: tuple[list[int], list[int]]) -> tuple[float, float]:
@@ -128,11 +144,18 @@ def groupings(gaussians: Gaussians, members: np.ndarray, min_members: int) -> li
             group_of[group] = number
         pairs = list(combinations(groups, 2))
         valley = max(map(valley_bound, pairs), default=0.0)
-        found.append(Grouping(group_of, valley, int(np.bincount(group_of, members).min())))
+        smallest = int(np.bincount(group_of, members).min())
+        is_apart = valley < max_valley and smallest >= min_members
+        alike = [pair for pair in pairs if is_apart and pattern(*map(tuple, pair)) < 0]
+        found.append(Grouping(group_of, valley, smallest, bool(alike)))
         if not pairs:
             return found
         with_small = [pair for pair in pairs if min(members[group].sum() for group in pair) < min_members]
-        first, second = max(with_small or pairs, key=closeness)
+        first, second = (
+            min(alike, key=lambda pair: pattern(*map(tuple, pair)))
+            if alike
+            else max(with_small or pairs, key=closeness)
+        )
         groups.remove(second)
         first.extend(second)
 

@@ -1,24 +1,34 @@
-"""Find how many subtypes a set of vectors holds.
+"""Find how many subtypes the cases of a disease hold: by markers, or else in their vectors.
 
 BIC chooses how many Gaussians describe the density. Embeddings are skewed and heavy-tailed, so one group of people
-often takes several. A subtype is therefore a peak of that density, and one that comes back on resampling.
+often takes several. A subtype is therefore a peak of that density, with a pattern of codes, that comes back on
+resampling.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
-from phevec.analytics.subtypes.gaussians import Grouping, fit_gaussians, groupings
+from phevec.analytics.subtypes.cases import Holdings
+from phevec.analytics.subtypes.coherence import coherence
+from phevec.analytics.subtypes.gaussians import Gaussians, Grouping, fit_gaussians, gaussians_of, groupings
+from phevec.analytics.subtypes.markers import find_cover, has_markers
 from phevec.analytics.subtypes.mixture import Mixture
 from phevec.analytics.subtypes.projection import Projection
+from phevec.analytics.subtypes.resampling import RESAMPLED_SHARE, overlaps, resamples
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.modeling.method import Vectors
 
 _COVARIANCES = ("tied", "full")
 _SMALLEST_SUBTYPE = 15
-_RESAMPLED_SHARE = 2 / 3
+_SAME_GROUPS = 0.9
+"""The adjusted Rand index from which two divisions count as one."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,8 @@ class BicPoint:
 class Stability:
     """How well one division into subtypes comes back, judged on the cases that each refit did not see."""
 
-    valley: float
+    valley: float | None
+    """None for a division by markers."""
     adjusted_rand: float
     jaccard: list[float]
     """For each subtype, its mean overlap with the most similar subtype of a refit."""
@@ -47,6 +58,10 @@ class Evidence:
     """The divisions that were tried, finest first."""
     dimensions: int = 0
     variance_share: float = 0.0
+    cover: float | None = None
+    """For a division by markers, which needs no BIC: the share with exactly one, plus half the share with more."""
+    lacks_pattern: bool = False
+    """Some clusters lay apart, and were merged because no pattern of codes told them apart."""
 
     @property
     def best(self) -> BicPoint | None:
@@ -56,92 +71,184 @@ class Evidence:
         return next((division for division in self.divisions if len(division.jaccard) == count), None)
 
 
-def find_subtypes(vectors: Vectors, settings: SubtypeSettings, min_cell_size: int = 11) -> tuple[Mixture, Evidence]:
-    """Of the divisions at valleys of the density, the finest that is stable, and about as stable as the best.
+@dataclass(frozen=True)
+class Sample:
+    """The cases that are divided. With vectors alone there are no markers, and any valley counts."""
 
-    If none is stable, the least unstable.
-    """
-    cases = vectors.shape[0]
-    if cases < settings.min_cases:
+    vectors: Vectors
+    held: Holdings | None = None
+    codes: sparse.csr_array | None = None
+
+    def __len__(self) -> int:
+        return int(self.vectors.shape[0])
+
+    def take(self, cases: np.ndarray) -> Self:
+        held = None if self.held is None else self.held.take(cases)
+        return type(self)(self.vectors[cases], held, None if self.codes is None else self.codes[cases])
+
+
+def find_subtypes(
+    vectors: Vectors,
+    settings: SubtypeSettings,
+    min_cell_size: int = 11,
+    *,
+    held: Holdings | None = None,
+    family: pd.Series | None = None,
+    codes: sparse.csr_array | None = None,
+) -> tuple[Mixture, Evidence]:
+    """`held` and `codes` are those of `Cases`, and `family` is by phecode."""
+    sample = Sample(vectors, held, codes)
+    if len(sample) < settings.min_cases:
         return Mixture.undivided(), Evidence()
-    projection = Projection.fit(vectors, settings.dimensions, min_cell_size)
-    if projection.dimensions == 0:
-        return Mixture.undivided(), Evidence()
-    smallest = max(_SMALLEST_SUBTYPE, min_cell_size, math.ceil(settings.min_share * cases))
-    most = max(1, min(settings.max_components, cases // max(_SMALLEST_SUBTYPE, min_cell_size)))
-    scores = projection.scores(vectors)
-    bic = [
-        BicPoint(components, covariance, fit_gaussians(scores, components, covariance, settings.seed)[1])
-        for components in ([min(settings.count, cases)] if settings.count else range(1, most + 1))
-        for covariance in _COVARIANCES
-    ]
-    evidence = Evidence(bic, [], projection.dimensions, float(projection.variance_share.sum()))
-    best = min(bic, key=lambda point: point.bic)
-    levels = _levels(vectors, projection, best, min_cell_size, smallest, settings.seed)
-    if settings.count:
-        levels = levels[:1]
-    else:
-        levels = [level for level in levels if level[1].smallest >= smallest and level[1].valley < settings.max_valley]
-    levels = [level for level in levels if level[1].count > 1]
-    if not levels:
-        return Mixture.undivided(), evidence
-
-    refits = _refits(vectors, best, min_cell_size, smallest, settings)
-    divisions = [_stability(mixture.assign(vectors), grouping, refits) for mixture, grouping in levels]
-    weakest = np.array([min(division.jaccard) for division in divisions])
-    stable = weakest >= max(settings.min_stability, weakest.max() - settings.stability_margin)
-    chosen = stable.argmax() if stable.any() else weakest.argmax()
-    return levels[chosen][0], replace(evidence, divisions=divisions)
+    smallest = max(_SMALLEST_SUBTYPE, min_cell_size, math.ceil(settings.min_share * len(sample)))
+    search = _Search(settings, min_cell_size, smallest)
+    marked = None if family is None or settings.count else search.by_markers(sample, family)
+    if marked is None or held is None:
+        return search.by_valleys(sample)
+    is_plain = has_markers(held, marked[0].markers).sum(axis=1) == 1
+    if is_plain.all():
+        return marked
+    # Where the vectors hold the same groups, they are the better judge of a case whose marker was never coded.
+    mixture, evidence = search.by_valleys(sample)
+    division = evidence.division(marked[0].count)
+    is_stable = division and mixture.count == marked[0].count and min(division.jaccard) >= settings.min_stability
+    agreement = adjusted_rand_score(mixture.assign(vectors)[is_plain], marked[0].assign(vectors, held)[is_plain])
+    return (mixture, evidence) if is_stable and agreement >= _SAME_GROUPS else marked
 
 
-def _levels(
-    vectors: Vectors, projection: Projection, form: BicPoint, min_cell_size: int, smallest: int, seed: int
-) -> list[tuple[Mixture, Grouping]]:
-    """One fit, divided into ever fewer subtypes. Subtype 1 is the largest."""
-    scores = projection.scores(vectors)
-    gaussians, _ = fit_gaussians(scores, form.components, form.covariance, seed)
-    # A component fitted to a few outliers is dropped, because its mean would disclose them.
-    members = gaussians.members(scores)
-    gaussians = gaussians.take(np.flatnonzero(members >= min(min_cell_size, members.max())))
-    members = gaussians.members(scores)
-    levels = []
-    for grouping in groupings(gaussians, members, smallest):
-        rank = np.argsort(np.argsort(-np.bincount(grouping.group_of, members), kind="stable"))
-        levels.append((Mixture(projection, gaussians, rank[grouping.group_of] + 1), grouping))
-    return levels
+@dataclass(frozen=True)
+class _Search:
+    settings: SubtypeSettings
+    min_cell_size: int
+    smallest: int
+    """The fewest members of a subtype."""
+
+    def by_markers(self, sample: Sample, family: pd.Series) -> tuple[Mixture, Evidence] | None:
+        """None unless they are good enough, and stable."""
+        mixture, cover = self._marked(sample, family)
+        if cover < self.settings.min_cover:
+            return None
+        # A subtype at the limit of size would be under it in half of the refits.
+        lenient = replace(self._for_refits, smallest=math.ceil(self._for_refits.smallest / 2))
+        (division,) = self._stability(sample, [(mixture, None)], lambda seen: [lenient._marked(seen, family)[0]])
+        if min(division.jaccard) < self.settings.min_stability:
+            return None
+        projection = mixture.projection
+        evidence = Evidence([], [division], projection.dimensions, float(projection.variance_share.sum()))
+        # An exact share would give back a count.
+        return mixture, replace(evidence, cover=min(0.95, math.floor(20 * cover + 1e-9) / 20))
+
+    def by_valleys(self, sample: Sample) -> tuple[Mixture, Evidence]:
+        """Of the divisions at valleys of the density, the finest that is stable, and about as stable as the best.
+
+        If none is stable, the least unstable.
+        """
+        settings = self.settings
+        projection = Projection.fit(sample.vectors, settings.dimensions, self.min_cell_size)
+        if projection.dimensions == 0:
+            return Mixture.undivided(), Evidence()
+        most = max(1, min(settings.max_components, len(sample) // max(_SMALLEST_SUBTYPE, self.min_cell_size)))
+        scores = projection.scores(sample.vectors)
+        fits = {
+            (components, covariance): fit_gaussians(scores, components, covariance, settings.seed)
+            for components in ([min(settings.count, len(sample))] if settings.count else range(1, most + 1))
+            for covariance in _COVARIANCES
+        }
+        form = min(fits, key=lambda form: fits[form][1])
+        levels = self._levels(sample, projection, fits[form][0])
+        evidence = Evidence(
+            bic=[BicPoint(*tried, bic) for tried, (_, bic) in fits.items()],
+            dimensions=projection.dimensions,
+            variance_share=float(projection.variance_share.sum()),
+            lacks_pattern=any(grouping.lacks_pattern for _, grouping in levels[: 1 if settings.count else None]),
+        )
+        levels = levels[:1] if settings.count else [level for level in levels if self._is_apart(level[1])]
+        candidates = [(mixture, grouping.valley) for mixture, grouping in levels if mixture.count > 1]
+        if not candidates:
+            return Mixture.undivided(), evidence
+        seeds = np.random.default_rng(settings.seed)
+
+        def refit(seen: Sample) -> list[Mixture]:
+            search = self._for_refits
+            own = Projection.fit(seen.vectors, settings.dimensions, search.min_cell_size)
+            if not own.dimensions:
+                return [Mixture.undivided()]
+            gaussians, _ = fit_gaussians(own.scores(seen.vectors), *form, int(seeds.integers(2**31)))
+            return [mixture for mixture, _ in search._levels(seen, own, gaussians)]
+
+        divisions = self._stability(sample, candidates, refit)
+        weakest = np.array([min(division.jaccard) for division in divisions])
+        stable = weakest >= max(settings.min_stability, weakest.max() - settings.stability_margin)
+        chosen = stable.argmax() if stable.any() else weakest.argmax()
+        return candidates[chosen][0], replace(evidence, divisions=divisions)
+
+    @property
+    def _for_refits(self) -> Self:
+        min_cell_size, smallest = (math.ceil(RESAMPLED_SHARE * size) for size in (self.min_cell_size, self.smallest))
+        return replace(self, min_cell_size=min_cell_size, smallest=smallest)
+
+    def _is_apart(self, grouping: Grouping) -> bool:
+        has_valleys = grouping.smallest >= self.smallest and grouping.valley < self.settings.max_valley
+        return has_valleys and not grouping.lacks_pattern
+
+    def _marked(self, sample: Sample, family: pd.Series) -> tuple[Mixture, float]:
+        """With the quality of its cover. The vectors place the cases that have no marker, or several."""
+        if sample.held is None or (cover := find_cover(sample.held, family, self.smallest)) is None:
+            return Mixture.undivided(), 0.0
+        has = has_markers(sample.held, cover.markers)
+        is_plain = has.sum(axis=1) == 1
+        sizes = has[is_plain].sum(axis=0)
+        if sizes.min() < self.min_cell_size:
+            return Mixture.undivided(), 0.0
+        projection = Projection.fit(sample.vectors, self.settings.dimensions, self.min_cell_size)
+        scores = projection.scores(sample.vectors)
+        gaussians = gaussians_of(scores[is_plain], has[is_plain].argmax(axis=1), len(sizes))
+        mixture = Mixture(projection, gaussians, np.arange(len(sizes)) + 1, cover.markers)
+        sizes = np.bincount(mixture.assign(sample.vectors, sample.held) - 1)
+        return replace(mixture, subtype_of=_numbers(sizes)), cover.quality
+
+    def _levels(self, sample: Sample, projection: Projection, gaussians: Gaussians) -> list[tuple[Mixture, Grouping]]:
+        """One fit, divided into ever fewer subtypes."""
+        scores = projection.scores(sample.vectors)
+        # A component fitted to a few outliers is dropped, because its mean would disclose them.
+        members = gaussians.members(scores)
+        gaussians = gaussians.take(np.flatnonzero(members >= min(self.min_cell_size, members.max())))
+        component = gaussians.log_terms(scores).argmax(axis=1)
+        members = np.bincount(component, minlength=len(gaussians))
+
+        def pattern(one: tuple[int, ...], other: tuple[int, ...]) -> float:
+            if sample.codes is None:
+                return 1
+            found = coherence(sample.codes, np.isin(component, one), np.isin(component, other))
+            return found - self.settings.min_coherence
+
+        return [
+            (Mixture(projection, gaussians, _numbers(np.bincount(level.group_of, members))[level.group_of]), level)
+            for level in groupings(gaussians, members, self.smallest, self.settings.max_valley, pattern)
+        ]
+
+    def _stability(
+        self,
+        sample: Sample,
+        candidates: Sequence[tuple[Mixture, float | None]],
+        refit: Callable[[Sample], list[Mixture]],
+    ) -> list[Stability]:
+        """Of each mixture, given with its valley. A refit offers that division of its own which is closest in number."""
+        assigned = [mixture.assign(sample.vectors, sample.held) for mixture, _ in candidates]
+        rand, jaccard = np.zeros(len(candidates)), [np.zeros(mixture.count) for mixture, _ in candidates]
+        for seen, unseen in resamples(len(sample), self.settings):
+            offered, left_out = refit(sample.take(seen)), sample.take(unseen)
+            for number, (mixture, _) in enumerate(candidates):
+                closest = offered[np.argmin([abs(one.count - mixture.count) for one in offered])]
+                ours, theirs = assigned[number][unseen], closest.assign(left_out.vectors, left_out.held)
+                rand[number] += adjusted_rand_score(ours, theirs)
+                jaccard[number] += overlaps(ours, theirs, mixture.count)
+        return [
+            Stability(valley, float(rand[number] / self.settings.resamples), (total / self.settings.resamples).tolist())
+            for number, ((_, valley), total) in enumerate(zip(candidates, jaccard, strict=True))
+        ]
 
 
-_Refit = tuple[np.ndarray, dict[int, np.ndarray]]
-"""The cases left out, and their subtypes under each number of subtypes."""
-
-
-def _refits(
-    vectors: Vectors, form: BicPoint, min_cell_size: int, smallest: int, settings: SubtypeSettings
-) -> list[_Refit]:
-    rng = np.random.default_rng(settings.seed)
-    cases = vectors.shape[0]
-    min_cell_size, smallest = (math.ceil(_RESAMPLED_SHARE * size) for size in (min_cell_size, smallest))
-    refits = []
-    for _ in range(settings.resamples):
-        seen, unseen = np.split(rng.permutation(cases), [round(_RESAMPLED_SHARE * cases)])
-        sample, left_out = vectors[seen], vectors[unseen]
-        projection = Projection.fit(sample, settings.dimensions, min_cell_size)
-        if projection.dimensions:
-            levels = _levels(sample, projection, form, min_cell_size, smallest, int(rng.integers(2**31)))
-            refits.append((unseen, {mixture.count: mixture.assign(left_out) for mixture, _ in levels}))
-        else:
-            refits.append((unseen, {1: Mixture.undivided().assign(left_out)}))
-    return refits
-
-
-def _stability(subtype: np.ndarray, grouping: Grouping, refits: list[_Refit]) -> Stability:
-    """Cluster-wise Jaccard stability (Hennig, 2007). A refit that lost components offers its finest division."""
-    rand, overlaps = [], []
-    for unseen, by_count in refits:
-        ours, theirs = subtype[unseen], by_count[min(grouping.count, max(by_count))]
-        shared = np.zeros((grouping.count, grouping.count))
-        np.add.at(shared, (ours - 1, theirs - 1), 1)
-        either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
-        overlaps.append((shared / np.maximum(either, 1)).max(axis=1))
-        rand.append(adjusted_rand_score(ours, theirs))
-    return Stability(grouping.valley, float(np.mean(rand)), np.mean(overlaps, axis=0).tolist())
+def _numbers(sizes: np.ndarray) -> np.ndarray:
+    """Subtype 1 is the largest."""
+    return np.argsort(np.argsort(-sizes, kind="stable")) + 1

@@ -73,6 +73,12 @@ def judge(cases: int, count: int, evidence: Evidence, associated: pd.DataFrame, 
     if division is None:
         if best is None:
             return Verdict("one-group", "The cases' vectors are all alike.")
+        if evidence.lacks_pattern:
+            return Verdict(
+                "one-group",
+                "Some clusters lie apart in the vectors, but only by a code or two, or by age or sex: no pattern of "
+                "codes goes with them.",
+            )
         if best.components == 1:
             return Verdict("one-group", "One Gaussian describes the cases best.")
         return Verdict(
@@ -88,11 +94,18 @@ def judge(cases: int, count: int, evidence: Evidence, associated: pd.DataFrame, 
         )
     if mirror := mirrored(associated, settings):
         return mirror
-    if division.valley >= settings.max_valley:
+    if (division.valley or 0) >= settings.max_valley:
         return Verdict("not-separated", f"The {count} clusters cut through a continuum: no valley lies between two.")
+    if evidence.lacks_pattern and settings.count:
+        return Verdict("not-separated", f"Two of the {count} clusters differ by no pattern of codes.")
+    found = (
+        f"The {count} groups lie apart and come back"
+        if evidence.cover is None
+        else f"Most cases have exactly one of {count} unrelated conditions. The groups that these mark come back"
+    )
     return Verdict(
         "subtypes",
-        f"The {count} groups lie apart and come back when the cases are resampled (stability {weakest:.2f}). "
+        f"{found} when the cases are resampled (stability {weakest:.2f}). "
         "Site, record length and onset year do not account for them.",
     )
 
