@@ -9,6 +9,7 @@ import pyarrow as pa
 import phevec
 from phevec.analytics.evaluation.probes.frozen import Probes
 from phevec.analytics.subtypes import frozen
+from phevec.analytics.subtypes.cases import Holdings
 from phevec.histories import TRAITS, Histories
 from phevec.modeling.serving.registry import Registry
 from tests.published import manifest, published
@@ -96,13 +97,24 @@ class Truth:
 
     def check_subtypes(self):
         found = view(self.site, "SELECT * FROM all_subtype_assignment")
+        strata = view(self.site, "SELECT * FROM all_stratum_assignment")
         for (model_id, phecode), rows in found.groupby(["model_id", "phecode"]):
             onset = self.diagnoses[self.diagnoses["phecode"] == phecode].groupby("person_id")["event_date"].min()
             assert rows.set_index("person_id")["onset_date"].to_dict() == onset.to_dict()
             _, vectors = self.encode(model_id, onset.map(lambda day: date(day.year, 12, 31))[rows["person_id"]])
             kept = self.registry.attachment(self.registry.resolve(model_id), f"subtypes/{frozen.file_name(phecode)}")
-            mixture = frozen.FrozenSubtypes.from_bytes(kept, phecode, vectors.shape[1]).mixture
-            np.testing.assert_allclose(np.stack(rows["probabilities"]), mixture.probabilities(vectors), atol=1e-3)
+            fitted = frozen.FrozenSubtypes.from_bytes(kept, phecode, vectors.shape[1])
+            known = self.diagnoses.merge(rows[["person_id", "landmark"]].assign(case=range(len(rows))), on="person_id")
+            known = known[known["event_date"] <= known["landmark"]].drop_duplicates(["case", "phecode"])
+            held = Holdings.of(known["case"], known["phecode"], len(rows))
+            expected = fitted.mixture.probabilities(vectors, held)
+            np.testing.assert_allclose(np.stack(rows["probabilities"]), expected, atol=1e-3)
+            own = strata[(strata["model_id"] == model_id) & (strata["phecode"] == phecode)]
+            assert set(own["person_id"]) == (set(rows["person_id"]) if fitted.strata else set())
+            if fitted.strata:
+                scores = own.pivot(index="person_id", columns="axis", values="score").loc[rows["person_id"]]
+                np.testing.assert_allclose(scores, fitted.strata.projection.scores(vectors), atol=1e-2)
+        assert set(strata["analysis_id"]) <= set(found["analysis_id"])
         return {("subtypes", row.model_id, row.phecode) for row in found.itertuples()}
 
 

@@ -118,7 +118,7 @@ def _in_stay(people: pd.DataFrame, group: np.ndarray, judge: _Judge) -> OutcomeC
     intervals = [stats.binomtest(row.n_events, row.n_at_risk).proportion_ci() for row in risks.itertuples()]
     risks[["lower", "upper"]] = intervals
     found = judge(people, group, people["died_in_stay"].to_numpy(), None)
-    caveat = " This describes them and is no forecast: the stay's own codes formed them."
+    caveat = " This is a description, not a forecast: the stay's own codes formed them."
     return OutcomeComparison(
         DEATH_IN_STAY,
         "Death in the same stay",

@@ -26,7 +26,7 @@ class SubtypeSettings(Settings):
     """Most Gaussian components that BIC may choose."""
     max_valley: float = Field(0.5, gt=0, le=1)
     """Components are one subtype unless the density between them falls below this share of the lower peak."""
-    min_coherence: float = Field(0.5, ge=0, lt=1)
+    min_coherence: float = Field(0.7, ge=0, lt=1)
     """Two clusters are one subtype unless the codes that set them apart go together this much. One code has 0."""
     min_cover: float = Field(0.85, gt=0.5)
     """Unrelated conditions are subtypes if this share has exactly one of them. A case with more counts half."""

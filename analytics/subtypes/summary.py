@@ -57,7 +57,7 @@ class Subtyped:
 def finding_of(analysis: Analysis, min_cell_size: int) -> Finding:
     shown = ShownAnalysis(analysis, Disclosure(min_cell_size))
     labels, sizes = analysis.profiles["label"].tolist(), list(map(shown.cells.span, shown.sizes))
-    lines = _group_lines(shown) if len(labels) > 1 or not shown.axes else []
+    lines = _group_lines(shown)
     if shown.axes:
         lines.append("Strata along the main axes. They are cuts through a continuum, not subtypes:")
     for strata in shown.axes:
@@ -74,8 +74,11 @@ def _group_lines(shown: ShownGroups) -> list[str]:
     lines = [f"{row.subtype}. {row.label} ({shown.cells.span(row.n_cases)} cases)" for row in groups.itertuples()]
     lines = lines if len(groups) > 1 else []
     for outcome in shown.outcomes:
-        risks = ", ".join(outcome.risks.get(number, "unknown") for number in groups["subtype"])
-        lines.append(f"{outcome.title}: {f'{risks}. ' if outcome.risks else ''}{outcome.statement}")
+        if outcome.risks:
+            risks = ", ".join(outcome.risks.get(number, "unknown") for number in groups["subtype"])
+            lines.append(f"{outcome.title}: {risks}. {outcome.statement * (len(groups) > 1)}".rstrip())
+        elif isinstance(shown, ShownAnalysis):
+            lines.append(f"{outcome.title}: {outcome.statement}")
     return lines
 
 

@@ -10,9 +10,9 @@ from sklearn.metrics import mutual_info_score
 from phevec.analytics.subtypes.covariates import levels
 from phevec.analytics.subtypes.search import Evidence
 from phevec.analytics.subtypes.settings import SubtypeSettings
-from phevec.warehouse.tables.subtypes import Outcome
+from phevec.warehouse.tables.subtypes import VerdictKind
 
-ARTEFACTS: dict[str, Outcome] = {
+ARTEFACTS: dict[str, VerdictKind] = {
     "site": "mirrors-site",
     "record_length": "mirrors-record-length",
     "onset_year": "mirrors-onset-year",
@@ -24,7 +24,7 @@ _COINCIDES, _ALSO_MARKS = 0.9, 0.5
 
 @dataclass(frozen=True)
 class Verdict:
-    outcome: Outcome
+    outcome: VerdictKind
     reason: str
 
     @property
