@@ -144,7 +144,8 @@ class _Describer:
         if not self.has_enough:
             return Groups(group, profile, pd.DataFrame(), pd.DataFrame(), [])
         others = cases.phecodes[cases.phecodes["by_landmark"] & (cases.phecodes["phecode"] != self.disease.phecode)]
-        tests = self._named(enrichment(cases.people, others, group, self.settings.min_holders))
+        ends = (1, len(names)) if n_axes else ()
+        tests = self._named(enrichment(cases.people, others, group, self.settings.min_holders, ends))
         with threadpool_limits(1):
             outcomes = compare_outcomes(cases, group, years, "strata" if n_axes else "groups", max(n_axes, 1))
         return Groups(group, profile, associations(cases.people, group), tests, outcomes)

@@ -1,5 +1,7 @@
 """Which comorbidities set each subtype apart."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
@@ -13,8 +15,10 @@ ALPHA = 0.05
 Z_95 = float(stats.norm.isf(ALPHA / 2))
 
 
-def enrichment(people: pd.DataFrame, held: pd.DataFrame, subtype: np.ndarray, min_holders: int = 11) -> pd.DataFrame:
-    """One adjusted regression for each subtype and phecode. `held` has the columns case and phecode.
+def enrichment(
+    people: pd.DataFrame, held: pd.DataFrame, subtype: np.ndarray, min_holders: int = 11, only: Sequence[int] = ()
+) -> pd.DataFrame:
+    """One adjusted regression for each subtype, or `only` these, and phecode. `held` has case and phecode.
 
     A subtype that the covariates determine, such as one that is a whole site, has no rows.
     """
@@ -24,7 +28,7 @@ def enrichment(people: pd.DataFrame, held: pd.DataFrame, subtype: np.ndarray, mi
     tested = np.flatnonzero(np.minimum(holders, len(people) - holders) >= min_holders)
     outcomes, covariates = outcomes[tested], adjustment(people)
     parts = []
-    for number in np.unique(subtype):
+    for number in only or np.unique(subtype):
         member = (subtype == number).astype(float)
         if not adds_rank(covariates, member[:, None]):
             continue

@@ -15,7 +15,7 @@ _MOST, _FEW, _RATIO = 1 / 2, 1 / 3, 2
 _LEAST_EXCESS = 0.05
 _PARTS = 2
 _NEARLY_AS_TYPICAL = 0.9
-_VAGUE_ENDING = re.compile(r"(, unspecified|,? NOS| without mention of)\b.*| unspecified$")
+_VAGUE_ENDING = re.compile(r"(, unspecified|,? NOS| without mention of)\b.*|( or| and)? unspecified$")
 
 
 def labels(held: Holdings, group: np.ndarray, count: int, catalogue: pd.DataFrame, min_cell_size: int) -> list[str]:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from sklearn.metrics import mutual_info_score
+from scipy import special, stats
 
 from phevec.analytics.subtypes.covariates import levels
 from phevec.analytics.subtypes.search import Evidence
@@ -41,7 +40,7 @@ def associations(people: pd.DataFrame, subtype: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame()
     factors = {
         # Not pooled, because subtypes may follow many small sites. Its bias is subtracted below.
-        "site": pd.factorize(people["site"])[0],
+        "site": pd.factorize(people["site"], use_na_sentinel=False)[0],
         "record_length": _deciles(people["n_events"]),
         "onset_year": _deciles(people["onset_year"]),
         "onset_age": _deciles(people["onset_age"]),
@@ -52,12 +51,19 @@ def associations(people: pd.DataFrame, subtype: np.ndarray) -> pd.DataFrame:
     rows = []
     for name, level in factors.items():
         if len(np.unique(level)) > 1:
-            by_chance = np.mean([mutual_info_score(rng.permutation(subtype), level) for _ in range(10)])
-            gained, room = mutual_info_score(subtype, level) - by_chance, entropy - by_chance
+            by_chance = np.mean([_mutual_information(rng.permutation(subtype), level) for _ in range(10)])
+            gained, room = _mutual_information(subtype, level) - by_chance, entropy - by_chance
             test = stats.chi2_contingency(stats.contingency.crosstab(subtype, levels(pd.Series(level))).count)
             explained = float(np.clip(gained / room, 0, 1)) if room > 1e-9 else 0.0
             rows.append({"factor": name, "explained": explained, "p_value": test.pvalue})
     return pd.DataFrame(rows)
+
+
+def _mutual_information(one: np.ndarray, other: np.ndarray) -> float:
+    """Of two arrays of small whole numbers. scikit-learn's spends fifty times as long, on checking them."""
+    parts = (one, other, one * (other.max() + 1) + other)
+    first, second, joint = (special.entr(np.bincount(part) / len(part)).sum() for part in parts)
+    return float(first + second - joint)
 
 
 def _deciles(values: pd.Series) -> np.ndarray:

@@ -99,7 +99,9 @@ _LISTS_OF_FORMAT_2 = ("outcome", "outcome_test", *(f"stratum_{name}" for name in
 
 _ANALYSIS_ID = Column("analysis_id", "string", "One disease in one run of the job.")
 _PHECODE = Column("phecode", "string", "The disease: a phecode, or `cohort:ID`.")
-_VERDICT = Column("verdict", "string", "Whether the clusters count as subtypes, or why not.", values=get_args(VerdictKind))
+_VERDICT = Column(
+    "verdict", "string", "Whether the clusters count as subtypes, or why not.", values=get_args(VerdictKind)
+)
 _FLAGGED = Column("flagged", "boolean", "True unless the verdict is `subtypes`.")
 _ONSET_DATE = Column("onset_date", "date", "The first code, or the first entry into the cohort.")
 _LANDMARK_FOLLOWS_ONSET = Rule("the landmark is not before onset", "onset_date <= landmark")
