@@ -32,7 +32,8 @@ _SETTINGS = SubtypeSettings()
 _SHUFFLED = """WITH events AS (FROM {code_event} SEMI JOIN {members} USING (person_id))
 SELECT slot.* EXCLUDE (place) REPLACE (drawn.vocabulary_id AS vocabulary_id, drawn.code AS code)
 FROM (SELECT *, row_number() OVER (ORDER BY person_id, event_date, vocabulary_id, code) AS place FROM events) slot
-JOIN (SELECT *, row_number() OVER (ORDER BY hash(person_id, event_date, code)) AS place FROM events) drawn USING (place)"""
+JOIN (SELECT *, row_number() OVER (ORDER BY hash(person_id, event_date, code)) AS place FROM events) drawn
+USING (place)"""
 _PHECODES = """SELECT person_id, phecode, min(event_date) AS first_date
 FROM {events} JOIN {phecode_map} USING (vocabulary_id, code) GROUP BY ALL"""
 

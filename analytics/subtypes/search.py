@@ -27,7 +27,7 @@ from phevec.modeling.method import Vectors
 
 _COVARIANCES = ("tied", "full")
 _SMALLEST_SUBTYPE = 15
-_SAME_GROUPS = 0.9
+_SAME_GROUPS = 0.97
 """The adjusted Rand index from which two divisions count as one."""
 
 
@@ -233,7 +233,7 @@ class _Search:
         candidates: Sequence[tuple[Mixture, float | None]],
         refit: Callable[[Sample], list[Mixture]],
     ) -> list[Stability]:
-        """Of each mixture, given with its valley. A refit offers that division of its own which is closest in number."""
+        """Of each mixture, given with its valley. A refit offers its division that is closest in number."""
         assigned = [mixture.assign(sample.vectors, sample.held) for mixture, _ in candidates]
         rand, jaccard = np.zeros(len(candidates)), [np.zeros(mixture.count) for mixture, _ in candidates]
         for seen, unseen in resamples(len(sample), self.settings):

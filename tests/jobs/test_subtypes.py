@@ -7,9 +7,11 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import phevec
+from benchmarks import subtypes as controls
 from phevec.errors import InputError, NotReady, SettingsError
+from phevec.jobs.context import Context
 from phevec.modeling.serving.registry import Registry
-from phevec.warehouse.tables.subtypes import LISTS
+from phevec.warehouse.tables.subtypes import LISTS, STRATUM_LISTS
 
 SETTINGS = {"subtypes.min_cases": 50, "subtypes.max_cases": 100, "subtypes.resamples": 5, "subtypes.max_components": 4}
 # Five people who enter the cohort on the day of their first code, and one who enters it before any.
@@ -31,7 +33,7 @@ def first(new_served_site):
     file = new_served_site()
     site = phevec.load_site(file, SETTINGS)
     phevec.cohort(site, 7, COHORT, name="Early entrants")
-    result = phevec.subtypes(site, ["Colorectal cancer", "401.1", "071"], cohort=7)
+    result = phevec.subtypes(site, ["Colorectal cancer", "401.1", "071"], cohort=7, outcomes=["phecode:428"])
     return SimpleNamespace(
         file=file,
         site=site,
@@ -53,6 +55,39 @@ def test_the_planted_subtypes_are_recovered_in_the_view(first):
 def test_every_list_has_its_view(first):
     counts = " UNION ALL ".join(f"SELECT count(*) AS n FROM subtype_{name} WHERE phecode = '153'" for name in LISTS)
     assert (rows(first.site, counts)["n"] > 0).all()
+
+
+def test_a_disease_without_subtypes_has_strata_with_their_views_and_template(first):
+    counts = " UNION ALL ".join(f"SELECT count(*) AS n FROM stratum_{name}" for name in STRATUM_LISTS)
+    assert (rows(first.site, counts)["n"] > 0).all()
+    strata = rows(first.site, "SELECT * FROM stratum_assignment WHERE axis = 1")
+    assert set(strata["phecode"]) == {"401.1"}
+    assert len(strata) == first.analyses.loc["401.1", "n_cases"]
+    assert strata.sort_values("score")["stratum"].is_monotonic_increasing
+    made = phevec.cohort(first.site, 9, template="stratum_members", parameters={"phecode": "401.1", "stratum": "3"})
+    members = rows(first.site, "SELECT * FROM cohort WHERE cohort_definition_id = 9")
+    assert set(members["subject_id"]) == set(strata.query("stratum == 3")["person_id"])
+    assert "not a subtype" in str(made)
+
+
+def test_a_phecode_that_nobody_has_is_neither_stored_nor_served(first):
+    assert "071" not in {*first.analyses.index, *first.result.findings}
+    assert "071" not in str(phevec.status(first.site))
+
+
+def test_a_mixture_of_diseases_is_recovered_and_with_shuffled_codes_has_no_subtypes(first, monkeypatch):
+    monkeypatch.setattr(controls, "FEWEST", 150)
+    monkeypatch.setattr(controls, "MOST", 200)
+    monkeypatch.setattr(controls, "LEAST_SHARE", 0.2)
+    context = Context(first.site)
+    with context.warehouse.connect() as db:
+        members = next(controls.mixtures(db, 0, overlap=False))
+        real, shuffled = (
+            controls.subtypes_of(*controls.cases_of(db, context.model().model, members, shuffled=shuffled))
+            for shuffled in (False, True)
+        )
+    assert adjusted_rand_score(members["phecode"], real) > 0.9
+    assert set(shuffled) == {1}
 
 
 def test_a_common_disease_is_fitted_on_a_sample_and_everyone_is_assigned(first):
@@ -77,7 +112,9 @@ def test_assigning_keeps_the_stored_subtypes_whatever_the_settings(first):
     columns = ["phecode", "person_id", "subtype", "probability", "landmark", "label"]
     pd.testing.assert_frame_equal(again[columns], first.assigned[columns])
     assert set(again.query("phecode == '153'")["fitted_by"]) == {first.analyses.loc["153", "analysis_id"]}
-    assert result.explorer.read_text().count("data-page=") == 4
+    assert result.explorer.read_text().count("data-page=") == 3
+    compared = rows(other, "SELECT outcome FROM subtype_outcome_test WHERE phecode = '153'")
+    assert {"death", "phecode:428"} <= set(compared["outcome"])
 
 
 def test_a_sparse_model_works_and_does_not_displace_the_served_one(first):
@@ -123,6 +160,9 @@ def test_the_mixtures_are_kept_with_the_model(first):
     ("arguments", "error", "message"),
     [
         ({}, SettingsError, "Name a phecode"),
+        ({"phecodes": ["071"]}, InputError, "no case of 071"),
+        ({"phecodes": ["153"], "outcomes": "stroke"}, SettingsError, "no outcome 'stroke'"),
+        ({"phecodes": ["153"], "outcomes": ["cohort:8"]}, SettingsError, "nobody in cohort 8"),
         ({"cohort": 8}, InputError, "Cohort 8 has no members"),
         ({"phecodes": ["250.2"], "assign": True}, NotReady, "without --assign"),
     ],

@@ -83,6 +83,36 @@ def test_survival_ends_with_the_deaths_and_trajectories_with_the_diagnoses(tmp_p
     assert (case.follow_up, case.years_after_onset) == pytest.approx((2, 1), abs=0.01)
 
 
+def test_outcomes_start_after_the_landmark_and_a_death_in_the_stay_of_onset_is_known(tmp_path, model):
+    """Case 1 had heart failure before, 2 gets it, 3 dies first, and 4 dies in the stay of onset."""
+    held = [(n, "153", "2010-03-01") for n in (1, 2, 3, 4)]
+    held += [(1, "428", "2010-12-31"), (2, "428", "2011-01-20"), (2, "401", "2010-01-01"), (5, "428", "2011-02-01")]
+    deaths = {1: None, 2: None, 3: "2011-01-10", 4: "2010-03-05", 5: None}
+    with database_of(
+        tmp_path,
+        phecode=("phecode, family, name", [(code, code, f"Disease {code}") for code, _ in PHECODES]),
+        phecode_map=("vocabulary_id, code, phecode", [("ICD9CM", code, code) for code, _ in PHECODES]),
+        person=("person_id, death_date, birth_date", [(*row, "1960-03-01") for row in deaths.items()]),
+        person_phecode=("person_id, phecode, first_date", held),
+        code_event=("person_id, code, event_date, vocabulary_id", [(*row, "ICD9CM") for row in held]),
+        observation_period=("person_id, start_date, end_date", [(n, "2005-01-01", "2011-01-30") for n in deaths]),
+        visit=(
+            "person_id, start_date, end_date, kind",
+            [
+                (n, "2010-02-25", "2010-03-05", kind)
+                for n, kind in ((1, "outpatient"), (3, "inpatient"), (4, "inpatient"))
+            ],
+        ),
+    ) as db:
+        selection = select(db, Request(["153"]), 1)
+        ((_, cases),) = EncodedCases(selection, model, {"153": 0}, SubtypeSettings(), {"153": ["phecode:428"]})
+    (outcome,) = cases.outcomes
+    assert outcome.had_before.tolist() == [True, False, False, False]
+    assert ((outcome.years * 365.25).round()[1:].tolist(), outcome.status[1:].tolist()) == ([20, 10, 0], [1, 2, 0])
+    assert cases.people[["in_stay", "died_in_stay"]].values.tolist() == [[0, 0], [0, 0], [1, 0], [1, 1]]
+    assert cases.people["n_codes"].tolist() == cases.codes.sum(axis=1).tolist() == [2, 2, 1, 1]
+
+
 def test_someone_of_the_wrong_sex_is_no_case(tmp_path):
     people = [(1, "male", None), (2, "female", None), (3, "unknown", None)]
     with warehouse_of(tmp_path, people, [(n, "185", "2010-01-01") for n in (1, 2, 3)]) as db:
