@@ -3,6 +3,7 @@
 In a hospital stay the rest of the record may be much the same whichever it is, so that no vector sets the groups apart.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ Markers = list[list[str]]
 _MOST_CANDIDATES = 600
 _MARKER_PENALTY = 0.01
 """Of two covers that fit alike, this prefers a phecode to its children."""
+_KEPT_PER_ROUND, _MOST_KEPT = 0.75, 24
 _CHANCE = 1e-3
 _WORTH = np.array([0, 1, 0.5])
 """Of a case with no marker, with one, and with more."""
@@ -48,7 +50,7 @@ def find_cover(held: Holdings, family: pd.Series, smallest: int) -> Cover | None
     if len(candidates) < 2:
         return None
     matrix = held.matrix[:, candidates].tocsc()
-    chosen = candidates[_improved(matrix, _relaxed_cover(matrix) > 0.5, smallest)]
+    chosen = candidates[_improved(matrix, _rough_cover(matrix, smallest / 2), smallest / 2)]
     markers = [sorted(own) for _, own in pd.Series(held.names[chosen]).groupby(of_family[chosen])]
     while len(markers) > 1:
         has = has_markers(held, markers)
@@ -61,18 +63,31 @@ def find_cover(held: Holdings, family: pd.Series, smallest: int) -> Cover | None
     return None
 
 
-def _relaxed_cover(matrix: sparse.csc_array) -> np.ndarray:
-    """Weights of the columns, none negative, whose sum is closest to 1 in every row. An exact cover has weights 1."""
+def _rough_cover(matrix: sparse.csc_array, cost: float) -> np.ndarray:
+    """The best of the sets of columns that two relaxations offer.
+
+    In one, the weighted sum of the columns comes closest to 1 in every row, which finds an exact cover. But in long
+    records many common codes also add up to about 1. The other weighs a column by how far the rest cancel it.
+    """
     gram = (matrix.T @ matrix).toarray() / matrix.shape[0]
     shares = gram.diagonal()
-    root = linalg.cholesky(gram + 1e-6 * np.eye(len(gram)))
-    target = linalg.solve_triangular(root, shares - _MARKER_PENALTY * shares.min(), trans="T")
-    return optimize.nnls(root, target, maxiter=50 * len(gram))[0]
+    covariance = gram - np.outer(shares, shares)
+    sets = [*_heaviest(gram, shares - _MARKER_PENALTY * shares.min()), *_heaviest(covariance, covariance.diagonal())]
+    return max(sets, key=lambda chosen: _worth(matrix @ chosen.astype(float)).sum() - cost * chosen.sum())
 
 
-def _improved(matrix: sparse.csc_array, chosen: np.ndarray, smallest: int) -> np.ndarray:
-    """Add, drop or exchange one column at a time while the cover gets better. A column costs half a small group."""
-    cost = smallest / 2
+def _heaviest(square: np.ndarray, wanted: np.ndarray) -> Iterator[np.ndarray]:
+    """Ever fewer columns: those with the largest non-negative weights that bring `square @ weights` to `wanted`."""
+    kept = np.arange(len(square))
+    while len(kept) > 1:
+        root = linalg.cholesky(square[np.ix_(kept, kept)] + 1e-6 * np.eye(len(kept)))
+        weights, _ = optimize.nnls(root, linalg.solve_triangular(root, wanted[kept], trans="T"), maxiter=50 * len(kept))
+        yield np.isin(np.arange(len(square)), kept[weights > 0])
+        kept = kept[np.argsort(-weights, kind="stable")[: min(_MOST_KEPT, int(_KEPT_PER_ROUND * (weights > 0).sum()))]]
+
+
+def _improved(matrix: sparse.csc_array, chosen: np.ndarray, cost: float) -> np.ndarray:
+    """Add, drop or exchange one column at a time while the cover gets better. A column has this `cost`."""
     while True:
         counts, moves = matrix @ chosen.astype(float), [(0.0, None, None)]
         for dropped in [None, *np.flatnonzero(chosen)]:

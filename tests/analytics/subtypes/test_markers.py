@@ -68,6 +68,13 @@ def test_the_vectors_place_a_case_with_no_marker_or_two():
     assert right[~plain].mean() > 0.85
 
 
+def test_imperfect_markers_are_found_in_long_records():
+    rng, group = np.random.default_rng(0), np.repeat([0, 1, 2, 3], [1000, 500, 300, 150])
+    markers = {name: rng.random(1950) < np.where(group == own, 0.95, 0.04) for own, name in enumerate("abcd")}
+    common = {f"m{number}": rng.random(1950) < rng.uniform(0.05, 0.5) for number in range(300)}
+    assert find_cover(*holdings(rng, markers | common), 59).markers == [["a"], ["b"], ["c"], ["d"]]
+
+
 def test_coherence_is_cronbachs_alpha_without_its_correction():
     rng, group = np.random.default_rng(0), np.arange(4000) < 2000
     items = (rng.random((4000, 6)) < np.where(group, 0.7, 0.2)[:, None]).astype(float)
