@@ -17,7 +17,9 @@ _MARKERS = {"triangle": "^", "cross": "x"}
 
 
 def save(plot: Plot, stem: Path, colouring: str | None = None) -> None:
-    key = [Patch(color=one.colour, label=one.label) for one in plot.key if one.only_in in (None, colouring)]
+    key = [
+        Patch(color=one.colour, label=_clipped(one.label, 110)) for one in plot.key if one.only_in in (None, colouring)
+    ]
     with chart(plot.title, 7.2, plot.height / 96 + 0.6 + 0.17 * len(key)) as drawn:
         axes = drawn.figure.subplots()
         shown = [marks for marks in plot.marks if marks.only_in in (None, colouring)]
@@ -58,7 +60,7 @@ def _draw(axes: Axes, marks: Marks, style: dict[str, Any]) -> None:
     else:
         style |= {"textcoords": "offset points", "va": "center", "size": 7.5, "in_layout": False, "gid": "name"}
         for place, text in zip(zip(x, y, strict=True), marks.text, strict=True):
-            axes.annotate(text, place, (5, 0), **style)
+            axes.annotate(_clipped(text, 36), place, (5, 0), **style)
 
 
 def _set_axis(axes: Axes, side: str, axis: Axis) -> None:
@@ -69,9 +71,13 @@ def _set_axis(axes: Axes, side: str, axis: Axis) -> None:
     if axis.percent:
         own.set_major_formatter(PercentFormatter(1))
     if axis.ticks is not None:
-        own.set_ticks(list(axis.ticks), axis.labels)
+        own.set_ticks(list(axis.ticks), axis.labels and [_clipped(label, 52) for label in axis.labels])
     if axis.range:
         axes.set(**{f"{side}lim": axis.range})
+
+
+def _clipped(text: str, letters: int) -> str:
+    return text if len(text) <= letters else f"{text[: letters - 1].rstrip()}\N{HORIZONTAL ELLIPSIS}"
 
 
 def _keep_names_that_fit(axes: Axes) -> None:

@@ -78,12 +78,12 @@ function traceOf(marks, choices) {
   };
 }
 
-function axisOf(axis = {}, zooms, letters) {
+function axisOf(axis, zooms, letters, nticks) {
   return {
     title: { text: literal(axis.title ?? ""), standoff: 8, font: { size: 12, color: MUTED } },
     type: axis.log ? "log" : "linear", range: axis.range?.map((end) => (axis.log ? Math.log10(end) : end)),
     tickvals: axis.ticks, ticktext: axis.labels?.map((label) => literal(clipped(label, letters))),
-    tickformat: axis.percent ? ".2~%" : undefined, tickangle: 0, tickfont: { size: 11 }, ticklabelstandoff: 4, nticks: 7,
+    tickformat: axis.percent ? ".2~%" : undefined, tickangle: 0, tickfont: { size: 11 }, ticklabelstandoff: 4, nticks,
     showgrid: axis.grid ?? true, gridcolor: "#edf0f3", zeroline: false, automargin: true, fixedrange: !zooms,
   };
 }
@@ -120,7 +120,8 @@ function figureOf({ plot, choices, zoomed }, width) {
     width, height: plot.height, margin: plot.is_map ? { l: 4, r: 4, t: 4, b: 4 } : { ...MARGIN }, showlegend: false,
     font: { family: FONT, size: 12, color: INK }, dragmode: plot.zooms ? "zoom" : false, hovermode: "closest",
     hoverlabel: { bgcolor: "#fff", align: "left", font: { family: FONT, size: 12, color: INK } },
-    xaxis: axisOf({ ...plot.x, ...zoomed?.x }, plot.zooms, letters), yaxis: axisOf({ ...plot.y, ...zoomed?.y }, plot.zooms, letters),
+    xaxis: axisOf({ ...plot.x, ...zoomed?.x }, plot.zooms, letters, plot.y?.labels && width < 500 ? 4 : 7),
+    yaxis: axisOf({ ...plot.y, ...zoomed?.y }, plot.zooms, letters, 7),
   };
   if (plot.is_map) layout.yaxis.scaleanchor = "x";
   if (plot.zooms) layout.annotations = namesOf(plot, choices, layout, width);

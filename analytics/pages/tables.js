@@ -32,16 +32,12 @@ function sort(header) {
   header.setAttribute("aria-sort", sign === 1 ? "ascending" : "descending");
 }
 
-function activateTables(root) {
-  for (const control of root.querySelectorAll("[data-filter]")) {
-    control.addEventListener("input", () => filter(control.dataset.filter));
-    filter(control.dataset.filter);
-  }
-  for (const header of root.querySelectorAll("table.sortable thead th")) {
-    header.tabIndex = 0;
-    header.addEventListener("click", () => sort(header));
-    header.addEventListener("keydown", (event) => event.key === "Enter" && sort(header));
-  }
+for (const control of document.querySelectorAll("[data-filter]")) {
+  control.addEventListener("input", () => filter(control.dataset.filter));
+  filter(control.dataset.filter);
 }
-
-activateTables(document);
+for (const header of document.querySelectorAll("table.sortable thead th")) {
+  header.tabIndex = 0;
+  header.addEventListener("click", () => sort(header));
+  header.addEventListener("keydown", (event) => event.key === "Enter" && sort(header));
+}

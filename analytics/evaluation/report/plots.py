@@ -7,6 +7,7 @@ import pandas as pd
 
 from phevec.analytics.disclosure import Disclosure, significant
 from phevec.analytics.evaluation.comparison.compare import BASELINES, Contender
+from phevec.analytics.evaluation.report.curves import prevalence
 from phevec.analytics.evaluation.report.findings import Row, StudyFindings
 from phevec.analytics.pages.page import interval, number
 from phevec.analytics.pages.plots import Axis, Key, Marks, Plot, guide, segments
@@ -46,18 +47,21 @@ def by_outcome(findings: StudyFindings) -> Plot:
 
 
 def precision(findings: StudyFindings, cells: Disclosure) -> Plot:
-    """The points are not named, and are in no target's order: a prevalence is finer than the band of its cases."""
-    marks = []
+    marks, cells = [], findings.scored(cells)
     for one in reversed(findings.charted):
-        points = _pairs(findings, one, "target", "prevalence", "average_precision", cells).sort_values(["x", "y"])
-        marks.append(Marks("dots", points["x"], points["y"], findings.colour(one), size=5, opacity=0.65))
+        results = findings.comparison.trials[one].results
+        shown = {target: own for target, own in results.items() if cells.describes(min(own.counts))}
+        x = [prevalence(own, cells) for own in shown.values()]
+        y = [significant(own.draws["average_precision"][0], 2) for own in shown.values()]
+        hover = [f"{target.name}\n{one.label}" for target in shown]
+        marks.append(Marks("dots", x, y, findings.colour(one), hover=hover, size=5, opacity=0.65))
     return _log_square(findings, "Precision", marks, "Prevalence among test people", "Average precision")
 
 
 def calibration(findings: StudyFindings, cells: Disclosure) -> Plot:
     marks = []
     for one in reversed(findings.charted):
-        points = _pairs(findings, one, "calibration", "predicted", "observed", cells)
+        points = _risk_bands(findings, one, cells)
         hover = [f"{one.label}\nPredicted {100 * x:.2g}%, observed {100 * y:.2g}%" for x, y in points.to_numpy()]
         place = (points["x"], points["y"], findings.colour(one))
         marks += [Marks("line", *place, size=1.5), Marks("dots", *place, hover=hover, size=6)]
@@ -69,7 +73,7 @@ def few_labels(findings: StudyFindings) -> Plot | None:
     sizes = next(iter(curves.values()))["level"].astype(int).to_numpy()
     if not len(sizes):
         return None
-    marks, names = [], [*(f"{size:,}" for size in sizes[:-1]), "all"]
+    marks, names = [], [*(f"{size:,}" * int(size < sizes[-1] / 2) for size in sizes[:-1]), "all"]
     for shift, (one, curve) in zip(np.geomspace(0.96, 1.04, len(curves)), curves.items(), strict=True):
         x, shade = shift * curve["level"].astype(int), findings.colour(one)
         hover = [_in_words(one.label, row) for row in curve.itertuples()]
@@ -118,8 +122,8 @@ def _in_words(heading: str, row: Row, *, signed: bool = False) -> str:
     return f"{heading}\n{number(row.value, signed=signed)} ({interval(row.lower, row.upper, signed=signed)})"
 
 
-def _pairs(findings: StudyFindings, one: Contender, kind: str, x: str, y: str, cells: Disclosure) -> pd.DataFrame:
-    across, up = findings.select(one, kind, x), findings.select(one, kind, y)
+def _risk_bands(findings: StudyFindings, one: Contender, cells: Disclosure) -> pd.DataFrame:
+    across, up = (findings.select(one, "calibration", name) for name in ("predicted", "observed"))
     enough = findings.scored(cells).describes(across[["n_cases", "n_controls"]].min(axis=1).to_numpy())
     points = pd.DataFrame({"x": across["value"].to_numpy(float), "y": up["value"].to_numpy(float)})[enough]
     return points.map(lambda share: significant(share, 2))

@@ -95,7 +95,10 @@ async function activateFinder(finder) {
   }
 
   part(".controls").addEventListener("input", showFound);
-  body.addEventListener("click", ({ target }) => target.closest("tr") && show(target.closest("tr")));
+  body.addEventListener("click", async ({ target }) => {
+    await show(target.closest("tr"));
+    part(".curves figure").scrollIntoView({ block: "nearest", behavior: "smooth" });
+  });
   showFound();
 }
 

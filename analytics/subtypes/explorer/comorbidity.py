@@ -16,9 +16,10 @@ from phevec.analytics.subtypes.trajectories import TOP_PHECODES
 
 VOLCANO_POINTS = 300
 
-_NAMED = 25
+_NAMED = 40
 _TABLE_ROWS = 10
-_RATIOS = np.array([0.001, 0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 100, 1000, 10_000])
+_RATIOS = np.array([0.001, 0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 100, 1000])
+"""Ratios beyond these are drawn at the ends."""
 _P_VALUES = {"1": 1, "0.05": 0.05, "0.001": 1e-3} | {f"1e-{power}": 10.0**-power for power in (6, 10, 20, 50, 100, 300)}
 _MOST_ROWS = {"before": 30, "gained": 40}
 _PERIODS = {"before": "Commonest phecodes by onset", "gained": "Phecodes gained after onset"}
@@ -31,7 +32,8 @@ def volcano(division: Division) -> Plot | None:
         return None
     # Rounding puts many on one spot. Zooming in parts them.
     shift = np.random.default_rng(0).uniform(-0.03, 0.03, (2, len(tests)))
-    tests = tests.assign(x=(tests["log_odds_ratio"] + shift[0]).round(2), y=(tests["z"].abs() + shift[1]).round(2))
+    across = tests["log_odds_ratio"].clip(*np.log(_RATIOS[[0, -1]]))
+    tests = tests.assign(x=(across + shift[0]).round(2), y=(tests["z"].abs() + shift[1]).round(2))
     left, right, top = min(tests["x"].min(), -0.5), max(tests["x"].max(), 0.5), max(1.08 * tests["y"].max(), 4)
     marks, names = [guide([0, 0], [0, top])], []
     for number, own in tests.groupby("subtype"):
@@ -42,14 +44,15 @@ def volcano(division: Division) -> Plot | None:
             size, opacity = (9 if is_bound else 8, 0.8) if is_found else (6, 0.45)
             marks.append(Marks("dots", points["x"], points["y"], *look, (), hover, size, style, opacity))
         named = own[(own["q_value"] < ALPHA) & (own["z"] > 0)].sort_values("z", ascending=False, kind="stable")
-        named = named.drop_duplicates("family").head(_NAMED)
+        named = named.iloc[np.argsort(named.duplicated("family").to_numpy(), kind="stable")[:_NAMED]]
         names.append(Marks("names", named["x"], named["y"], *look, named["comorbidity_name"].tolist()))
     width = right - left
     ratios = _RATIOS if width < 7 else _RATIOS[np.log10(_RATIOS) % 1 == 0]
     heights = {name: stats.norm.isf(p / 2) for name, p in _P_VALUES.items()}
     heights = {name: z for name, z in heights.items() if z == 0 or z > top / 14}
-    across = (left - 0.05 * width, right + 0.3 * width)
-    x = Axis("Odds ratio against the other cases", across, np.log(ratios), [f"{one:g}" for one in ratios])
+    ends = {_RATIOS[0]: "\N{LESS-THAN OR EQUAL TO}", _RATIOS[-1]: "\N{GREATER-THAN OR EQUAL TO}"}
+    span, labels = (left - 0.05 * width, right + 0.3 * width), [f"{ends.get(one, '')}{one:g}" for one in ratios]
+    x = Axis("Odds ratio against the other cases", span, np.log(ratios), labels)
     y = Axis("Approximate p", (-0.02 * top, top), list(heights.values()), list(heights))
     name, title = division.figure_name("enrichment"), "Commoner and rarer conditions"
     return Plot(name, title, marks + names, x, y, division.key(), 460, zooms=True, subject=division.subject)

@@ -59,16 +59,20 @@ def numbers_at_risk(shown: ShownAnalysis) -> pd.DataFrame:
 def survival(shown: ShownAnalysis, division: Division) -> Plot | None:
     if not shown.curves:
         return None
-    marks, counts = [], numbers_at_risk(shown)
+    marks, counts, n_floors = [], numbers_at_risk(shown), 0
     for number, curve in shown.curves.items():
         enough = counts.loc[number][shown.cells.describes(counts.loc[number])]
         if len(curve):
             marks += _curve(division, number, curve, "survival")
         elif len(enough) > 1:
             x, floor = np.repeat(enough.index, 2)[1:-1], np.repeat(shown.cells.floor(enough.to_numpy())[1:], 2)
-            hover = [f"{division.title(number)}\nFewer than {shown.cells.minimum} deaths: it stays above this line"]
             look = division.colour(number), division.group(number)
-            marks.append(Marks("line", x, floor, *look, hover=hover * len(x), style="dashed"))
+            words = [f"{division.name(number)} has <{shown.cells.minimum} deaths: above its dashes"]
+            marks += [
+                Marks("line", x, floor, *look, style="dashed"),
+                Marks("text", [0], [0.05 + 0.06 * n_floors], *look, words),
+            ]
+            n_floors += 1
     x = Axis(_YEARS, (-0.02 * shown.horizon, 1.02 * shown.horizon), counts.columns)
     y = Axis("Share alive", (0, 1.03), percent=True)
     return Plot("survival", "Kaplan-Meier curves", marks, x, y, division.key(), 360, subject=division.subject)

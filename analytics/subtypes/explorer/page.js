@@ -30,7 +30,6 @@ function isDivision(name) {
 }
 
 function activateDisease() {
-  offerTables(stage);
   const division = stage.querySelector("[data-division]")?.dataset.division;
   return applyChoices({ division, group: 0, colouring: control("colouring")?.value });
 }
@@ -44,6 +43,7 @@ async function showDisease() {
   if (location.hash !== hash) return;
   removePlots(stage);
   stage.innerHTML = html;
+  offerTables(stage);
   for (const other of diseases) other.setAttribute("aria-current", other === row);
   stage.scrollIntoView();
   activateDisease();

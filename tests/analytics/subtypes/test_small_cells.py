@@ -3,13 +3,19 @@
 import gzip
 import html
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from phevec.analytics.disclosure import Disclosure
+from phevec.analytics.pages.plots import as_json
+from phevec.analytics.subtypes.explorer.division import divisions_of
+from phevec.analytics.subtypes.explorer.maps import Maps
 from phevec.analytics.subtypes.explorer.page import explorer
 from phevec.analytics.subtypes.explorer.redrawing import redrawn
 from phevec.analytics.subtypes.rows import result_row
+from phevec.analytics.subtypes.shown import ShownAnalysis
 from phevec.analytics.subtypes.summary import finding_of, metrics_of
 from tests.analytics.subtypes.planted import provenance_of
 from tests.analytics.subtypes.small_cells import HOLDERS, SIZES, analysis_of, section_of
@@ -89,6 +95,25 @@ def test_nothing_that_is_shown_moves_with_a_small_count():
     assert {"map", "tsne", "enrichment", "survival", "before"} <= set(re.findall(r'data-figure="(\w+)"', one[0]))
     for mine, theirs in zip(one, other, strict=True):
         assert mine == theirs
+
+
+def test_no_colouring_of_the_map_moves_with_a_few_people_so_none_can_be_taken_from_another():
+    """The second subtype is men of site 2. Of the first, a few are men and a few are of site 2."""
+    analysis = analysis_of()
+    place, is_second = np.arange(sum(SIZES)), analysis.subtype == 2
+
+    def maps(men, visitors):
+        people = analysis.cases.people.assign(
+            sex=np.where(is_second | np.isin(place, men), "male", "female"),
+            site=np.where(is_second | np.isin(place, visitors), "2", "1"),
+        )
+        shown = ShownAnalysis(replace(analysis, cases=replace(analysis.cases, people=people)), Disclosure(11))
+        return as_json(Maps(shown, divisions_of(shown), "").plots())
+
+    nobody = maps([], [])
+    assert all(f"{name}: all but fewer than 11" in nobody for name in ("Subtype 1", "Women", "Site 2"))
+    assert nobody == maps([0], range(10)) == maps(range(10), [50, 51])
+    assert nobody != maps(range(70), [])
 
 
 def test_a_section_that_the_first_release_stored_is_drawn_again_under_todays_rules():
