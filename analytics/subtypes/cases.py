@@ -107,7 +107,9 @@ class Cases:
             for name in ("birth_date", "onset_date", "landmark", "death_date", "observed_until", "last_observed")
         )
         deaths_end, diagnoses_end = _days(pa.chunked_array([followed_until], pa.date32()))
-        at_risk = (period_end >= landmark) & ~(death <= landmark) & ~(deaths_end < landmark)
+        # The vector of a case in hospital at the landmark saw diagnoses that were only written at discharge.
+        is_fair = ~rows["sees_ahead"].to_numpy()
+        at_risk = is_fair & (period_end >= landmark) & ~(death <= landmark) & ~(deaths_end < landmark)
         died = at_risk & (death <= np.fmin(period_end + death_grace_days, deaths_end))
         censored = np.fmin(period_end, deaths_end)
         last_diagnosable = np.fmin(np.fmin(death, np.fmax(last_end, onset)), diagnoses_end)
@@ -120,7 +122,7 @@ class Cases:
             died_by_landmark=death <= landmark,
             follow_up=np.where(at_risk, np.where(died, death, censored) - landmark, 0) / YEAR,
             died=died,
-            died_later=(death > landmark) & ~died,
+            died_later=(death > landmark) & ~died & is_fair,
             years_after_onset=np.fmax(last_diagnosable - onset, 0) / YEAR,
         )
         case, first = pc.index_in(held["person_id"], rows["person_id"]).to_numpy(), _days(held["first_date"])

@@ -22,6 +22,7 @@ from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
 from phevec.warehouse.database import Relation, collect, constant
 from phevec.warehouse.hashing import define_xxhash64
+from phevec.warehouse.known import withheld_events
 from phevec.warehouse.recording import followed_until
 from phevec.warehouse.tables.build import CODE_EVENT, OBSERVATION_PERIOD, PERSON, PERSON_PHECODE, VISIT, outside
 
@@ -44,7 +45,7 @@ WHERE first_event <= landmark"""
 # One disease's cases with their traits. `observed_until` ends the observation period that holds the landmark, and
 # `discharge` the hospital stay that holds the onset.
 _OBSERVED = """SELECT cases.*, birth_date, death_date, sex, race, ethnicity, site, observed_until, last_observed,
-  discharge
+  discharge, person_id IN (SELECT person_id FROM {withheld}) AS sees_ahead
 FROM {cases} JOIN {people} USING (person_id) LEFT JOIN (
   SELECT person_id, max(end_date) FILTER (landmark BETWEEN start_date AND end_date) AS observed_until,
     max(end_date) AS last_observed
@@ -96,18 +97,22 @@ class EncodedCases:
         db, read, settings = self._selection.db, self._selection.read, self._settings
         people, periods, person_phecode = map(read, (PERSON, OBSERVATION_PERIOD, PERSON_PHECODE))
         ends = followed_until(people, "death_date"), followed_until(person_phecode, "first_date")
-        families = db.keep(db.sql(_FAMILIES))
+        events, visits, families = read(CODE_EVENT), read(VISIT), db.keep(db.sql(_FAMILIES))
         for phecode, disease in self._selection.diseases.items():
             log.info("Analysing %s, %s", phecode, disease.name)
             sampled = self._of(phecode).filter("is_sampled")
-            observed = db.sql(_OBSERVED, cases=sampled, people=people, periods=periods, visits=read(VISIT))
+            landmarks = sampled.select("person_id, landmark AS index_date")
+            withheld = withheld_events(db, landmarks, self._data.as_of, visit=visits, code_event=events)
+            observed = db.sql(
+                _OBSERVED, cases=sampled, people=people, periods=periods, visits=visits, withheld=withheld
+            )
             rows = collect(observed, limit=settings.max_cases, what="cases of one disease", remedy=_REMEDY)
             own = db.sql(_HELD, held=person_phecode, ids=rows.select(["person_id"]))
             held = collect(own, limit=_MAX_PHECODE_ROWS, what="phecodes of one disease's cases", remedy=_REMEDY)
             vectors, later = (unpacked(self._model, rows[name]) for name in ("vector", "later_vector"))
             cases = Cases.from_arrow(rows, held, (vectors, later), ends, settings.death_grace_days)
             followed = [self._followed(cases, rows, Outcome.parse(text)) for text in self._outcomes.get(phecode, ())]
-            own = db.sql(_CODES, events=read(CODE_EVENT), cases=sampled, families=families)
+            own = db.sql(_CODES, events=events, cases=sampled, families=families)
             codes = collect(own, limit=_MAX_PHECODE_ROWS, what="codes of one disease's cases", remedy=_REMEDY)
             yield disease, replace(cases, codes=_holdings(rows, codes, "item").matrix, outcomes=followed)
 
@@ -155,9 +160,12 @@ class EncodedCases:
         except SettingsError as gone:
             # Only in a renewal, as of a cohort that has lost its members: what a user asks for is checked first.
             return FollowUp(outcome.id, outcome.id, nobody, nobody, nobody, str(gone))
+        if outcome.recording(self._data) is None:
+            return FollowUp(outcome.id, name, nobody, nobody, nobody, f"The warehouse has no {outcome.records}.")
         index_dates = pa.table({"person_id": rows["person_id"], "index_date": rows["landmark"]}).to_pandas()
         found = follow(self._data, index_dates, outcome)
-        return FollowUp(outcome.id, name, found.days / YEAR, found.status, nobody if outcome.recurs else found.had_it)
+        years = np.where(rows["sees_ahead"].to_numpy(), 0, found.days / YEAR)
+        return FollowUp(outcome.id, name, years, found.status, nobody if outcome.recurs else found.had_it)
 
     def _of(self, phecode: str) -> Relation:
         return self._rows.filter(f"phecode = {constant(phecode)}")

@@ -38,6 +38,8 @@ class AddedValue:
     statistic: float | None = None
     degrees_of_freedom: int | None = None
     p_value: float | None = None
+    p_bonferroni: float | None = None
+    """Corrected for the number of axes. It decides `adds`."""
     concordance_without: float | None = None
     concordance_with: float | None = None
 
@@ -102,13 +104,13 @@ class _Judge:
             )
         statistic = max(0.0, 2 * (with_groups - without))
         p_value = float(stats.chi2.sf(statistic, members.shape[1]))
-        adds = p_value * self.n_tests < ALPHA
+        adds = (corrected := min(1.0, p_value * self.n_tests)) < ALPHA
         if years is None:
             finding = "differ by more than" if adds else "are not shown to differ by more than"
             statement = f"The {self.called} {finding} {_BASELINE} explain."
         else:
             statement = f"The {self.called} {'add' if adds else 'are not shown to add anything'} to {_BASELINE}."
-        return AddedValue(statement, adds, statistic, members.shape[1], p_value, before, after)
+        return AddedValue(statement, adds, statistic, members.shape[1], p_value, corrected, before, after)
 
 
 def _in_stay(people: pd.DataFrame, group: np.ndarray, judge: _Judge) -> OutcomeComparison:

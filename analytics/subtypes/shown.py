@@ -13,6 +13,9 @@ from phevec.analytics.subtypes.enrichment import ALPHA, Z_95, holders_by_subtype
 from phevec.analytics.subtypes.groups import Axis, Groups
 from phevec.analytics.subtypes.outcomes import OutcomeComparison
 
+OLDEST = 90
+"""A greater age is shown as this."""
+
 
 @dataclass(frozen=True)
 class ShownOutcome:
@@ -67,7 +70,7 @@ class ShownOutcome:
         if not self.has_figures:
             return found.statement
         first, stop, rest = found.statement.partition(".")
-        p_value = "p < 0.0001" if (found.p_value or 0) < 0.0001 else f"p = {found.p_value:.1g}"
+        p_value = "p < 0.0001" if (found.p_bonferroni or 0) < 0.0001 else f"p = {found.p_bonferroni:.2g}"
         concordance = f"concordance from {found.concordance_without:.2f} to {found.concordance_with:.2f}"
         return f"{first} ({concordance}, {p_value}){stop}{rest}"
 

@@ -10,7 +10,7 @@ from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.subtypes.analysis import Analysis
 from phevec.analytics.subtypes.cases import Disease
 from phevec.analytics.subtypes.enrichment import ALPHA
-from phevec.analytics.subtypes.shown import ShownAnalysis, ShownGroups
+from phevec.analytics.subtypes.shown import OLDEST, ShownAnalysis, ShownGroups
 from phevec.analytics.subtypes.verdict import Verdict
 from phevec.modeling.serving.run import Run
 
@@ -71,8 +71,12 @@ def finding_of(analysis: Analysis, min_cell_size: int) -> Finding:
 
 def _group_lines(shown: ShownGroups) -> list[str]:
     groups = shown.analysis.profiles
-    lines = [f"{row.subtype}. {row.label} ({shown.cells.span(row.n_cases)} cases)" for row in groups.itertuples()]
-    lines = lines if len(groups) > 1 else []
+    ages = {row.subtype: f", median age {min(OLDEST, row.onset_age_p50):.0f}" for row in shown.profiles.itertuples()}
+    lines = [
+        f"{row.subtype}. {row.label} ({shown.cells.span(row.n_cases)} cases{ages.get(row.subtype, '')})"
+        for row in groups.itertuples()
+        if len(groups) > 1
+    ]
     for outcome in shown.outcomes:
         if outcome.risks:
             risks = ", ".join(outcome.risks.get(number, "unknown") for number in groups["subtype"])

@@ -76,7 +76,8 @@ LISTS: dict[str, dict[str, str]] = {
         "adds": "boolean",
         "statement": "string",
         "degrees_of_freedom": "int",
-        **dict.fromkeys(("statistic", "p_value", "concordance_without", "concordance_with"), "double"),
+        **dict.fromkeys(("statistic", "p_value", "p_bonferroni"), "double"),
+        **dict.fromkeys(("concordance_without", "concordance_with"), "double"),
     },
 }
 """The fields of each list. The view `subtype_NAME` shows the list NAME."""

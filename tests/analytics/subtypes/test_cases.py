@@ -84,10 +84,13 @@ def test_survival_ends_with_the_deaths_and_trajectories_with_the_diagnoses(tmp_p
 
 
 def test_outcomes_start_after_the_landmark_and_a_death_in_the_stay_of_onset_is_known(tmp_path, model):
-    """Case 1 had heart failure before, 2 gets it, 3 dies first, and 4 dies in the stay of onset."""
-    held = [(n, "153", "2010-03-01") for n in (1, 2, 3, 4)]
+    """Case 1 had heart failure before, 2 gets it, 3 dies first, and 4 dies in the stay of onset.
+
+    Case 6 is in hospital at the landmark, with a diagnosis that is dated at admission.
+    """
+    held = [(n, "153", "2010-03-01") for n in (1, 2, 3, 4, 6)] + [(6, "401", "2010-12-28")]
     held += [(1, "428", "2010-12-31"), (2, "428", "2011-01-20"), (2, "401", "2010-01-01"), (5, "428", "2011-02-01")]
-    deaths = {1: None, 2: None, 3: "2011-01-10", 4: "2010-03-05", 5: None}
+    deaths = {1: None, 2: None, 3: "2011-01-10", 4: "2010-03-05", 5: None, 6: "2011-01-05"}
     with database_of(
         tmp_path,
         phecode=("phecode, family, name", [(code, code, f"Disease {code}") for code, _ in PHECODES]),
@@ -101,16 +104,18 @@ def test_outcomes_start_after_the_landmark_and_a_death_in_the_stay_of_onset_is_k
             [
                 (n, "2010-02-25", "2010-03-05", kind)
                 for n, kind in ((1, "outpatient"), (3, "inpatient"), (4, "inpatient"))
-            ],
+            ]
+            + [(6, "2010-12-28", "2011-01-05", "inpatient")],
         ),
     ) as db:
         selection = select(db, Request(["153"]), 1)
         ((_, cases),) = EncodedCases(selection, model, {"153": 0}, SubtypeSettings(), {"153": ["phecode:428"]})
     (outcome,) = cases.outcomes
-    assert outcome.had_before.tolist() == [True, False, False, False]
-    assert ((outcome.years * 365.25).round()[1:].tolist(), outcome.status[1:].tolist()) == ([20, 10, 0], [1, 2, 0])
-    assert cases.people[["in_stay", "died_in_stay"]].values.tolist() == [[0, 0], [0, 0], [1, 0], [1, 1]]
-    assert cases.people["n_codes"].tolist() == cases.codes.sum(axis=1).tolist() == [2, 2, 1, 1]
+    assert outcome.had_before.tolist() == [True, False, False, False, False]
+    assert ((outcome.years * 365.25).round()[1:].tolist(), outcome.status[1:3].tolist()) == ([20, 10, 0, 0], [1, 2])
+    assert cases.people["died"].tolist() == [False, False, True, False, False]
+    assert cases.people[["in_stay", "died_in_stay"]].values.tolist() == [[0, 0], [0, 0], [1, 0], [1, 1], [0, 0]]
+    assert cases.people["n_codes"].tolist() == cases.codes.sum(axis=1).tolist() == [2, 2, 1, 1, 2]
 
 
 def test_someone_of_the_wrong_sex_is_no_case(tmp_path):
