@@ -1,13 +1,12 @@
 """The codes that most move a person's or a subtype's similarity or risk."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy import sparse
 from tabulate import tabulate
 
 from phevec.analytics.disclosure import Disclosure
@@ -15,14 +14,14 @@ from phevec.errors import InputError, NotReady, SettingsError
 from phevec.histories import Histories
 from phevec.modeling.methods.demographics import DEMOGRAPHICS
 from phevec.modeling.model import Model
-from phevec.modeling.serving.occlusion import MAX_CODES, Score, along, code_effects, cosine_to
+from phevec.modeling.serving.occlusion import MAX_CODES, Score, code_effects, cosine_to
 from phevec.warehouse.database import Database, Relation, from_spark_sql
 from phevec.warehouse.hashing import define_xxhash64
 from phevec.warehouse.history_batches import history_batches
 from phevec.warehouse.known import histories_at
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Table
-from phevec.warehouse.tables.build import VISIT
+from phevec.warehouse.tables.build import PERSON
 from phevec.warehouse.tables.evaluation import PREDICTION
 from phevec.warehouse.tables.subtypes import SUBTYPE_ASSIGNMENT
 
@@ -76,10 +75,9 @@ def answer(
             people, whose = _person(db, question.person_id), "the person's"
             score, what = _similarity(model, people), "similarity to their own vector"
         else:
-            sides = _sides(db, warehouse, loaded.model_id, question.subtype)
-            people, whose = _gathered(to_landmarks(db, _sample(db, sides).filter("is_member"))), "the members' mean"
-            score = along(sampled_directions(db, model, sides, 1))
-            what = "similarity to their subtype, less that to the others"
+            people, others = _sampled_cases(db, warehouse, loaded.model_id, question.subtype)
+            score, what = _typicality(model, people, others), "similarity to their subtype, less that to the others"
+            whose = "the members' mean"
         if question.like is not None:
             score, what = _similarity(model, _person(db, question.like)), "similarity to the other person"
         if probe:
@@ -100,27 +98,12 @@ def _similarity(model: Model, people: Histories) -> Score:
     return cosine_to(model.encode(people).sum(axis=0))
 
 
-def sampled_directions(db: Database, model: Model, sides: Relation, n_contrasts: int) -> np.ndarray:
-    """For each contrast, the direction of its members' mean vector less that of the others', from seeded samples.
-
-    `sides` has `contrast`, which counts from 0, `is_member`, person_id, and the landmark as index_date.
-    """
-    sample = _sample(db, sides)
-    rows = sample.select("2 * contrast + is_member::INT, dense_rank() OVER (ORDER BY person_id, index_date) - 1")
-    side, row = np.array(rows.fetchall()).T
-    sums = np.zeros((2 * n_contrasts, model.encoder.dimension))
-    belongs = sparse.csc_array((np.ones(len(row)), (side, row)), (len(sums), row.max() + 1))
-    for batch in to_landmarks(db, sample):
-        sums += belongs[:, batch["row"].to_numpy()] @ model.encode(Histories.from_arrow(batch))
-    lengths = np.linalg.norm(sums, axis=1, keepdims=True)
-    units = np.divide(sums, lengths, out=np.zeros_like(sums), where=lengths > 0)
-    return units[1::2] - units[::2]
-
-
-def to_landmarks(db: Database, rows: Relation, **tables: Relation) -> Iterator[pa.RecordBatch]:
-    """As `histories_at`, but as a subtype sees them: in whole years, whether or not a stay is going on."""
-    for batch in histories_at(db, rows, visit=db.read(VISIT).limit(0), **tables):
-        yield batch.drop_columns("index_date")
+def _typicality(model: Model, members: Histories, others: Histories | None) -> Score:
+    own = _similarity(model, members)
+    if others is None:
+        return own
+    rest = _similarity(model, others)
+    return lambda vectors, person: own(vectors, person) - rest(vectors, person)
 
 
 def risk_score(model: Model, probes: "Probes", people: Histories) -> Score:
@@ -144,11 +127,10 @@ def _over_members(effects: pd.DataFrame, members: int, cells: Disclosure) -> pd.
 def _person(db: Database, person_id: object) -> Histories:
     # DuckDB would round 1.5 to somebody's id.
     text = str(person_id) if str(person_id).strip().lstrip("+-").isdecimal() else None
-    person = db.keep(db.sql("FROM {person} WHERE person_id = try_cast({id} AS BIGINT)", id=text))
-    events = db.sql("FROM {code_event} WHERE person_id = try_cast({id} AS BIGINT)", id=text)
-    if not (batches := list(history_batches(db, events, person))):
+    found = _histories(db, db.sql("FROM {code_event} WHERE person_id = try_cast({id} AS BIGINT)", id=text))
+    if found is None:
         raise InputError("The build has no coded event of that person. The view code_event shows who has some.")
-    if len((found := _gathered(batches)).names) > MAX_CODES:
+    if len(found.names) > MAX_CODES:
         raise InputError(f"That person has more than {MAX_CODES:,} distinct codes, the most that can be explained.")
     return found
 
@@ -168,42 +150,40 @@ def _as_scored(
         targets=probe.targets,
         id=int(person.person_id[0]),
     )
-    batches = list(histories_at(db, rows, warehouse.build.as_of))
-    return _gathered(batches) if batches else None
+    return next(map(Histories.from_arrow, histories_at(db, rows, warehouse.build.as_of)), None)
 
 
 def _served(db: Database, warehouse: Warehouse, table: Table) -> Relation:
     return db.read(table).filter(from_spark_sql(warehouse.served_rows(table)))
 
 
-def _sides(db: Database, warehouse: Warehouse, model_id: str, subtype: str) -> Relation:
-    """The subtype and the disease's other cases, as one contrast."""
+def _sampled_cases(
+    db: Database, warehouse: Warehouse, model_id: str, subtype: str
+) -> tuple[Histories, Histories | None]:
+    """Seeded samples of the subtype and of the disease's other cases, each up to their landmark."""
     phecode, _, number = subtype.rpartition(":")
     if not (phecode and number.isdecimal()):
         raise SettingsError("Write a subtype as its phecode, a colon and its number, such as 153:2.")
-    sides = db.sql(
-        """SELECT 0 AS contrast, subtype::VARCHAR = {number} AS is_member, person_id, landmark AS index_date
-        FROM {served} WHERE model_id = {model_id} AND phecode = {phecode}""",
-        served=_served(db, warehouse, SUBTYPE_ASSIGNMENT),
-        model_id=model_id,
-        phecode=phecode,
-        number=number,
-    )
-    if not len(sides.filter("is_member")):
+    served = _served(db, warehouse, SUBTYPE_ASSIGNMENT)
+    define_xxhash64(db)
+    query = """FROM {code_event} JOIN (
+          SELECT person_id, landmark FROM {served}
+          WHERE model_id = {model_id} AND phecode = {phecode} AND (subtype::VARCHAR = {number}) = {is_member}
+          ORDER BY xxhash64(person_id) LIMIT {size}
+        ) USING (person_id) WHERE event_date <= landmark"""
+    values = {"served": served, "model_id": model_id, "phecode": phecode, "number": number, "size": _SAMPLED_CASES}
+    members, others = (_histories(db, db.sql(query, is_member=is_member, **values)) for is_member in (True, False))
+    if members is None:
         raise NotReady(
             f"{model_id} has no subtype {number} of {phecode} on this build. See subtype_profile and `phevec status`."
         )
-    return sides
+    return members, others
 
 
-def _sample(db: Database, sides: Relation) -> Relation:
-    define_xxhash64(db)
-    query = "FROM {drawn} QUALIFY row_number() OVER (PARTITION BY contrast, is_member ORDER BY draw) <= {size}"
-    return db.keep(db.sql(query, drawn=sides.select("*, xxhash64(person_id) AS draw"), size=_SAMPLED_CASES))
-
-
-def _gathered(batches: Iterable[pa.RecordBatch]) -> Histories:
-    return Histories.from_arrow(pa.Table.from_batches(batches))
+def _histories(db: Database, events: Relation) -> Histories | None:
+    events = db.keep(events)
+    batches = list(history_batches(db, events, db.read(PERSON).join(events, "person_id", how="semi")))
+    return Histories.from_arrow(pa.Table.from_batches(batches)) if batches else None
 
 
 def _names(db: Database, codes: list[str]) -> dict[str, str | None]:

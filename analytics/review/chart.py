@@ -13,7 +13,7 @@ from phevec.warehouse.reviews import chart_file
 class Driver(NamedTuple):
     code: str
     effect: float
-    """The score with the code, less the score without."""
+    """The score with the code, less the score without. NaN for a marker."""
 
 
 @dataclass(kw_only=True)
@@ -52,6 +52,7 @@ class Place(Finding):
 
     analysis_id: str
     model_id: str
+    phecode: str
     disease: str
     label: str
     group: int
@@ -60,6 +61,8 @@ class Place(Finding):
     """Zero for a subtype."""
     probability: float | None = None
     caution: str | None = None
+    is_marked: bool = False
+    """Its drivers are the codes of the subtypes' markers."""
     low_end: str | None = None
     """What is commoner at that end of the axis."""
     high_end: str | None = None

@@ -62,7 +62,12 @@ def _target_names(job: Publication, result: Result) -> dict[str, str]:
     return names
 
 
-def served_cases(job: Publication) -> Relation:
+def served_places(job: Publication, people: Relation) -> list[Place]:
+    own = RowsByPerson(_cases(job).join(people, "person_id", "semi"), "disease, analysis_id, axis", "subtypes")
+    return [Place(**row) for row in own.table.to_pylist()]
+
+
+def _cases(job: Publication) -> Relation:
     """Every case's subtype, or their strata where the disease has those instead, with the fields of `Place`."""
 
     def view(name: str) -> Relation:
@@ -70,7 +75,7 @@ def served_cases(job: Publication) -> Relation:
 
     analyses = view("subtype_analysis")
     subtypes = job.db.sql(
-        """SELECT person_id, landmark AS known_by, analysis_id, cases.model_id, name AS disease, label,
+        """SELECT person_id, landmark AS known_by, analysis_id, cases.model_id, cases.phecode, name AS disease, label,
           subtype AS "group", n_subtypes AS n_groups, 0 AS axis, probability, if(cases.flagged, reason, NULL) AS caution
         FROM {cases} JOIN {analyses} USING (analysis_id)""",
         cases=view("subtype_assignment"),
@@ -80,7 +85,7 @@ def served_cases(job: Publication) -> Relation:
         return subtypes
     return job.db.sql(
         """WITH strata AS (
-          SELECT person_id, landmark AS known_by, analysis_id, cases.model_id, name AS disease, label,
+          SELECT person_id, landmark AS known_by, analysis_id, cases.model_id, cases.phecode, name AS disease, label,
             stratum AS "group", n_groups, axis, caution, low_end, high_end
           FROM {cases} JOIN {analyses} USING (analysis_id) JOIN {axes} USING (analysis_id, axis)
           JOIN (SELECT analysis_id, axis, max(stratum) AS n_groups FROM {profiles} GROUP BY ALL)
@@ -93,8 +98,3 @@ def served_cases(job: Publication) -> Relation:
         analyses=analyses,
         subtypes=subtypes,
     )
-
-
-def places_of(cases: Relation, people: Relation) -> list[Place]:
-    own = RowsByPerson(cases.join(people, "person_id", "semi"), "disease, analysis_id, axis", "subtypes")
-    return [Place(**row) for row in own.table.to_pylist()]

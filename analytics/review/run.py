@@ -68,8 +68,7 @@ class ChartReview:
         for risk in risks:
             risks_of[risk.person_id].append(risk)
         if "subtypes" in served:
-            cases = findings.served_cases(job)
-            drivers.explain_places(places := findings.places_of(cases, people), cases)
+            drivers.explain_places(places := findings.served_places(job, people))
             for place in places:
                 places_of[place.person_id].append(place)
         return risks_of, places_of

@@ -61,9 +61,5 @@ def _reencoded(model: Model, copies: Histories, copy_of: np.ndarray, people: His
 
 
 def cosine_to(direction: np.ndarray) -> Score:
-    return along(direction / np.linalg.norm(direction))
-
-
-def along(directions: np.ndarray) -> Score:
-    """The product of each vector, at unit length, with one direction or with each row of several."""
-    return lambda vectors, _: ((vectors @ directions.T).T / np.sqrt((vectors**2).sum(axis=1))).T
+    unit = direction / np.linalg.norm(direction)
+    return lambda vectors, _: vectors @ unit / np.sqrt((vectors**2).sum(axis=1))

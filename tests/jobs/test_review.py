@@ -15,6 +15,7 @@ import phevec
 from phevec.analytics.evaluation.kept_probes import probes_behind
 from phevec.analytics.explanation import risk_score
 from phevec.analytics.review import selection
+from phevec.analytics.subtypes.stored import StoredSubtypes
 from phevec.errors import InputError, NotReady, SettingsError
 from phevec.histories import Histories
 from phevec.jobs.cli import main
@@ -131,6 +132,27 @@ def test_a_review_names_nobody_outside_its_folder_and_starts_no_java(site):
     [file] = site.parent.glob("warehouse/reviews/*/worklist.csv")
     assert [line.partition(",")[0] for line in file.read_text().splitlines()[1:]] == ["1234", "1111"]
     assert list(phevec.review(site, file=file).pages) == [1234, 1111]
+
+
+@pytest.mark.parametrize("by_markers", [False, True])
+def test_a_subtypes_first_driver_is_its_marker_or_the_code_that_most_moves_its_odds(site, by_markers):
+    context = Context(site)
+    cases = published(site, "subtype_assignment")
+    case = cases.loc[cases["probability"].idxmin()]
+    loaded, person = context.model(case["model_id"]), int(case["person_id"])
+    rule = (stored := StoredSubtypes(context.registry, loaded)).latest("401.1")
+    with context.warehouse.connect() as db:
+        rows = db.sql("SELECT {id} AS person_id, {day} AS index_date", id=person, day=case["landmark"])
+        people = Histories.from_arrow(next(histories_at(db, rows)))
+    without = [loaded.model.encode(people.only(people.token != token)) for token in range(len(people.names))]
+    chances = rule.mixture.probabilities(np.vstack(without))[:, case["subtype"] - 1]
+    heading, expected = "Towards another group", {people.names[chances.argmax()].as_py()}
+    if by_markers:
+        markers = [["401.1" if subtype == case["subtype"] else "none"] for subtype in rule.subtype_of]
+        stored.keep_as_latest([rule.model_copy(update={"markers": markers})])
+        heading, expected = "Markers of this group", {"ICD10CM:I10", "ICD9CM:401.0", "ICD9CM:401.1", "ICD9CM:401.9"}
+    shown = phevec.review(site, person).pages[person].read_text().partition(heading)[2]
+    assert shown.partition('<li title="')[2].partition('"')[0] in expected
 
 
 def test_a_record_is_shown_when_every_result_is_out_of_date(site):

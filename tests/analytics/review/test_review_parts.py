@@ -85,7 +85,11 @@ def test_a_spreadsheet_changes_no_id_and_runs_no_name_in_a_worklist(tmp_path):
     columns = dict.fromkeys(("sex", "year_of_birth", "death_date", "entered", "last_event", "n_events", "n_visits"))
     about = {"analysis_id": "a", "model_id": "svd/1", "label": "", "group": 1, "n_groups": 2, "known_by": MAY}
     charts = [
-        Chart(columns | {"person_id": one, "number": 1}, [], [Place(person_id=one, disease="=1+1;@x", **about)])
+        Chart(
+            columns | {"person_id": one, "number": 1},
+            [],
+            [Place(person_id=one, phecode="1", disease="=1+1;@x", **about)],
+        )
         for one in ids
     ]
     (tmp_path / "worklist.csv").write_bytes(content := worklist_csv(charts))
