@@ -56,7 +56,7 @@ function traceOf(marks, choices) {
   const color = marks.colour?.[choices.colouring] ?? marks.colour ?? INK, faded = isFaded(marks, choices);
   const hover = faded ? undefined : marks.hover?.map(hoverText);
   const trace = {
-    type: "scatter", x: marks.x, y: marks.y, showlegend: false, opacity: faded ? 0.1 : marks.opacity ?? 1,
+    type: "scatter", x: marks.x, y: marks.y, showlegend: false, opacity: faded ? Math.min(0.1, (marks.opacity ?? 1) / 3) : marks.opacity ?? 1,
     hoverinfo: hover ? "text" : "skip", hovertext: hover, hoverlabel: { bordercolor: color },
   };
   if (marks.kind === "line") {
@@ -160,7 +160,7 @@ async function saveSvg(figure) {
   const subtitle = { text: literal(notes.filter(Boolean).join(", ")), font: { size: 12, color: MUTED } };
   const below = 20 * key.length + 12;
   Object.assign(layout, {
-    height: plot.height + 56 + below, margin: { ...layout.margin, t: layout.margin.t + 56, b: layout.margin.b + below },
+    height: plot.height + 66 + below, margin: { ...layout.margin, t: layout.margin.t + 66, b: layout.margin.b + below },
     title: { text: literal(plot.title), subtitle, x: 0.01, y: 1, yanchor: "top", pad: { t: 14 }, font: { size: 15, weight: 700 } },
     showlegend: true, legend: { xref: "container", yref: "container", x: 0.01, y: 0, xanchor: "left", yanchor: "bottom" },
   });

@@ -1,6 +1,9 @@
 """What a release stored opens whole."""
 
+import base64
+import gzip
 import json
+import re
 
 import mlflow
 import numpy as np
@@ -49,6 +52,14 @@ def test_every_model_gives_the_vectors_that_it_gave(release, monkeypatch):
     for method in METHODS:
         found = mlflow.pyfunc.load_model(f"models:/{method}/1").predict(people)
         np.testing.assert_allclose(sparse.csr_array(found).toarray(), expected[method], atol=1e-4, err_msg=method)
+
+
+def test_a_disease_that_the_release_analysed_stays_in_the_explorer_under_todays_rules(release):
+    page = phevec.subtypes(release / "site", ["250.2"]).explorer.read_text()
+    (packed,) = re.findall(r'data-search="401.1 .*?data-page="(.*?)"', page)
+    section = gzip.decompress(base64.b64decode(packed)).decode()
+    assert 'data-figure="onset-age"><script' in section
+    assert re.search(r"<dt>Cases</dt><dd>\d+ to \d+<", section)
 
 
 def test_a_refresh_keeps_the_vectors_and_renews_the_risks_and_subtypes(release):

@@ -43,8 +43,9 @@ def volcano(division: Division) -> Plot | None:
             style = "triangle" if is_bound else "plain" if is_found else "open"
             size, opacity = (9 if is_bound else 8, 0.8) if is_found else (6, 0.45)
             marks.append(Marks("dots", points["x"], points["y"], *look, (), hover, size, style, opacity))
-        named = own[(own["q_value"] < ALPHA) & (own["z"] > 0)].sort_values("z", ascending=False, kind="stable")
-        named = named.iloc[np.argsort(named.duplicated("family").to_numpy(), kind="stable")[:_NAMED]]
+        named = own[own["q_value"] < ALPHA].sort_values("z", key=abs, ascending=False, kind="stable")
+        # Commoner conditions are named first, and one of each family before its relatives.
+        named = named.iloc[np.lexsort((named.duplicated("family"), named["z"] < 0))[:_NAMED]]
         names.append(Marks("names", named["x"], named["y"], *look, named["comorbidity_name"].tolist()))
     width = right - left
     ratios = _RATIOS if width < 7 else _RATIOS[np.log10(_RATIOS) % 1 == 0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ TRAITS = {"age": "Age at onset", "sex": "Sex", "site": "Site"}
 _TSNE_DIMENSIONS = 30
 _DENSITY = "#17456e"
 _AGES = ("#e8b000", "#d4486a", "#3b2a82")
-_NARROWEST_AGES = 20
+_AGE_SPAN_STEP = 20
 _SEXES = {"female": Key("Women", "#c2378a"), "male": Key("Men", "#00797d")}
 _FAINTEST = 0.22
 _CIRCLE = np.array([np.cos(angles := np.linspace(0, 2 * np.pi, 33)), np.sin(angles)])
@@ -46,7 +47,7 @@ class Maps:
     """Those with two groups or more."""
     subject: str
 
-    @property
+    @cached_property
     def colourings(self) -> dict[str, str]:
         """The first is the default. A trait is offered if it has two values that are common enough."""
         people, cells = self.shown.analysis.cases.people, self.shown.cells
@@ -93,9 +94,8 @@ class Maps:
             group = one.shown.analysis.subtype[cases]
             leaders[one.id], colourings[one.id] = _by_group(one, cut.cell, group)
             overlays += _overlays(one, cut.points, group)
-        for trait in self.colourings.keys() & TRAITS.keys():
-            by_age = trait == "age"
-            colourings[trait] = _by_age(cut.cell, people) if by_age else _by_trait(trait, cut.cell, people, cells)
+        colourings["age"] = _by_age(cut.cell, people, self.shown.analysis.cases.people)
+        colourings |= {trait: _by_trait(trait, cut.cell, people, cells) for trait in ("sex", "site")}
         colourings = {name: colourings[name] for name in self.colourings}
         marks = [
             Marks(
@@ -148,10 +148,12 @@ def _by_trait(trait: str, cell: np.ndarray, people: pd.DataFrame, cells: Disclos
     )
 
 
-def _by_age(cell: np.ndarray, people: pd.DataFrame) -> _Colouring:
+def _by_age(cell: np.ndarray, people: pd.DataFrame, everyone: pd.DataFrame) -> _Colouring:
+    """The scale follows from `everyone`, so that the maps share it."""
     ages = people["onset_age"].groupby(cell).median().round().clip(upper=OLDEST)
-    span = max(_NARROWEST_AGES, 20 * np.ceil((ages.max() - 5 * (ages.min() // 5)) / 20))
-    start = np.clip(5 * (ages.min() // 5), 0, max(OLDEST - span, 0))
+    young, old = 5 * (everyone["onset_age"].quantile([0.1, 0.9]).clip(upper=OLDEST) / 5).round()
+    span = _AGE_SPAN_STEP * max(1, round((old - young) / _AGE_SPAN_STEP))
+    start = np.clip(5 * round((young + old - span) / 10), 0, OLDEST - span)
     return _Colouring(
         [ramp(_AGES, (age - start) / span) for age in ages],
         [f"Median age at onset: {age:.0f}{' or more' * (age == OLDEST)}" for age in ages],

@@ -105,7 +105,7 @@ def test_names_stay_text_in_cards_labels_hovers_and_saved_files(page, saved):
     volcano = page.locator("[data-figure=enrichment]")
     assert MARKUP[:30] in volcano.locator(".annotation").first.text_content()
     highest = min(
-        volcano.locator(".trace:not([style*='opacity: 0.1']) .point").all(), key=lambda one: one.bounding_box()["y"]
+        volcano.locator(".trace[style*='opacity: 0.8'] .point").all(), key=lambda one: one.bounding_box()["y"]
     )
     assert re.match(rf"{re.escape(MARKUP)} \(428\) Subtype 2: \d+%, against", hover_over(page, highest))
     assert page.locator("#disease a").count() == 0
