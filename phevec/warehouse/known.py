@@ -24,7 +24,8 @@ def withheld_events(db: Database, rows: Relation, as_of: date | None = None, **t
     return db.sql(
         """SELECT DISTINCT person_id, index_date, event_date, vocabulary_id, code
         FROM (
-          SELECT person_id, index_date, min(start_date) AS admitted FROM {rows} JOIN {visit} USING (person_id)
+          SELECT person_id, index_date, min(start_date) AS admitted
+          FROM (SELECT person_id, index_date FROM {rows}) JOIN {visit} USING (person_id)
           WHERE kind IN ('inpatient', 'emergency-inpatient') AND start_date <= index_date
             AND (index_date < end_date OR index_date = end_date AND end_date = {as_of})
           GROUP BY ALL
