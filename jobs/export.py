@@ -1,4 +1,4 @@
-"""`phevec export`: write a model, its probes and its subtypes as a kit for other sites."""
+"""`phevec export`: write a model, its probes, studies and subtypes as a kit for other sites."""
 
 from pathlib import Path
 
@@ -13,8 +13,8 @@ ARGUMENTS: dict[str, dict] = {"kit": {"metavar": "KIT", "help": "the zip file to
 
 
 def export(site: SiteLike = "site.toml", kit: str | Path = "kit.zip", *, model: str | None = None) -> Exported:
-    """Write a model, its probes and subtypes, and its figures on this site's test people, as one zip file."""
+    """Write a model, its probes, studies and subtypes, and its figures on this site's test people, as one zip file."""
     context = Context(site)
     loaded, file = context.model(model), output_file(kit, is_kit, "kit")
     with context.publishing("export") as job:
-        return export_kit(ValidationSite.of(job, context.site, context.site.cdm), context.registry, loaded, file)
+        return export_kit(job, ValidationSite.of(job, context.site, context.site.cdm), context.registry, loaded, file)

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from phevec.analytics.multisite.pooling.run import Pooling, pool_folders, report_file
 from phevec.analytics.multisite.results import files
-from phevec.analytics.multisite.validation.leave_out import care_sites_to_leave_out, validate_left_out
-from phevec.analytics.multisite.validation.run import ValidationPlan, kit_tasks
+from phevec.analytics.multisite.validation.leave_out import care_sites_to_leave_out, leave_out_plan, validate_left_out
 from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.analytics.subtypes.selection import Request, select
 from phevec.etl.build.code_names import name_of
@@ -20,7 +19,7 @@ ARGUMENTS: dict[str, dict] = {
     "--subtypes": {"dest": "phecodes", "action": "append", "metavar": "PHECODE", "help": "also replicate its subtypes"},
     "--preset": {},
     "--out": {"required": True, "metavar": "DIR", "help": "the folder for the results"},
-    "--task": {"dest": "tasks", "action": "append", "metavar": "TASK", "help": "a task of evaluate; default: all"},
+    "--task": {"dest": "tasks", "action": "append", "metavar": "TASK", "help": "a task or a study; default: all tasks"},
     "--index-date": {},
 }
 
@@ -47,7 +46,7 @@ def leave_out(
         chosen = care_sites_to_leave_out(whole, list(map(str, care_sites)))
         folders = {name: files.result_folder(Path(out, f"care-site-{name}")) for name in chosen}
         diseases = list(select(job.db, Request(phecodes), 0).diseases) if phecodes else []
-        plan = ValidationPlan(kit_tasks(tasks), diseases, index_date)
+        plan = leave_out_plan(job, context.registry, whole, tasks, index_date)._replace(phecodes=diseases)
         for name, folder in folders.items():
             files.write(validate_left_out(job, whole, name, plan), folder, name_of)
         pooled = pool_folders(list(folders.values()), report, files.parse_unedited)

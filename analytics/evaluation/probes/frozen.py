@@ -40,7 +40,7 @@ class Origin(BaseModel, frozen=True):
     auroc: dict[str, tuple[float, float]] = {}
     """For a study, each target's AUROC on test people and its standard error, which a later check is held to."""
     kit: str | None = None
-    """The id of the kit that brought the study."""
+    """For an imported study, the id of its kit and its name there."""
 
 
 class _Description(BaseModel):

@@ -7,12 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from phevec.analytics.disclosure import Disclosure, significant
-from phevec.analytics.evaluation.kept_probes import latest_probes
+from phevec.analytics.evaluation.kept_probes import latest_probes, refit
 from phevec.analytics.evaluation.probes.frozen import Probes
-from phevec.analytics.evaluation.tasks.catalogue import scored_tasks
+from phevec.analytics.evaluation.risks import require_same_question
+from phevec.analytics.evaluation.settings import StudySettings
+from phevec.analytics.evaluation.tasks.catalogue import is_study, scored_tasks
+from phevec.analytics.evaluation.tasks.cohort_study import question_of
 from phevec.analytics.multisite.kits.archive import pack
 from phevec.analytics.multisite.kits.kit import Kit
 from phevec.analytics.multisite.kits.model_card import model_card
+from phevec.analytics.multisite.kits.studies import LocalCohorts
 from phevec.analytics.multisite.results.site_result import SiteResult
 from phevec.analytics.multisite.results.tables import PREDICTION, SUBTYPES, phecode_text
 from phevec.analytics.multisite.validation.run import KitValidation, ValidationPlan, kit_tasks
@@ -26,6 +30,7 @@ from phevec.modeling.serving.model_table import require_unseen_test_people
 from phevec.modeling.serving.registry import LoadedModel, Registry
 from phevec.warehouse.location import Location
 from phevec.warehouse.manifest import Build
+from phevec.warehouse.publish import Publication
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +46,9 @@ class Exported:
     """Those that it has probes for."""
     phecodes: tuple[str, ...]
     """Those that it has subtypes of."""
+    studies: tuple[str, ...] = ()
+    cohorts: tuple[str, ...] = ()
+    """The id and the description of each cohort of the studies."""
 
     def __str__(self) -> str:
         return "\n".join(
@@ -48,22 +56,34 @@ class Exported:
                 f"Wrote {self.kit}: {self.model_id}, as {self.kit_id}.",
                 f"  Probes: {', '.join(self.tasks) or 'none. `phevec evaluate` fits them'}.",
                 f"  Subtypes: {', '.join(self.phecodes) or 'none. `phevec subtypes` fits them'}.",
+                f"  Studies: {', '.join(self.studies) or 'none. `phevec study` fits them'}.",
+                *(f"    Cohort {cohort}" for cohort in self.cohorts),
                 f"{_CARD} inside it says what it holds. Other sites run `phevec validate {self.kit.name} --out DIR`.",
             ]
         )
 
 
-def export_kit(site: ValidationSite, registry: Registry, loaded: LoadedModel, file: Path) -> Exported:
+def export_kit(job: Publication, site: ValidationSite, registry: Registry, loaded: LoadedModel, file: Path) -> Exported:
     """The kit's reference figures are those of validating it here."""
     _require_shareable(site, registry, loaded)
     probes, subtypes = _stored_probes(registry, loaded, site.build), _stored_subtypes(registry, loaded, site.build)
-    whole = Kit(site.describe_kit(loaded.model_id), loaded.model, probes, subtypes)
-    plan = ValidationPlan([task for task in kit_tasks() if whole.probes_of(task)], list(subtypes))
+    studies = _stored_studies(job, registry, loaded, site.disclosure)
+    questions = [question_of(study.origin.settings) for study in studies.values()]
+    whole = Kit(site.describe_kit(loaded.model_id, questions), loaded.model, probes | studies, subtypes)
+    tasks, cohorts = (
+        [task for task in kit_tasks() if whole.probes_of(task)],
+        LocalCohorts.own(whole.description.cohorts),
+    )
+    plan = ValidationPlan(tasks, list(subtypes), studies=questions, cohorts=cohorts)
     reference = KitValidation(whole, site, is_internal=True).run(plan)
     kit = shareable(whole, reference, site.disclosure)
+    for name in studies.keys() - kit.probes.keys():
+        log.warning("The study %s is left out: its cohorts no longer have enough cases to test it", name)
     kit_id, content = pack(kit.to_files() | {_CARD: model_card(kit, reference).encode()})
     Location.plain(file).write(content)
-    return Exported(file, kit_id, loaded.model_id, tuple(kit.probes), tuple(kit.subtypes))
+    packed = tuple(task for task in kit.probes if not is_study(task))
+    described = tuple(f"{number}: {cohort}" for number, cohort in kit.description.cohorts.items())
+    return Exported(file, kit_id, loaded.model_id, packed, tuple(kit.subtypes), tuple(kit.questions), described)
 
 
 def _require_shareable(site: ValidationSite, registry: Registry, loaded: LoadedModel) -> None:
@@ -95,6 +115,31 @@ def _stored_probes(registry: Registry, loaded: LoadedModel, build: Build) -> dic
     return found
 
 
+def _stored_studies(job: Publication, registry: Registry, loaded: LoadedModel, cells: Disclosure) -> dict[str, Probes]:
+    found = {}
+    for name in (Path(file).stem for file in registry.attachments(loaded.version, "probes")):
+        probes = latest_probes(registry, loaded.version, name)
+        if probes is None or not isinstance(probes.origin.settings, StudySettings):
+            continue
+        try:
+            require_same_question(job, loaded.version, probes)
+            if (used := probes.origin.settings.min_cell_size) < cells.minimum:
+                raise NotReady(f"It was fitted with a min_cell_size of {used}. Run `{refit(loaded.model_id, name)}`.")
+        except NotReady as reason:
+            log.warning("The study %s is left out. %s", name, reason)
+        else:
+            found[name] = _for_other_sites(probes)
+    return found
+
+
+def _for_other_sites(study: Probes) -> Probes:
+    """Without the outcomes that it skipped, and its index date, which is the month of one person's entry."""
+    settings, fitted = study.origin.settings, dict.fromkeys(target.partition("@")[0] for target in study.targets)
+    question = question_of(settings).model_copy(update={"outcomes": tuple(fitted)})
+    changes = {"index_date": None, "settings": settings.model_copy(update={"question": question})}
+    return replace(study, origin=study.origin.model_copy(update=changes))
+
+
 def _stored_subtypes(registry: Registry, loaded: LoadedModel, build: Build) -> dict[str, FrozenSubtypes]:
     stored, found = StoredSubtypes(registry, loaded), {}
     for phecode in stored.phecodes():
@@ -117,7 +162,10 @@ def shareable(kit: Kit, reference: SiteResult, disclosure: Disclosure) -> Kit:
             probes[task] = found.only(targets)
     small = reference[SUBTYPES].query("n_cases.str.startswith('<')")["disease"].tolist()
     subtypes = {phecode: found for phecode, found in kit.subtypes.items() if phecode_text(phecode) not in small}
-    return replace(kit, model=_coarsened(kit.model, disclosure), probes=probes, subtypes=subtypes, reference=reference)
+    kit = replace(kit, model=_coarsened(kit.model, disclosure), probes=probes, subtypes=subtypes, reference=reference)
+    used = {number for question in kit.questions.values() for number in question.cohorts}
+    cohorts = {number: cohort for number, cohort in kit.description.cohorts.items() if number in used}
+    return replace(kit, description=kit.description.model_copy(update={"cohorts": cohorts}))
 
 
 def _coarsened(model: Model, disclosure: Disclosure) -> Model:

@@ -13,10 +13,12 @@ import pyarrow as pa
 from pydantic import BaseModel, Field
 
 from phevec.analytics.evaluation.probes.frozen import Probes
-from phevec.analytics.evaluation.settings import EvaluateSettings
-from phevec.analytics.evaluation.tasks.catalogue import scored_tasks
+from phevec.analytics.evaluation.settings import EvaluateSettings, Question, StudySettings
+from phevec.analytics.evaluation.tasks.catalogue import is_study
+from phevec.analytics.evaluation.tasks.cohort_study import question_of
 from phevec.analytics.evaluation.tasks.task import Task
 from phevec.analytics.multisite.kits import archive
+from phevec.analytics.multisite.kits.studies import CohortDescription, LocalCohorts, Pairs, require_sound_study
 from phevec.analytics.multisite.results.files import from_files, to_files
 from phevec.analytics.multisite.results.site_result import SiteResult
 from phevec.analytics.multisite.settings import SiteName
@@ -30,7 +32,7 @@ from phevec.histories import TRAITS, Histories
 from phevec.modeling.model import FILES, Model
 from phevec.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_TOKENS = 500_000
 _OPTIONAL_EVENTS = {DRUGS: "drugs", LABS: "measurements"}
 """Vocabularies that a build has only with a setting of [cdm]."""
@@ -51,6 +53,8 @@ class KitDescription(BaseModel, frozen=True):
     """A digest that survives people coming and going. Older kits have none."""
     evaluate: EvaluateSettings
     subtypes: SubtypeSettings
+    cohorts: dict[int, CohortDescription] = {}
+    """Those of its studies, by their ids at the kit's site."""
 
 
 @dataclass(frozen=True)
@@ -58,12 +62,20 @@ class Kit:
     description: KitDescription
     model: Model
     probes: Mapping[str, Probes]
-    """By the name of a task or of its hidden form."""
+    """By the name of a task, of its hidden form, or of a study."""
     subtypes: Mapping[str, FrozenSubtypes]
     """By phecode."""
     reference: SiteResult | None = None
     id: str | None = None
     """A digest of the files, so there is none until they are packed."""
+
+    @property
+    def questions(self) -> dict[str, Question]:
+        """Of its studies, by name."""
+        return {name: question_of(probes.origin.settings) for name, probes in self.probes.items() if is_study(name)}
+
+    def local_cohorts(self, given: Pairs) -> LocalCohorts:
+        return LocalCohorts.parse(given, self.description.cohorts, self.questions.values())
 
     @property
     def attachments(self) -> dict[str, bytes]:
@@ -94,8 +106,8 @@ class Kit:
         with _reading(path, "its model"):
             model = _model({name: files[f"model/{name}"] for name in FILES})
         with _reading(path, "a file of probes"):
-            names = {task: name for task in scored_tasks() if (name := Probes.file_name(task)) in files}
-            probes = {task: _probes(files[name], model) for task, name in names.items()}
+            named = {name.removesuffix(".safetensors"): content for name, content in _inside(files, "probes").items()}
+            probes = {task: _probes(task, content, model, description) for task, content in named.items()}
         with _reading(path, "a file of subtypes"):
             named = {frozen.phecode_of(name): content for name, content in _inside(files, frozen.FOLDER).items()}
             subtypes = {
@@ -154,10 +166,14 @@ def _model(files: Mapping[str, bytes]) -> Model:
     return model
 
 
-def _probes(content: bytes, model: Model) -> Probes:
+def _probes(task: str, content: bytes, model: Model, description: KitDescription) -> Probes:
     probes = Probes.from_bytes(content)
     if not probes.fits(model.encoder.dimension):
         raise ValueError("the probes are of another model")
     if not set(probes.covariates.levels) <= set(TRAITS):
         raise ValueError("the probes read an unknown trait")
+    if probes.origin.task != task or is_study(task) != isinstance(probes.origin.settings, StudySettings):
+        raise ValueError("the probes are of another task")
+    if is_study(task):
+        require_sound_study(task, probes, description.cohorts)
     return probes

@@ -8,6 +8,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from phevec.analytics.multisite.kits.kit import Kit
+from phevec.analytics.multisite.kits.studies import LocalCohorts, in_words
 from phevec.analytics.multisite.results import tables
 from phevec.analytics.multisite.results.site_result import SiteResult
 
@@ -23,9 +24,9 @@ _CONTENTS = """\
 
 | Files | Hold |
 | --- | --- |
-| `kit.json` | The format version, the phecode map's identity and the study settings |
+| `kit.json` | The format version, the phecode map's identity, the settings of tasks, and the cohorts' names |
 | `model/` | Settings, vocabulary and weights |
-| `probes/` | The weights of one logistic regression per target |
+| `probes/` | For each target, a logistic regression or boosted trees; for each study, its question and hazards |
 | `subtypes/` | One Gaussian mixture per disease |
 | `reference/` | The figures above in full, which other sites' results are compared with |
 | `SHA256SUMS` | Checksums, for `sha256sum -c` |
@@ -34,13 +35,18 @@ There is no row, id, date or vector of a person, and no code that fewer than {mi
 rounded up. The weights were learned from patients without differential privacy, so share the kit under a data use
 agreement.
 """
+_STUDY_COLUMNS = [
+    *("target_name", "n_cases", "auroc", "auroc_se", "gain_over_counts", "gain_over_demographics"),
+    *("calibration_slope", "predicted_risk", "observed_risk"),
+]
 
 
 def model_card(kit: Kit, reference: SiteResult) -> str:
     sections = [
         *_facts(kit, reference),
         _USE,
-        *_figures(reference),
+        *_figures(kit, reference),
+        *_studies(kit, reference),
         _CONTENTS.format(minimum=kit.description.min_cell_size),
     ]
     return "\n".join(sections)
@@ -57,13 +63,14 @@ def _facts(kit: Kit, reference: SiteResult) -> Iterator[str]:
         "Tokens": ", ".join(f"{count:,} of {system}" for system, count in systems.most_common()),
         "Events that it can represent there": f"{reference.about.coverage:.0%}",
         "Phecode map": f"{description.phecodes} ({description.phecode_map_hash[:8]})",
-        "Probes": ", ".join(kit.probes) or "none",
+        "Probes": ", ".join(name for name in kit.probes if name not in kit.questions) or "none",
+        "Studies": ", ".join(kit.questions) or "none",
         "Subtypes": ", ".join(kit.subtypes) or "none",
     }
     yield _grid(pd.DataFrame(facts.items(), columns=["Fact", "Value"]))
 
 
-def _figures(reference: SiteResult) -> Iterator[str]:
+def _figures(kit: Kit, reference: SiteResult) -> Iterator[str]:
     yield "## Figures at its own site\n"
     yield "Predictions and the model's own figures are of test people, whom no stage saw.\n"
     shown = {
@@ -71,8 +78,27 @@ def _figures(reference: SiteResult) -> Iterator[str]:
         tables.MODEL_FIGURES: tables.MODEL_FIGURES.names,
         tables.SUBTYPES: ["disease_name", "subtype", "label", "n_cases", "verdict"],
     }
-    yield from (_grid(reference[table][columns]) for table, columns in shown.items() if len(reference[table]))
+    for table, columns in shown.items():
+        rows = reference[table]
+        if len(rows := rows[~rows["task"].isin(list(kit.questions))] if "task" in rows else rows):
+            yield _grid(rows[columns])
     yield from (f"{_plain(note)}\n" for note in reference.about.notes)
+
+
+def _studies(kit: Kit, reference: SiteResult) -> Iterator[str]:
+    cohorts, figures = kit.description.cohorts, reference[tables.PREDICTION]
+    for name, question in kit.questions.items():
+        yield f"## Study {name}\n"
+        yield f"{_plain(in_words(question, cohorts))}\n"
+        options = LocalCohorts(cohorts, {}).options(question)
+        yield f"To run it, make cohorts like these and add `{options}` to `phevec validate` or `phevec import`.\n"
+        for number in dict.fromkeys(question.cohorts):
+            role = "the target" if number == question.target else "an outcome"
+            yield f"- Cohort {number}, {role}: {_plain(str(cohorts[number]))}. {cohorts[number].advice}"
+        tested = "" if question.test_after is None else f" who entered after {question.test_after}"
+        yield f"\nOn its own test people{tested}, under censoring and with death as a competing event:\n"
+        own = figures[(figures["task"] == name) & (figures["probe"] == "frozen")]
+        yield _grid(own[_STUDY_COLUMNS])
 
 
 def _grid(rows: pd.DataFrame) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from phevec.analytics.evaluation.probes.frozen import Probes
 from phevec.analytics.multisite.kits.kit import Kit
 from phevec.analytics.multisite.validation.coverage import CodeCoverage
 from phevec.analytics.multisite.validation.site import ValidationSite
@@ -18,21 +19,29 @@ class Imported:
     model_id: str
     """Its name at this site."""
     embedded: Embedded
+    studies: tuple[str, ...] = ()
+    """Those that are ready, by their names at this site."""
+    notes: tuple[str, ...] = ()
+    """What became of each study."""
 
     def __str__(self) -> str:
-        return f"The model of {self.kit_id} is {self.model_id} here.\n{self.embedded}"
+        return "\n".join([f"The model of {self.kit_id} is {self.model_id} here.", str(self.embedded), *self.notes])
 
 
 def register_kit(kit: Kit, site: ValidationSite, registry: Registry) -> ModelVersion:
-    """A kit that was imported before keeps its version, and whatever this site has since fitted on it."""
+    """A kit that was imported before keeps its version, and whatever this site has since fitted on it.
+
+    Its studies are left to `StudyImport`.
+    """
     earlier = (found for found in registry.versions(kit.model.method) if registry.params(found).get("kit") == kit.id)
     if (version := next(earlier, None)) is None:
         model = _adapted(kit, site, is_foreign=not site.made(kit))
         origin = {"kit": kit.id, "from": kit.description.model_dump(include={"site", "model_id"})}
         with registry.run(f"import {model.method}", origin) as run:
             version = registry.register(model, run)
+    studies = set(map(Probes.file_name, kit.questions))
     for name, content in kit.attachments.items():
-        if registry.attachment(version, name) is None:
+        if name not in studies and registry.attachment(version, name) is None:
             registry.attach(version, name, content)
     return version
 

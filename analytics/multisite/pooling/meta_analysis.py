@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from phevec.analytics.evaluation.tasks.catalogue import form_named
 from phevec.analytics.multisite.pooling.random_effects import Pooled, pool, pool_shares
 from phevec.analytics.multisite.results import tables
 from phevec.analytics.multisite.results.site_result import Row, SiteResult, frame_of
 from phevec.errors import InputError
 from phevec.warehouse.table import Table
 
-_SHARES = ("auroc", "value")
+_SHARES = ("auroc", "concordance", "value")
 _MEANS = ("auroc", "gain_over_counts", "gain_over_demographics", "calibration_slope", "calibration_intercept")
 
 
@@ -44,6 +45,11 @@ class MetaAnalysis:
     @property
     def sites(self) -> list[str]:
         return [result.about.site for result in self.external]
+
+    @property
+    def studies(self) -> dict[str, str]:
+        """Who is in each study that some site ran."""
+        return {name: words for result in self.external for name, words in result.about.studies.items()}
 
     def rows(self, table: Table, *, internal: bool = False) -> pd.DataFrame:
         """Each external site's rows, or those that its kit brought, with the `site`."""
@@ -83,11 +89,14 @@ class MetaAnalysis:
             self.rows(table).query("partition == 'assigned'") for table in (tables.SUBTYPES, tables.SUBTYPE_ENRICHMENT)
         )
         figures = self.rows(tables.MODEL_FIGURES).rename(columns={"figure": "name"})
+        singly = [task for task in self.targets["task"].unique() if not form_named(task).targets_are_phecodes]
+        outcomes = self.targets[self.targets["task"].isin(singly)]
         found = [
             *_pool_by(tables.MODEL_FIGURES, figures, ["name"], ["value"]),
             *_pool_by(tables.PREDICTION_MEANS, self.means, tables.PREDICTION_MEANS.key, _MEANS),
             *self._changes(),
             *_pool_by(tables.PREDICTION, self.targets, tables.PREDICTION.key, ["auroc"]),
+            *_pool_by(tables.PREDICTION, outcomes, tables.PREDICTION.key, [*_MEANS[1:], "concordance"]),
             *_pool_by(tables.SUBTYPES, subtypes, ["disease", "subtype", "versus"], ["log_hazard_ratio"]),
             *_pool_by(tables.SUBTYPE_ENRICHMENT, enrichment, ["disease", "subtype", "comorbidity"], ["log_odds_ratio"]),
         ]

@@ -27,7 +27,7 @@ class Panel(NamedTuple):
 def forest(description: str, sites: Sequence[str], panels: Sequence[Panel]) -> Markup:
     """A line for each site and a diamond for all. A cross marks the internal AUROC."""
     columns, lines = min(len(panels), _PANELS_PER_ROW), math.ceil(len(panels) / _PANELS_PER_ROW)
-    with chart(description, width=min(10.1, 2.3 + 2.6 * columns), height=lines * (1.0 + 0.28 * len(sites))) as drawn:
+    with chart(description, width=min(10.1, 2.3 + 2.6 * columns), height=lines * (1.2 + 0.28 * len(sites))) as drawn:
         grid = drawn.figure.subplots(lines, columns, sharey=True, squeeze=False).ravel()
         for axes, panel in zip(grid, panels, strict=False):
             _panel(axes, panel, sites)
@@ -39,7 +39,7 @@ def forest(description: str, sites: Sequence[str], panels: Sequence[Panel]) -> M
 
 
 def _panel(axes: Axes, panel: Panel, sites: Sequence[str]) -> None:
-    axes.set_title(_short(panel.title, 36))
+    axes.set_title(_title(panel.title))
     axes.grid(axis="y", visible=False)
     axes.locator_params(axis="x", nbins=4)
     for site, row in panel.rows.groupby("site"):
@@ -81,6 +81,12 @@ def survival(disease: str, curves: pd.DataFrame) -> Markup:
             axes.set_visible(False)
         drawn.figure.legend([handles[name] for name in subtypes], subtypes, loc="outside right upper")
         return drawn.svg()
+
+
+def _title(text: str) -> str:
+    """Up to two lines, which keep a study's horizon."""
+    outcome, within, horizon = text.rpartition(" within ")
+    return f"{_short(outcome, 32)}\n{_short(within.lstrip() + horizon, 32)}" if within else _short(text, 36)
 
 
 def _short(text: str, length: int) -> str:

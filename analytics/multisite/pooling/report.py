@@ -1,5 +1,6 @@
 """The pooled report, with a section for each task and each disease."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from phevec.analytics.evaluation.tasks.catalogue import TASKS, scored_tasks
+from phevec.analytics.evaluation.tasks.catalogue import TASKS, form_named, is_study
 from phevec.analytics.multisite.pooling import plots
 from phevec.analytics.multisite.pooling.meta_analysis import MetaAnalysis
 from phevec.analytics.multisite.pooling.random_effects import Pooled
@@ -38,7 +39,8 @@ def pooled_report(meta: MetaAnalysis) -> str:
 def tasks_of(meta: MetaAnalysis) -> list["TaskSection"]:
     """A hidden form comes before its task, since it is the harder test."""
     names = (form.name for task in TASKS for form in reversed(task.forms))
-    return [TaskSection(meta, name) for name in names if (meta.means["task"] == name).any()]
+    scored = {*meta.means["task"], *meta.targets["task"]}
+    return [TaskSection(meta, name) for name in dict.fromkeys([*meta.studies, *names]) if name in scored]
 
 
 def diseases_of(meta: MetaAnalysis) -> list["DiseaseSection"]:
@@ -52,23 +54,32 @@ class TaskSection:
 
     @property
     def title(self) -> str:
-        return scored_tasks()[self.task].heading
+        form = form_named(self.task)
+        return form.title if self.is_study else form.heading
+
+    @property
+    def is_study(self) -> bool:
+        return is_study(self.task)
 
     @property
     def is_by_outcome(self) -> bool:
         """Outcomes are unrelated, so no mean over them is shown."""
-        return not scored_tasks()[self.task].targets_are_phecodes
+        return not form_named(self.task).targets_are_phecodes
 
     @cached_property
     def lead(self) -> tuple[str, str]:
         """The people and the probe of the headline figures: refitted ones where the kit has none for the task."""
-        return ("everyone", "frozen") if len(self.by_site("everyone", "frozen")) else ("test", "refitted")
+        is_frozen = any(len(self._chosen(rows, "everyone", "frozen")) for rows in (self.meta.means, self.meta.targets))
+        return ("everyone", "frozen") if is_frozen else ("test", "refitted")
 
     def by_site(self, people: str, probe: str) -> pd.DataFrame:
         return self._chosen(self.meta.means, people, probe)
 
     def mean(self, people: str, probe: str, figure: str = "auroc") -> Pooled | None:
         return self.meta.estimate(tables.PREDICTION_MEANS, figure, task=self.task, people=people, probe=probe)
+
+    def pooled(self, target: str, people: str, probe: str, figure: str = "auroc") -> Pooled | None:
+        return self.meta.estimate(tables.PREDICTION, figure, task=self.task, people=people, probe=probe, target=target)
 
     def forest(self) -> Markup:
         wanted = {
@@ -85,12 +96,13 @@ class TaskSection:
 
     @cached_property
     def targets(self) -> pd.DataFrame:
-        """Each target's pooled AUROC, the most precisely estimated first."""
+        """Each target's pooled AUROC, the most precisely estimated first, or for a study by outcome and horizon."""
         facts = self._target_rows.groupby("target").agg(
             target_name=("target_name", "first"), internal=("internal", "mean"), error=("auroc_se", "mean")
         )
-        found = self._chosen(self.meta.estimates.query("table == 'prediction'"), *self.lead)
-        return found.join(facts, on="target").sort_values(["sites", "error"], ascending=[False, True])
+        found = self._chosen(self.meta.estimates.query("table == 'prediction' and figure == 'auroc'"), *self.lead)
+        found = found.join(facts, on="target")
+        return _by_target(found) if self.is_study else found.sort_values(["sites", "error"], ascending=[False, True])
 
     def target_forest(self) -> Markup:
         rows = self._target_rows
@@ -105,7 +117,7 @@ class TaskSection:
     def target_results(self) -> pd.DataFrame:
         """Every site's rows, target by target."""
         rows = self.meta.targets
-        return rows[rows["task"] == self.task].sort_values("target", kind="stable")
+        return _by_target(rows[rows["task"] == self.task])
 
     def scatter(self) -> Markup:
         both = self.targets.dropna(subset="internal")
@@ -175,6 +187,12 @@ class DiseaseSection:
 
     def _own(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows[(rows["disease"] == self.disease) & (rows["partition"] == "assigned")]
+
+
+def _by_target(rows: pd.DataFrame) -> pd.DataFrame:
+    """A study's horizons are in order of days."""
+    padded = rows["target"].map(lambda target: re.sub(r"(?<=@)\d+$", lambda days: days[0].zfill(6), target))
+    return rows.iloc[np.argsort(padded.to_numpy(), kind="stable")]
 
 
 def _model_figures(meta: MetaAnalysis) -> list[Row]:

@@ -59,8 +59,11 @@ def pooled_summary(meta: MetaAnalysis) -> Iterator[str]:
     for section in tasks_of(meta):
         probe = section.lead[1]
         if section.is_by_outcome:
+            yield from [f"  {section.title}:"] * section.is_study
             for one in section.targets.itertuples():
-                yield f"  {one.target_name}, {probe}: {_auroc(one, one.value - one.internal)}"
+                line = f"  {one.target_name}, {probe}: {_auroc(one, one.value - one.internal)}"
+                slope = section.is_study and section.pooled(one.target, *section.lead, "calibration_slope")
+                yield "  " * section.is_study + line + (f", calibration slope {slope.value:.2f}" if slope else "")
         elif found := section.mean(*section.lead):
             change = section.mean(*section.lead, "change")
             yield f"  {section.task}, {probe}: mean {_auroc(found, change.value if change else None)}"

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from phevec.analytics.evaluation.tasks.catalogue import scored_tasks
 from phevec.analytics.multisite.output import output_folder, replace_folder
 from phevec.analytics.multisite.results.site_result import FORMAT_VERSION, ResultDescription, Row, SiteResult
 from phevec.analytics.multisite.results.summary import listing
@@ -30,7 +31,17 @@ DESCRIPTION, LISTING, REFERENCE = "result.json", "index.html", "reference"
 MAX_BYTES = 64 * 2**20
 
 _FILES = (DESCRIPTION, *(f"{table.name}.csv" for table in TABLES))
-_SHARES = ("auroc", "share", "survival", "overlap", "average_precision", "brier")
+_SHARES = (
+    "auroc",
+    "share",
+    "survival",
+    "overlap",
+    "average_precision",
+    "brier",
+    "concordance",
+    "predicted_risk",
+    "observed_risk",
+)
 _LARGEST = 1e6
 _APOSTROPHE = re.compile(r"(?:^|(?<=;))'")
 
@@ -82,8 +93,18 @@ def from_files(files: Mapping[str, bytes], place: str, parse: TableParser = pars
         raise InputError(
             f"{place} lacks {', '.join(missing)}. To withhold a table, delete its rows and keep its header."
         )
-    rows = {table: _rows(table, files[f"{table.name}.csv"], f"{place}/{table.name}.csv", parse) for table in TABLES}
-    return SiteResult.of(about, rows)
+    rows = {
+        table: _rows(_as_written(table, about), files[f"{table.name}.csv"], f"{place}/{table.name}.csv", parse)
+        for table in TABLES
+    }
+    return SiteResult.of(about.model_copy(update={"format_version": FORMAT_VERSION}), rows)
+
+
+def _as_written(table: Table, about: ResultDescription) -> Table:
+    """With the columns of the result's format, and the tasks and studies that it can name."""
+    tasks = (*scored_tasks(), *about.studies)
+    columns = (column for column in table.columns if about.format_version > 1 or not column.before)
+    return replace(table, columns=tuple(replace(one, values=tasks) if one.name == "task" else one for one in columns))
 
 
 def _csv(table: Table, rows: pd.DataFrame) -> bytes:
@@ -125,9 +146,10 @@ def _rows(table: Table, content: bytes, place: str, parse: TableParser) -> Itera
 
 def _cell(column: Column, text: str, where: str) -> str | float:
     if column.values:
-        if text and text.lower() not in column.values:
+        text = text if text in column.values else text.lower()
+        if text and text not in column.values:
             raise InputError(f"{where}: {column.name} must be one of {', '.join(column.values)}.")
-        return text.lower()
+        return text
     if column.type == "string":
         return _APOSTROPHE.sub("", text)
     if not text:

@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import pandas as pd
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StringConstraints
 
+from phevec.analytics.evaluation.tasks.catalogue import STUDY_NAME
 from phevec.analytics.multisite.results.tables import TABLES
 from phevec.analytics.multisite.settings import SiteName
 from phevec.warehouse.table import Table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MIN_SIZE_RATIO = 0.8
 Row = dict[str, Any]
 
@@ -50,6 +51,8 @@ class ResultDescription(BaseModel, frozen=True, allow_inf_nan=False, use_attribu
     """How far the mean vector lies from training's, in units of the spread between people."""
     index_dates: dict[str, date]
     """The last day that each task's predictions saw: a month's end, or the one asked for."""
+    studies: dict[Annotated[str, StringConstraints(pattern=f"^{STUDY_NAME}$")], str] = {}
+    """Who is in each study that was run, as the kit describes it."""
     notes: tuple[str, ...]
     """What was left out, and why."""
 

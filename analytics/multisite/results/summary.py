@@ -34,15 +34,33 @@ def site_summary(result: SiteResult) -> Iterator[str]:
     means, by_target = result[tables.PREDICTION_MEANS], result[tables.PREDICTION]
     averaged = [name for name, task in scored_tasks().items() if task.targets_are_phecodes]
     yield from _grid("Mean AUROC:", means[means["task"].isin(averaged)], ["task", "people"])
-    yield from _grid("AUROC:", by_target[~by_target["task"].isin(averaged)], ["target", "people"])
+    yield from _grid("AUROC:", by_target[~by_target["task"].isin([*averaged, *about.studies])], ["target", "people"])
+    for name in about.studies:
+        yield from _study(name, by_target[by_target["task"] == name])
     for row in result[tables.SUBTYPES].query("replicates != ''").itertuples():
         yield f"{row.disease_name}, {row.subtype} ({row.label}) replicates: {row.replicates}"
     yield from about.notes
 
 
+def _study(name: str, rows: pd.DataFrame) -> Iterator[str]:
+    frozen = rows[rows["probe"] == "frozen"].drop_duplicates("target")
+    lines = [
+        [row.target_name, row.n_cases, row.auroc, row.calibration_slope, row.predicted_risk, row.observed_risk]
+        for row in frozen.itertuples()
+    ]
+    if lines:
+        header = ["outcome", "cases", "AUROC", "calibration slope", "mean risk", "observed"]
+        grid = tabulate(lines, header, floatfmt=("", "", ".3f", ".2f", ".1%", ".1%"))
+        yield from (f"Study {name}, frozen:", *(f"  {line}" for line in grid.splitlines()))
+    if len(tested := rows[rows["people"] == "test"].drop_duplicates(["target_name", "probe"])):
+        yield from _grid(
+            f"Study {name}, AUROC on test people:", tested.assign(outcome=tested["target_name"]), ["outcome"]
+        )
+
+
 def _grid(heading: str, rows: pd.DataFrame, key: list[str]) -> Iterator[str]:
     if len(rows):
-        aurocs = rows.pivot(index=key, columns="probe", values="auroc")
+        aurocs = rows.pivot_table(index=key, columns="probe", values="auroc", sort=False)
         aurocs = aurocs[[probe for probe in tables.PROBES if probe in aurocs]].reset_index()
         grid = tabulate(aurocs.astype(object).where(aurocs.notna(), None), "keys", floatfmt=".3f", showindex=False)
         yield from (heading, *(f"  {line}" for line in grid.splitlines()))

@@ -1,6 +1,7 @@
 """Everything that leaves a site, column by column. The files, their checks and their listing derive from this."""
 
-from phevec.analytics.evaluation.tasks.catalogue import scored_tasks
+from dataclasses import replace
+
 from phevec.warehouse.table import Column, Table
 
 PROBES = ("frozen", "recalibrated", "refitted", "counts", "demographics")
@@ -50,7 +51,7 @@ MODEL_FIGURES = _table(
 )
 
 _SCORED = (
-    Column("task", "string", "The task.", values=tuple(scored_tasks())),
+    Column("task", "string", "The task, or the name of a study."),
     Column("people", "string", "Who was scored: all of the site, or its test people.", values=("everyone", "test")),
     Column("probe", "string", "The kit's probe as it came, recalibrated or refitted, or a baseline.", values=PROBES),
 )
@@ -63,15 +64,24 @@ _SCORES = (
     _figure("average_precision", "Area under the precision-recall curve."),
     _figure("brier", "Mean squared error of the risks."),
 )
+_OF_A_STUDY = (
+    *_estimate("concordance", "In a study: how often the person with the earlier outcome had the higher risk."),
+    _figure("predicted_risk", "In a study: the mean risk, rounded to a step that spans several people."),
+    _figure("observed_risk", "In a study: the cumulative incidence at the horizon, rounded likewise."),
+)
 
 PREDICTION = _table(
     "prediction",
     "One probe's result for one target. A target with too few cases or controls has no row.",
-    (*_SCORED, Column("target", "string", "A phecode or an outcome.")),
+    (
+        *_SCORED,
+        Column("target", "string", "A phecode or an outcome. In a study, the outcome, `@` and the horizon in days."),
+    ),
     Column("target_name", "string", "What it stands for."),
     Column("n_cases", "string", "Cases, rounded up."),
     Column("n_controls", "string", "Controls, rounded up."),
     *_SCORES,
+    *(replace(column, before="NULL") for column in _OF_A_STUDY),
 )
 
 PREDICTION_MEANS = _table("prediction_means", "The means of `prediction` over its targets.", _SCORED, *_SCORES)

@@ -45,7 +45,8 @@ class CodeCoverage:
             vocabulary = replace(vocabulary, stand_ins={code: stand_in.code for code, stand_in in found.items()})
             through = codes["code"].map({code: stand_in.through for code, stand_in in found.items()})
             codes["read_as"] = codes["read_as"].where(through.isna(), through)
-        return cls(replace(model, vocabulary=vocabulary), codes)
+        # Restored, since an encoder keeps the vocabulary that it was made with.
+        return cls(Model.from_files(replace(model, vocabulary=vocabulary).to_files()), codes)
 
     @property
     def share(self) -> float:

@@ -1,15 +1,22 @@
 """Internal-external validation: fit everything without one care site, and validate there as a partner would."""
 
 import logging
+import re
+from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 
+from phevec.analytics.evaluation.studies.question import known_study
+from phevec.analytics.evaluation.tasks.catalogue import STUDY_NAME, is_study
 from phevec.analytics.multisite.kits.kit import Kit
+from phevec.analytics.multisite.kits.studies import LocalCohorts, describe_cohorts
 from phevec.analytics.multisite.results.site_result import SiteResult
-from phevec.analytics.multisite.validation.run import KitValidation, ValidationPlan
+from phevec.analytics.multisite.validation.run import KitValidation, ValidationPlan, kit_tasks
 from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.errors import SettingsError, Unsupported
 from phevec.histories import UNKNOWN_TRAIT
 from phevec.modeling.methods import method_named
+from phevec.modeling.serving.registry import Registry
 from phevec.modeling.training.fitting import fit_model
 from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.snapshot import Snapshot
@@ -44,6 +51,19 @@ def care_sites_to_leave_out(whole: ValidationSite, asked: list[str]) -> list[str
             f"{MAX_CARE_SITES}. Name some, or raise the setting multisite.min_site_people."
         )
     return chosen
+
+
+def leave_out_plan(
+    job: Publication, registry: Registry, whole: ValidationSite, names: Sequence[str], index_date: date | None
+) -> ValidationPlan:
+    """`names` are of tasks, or of this site's studies."""
+    names = list(dict.fromkeys([names] if isinstance(names, str) else names))
+    found = {
+        name: known_study(job, registry, name) for name in names if is_study(name) and re.fullmatch(STUDY_NAME, name)
+    }
+    studies = {name: study.question for name, study in found.items() if study}
+    cohorts = describe_cohorts(whole.data, (number for question in studies.values() for number in question.cohorts))
+    return ValidationPlan(kit_tasks(names, studies), (), index_date, list(studies.values()), LocalCohorts.own(cohorts))
 
 
 def validate_left_out(job: Publication, whole: ValidationSite, care_site: str, plan: ValidationPlan) -> SiteResult:

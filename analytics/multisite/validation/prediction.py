@@ -1,7 +1,7 @@
 """A kit's probes at one site: frozen, recalibrated and refitted, beside the site's own baselines."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import ClassVar
@@ -10,6 +10,7 @@ import numpy as np
 
 from phevec.analytics.disclosure import Disclosure, significant
 from phevec.analytics.evaluation.comparison.examination import Examination, Measured
+from phevec.analytics.evaluation.comparison.horizons import AtHorizons, measure_at_horizon, recalibrated
 from phevec.analytics.evaluation.comparison.protocols import HeldOut
 from phevec.analytics.evaluation.metrics.bootstrap import mean_of, standard_error
 from phevec.analytics.evaluation.metrics.calibration import recalibration
@@ -20,14 +21,17 @@ from phevec.analytics.evaluation.probes.fitting import Columns
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
 from phevec.analytics.evaluation.probes.learners import learner_of
 from phevec.analytics.evaluation.settings import EvaluateSettings
-from phevec.analytics.evaluation.tasks.catalogue import scored_tasks
+from phevec.analytics.evaluation.tasks.catalogue import form_named
 from phevec.analytics.evaluation.tasks.study import Part, Study, Target
 from phevec.analytics.multisite.results.site_result import Row
 from phevec.analytics.multisite.results.tables import BASELINES, PREDICTION, PREDICTION_MEANS, PROBES, phecode_text
+from phevec.histories import run_starts
 from phevec.warehouse.table import Table
 
-_WITH_ERRORS = ("auroc", "calibration_slope", "calibration_intercept")
+_WITH_ERRORS = ("auroc", "concordance", "calibration_slope", "calibration_intercept")
 _LARGEST = 1000
+Recalibration = Callable[[int, np.ndarray], np.ndarray]
+"""From a target's number and everyone's frozen logits to test people's, as fitted on the other people."""
 
 
 class ExternalSettings(EvaluateSettings):
@@ -42,8 +46,16 @@ class ProbeValidation:
     At the site that trained the model only test people are scored, and there is nothing to recalibrate.
     """
 
+    _protocol: ClassVar[type[HeldOut]] = HeldOut
+
     def __init__(
-        self, study: Study, frozen: Probes | None, settings: EvaluateSettings, disclosure: Disclosure, is_internal: bool
+        self,
+        study: Study,
+        frozen: Probes | None,
+        settings: EvaluateSettings,
+        disclosure: Disclosure,
+        is_internal: bool,
+        method: str,
     ) -> None:
         self._study, self._frozen, self._disclosure, self._is_internal = study, frozen, disclosure, is_internal
         self._train, self._validation, self._test = (study.split(name) for name in ("train", "validation", "test"))
@@ -60,13 +72,11 @@ class ProbeValidation:
         }
         self._measured: dict[tuple[str, str], dict[Target, Measured]] = defaultdict(dict)
         # Local probes are fitted as `phevec evaluate` fits them, but with no few-label curve.
-        labels, keep = study.labels, self._refittable
-        labels = replace(labels, targets=list(compress(labels.targets, keep)), values=labels.values.compress(keep, 1))
-        local, plain = replace(study, labels=labels), settings.model_copy(update={"headline_targets": 0})
-        self._new_trial = lambda method: HeldOut(
+        local, plain = _with_targets(study, self._refittable), settings.model_copy(update={"headline_targets": 0})
+        self._new_trial = lambda method: self._protocol(
             local, examinations["test"], plain, learner_of(method, disclosure.minimum, study.person)
         )
-        self._method = frozen.origin.model_id.partition("/")[0] if frozen else ""
+        self._method = method
         self._trials: dict[str, HeldOut] = {}
 
     @property
@@ -104,8 +114,11 @@ class ProbeValidation:
         return {PREDICTION: by_target, PREDICTION_MEANS: means}
 
     def _has(self, rows: np.ndarray, fewest: int) -> np.ndarray:
-        labels = self._study.labels.values[rows]
-        return np.minimum((labels == CASE).sum(axis=0), (labels == CONTROL).sum(axis=0)) >= fewest
+        """In people, of whom one may have several entries."""
+        labels, first = self._study.labels.values[rows], np.flatnonzero(run_starts(self._study.person[rows]))
+        sides = (labels == side for side in (CASE, CONTROL))
+        cases, controls = (np.logical_or.reduceat(side, first) if len(first) < len(rows) else side for side in sides)
+        return np.minimum(cases.sum(axis=0), controls.sum(axis=0)) >= fewest
 
     def _score_frozen(self, part: Part, features: Vectors) -> None:
         frozen, study = self._frozen, self._study
@@ -113,7 +126,7 @@ class ProbeValidation:
         if frozen is None or not len(wanted):
             return
         columns = Columns(frozen.covariates.matrix(study.rows_of(part)), features)
-        local = np.concatenate([self._train, self._validation])
+        recalibrate = self._recalibration(frozen, columns)
 
         def score(batch: np.ndarray) -> None:
             fitted = frozen.only(tuple(study.labels.targets[number].id for number in batch)).fitted
@@ -123,11 +136,19 @@ class ProbeValidation:
                 if self._refittable[number]:
                     self._measure("test", "frozen", number, logits[self._test])
                 if self._refittable[number] and not self._is_internal:
-                    labelled = local[study.labels.values[local, number] != NEITHER]
-                    intercept, slope = recalibration(logits[labelled], study.labels.values[labelled, number] == CASE)
-                    self._measure("test", "recalibrated", number, intercept + slope * logits[self._test])
+                    self._measure("test", "recalibrated", number, recalibrate(number, logits))
 
         in_batches(score, wanted)
+
+    def _recalibration(self, frozen: Probes, columns: Columns) -> Recalibration:
+        local, labels = np.concatenate([self._train, self._validation]), self._study.labels.values
+
+        def recalibrate(number: int, logits: np.ndarray) -> np.ndarray:
+            labelled = local[labels[local, number] != NEITHER]
+            intercept, slope = recalibration(logits[labelled], labels[labelled, number] == CASE)
+            return intercept + slope * logits[self._test]
+
+        return recalibrate
 
     def _fit(self, probe: str, part: Part, features: Vectors | None) -> None:
         wanted = np.flatnonzero(np.isin(np.flatnonzero(self._refittable), part.columns))
@@ -149,10 +170,46 @@ class ProbeValidation:
 
     def _describe(self, target: Target, measured: Measured) -> Row:
         return {
-            "target": phecode_text(target.id) if scored_tasks()[self._study.task].targets_are_phecodes else target.id,
+            "target": phecode_text(target.id) if form_named(self._study.task).targets_are_phecodes else target.id,
             "target_name": target.name,
             **{name: self._disclosure.people(count) for name, count in measured.counts._asdict().items()},
         }
+
+
+class StudyValidation(ProbeValidation):
+    """The same for a study's hazards, under censoring."""
+
+    _protocol = AtHorizons
+
+    def _recalibration(self, frozen: Probes, columns: Columns) -> Recalibration:
+        study, survival = _with_targets(self._study, self._refittable), self._study.survival
+        assert survival
+        is_local = (study.rows["split"] != "test").to_numpy()
+        times = {name: own._replace(days=own.days * is_local) for name, own in survival.times.items()}
+        hazards = recalibrated(frozen, replace(study, survival=survival._replace(times=times)), columns)
+        logits = dict(zip(frozen.targets, hazards.logits(columns.take(self._test)).T, strict=True))
+        return lambda number, _: logits[self._study.labels.targets[number].id]
+
+    def _measure(self, people: str, probe: str, number: int, logits: np.ndarray) -> None:
+        measured, _ = measure_at_horizon(self._study, self._examinations[people], self._rows[people], number, logits)
+        self._measured[people, probe][self._study.labels.targets[number]] = measured
+
+    def _describe(self, target: Target, measured: Measured) -> Row:
+        """Risks come in steps of a cell's worth of people, since an exact one gives back the number of cases."""
+        cells, risks = self._disclosure, {"predicted_risk": "mean_risk", "observed_risk": "incidence"}
+        step = significant(cells.unit / cells.rounded_up(sum(measured.counts)), 1)
+        return super()._describe(target, measured) | {
+            column: min(significant(step * round(measured.draws[name][0] / step), 2), 1)
+            for column, name in risks.items()
+        }
+
+
+def _with_targets(study: Study, keep: np.ndarray) -> Study:
+    labels, survival = study.labels, study.survival
+    labels = replace(labels, targets=list(compress(labels.targets, keep)), values=labels.values.compress(keep, 1))
+    if survival:
+        survival = survival._replace(measured=survival.measured[:, keep], weights=survival.weights[:, keep])
+    return replace(study, labels=labels, survival=survival)
 
 
 def _mean(draws: list[np.ndarray]) -> np.ndarray:

@@ -2,25 +2,27 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from phevec.analytics.disclosure import significant
 from phevec.analytics.evaluation.encoding import study_vectors
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
-from phevec.analytics.evaluation.settings import EvaluateSettings
-from phevec.analytics.evaluation.tasks.catalogue import TASKS
-from phevec.analytics.evaluation.tasks.task import Task
+from phevec.analytics.evaluation.settings import EvaluateSettings, Question, StudySettings
+from phevec.analytics.evaluation.studies.check import NewPeopleSettings
+from phevec.analytics.evaluation.tasks.catalogue import TASKS, form_named
+from phevec.analytics.evaluation.tasks.task import PreparedStudy, Task
 from phevec.analytics.multisite.kits.kit import Kit
+from phevec.analytics.multisite.kits.studies import LocalCohorts, in_words
 from phevec.analytics.multisite.results import tables
 from phevec.analytics.multisite.results.files import LISTING
 from phevec.analytics.multisite.results.site_result import ResultDescription, Row, SiteResult
 from phevec.analytics.multisite.results.summary import site_summary
 from phevec.analytics.multisite.validation.coverage import CodeCoverage
-from phevec.analytics.multisite.validation.prediction import ExternalSettings, ProbeValidation
+from phevec.analytics.multisite.validation.prediction import ExternalSettings, ProbeValidation, StudyValidation
 from phevec.analytics.multisite.validation.replication import subtype_rows
 from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.analytics.subtypes.analysis import analyse
@@ -42,6 +44,8 @@ class ValidationPlan(NamedTuple):
     phecodes: Sequence[str]
     """The diseases whose subtypes are replicated."""
     index_date: date | None = None
+    studies: Sequence[Question] = ()
+    cohorts: LocalCohorts = LocalCohorts({}, {})
 
 
 @dataclass(frozen=True)
@@ -63,16 +67,24 @@ class Validated:
         return "\n".join([*site_summary(self.result), closing])
 
 
-def kit_tasks(names: Sequence[str] = ()) -> list[Task]:
-    """Those named, or else all whose probes a kit can carry."""
+def kit_tasks(names: Sequence[str] = (), studies: Collection[str] = ()) -> list[Task]:
+    """Those named, or else all whose probes a kit can carry. A name may also be one of `studies`."""
     names, known = [names] if isinstance(names, str) else names, {task.name: task for task in TASKS if task.to_score}
-    if unknown := [name for name in names if name not in known]:
-        raise SettingsError(f"There is no task {unknown[0]!r} for a kit. Choose from {', '.join(known)}.")
+    if unknown := [name for name in names if name not in known and name not in studies]:
+        raise SettingsError(f"There is no task {unknown[0]!r} for a kit. Choose from {', '.join([*known, *studies])}.")
     return [task for name, task in known.items() if name in names or not names]
+
+
+def plan_for(kit: Kit, names: Sequence[str], index_date: date | None, cohorts: LocalCohorts) -> ValidationPlan:
+    """With `names`, only those tasks and studies, and any study whose cohorts are given."""
+    names = [names] if isinstance(names, str) else names
+    studies = [one for name, one in kit.questions.items() if not names or name in names or cohorts.covers(one)]
+    return ValidationPlan(kit_tasks(names, kit.questions), list(kit.subtypes), index_date, studies, cohorts)
 
 
 def validate_kit(kit: Kit, site: ValidationSite, plan: ValidationPlan) -> SiteResult:
     """Externally, unless the kit turns out to be this site's own."""
+    plan.cohorts.require_members(site.data)
     if is_internal := site.made(kit):
         require_unseen_test_people(kit.description.model_id, kit.model, site.build)
     return KitValidation(kit if is_internal else kit.at_another_site(), site, is_internal=is_internal).run(plan)
@@ -89,6 +101,7 @@ class KitValidation:
         self._rows: dict[Table, list[Row]] = defaultdict(list)
         self._notes: list[str] = []
         self._index_dates: dict[str, date] = {}
+        self._studies: dict[str, str] = {}
         self.probes, self.subtypes = dict(kit.probes), dict(kit.subtypes)
 
     def run(self, plan: ValidationPlan) -> SiteResult:
@@ -106,6 +119,8 @@ class KitValidation:
             drift = self._check_model()
             for task in plan.tasks:
                 self._validate_probes(task, plan.index_date)
+            for question in plan.studies:
+                self._validate_study(question, plan.cohorts)
             if plan.phecodes:
                 self._replicate_subtypes(plan.phecodes)
         about = ResultDescription(
@@ -123,7 +138,8 @@ class KitValidation:
             uses_stand_ins=bool(self._model.vocabulary.stand_ins),
             drift=drift,
             index_dates=self._index_dates,
-            notes=tuple(self._notes),
+            studies=self._studies,
+            notes=tuple(dict.fromkeys(self._notes)),
         )
         return SiteResult.of(about, self._rows, kit.reference)
 
@@ -146,7 +162,7 @@ class KitValidation:
 
     def _validate_probes(self, task: Task, index_date: date | None) -> None:
         site, frozen = self._site, self._kit.probes_of(task)
-        settings = self._study_settings(task, frozen)
+        settings = self._task_settings(task, frozen)
         if frozen and self._is_internal:
             index_date = index_date or frozen[0].origin.index_date
         try:
@@ -157,32 +173,65 @@ class KitValidation:
         if not frozen and not self._is_internal:
             self._notes.append(f"The kit has no probes for {task.name}, so they were only refitted.")
         for prepared in studies:
-            study = prepared.study
-            log.info("Scoring %s targets of %s at %s", f"{len(study.labels.targets):,}", study.task, site.name)
-            probes = self._kit.probes.get(study.task)
-            found = ProbeValidation(study, probes, settings, site.disclosure, self._is_internal)
-            found.run(study_vectors(self._model, prepared), study_vectors(self._counts_baseline(), prepared))
-            self._add(found.rows())
-            self._index_dates[study.task] = study.index_date
-            self._notes += [note for note in study.notes if note not in self._notes]
-            if not found.can_refit:
-                self._notes.append(f"No target of {study.task} has enough cases here to refit or recalibrate.")
-            elif self._is_internal and not frozen:
-                self.probes[study.task] = found.refitted(self._origin(study.task, study.index_date, settings))
+            self._score(prepared, settings, fits=not frozen)
+            self._index_dates[prepared.study.task] = prepared.study.index_date
 
-    def _study_settings(self, task: Task, frozen: Sequence[Probes]) -> EvaluateSettings:
+    def _validate_study(self, question: Question, cohorts: LocalCohorts) -> None:
+        if not cohorts.covers(question):
+            self._notes.append(cohorts.request(question))
+            return
+        name, data = question.name, self._site.data
+        frozen = self._kit.probes.get(name)
+        # `test_after` is about the years that the study saw at its own site.
+        asked = question if self._is_internal else question.model_copy(update={"test_after": None})
+        own = {"question": asked, "min_cell_size": self._minimum}
+        kind = NewPeopleSettings if frozen and not self._is_internal else StudySettings
+        settings = kind.parse(self._setting_values([frozen] if frozen else []) | own)
+        self._notes += cohorts.differences(data, question)
+        try:
+            (prepared,) = form_named(name).prepare(cohorts.as_the_kits(data), None, settings)
+        except (Unsupported, SettingsError) as reason:
+            self._notes.append(f"No study {name}: {reason}")
+            return
+        self._score(prepared, settings, fits=not frozen)
+        self._studies[name] = in_words(question, cohorts.theirs)
+        self._notes += [
+            f"Not scored in {name}: {target.name}, with {reason}."
+            for target, reason in prepared.study.labels.skipped.items()
+            if not frozen or target.id in frozen.targets
+        ]
+
+    def _score(self, prepared: PreparedStudy, settings: EvaluateSettings, *, fits: bool) -> None:
+        """With `fits`, an internal validation keeps the probes that it fitted."""
+        study, site = prepared.study, self._site
+        log.info("Scoring %s targets of %s at %s", f"{len(study.labels.targets):,}", study.task, site.name)
+        kind = StudyValidation if study.survival else ProbeValidation
+        frozen = self._kit.probes.get(study.task)
+        found = kind(study, frozen, settings, site.disclosure, self._is_internal, self._model.method)
+        found.run(study_vectors(self._model, prepared), study_vectors(self._counts_baseline(), prepared))
+        self._add(found.rows())
+        self._notes += study.notes
+        if not found.can_refit:
+            self._notes.append(f"No target of {study.task} has enough cases here to refit or recalibrate.")
+        elif self._is_internal and fits:
+            self.probes[study.task] = found.refitted(self._origin(study.task, study.index_date, settings))
+
+    def _task_settings(self, task: Task, frozen: Sequence[Probes]) -> EvaluateSettings:
+        values = self._setting_values(frozen)
+        if frozen and task.targets_are_phecodes:
+            values |= {"phecodes": sorted({one for probes in frozen for one in probes.targets}), "max_phecodes": None}
+        return (ExternalSettings if frozen and not self._is_internal else EvaluateSettings).parse(values)
+
+    def _setting_values(self, frozen: Sequence[Probes]) -> dict[str, Any]:
         """The kit defines the study. The site sets the limits on its own memory, time and disclosure."""
         study = frozen[0].origin.settings if frozen else self._kit.description.evaluate
-        values = study.model_dump() | {
+        return study.model_dump() | {
             "protocol": "held-out",
             "min_train_cases": max(study.min_train_cases, self._minimum),
             "min_test_cases": max(study.min_test_cases, self._minimum),
             "outcomes": study.outcomes.model_dump() | {"cohorts": ()},
             **self._site.settings.evaluate.model_dump(include={"max_people", "resamples"}),
         }
-        if frozen and task.targets_are_phecodes:
-            values |= {"phecodes": sorted({one for probes in frozen for one in probes.targets}), "max_phecodes": None}
-        return (ExternalSettings if frozen and not self._is_internal else EvaluateSettings).parse(values)
 
     def _origin(self, task: str, index_date: date, settings: EvaluateSettings) -> Origin:
         build = self._site.build

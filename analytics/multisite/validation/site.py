@@ -1,7 +1,7 @@
 """The site at which a kit is made, validated or imported."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -10,8 +10,10 @@ from typing import Self
 import pyarrow as pa
 
 from phevec.analytics.disclosure import Disclosure
+from phevec.analytics.evaluation.settings import Question
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.multisite.kits.kit import Kit, KitDescription
+from phevec.analytics.multisite.kits.studies import describe_cohorts
 from phevec.analytics.multisite.validation.population import exact_digest, share_people, sketch_of
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.histories import Histories
@@ -51,7 +53,7 @@ class ValidationSite:
         """Those with a code."""
         return len(self.data.read(CODE_EVENT).select("person_id").distinct())
 
-    def describe_kit(self, model_id: str) -> KitDescription:
+    def describe_kit(self, model_id: str, questions: Iterable[Question] = ()) -> KitDescription:
         settings, db, people = self.settings, self.data.db, self.data.read(PERSON)
         outcomes = settings.evaluate.outcomes.model_copy(update={"cohorts": ()})
         return KitDescription(
@@ -64,6 +66,7 @@ class ValidationSite:
             population_sketch=sketch_of(db, people),
             evaluate=settings.evaluate.model_copy(update={"outcomes": outcomes}),
             subtypes=settings.subtypes,
+            cohorts=describe_cohorts(self.data, (number for one in questions for number in one.cohorts)),
         )
 
     def made(self, kit: Kit) -> bool:

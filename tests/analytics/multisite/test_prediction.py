@@ -16,7 +16,7 @@ EXTERNAL = ExternalSettings(**QUICK.model_dump() | {"min_test_cases": 20})
 
 def validated(rows, matrices, cases, frozen):
     settings = EXTERNAL if frozen else QUICK
-    found = ProbeValidation(study_of(rows, cases, settings), frozen, settings, Disclosure(11), is_internal=not frozen)
+    found = ProbeValidation(study_of(rows, cases, settings), frozen, settings, Disclosure(11), not frozen, "svd")
     found.run([matrices[MODEL]], [matrices[COUNTS]])
     return found
 

@@ -96,7 +96,7 @@ def test_somebodys_own_files_of_the_same_names_are_not_replaced(tmp_path):
 
 def test_a_later_format_is_refused(folder):
     file = folder / "result.json"
-    file.write_bytes(file.read_bytes().replace(b'"format_version": 1', b'"format_version": 2'))
+    file.write_bytes(file.read_bytes().replace(b'"format_version": 2', b'"format_version": 3'))
     with pytest.raises(InputError, match="Upgrade phevec"):
         read(folder)
 
