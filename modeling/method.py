@@ -40,6 +40,10 @@ class Corpus(Protocol):
     @property
     def vocabulary(self) -> Vocabulary: ...
 
+    @property
+    def min_people(self) -> int:
+        """The fewest people that anything a model stores may rest on."""
+
     def people(self, split: Split) -> int:
         """How many there are. Validation and test may have none."""
 

@@ -15,6 +15,7 @@ class MemoryCorpus:
         self, batches: Mapping[Split, Sequence[Histories]], min_people: int = 11, vocabulary: Vocabulary | None = None
     ) -> None:
         self.vocabulary = vocabulary or Vocabulary.fit(batches["train"], min_people)
+        self.min_people = min_people
         self._batches = {split: list(map(self.vocabulary.tokenize, found)) for split, found in batches.items()}
 
     def people(self, split: Split) -> int:

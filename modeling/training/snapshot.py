@@ -92,7 +92,7 @@ class Snapshot:
         vocabulary = Vocabulary.fit(map(counted, self.histories("train")), min_people, kind, groups)
         unknown = sum(count for code, count in events.items() if vocabulary.reading(code) == "unknown")
         files = {split: self._files(split) for split in get_args(Split)}
-        corpus = SnapshotCorpus(vocabulary, files, unknown / max(events.total(), 1))
+        corpus = SnapshotCorpus(vocabulary, files, unknown / max(events.total(), 1), min_people)
         if len(vocabulary) < 3:
             raise InputError(
                 f"Too little data to train on: among {corpus.people('train'):,} training people, fewer than two "
@@ -117,6 +117,7 @@ class SnapshotCorpus:
     files: dict[Split, list[Location]]
     unknown_share: float
     """Of all training events, those whose code the vocabulary does not know."""
+    min_people: int
 
     def people(self, split: Split) -> int:
         return sum(pq.read_metadata(file.path, filesystem=file.filesystem).num_rows for file in self.files[split])

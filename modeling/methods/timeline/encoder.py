@@ -1,89 +1,130 @@
-"""The fitted model: the network's state, projected so that distance means a difference in its predictions."""
+"""The fitted model: a network, the scales of its tests, and what turns its state into a vector."""
 
 from collections.abc import Iterator, Mapping
-from typing import Self
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional as F
 
-from phevec.histories import Histories, offsets_of
+from phevec.histories import Histories, offsets_of, run_starts
 from phevec.modeling.layers.packing import token_batches
-from phevec.modeling.layers.weights import from_arrays, rough_log, to_arrays
+from phevec.modeling.layers.weights import from_arrays, to_arrays
 from phevec.modeling.method import Corpus, Encoder, Journal
 from phevec.modeling.methods.batches import sample
+from phevec.modeling.methods.timeline import vector
 from phevec.modeling.methods.timeline.network import TimelineEncoder, TimelineObjective
-from phevec.modeling.methods.timeline.reading import CONTEXTS, TIMINGS, Lineages, read
+from phevec.modeling.methods.timeline.reading import CONTEXTS, TIMINGS, DistinctCodes, Lineages, read
+from phevec.modeling.methods.timeline.results import FEATURES, Scales
 from phevec.modeling.methods.timeline.settings import TimelineSettings
 from phevec.modeling.methods.timeline.tasks import TrainingTasks
 from phevec.modeling.training.devices import best_device, to_device, tokens_at_once
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
 _GUESSES = 10
+CONTEXT_WEIGHTS = "objective.encoder.context.weight"
 
 
 class Timeline(nn.Module):
-    def __init__(self, tasks: TrainingTasks, settings: TimelineSettings, people: int) -> None:
+    def __init__(self, tasks: TrainingTasks, settings: TimelineSettings, sizes: tuple[int, int]) -> None:
+        """`sizes` are of the vector's two parts."""
         super().__init__()
-        width = settings.width
-        encoder = TimelineEncoder(len(tasks.vocabulary), TIMINGS, CONTEXTS, width, settings.layers, settings.dropout)
-        weights = settings.hidden_weight, settings.onset_weight
-        self.objective = TimelineObjective(encoder, rough_log(tasks.shares(people)), settings.dropout, weights)
+        width, tests = settings.width, len(tasks.scales)
+        inputs = len(tasks.vocabulary), TIMINGS, CONTEXTS + FEATURES * tests
+        encoder = TimelineEncoder(*inputs, width, settings.expansion * width, settings.layers, settings.dropout)
+        self.objective = TimelineObjective(encoder, len(tasks), tests)
         self.targets = nn.Buffer(torch.from_numpy(tasks.tokens))
         self.centre = nn.Buffer(torch.zeros(width))
-        self.axes = nn.Buffer(torch.eye(width, min(settings.dimension, width)))
+        self.axes = nn.Buffer(torch.zeros(width, sizes[0]))
+        self.sketch = nn.Buffer(torch.zeros(len(tasks.tokens), sizes[1]))
+        self.sketch_share = nn.Buffer(torch.tensor([settings.sketch_share]))
+
+
+class _Seen(NamedTuple):
+    histories: Histories
+    lineages: Lineages
+    states: torch.Tensor
 
 
 class HistoryEncoder(Encoder):
     reads_age = True
 
-    def __init__(self, vocabulary: Vocabulary, settings: TimelineSettings, network: Timeline) -> None:
-        self._vocabulary, self._settings, self._network = vocabulary, settings, network
+    def __init__(self, tasks: TrainingTasks, settings: TimelineSettings, network: Timeline) -> None:
+        self.tasks, self.settings, self.network = tasks, settings, network
 
     @classmethod
     def restore(cls, vocabulary: Vocabulary, settings: TimelineSettings, arrays: Mapping[str, np.ndarray]) -> Self:
-        tasks = TrainingTasks.about(vocabulary, arrays["targets"].copy())
-        return cls(vocabulary, settings, from_arrays(lambda: Timeline(tasks, settings, 1), arrays))
+        tasks = TrainingTasks.about(vocabulary, arrays["targets"].copy(), Scales.restore(arrays))
+        weights = {name: array for name, array in arrays.items() if name not in tasks.scales.arrays()}
+        if "sketch" not in weights:
+            weights |= _lacking_in_first_design(weights)
+        sizes = weights["axes"].shape[1], weights["sketch"].shape[1]
+        if not sizes[1]:
+            settings = settings.model_copy(update={"expansion": 1})
+        return cls(tasks, settings, from_arrays(lambda: Timeline(tasks, settings, sizes), weights))
 
     @property
     def dimension(self) -> int:
-        return self._network.axes.shape[1]
+        return self.network.axes.shape[1] + self.network.sketch.shape[1]
 
     def encode(self, histories: Histories) -> np.ndarray:
-        network = self._network
-        return torch.cat([((part - network.centre) @ network.axes).cpu() for part in self.states(histories)]).numpy()
+        if not self.network.sketch.shape[1]:
+            # Models of phevec 0.1 have no sketch, and see everyone from their last event.
+            seen = self.read(replace(histories, index_day=None))
+            return torch.cat([self._expected(part.states).cpu() for part in seen]).numpy()
+        share = self.network.sketch_share
+        parts = (vector.joined(self._expected(one.states), self._sketched(one), share) for one in self.read(histories))
+        return torch.cat([part.cpu() for part in parts]).numpy()
 
     @torch.no_grad()
-    def states(self, histories: Histories) -> Iterator[torch.Tensor]:
-        """The network's states before the projection, a batch of people at a time."""
-        device, people = self._network.centre.device, np.arange(len(histories))
-        lineages = Lineages.of(self._vocabulary, histories.names)
+    def read(self, histories: Histories) -> Iterator[_Seen]:
+        """With the network's states, a batch of people at a time."""
+        tasks, device, people = self.tasks, self.network.centre.device, np.arange(len(histories))
+        lineages = Lineages.of(tasks.vocabulary, histories.names)
+        scored = tasks.scales.scored(histories, tasks.vocabulary)
         for rows in token_batches(histories.lengths, 4 * tokens_at_once(device)):
-            yield self._network.objective.encoder(to_device(read(histories.take(people[rows]), lineages), device))
+            part = scored.take(people[rows])
+            inputs = to_device(read(part, lineages, len(tasks.scales)), device)
+            yield _Seen(part, lineages, self.network.objective.encoder(inputs))
+
+    def _expected(self, states: torch.Tensor) -> torch.Tensor:
+        return (states - self.network.centre) @ self.network.axes
+
+    def _sketched(self, seen: _Seen) -> torch.Tensor:
+        cells = np.sort(self.tasks.held(DistinctCodes.of(seen.histories), seen.lineages)[1])
+        person, target = np.divmod(cells[run_starts(cells)], len(self.tasks))
+        starts = np.searchsorted(person, np.arange(len(seen.histories)))
+        target, starts = to_device((target, starts), self.network.sketch.device)
+        return F.embedding_bag(target, self.network.sketch, starts, mode="sum")
 
     def use_gpu(self, number: int) -> None:
-        self._network.to(best_device(number))
+        self.network.to(best_device(number))
 
+    @torch.no_grad()
     def token_vectors(self) -> np.ndarray:
         """With the token's parents and phecodes added, as the network reads it."""
-        from scipy import sparse
-
-        lines = [self._vocabulary.lineage_of(name) or [UNKNOWN] for name in self._vocabulary.names]
-        tokens, offsets = np.concatenate(lines), offsets_of(np.array(list(map(len, lines))))
-        members = sparse.csr_array((np.ones(len(tokens), np.float32), tokens, offsets), (len(lines), len(lines)))
-        return members @ (self._network.objective.encoder.embedding.weight @ self._network.axes).detach().numpy()
+        vocabulary, network = self.tasks.vocabulary, self.network
+        lines = [vocabulary.lineage_of(name) or [UNKNOWN] for name in vocabulary.names]
+        bags = torch.from_numpy(np.concatenate(lines)), torch.from_numpy(offsets_of(np.array([*map(len, lines)]))[:-1])
+        expected = network.objective.encoder.embedding(*bags) @ network.axes
+        if not network.sketch.shape[1]:
+            return expected.numpy()
+        by_token = torch.zeros(len(lines), network.sketch.shape[1]).index_copy(0, network.targets, network.sketch)
+        sketched = F.embedding_bag(bags[0], by_token, bags[1], mode="sum")
+        return vector.joined(expected, sketched, network.sketch_share).numpy()
 
     @torch.no_grad()
     def report(self, corpus: Corpus, journal: Journal) -> None:
         """The share of hidden, and of new, targets among ten guesses, beside guessing the commonest."""
-        objective, settings = self._network.objective, self._settings
-        tasks = TrainingTasks.about(self._vocabulary, self._network.targets.numpy())
+        objective, settings, tasks = self.network.objective, self.settings, self.tasks
         commonest, random = tasks.shares(1), np.random.default_rng(settings.seed)
         hits: dict[str, list[torch.Tensor]] = {}
         for everyone in sample(corpus, "test", settings.held_out_people, settings.seed):
             for inputs, targets in tasks.batches(everyone, settings.batch_size, 0, random):
-                states, split = objective.encoder(inputs), len(targets.log_hiding_odds)
-                hidden, new = objective.hidden_head(states[:split]), objective.onset_head(states[split:])
+                states = objective.encoder(inputs)
+                hidden, new = objective.hidden_head(states), objective.onset_head(states[targets.followed])
                 for name, logits, known, wanted in (
                     ("hidden_code_recall", hidden, targets.shown_cells, targets.hidden_cells),
                     ("new_code_recall", new, targets.had_cells, targets.event_cells),
@@ -95,7 +136,18 @@ class HistoryEncoder(Encoder):
                 journal.figure(f"test_{name}", found.float().mean().item())
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return to_arrays(self._network)
+        return to_arrays(self.network) | self.tasks.scales.arrays()
+
+
+def _lacking_in_first_design(weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """What a model of phevec 0.1 lacks, with values that change nothing."""
+    context = weights[CONTEXT_WEIGHTS]
+    return {
+        CONTEXT_WEIGHTS: np.pad(context, ((0, 0), (0, CONTEXTS - context.shape[1]))),
+        "objective.score_head": np.zeros((0, len(context)), np.float32),
+        "sketch": np.zeros((len(weights["targets"]), 0), np.float32),
+        "sketch_share": np.zeros(1, np.float32),
+    }
 
 
 def _is_guessed(scores: torch.Tensor, known: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:

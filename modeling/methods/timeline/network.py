@@ -1,6 +1,6 @@
 """A network that turns a whole history into one state, and the losses that train it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ HAZARD_EDGES = (0.0, 0.25, 1.0, 3.0, 10.0)
 """Years after the cut, between which a hazard is constant."""
 
 _HIGHEST_LOG_HAZARD = 5.0
+_IMPOSSIBLE = -30.0
 
 
 class Inputs(NamedTuple):
@@ -26,18 +27,22 @@ class Inputs(NamedTuple):
     """Items by what is known of their dates."""
     weight: Tensor
     context: Tensor
-    """People by what is known of them besides their codes."""
+    """People by what is known of them besides their codes, test results included."""
 
 
 class Targets(NamedTuple):
-    """For the first people of a batch, what was hidden from them. For the rest, what came next.
+    """What was hidden from the people of a batch, and what came next.
 
-    A cell is a position in a flattened matrix of those people by targets.
+    A cell is a position in a flattened matrix of people by targets. For what came next, those are the `followed`.
     """
 
     shown_cells: Tensor
     hidden_cells: Tensor
     log_hiding_odds: Tensor
+    scores: Tensor
+    """People by tests: the normal score of the latest result, hidden or not. NaN where there is none."""
+    followed: Tensor
+    """Positions of the people who were observed after their cut."""
     had_cells: Tensor
     event_cells: Tensor
     event_years: Tensor
@@ -46,10 +51,10 @@ class Targets(NamedTuple):
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, dropout: float) -> None:
+    def __init__(self, width: int, inner: int, dropout: float) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), Dropout(dropout), nn.Linear(width, width)
+            nn.LayerNorm(width), nn.Linear(width, inner), nn.GELU(), Dropout(dropout), nn.Linear(inner, width)
         )
         for weight in self.layers[-1].parameters():
             nn.init.zeros_(weight)
@@ -61,56 +66,63 @@ class Block(nn.Module):
 class TimelineEncoder(nn.Module):
     """Each code's embedding is scaled by its timing, the codes are summed, and a perceptron reads the sum."""
 
-    def __init__(self, tokens: int, timings: int, contexts: int, width: int, layers: int, dropout: float) -> None:
+    def __init__(
+        self, tokens: int, timings: int, contexts: int, width: int, inner: int, layers: int, dropout: float
+    ) -> None:
         super().__init__()
         self.embedding = nn.EmbeddingBag(tokens, width, mode="sum")
         # Small, so that a rare code stays near what its parents and phecodes have learned.
         nn.init.normal_(self.embedding.weight, std=0.02)
         self.gate = nn.Linear(timings, width, bias=False)
-        nn.init.zeros_(self.gate.weight)
         self.context = nn.Linear(contexts, width)
+        # What training never sees, such as an index date long after the only stay, then changes nothing.
+        for weight in (self.gate.weight, self.context.weight):
+            nn.init.zeros_(weight)
+        nn.init.normal_(self.context.bias, std=0.1)
         self.dropout = Dropout(dropout)
-        self.blocks = nn.Sequential(*(Block(width, dropout) for _ in range(layers)))
+        self.blocks = nn.Sequential(*(Block(width, inner, dropout) for _ in range(layers)))
 
     def forward(self, inputs: Inputs) -> Tensor:
         codes = self.embedding(inputs.tokens, inputs.token_starts).index_select(0, inputs.code)
-        items = codes * (1 + self.gate(inputs.timing).float()) * inputs.weight[:, None]
+        items = codes * (1 + self.gate(inputs.timing).float()).mul_(inputs.weight[:, None])
         states = self.context(inputs.context).float().index_add(0, inputs.person, items)
         return self.blocks(self.dropout(states)).float()
 
 
 class TimelineObjective(nn.Module):
-    def __init__(
-        self, encoder: TimelineEncoder, log_shares: Tensor, dropout: float, weights: tuple[float, float]
-    ) -> None:
-        """`log_shares` is of the people who have each target. `weights` are of the two losses."""
+    """Hidden codes, the time to new ones and to death, and each test's latest result."""
+
+    def __init__(self, encoder: TimelineEncoder, targets: int, tests: int) -> None:
         super().__init__()
-        width, targets = encoder.embedding.embedding_dim, len(log_shares)
-        self.encoder, self.dropout, self.weights = encoder, Dropout(dropout), weights
+        width = encoder.embedding.embedding_dim
+        self.encoder = encoder
         self.hidden_head, self.onset_head = nn.Linear(width, targets), nn.Linear(width, targets)
+        self.score_head = nn.Parameter(torch.zeros(tests, width))
         self.by_interval = nn.Parameter(torch.zeros(len(HAZARD_EDGES) - 1, targets))
         for head in (self.hidden_head, self.onset_head):
             nn.init.zeros_(head.weight)
-        self.hidden_head.bias.data.copy_(log_shares)
-        self.onset_head.bias.data.copy_(log_shares - 1)
         self.edges = nn.Buffer(torch.tensor(HAZARD_EDGES), persistent=False)
+        # Of each target's loss.
+        self.hidden_weights = nn.Buffer(torch.ones(targets), persistent=False)
+        self.onset_weights = nn.Buffer(torch.ones(targets), persistent=False)
 
     def forward(self, batch: tuple[Inputs, Targets]) -> Tensor:
         inputs, targets = batch
-        states, split = self.dropout(self.encoder(inputs)), len(targets.log_hiding_odds)
-        hidden, onset = self._hidden_loss(states[:split], targets), self._onset_loss(states[split:], targets)
-        return (self.weights[0] * hidden + self.weights[1] * onset) / split
+        states = self.encoder(inputs)
+        loss = self._hidden_loss(states, targets) + self._onset_loss(states[targets.followed], targets)
+        errors = F.linear(states, self.score_head).float() - targets.scores.nan_to_num()
+        return (loss + (errors.square() * targets.scores.isfinite()).sum() / 2) / len(states)
 
     def _hidden_loss(self, states: Tensor, targets: Targets) -> Tensor:
         """For each target that is not shown: was it hidden, or did the person never have it?"""
-        logits = (self.hidden_head(states).float() + targets.log_hiding_odds[:, None]).flatten()
-        return F.softplus(logits.index_fill(0, targets.shown_cells, -1e4)).sum() - logits[targets.hidden_cells].sum()
+        logits = self.hidden_head(states).float() + targets.log_hiding_odds[:, None]
+        return _LogisticLoss.apply(logits, self.hidden_weights, targets.shown_cells, targets.hidden_cells)
 
     def _onset_loss(self, states: Tensor, targets: Targets) -> Tensor:
         """The likelihood of each target's time to its first record, censored where observation ends."""
         log_rates = self.onset_head(states).float().clamp(max=_HIGHEST_LOG_HAZARD)
-        rates, width = log_rates.flatten().index_fill(0, targets.had_cells, -1e4).exp(), log_rates.shape[1]
-        baseline = self.by_interval.exp()
+        rates, width = log_rates.flatten().index_fill(0, targets.had_cells, _IMPOSSIBLE).exp(), log_rates.shape[1]
+        baseline = self.by_interval.exp() * self.onset_weights
         # Everyone is first charged for all their follow-up, and then repaid for the time after each event.
         with torch.autocast(states.device.type, enabled=False):
             for_codes, for_death = (self._exposure(years) for years in targets.followed_years.T)
@@ -121,8 +133,29 @@ class TimelineObjective(nn.Module):
         after = self._exposure(followed) - self._exposure(targets.event_years)
         repaid = (rates[targets.event_cells] * (after * baseline.T[target]).sum(dim=1)).sum()
         interval = torch.bucketize(targets.event_years, self.edges[1:-1])
-        return expected - repaid - (log_rates.flatten()[targets.event_cells] + self.by_interval[interval, target]).sum()
+        at_events = log_rates.flatten()[targets.event_cells] + self.by_interval[interval, target]
+        return expected - repaid - (at_events * self.onset_weights[target]).sum()
 
     def _exposure(self, years: Tensor) -> Tensor:
         """The years spent in each interval."""
         return torch.minimum((years[:, None] - self.edges[:-1]).clamp(min=0), self.edges.diff())
+
+
+class _LogisticLoss(torch.autograd.Function):
+    """Binary cross-entropy of a few positive cells against all that are not left out, with a weight for each column.
+
+    Autograd would make twice as many passes over the matrix. This overwrites `logits`.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, weights: Tensor, left_out: Tensor, positive: Tensor) -> Tensor:
+        cells = logits.view(-1).index_fill_(0, left_out, _IMPOSSIBLE)
+        found = (cells[positive] * weights[positive % len(weights)]).sum()
+        errors = logits.sigmoid()
+        errors.view(-1)[positive] -= 1
+        ctx.save_for_backward(errors.mul_(weights))
+        return (logits.clamp_(max=80).exp_().add_(1).log_().sum(dim=0) * weights).sum() - found
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, None, None, None]:
+        return ctx.saved_tensors[0] * outer, None, None, None

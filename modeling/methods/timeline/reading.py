@@ -1,15 +1,18 @@
 """Histories as the network reads them: each person's distinct codes, with when and how often they came."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from phevec.histories import Histories, offsets_of, run_starts, spans
 from phevec.modeling.lineage import PHECODE
 from phevec.modeling.methods.timeline.network import Inputs
+from phevec.modeling.methods.timeline.results import features
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
 _YEAR = 365.25
@@ -18,9 +21,13 @@ _DURATION_DAYS = np.array([90, 365, 1460], np.float32)
 _AGES = np.array([0, 1, 5, 12, 18, 25, 35, 45, 55, 65, 75, 85, 100])
 _SIZES = np.log([1, 2, 4, 8, 16, 64, 256])
 _DAYS_LEFT = np.array([0, 30, 90, 180, 270, 366])
+_SILENCE_DAYS = np.array([14, 90, 365, 1460], np.float32)
+_RESULTS_SCALE = 0.3
+"""Smaller inputs learn more slowly, so that many tests do not drown a few diagnoses."""
 
 TIMINGS = 2 + len(_RECENCY_DAYS) + len(_DURATION_DAYS)
-CONTEXTS = 3 * len(_AGES) + 3 * len(_SIZES) + len(_DAYS_LEFT)
+CONTEXTS = 3 * len(_AGES) + 3 * len(_SIZES) + len(_DAYS_LEFT) + len(_SILENCE_DAYS)
+"""Without those of tests, which follow."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +40,12 @@ class Lineages:
     @classmethod
     def of(cls, vocabulary: Vocabulary, codes: pa.StringArray) -> Self:
         whole = [vocabulary.lineage_of(code) or [UNKNOWN] for code in codes.to_pylist()]
-        coarse = [[token for token in line if vocabulary.names[token].startswith(PHECODE)] or line for line in whole]
-        lines = [*whole, *coarse]
-        return cls(offsets_of(np.array(list(map(len, lines)))), np.array([token for line in lines for token in line]))
+        offsets, token = offsets_of(np.fromiter(map(len, whole), int)), np.fromiter(chain.from_iterable(whole), int)
+        code = np.repeat(np.arange(len(whole)), np.diff(offsets))
+        is_phecode = pc.starts_with(pa.array(vocabulary.names), PHECODE).to_numpy(zero_copy_only=False)[token]
+        kept = is_phecode | (np.bincount(code, is_phecode) == 0)[code]
+        lengths = np.concatenate([np.diff(offsets), np.bincount(code[kept])])
+        return cls(offsets_of(lengths), np.concatenate([token, token[kept]]))
 
     @property
     def codes(self) -> int:
@@ -70,10 +80,10 @@ class DistinctCodes:
 
 
 def read(
-    histories: Histories, lineages: Lineages, coarse: float = 0, random: np.random.Generator | None = None
+    histories: Histories, lineages: Lineages, tests: int, coarse: float = 0, random: np.random.Generator | None = None
 ) -> Inputs:
-    """In training, the share `coarse` of the people are shown phecodes in place of their codes."""
-    items, now = DistinctCodes.of(histories), histories.last_day
+    """Results must be normal scores. In training, the share `coarse` of people show phecodes in place of codes."""
+    items, now = DistinctCodes.of(histories), histories.now
     code = items.code
     if random is not None:
         code = code + lineages.codes * (random.random(len(histories)) < coarse)[items.person]
@@ -90,12 +100,11 @@ def read(
         ]
     )
     n_codes = np.bincount(items.person)
+    results = _RESULTS_SCALE * features(histories, tests).reshape(len(histories), -1)
+    context = np.hstack([_context(histories, n_codes), results], dtype=np.float32)
     return Inputs(
         *(torch.from_numpy(part.astype(np.int64)) for part in (tokens, offsets_of(lengths)[:-1], code, items.person)),
-        *(
-            torch.from_numpy(part.astype(np.float32))
-            for part in (timing, n_codes[items.person] ** -0.5, _context(histories, n_codes))
-        ),
+        *(torch.from_numpy(part.astype(np.float32)) for part in (timing, n_codes[items.person] ** -0.5, context)),
     )
 
 
@@ -104,7 +113,7 @@ def days_left_in_year(day: np.ndarray) -> np.ndarray:
 
 
 def _context(histories: Histories, n_codes: np.ndarray) -> np.ndarray:
-    now = histories.last_day
+    now = histories.now
     age = _between((now - histories.birth_day) / _YEAR, _AGES)
     n_days = np.bincount(histories.person[run_starts(histories.person, histories.day)])
     months = 1 + (now - histories.day[histories.offsets[:-1]]) / 30
@@ -114,6 +123,7 @@ def _context(histories: Histories, n_codes: np.ndarray) -> np.ndarray:
             *(age * (histories.traits["sex"] == sex)[:, None] for sex in ("female", "male")),
             *(_between(np.log(size), _SIZES) for size in (n_codes, n_days, months)),
             _between(days_left_in_year(now), _DAYS_LEFT),
+            1 - np.exp((histories.last_day - now)[:, None] / _SILENCE_DAYS),
         ]
     )
 

@@ -1,17 +1,22 @@
-"""Train the network, then choose the axes of its vectors."""
+"""Train the network, then choose the axes of its vectors and the sketch."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from phevec.errors import SettingsError
-from phevec.modeling.layers.weights import seeded
+from phevec.histories import Histories
+from phevec.modeling.layers.weights import rough_log, seeded
+from phevec.modeling.lineage import PHECODE
 from phevec.modeling.method import Corpus, Encoder, Journal
 from phevec.modeling.methods.batches import sample
+from phevec.modeling.methods.timeline import vector
 from phevec.modeling.methods.timeline.encoder import HistoryEncoder, Timeline
 from phevec.modeling.methods.timeline.network import Inputs, Targets
+from phevec.modeling.methods.timeline.results import Scales
 from phevec.modeling.methods.timeline.settings import TimelineSettings
 from phevec.modeling.methods.timeline.tasks import TrainingTasks
 from phevec.modeling.training.process_group import ProcessGroup
@@ -19,23 +24,63 @@ from phevec.modeling.training.trainer import Plan, train
 
 _WARMUP_STEPS = 300
 _VALIDATION_BATCH = 1024
-_VALIDATIONS = 15
+_VALIDATIONS = 6
+_SURVEYED_PEOPLE = 100_000
+_DEATH_WEIGHT = 5
+_SKETCH_WEIGHT_WITHOUT_PHECODE = 0.5
 
 
 def fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encoder:
+    tasks = surveyed(corpus, settings)
+    shares = tasks.shares(corpus.people("train"))
+    network = untrained(tasks, settings, shares)
+    encoder = HistoryEncoder(tasks, settings, network)
+    optimise(encoder, corpus, journal, torch.ones(len(tasks)))
+    return finished(encoder, corpus, journal, shares)
+
+
+def surveyed(corpus: Corpus, settings: TimelineSettings) -> TrainingTasks:
+    """The tasks, with the scales of tests and the start of deaths from a sample of the training people."""
     if not settings.hidden_weight + settings.onset_weight:
         raise SettingsError("timeline has nothing to learn from. Raise its hidden_weight or its onset_weight above 0.")
-    tasks = TrainingTasks.of(corpus.vocabulary, settings.max_targets)
+    first_deaths = [np.inf]
+
+    def noting_deaths() -> Iterator[Histories]:
+        for histories in sample(corpus, "train", _SURVEYED_PEOPLE, 0):
+            first_deaths.append(histories.follow_up.death_day.min() if histories.follow_up else np.inf)
+            yield histories
+
+    scales = Scales.fit(corpus.vocabulary, noting_deaths(), corpus.min_people, settings.max_tests)
+    tasks = TrainingTasks.of(corpus.vocabulary, settings.max_targets, scales)
+    return replace(tasks, deaths_start=min(first_deaths) - 365)
+
+
+def untrained(tasks: TrainingTasks, settings: TimelineSettings, shares: torch.Tensor) -> Timeline:
+    with seeded(settings.seed):
+        network = Timeline(tasks, settings, vector.sizes(settings.dimension, settings.width))
+    network.objective.hidden_head.bias.data.copy_(rough_log(shares))
+    network.objective.onset_head.bias.data.copy_(rough_log(shares) - 1)
+    return network
+
+
+def optimise(encoder: HistoryEncoder, corpus: Corpus, journal: Journal, predicted: torch.Tensor) -> None:
+    """`predicted` is 1 for each target that may be learned, and otherwise 0."""
+    tasks, settings, objective = encoder.tasks, encoder.settings, encoder.network.objective
+    if idle := [name for name in settings.withheld if not tasks.among([name]).any()]:
+        journal.note(f"The setting withheld has {', '.join(idle)}, which is neither death nor a phecode of this model.")
+    predicted = predicted * torch.from_numpy(~tasks.among(settings.withheld))
+    objective.hidden_weights.copy_(settings.hidden_weight * predicted)
+    objective.onset_weights.copy_(settings.onset_weight * predicted)[-1] *= _DEATH_WEIGHT
     people, seed = corpus.people("train"), settings.seed
-    with seeded(seed):
-        network = Timeline(tasks, settings, people)
     steps_per_epoch = math.ceil(people / settings.batch_size)
     plan = Plan(
         learning_rate=settings.learning_rate,
+        rate_factors={"encoder.embedding": 2},
         epochs=settings.epochs,
         steps=settings.steps,
         schedule="linear",
         warmup_steps=_WARMUP_STEPS,
+        betas=(0.9, 0.98),
         weight_decay=settings.weight_decay,
         validate_every=math.ceil(min(settings.steps, settings.epochs * steps_per_epoch) / _VALIDATIONS),
         seed=seed,
@@ -54,7 +99,7 @@ def fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encoder
 
     train(
         "timeline",
-        network.objective,
+        objective,
         plan.enlarged(factor),
         batches=training,
         sharded=True,
@@ -62,27 +107,19 @@ def fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encoder
         validation=validation,
         journal=journal,
     )
-    encoder = HistoryEncoder(corpus.vocabulary, settings, network)
-    drawn = sample(corpus, "train", settings.held_out_people, seed)
-    states = torch.cat([part for histories in drawn for part in encoder.states(histories)])
+
+
+def finished(encoder: HistoryEncoder, corpus: Corpus, journal: Journal, shares: torch.Tensor) -> Encoder:
+    """With its axes and its sketch. `shares` are of the people who have each target."""
+    tasks, settings, network = encoder.tasks, encoder.settings, encoder.network
+    drawn = sample(corpus, "train", settings.held_out_people, settings.seed)
+    states = torch.cat([seen.states for histories in drawn for seen in encoder.read(histories)])
+    hidden, onset = network.objective.hidden_head.weight, network.objective.onset_head.weight
+    heads = (hidden, 1.0), (onset[:-1], 1.0), (onset[-1:], 0.3), (network.objective.score_head, 1.0)
     network.centre.copy_(states.mean(dim=0))
-    network.axes.copy_(_axes(network, (states - network.centre).double(), tasks.shares(people)))
+    network.axes.copy_(vector.axes(states - network.centre, heads, network.axes.shape[1]))
+    is_phecode = torch.tensor([tasks.vocabulary.names[token].startswith(PHECODE) for token in tasks.tokens])
+    weights = torch.where(is_phecode.bool(), 1, _SKETCH_WEIGHT_WITHOUT_PHECODE)
+    network.sketch.copy_(vector.sketch(rough_log(shares[:-1]), weights, network.sketch.shape[1], settings.seed))
     encoder.report(corpus, journal)
     return encoder
-
-
-@torch.no_grad()
-def _axes(network: Timeline, states: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
-    """The principal components of all the logits that the heads give, with commoner targets counting more.
-
-    A ridge probe on such vectors expects a new target to resemble the known ones, and so needs few labels.
-    """
-    covariance = states.T @ states / len(states)
-    metric = 1e-9 * torch.eye(len(covariance), dtype=torch.float64)
-    for head in (network.objective.hidden_head, network.objective.onset_head):
-        weighted = head.weight.double() * shares[:, None] ** 0.25
-        own = weighted.T @ weighted
-        # A head that had nothing to learn from is still zero.
-        metric += own / (own * covariance).sum().clamp(min=1e-30)
-    root = torch.linalg.cholesky(metric)
-    return root @ torch.linalg.eigh(root.T @ covariance @ root).eigenvectors.flip(1)[:, : network.axes.shape[1]]

@@ -1,21 +1,27 @@
 from dataclasses import replace
+from datetime import date
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from scipy import stats
 
-from phevec.histories import FollowUp
+from phevec.histories import FollowUp, Histories
+from phevec.modeling.methods.timeline.encoder import HistoryEncoder
 from phevec.modeling.methods.timeline.network import Targets, TimelineEncoder, TimelineObjective
 from phevec.modeling.methods.timeline.reading import CONTEXTS, TIMINGS
+from phevec.modeling.methods.timeline.results import Scales, features
+from phevec.modeling.methods.timeline.settings import TimelineSettings
 from phevec.modeling.methods.timeline.tasks import TrainingTasks
+from phevec.modeling.methods.timeline.training import surveyed
 from phevec.modeling.model import Model
 from phevec.modeling.serving.occlusion import code_effects, cosine_to
 from phevec.modeling.training.in_memory import MemoryCorpus
 from phevec.modeling.vocabulary import Vocabulary
 from tests.modeling.methods.corpora import day, fit
-from tests.people import histories_of
+from tests.people import histories_of, history_table
 
 DISEASES = {
     "250": ("ICD9CM:250.00", "ICD9CM:250.02", "ICD10CM:E11.9"),
@@ -46,7 +52,7 @@ def people(count, seed):
 def model():
     batches = {split: [people(count, seed)] for seed, (split, count) in enumerate({"train": 300, "test": 60}.items())}
     vocabulary = Vocabulary.fit(batches["train"], 11, "lineage", MAP)
-    settings = {"width": 16, "dimension": 4, "layers": 1, "batch_size": 60, "learning_rate": 0.02, "epochs": 20}
+    settings = {"width": 16, "dimension": 12, "layers": 1, "batch_size": 60, "learning_rate": 0.02, "epochs": 20}
     encoder, journal = fit("timeline", MemoryCorpus(batches, vocabulary=vocabulary), **settings)
     return Model("timeline", None, vocabulary, encoder, None), journal.figures
 
@@ -84,7 +90,7 @@ def batch_of(events, follow_up, source_ends=("2100-01-01", "2100-01-01")):
     person = histories_of(dict.fromkeys(range(200), events))
     days = [np.full((200, 1), np.datetime64(value).astype(int)) for value in (*follow_up, *source_ends)]
     person = replace(person, follow_up=FollowUp(days[0][:, 0].astype(float), *days[1:3], days[3][:, 0], days[4][:, 0]))
-    tasks = TrainingTasks.of(model()[0].vocabulary, 100)
+    tasks = TrainingTasks.of(model()[0].vocabulary, 100, Scales.restore({}))
     return tasks, *next(tasks.batches(person, 200, 0, np.random.default_rng(0)))
 
 
@@ -110,21 +116,22 @@ def test_what_is_hidden_or_still_to_come_is_never_among_the_inputs():
     }
     assert named(tasks, targets.hidden_cells) == {"PHECODE:250", "PHECODE:362", "PHECODE:465"}
     assert named(tasks, targets.event_cells) == {"PHECODE:362", "death"}
-    assert seen.isdisjoint(torch.cat([targets.hidden_cells, targets.event_cells + 200 * len(tasks)]).tolist())
+    coming = targets.followed[targets.event_cells // len(tasks)] * len(tasks) + targets.event_cells % len(tasks)
+    assert seen.isdisjoint(torch.cat([targets.hidden_cells, coming]).tolist())
 
 
 def test_what_happens_after_observation_ends_is_censored():
     events = [(day(2010), "ICD9CM:250.00"), (day(2014), "ICD9CM:362.01")]
     _, _, targets = batch_of(events, ("2016-01-01", "2010-01-01", "2012-01-01"))
     assert not len(targets.event_cells)
-    assert 0 < targets.followed_years.min() <= targets.followed_years.max() < 1.01
+    assert 0 < targets.followed_years.min() <= targets.followed_years.max() < 2.01
 
 
 @pytest.mark.parametrize(
     ("source_ends", "seen", "most_years"),
     [
-        (("2011-12-31", "2020-12-31"), {"death"}, [1, 5]),
-        (("2020-12-31", "2011-12-31"), {"PHECODE:362"}, [5, 1]),
+        (("2011-12-31", "2020-12-31"), {"death"}, [2, 6]),
+        (("2020-12-31", "2011-12-31"), {"PHECODE:362"}, [6, 2]),
     ],
 )
 def test_diagnoses_and_death_are_each_censored_where_their_own_source_ends(source_ends, seen, most_years):
@@ -135,14 +142,142 @@ def test_diagnoses_and_death_are_each_censored_where_their_own_source_ends(sourc
 
 
 def test_the_onset_loss_is_the_likelihood_of_censored_exponential_times():
-    objective = TimelineObjective(
-        TimelineEncoder(3, TIMINGS, CONTEXTS, 4, 0, 0), torch.tensor([-1.0, 0.5, 0.0, 0.2]), 0, (0, 1)
-    )
+    objective = TimelineObjective(TimelineEncoder(3, TIMINGS, CONTEXTS, 4, 4, 0, 0), 4, 0)
+    objective.onset_head.bias.data = torch.tensor([-2.0, -0.5, -1.0, -0.8])
     rates, none = objective.onset_head.bias.exp().tolist(), torch.empty(0)
     # Followed for four years: the first target comes after 1.5, the second never, and the third was there already.
     # Death is followed for six.
     followed = torch.tensor([[4.0, 6.0]])
-    targets = Targets(none, none, none, torch.tensor([2]), torch.tensor([0]), torch.tensor([1.5]), followed)
+    targets = Targets(*[none] * 5, torch.tensor([2]), torch.tensor([0]), torch.tensor([1.5]), followed)
     expected = -stats.expon.logpdf(1.5, scale=1 / rates[0]) - stats.expon.logsf(4, scale=1 / rates[1])
     expected -= stats.expon.logsf(6, scale=1 / rates[3])
     assert objective._onset_loss(torch.zeros(1, 4), targets).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_hidden_code_loss_and_its_gradient_are_those_of_weighted_cross_entropy():
+    objective = TimelineObjective(TimelineEncoder(3, TIMINGS, CONTEXTS, 4, 4, 0, 0), 3, 0)
+    objective.hidden_head.weight.data = torch.linspace(-2, 2, 12).view(3, 4)
+    objective.hidden_weights.copy_(torch.tensor([2.0, 1.0, 0.5]))
+    states, odds = torch.linspace(-1, 3, 8).view(2, 4).requires_grad_(), torch.tensor([-1.0, 0.5])
+    found = objective._hidden_loss(states, Targets(torch.tensor([0, 0]), torch.tensor([2, 4]), odds, *[None] * 6))
+    expected = torch.nn.functional.binary_cross_entropy_with_logits(
+        objective.hidden_head(states) + odds[:, None],
+        torch.tensor([[0.0, 0, 1], [0, 1, 0]]),
+        torch.tensor([[0, 1, 0.5], [2, 1, 0.5]]),
+        reduction="sum",
+    )
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, states)[0] for loss in (found, expected)))
+
+
+def with_results(records, **columns):
+    """`records` has each person's (date, code, value, unit)."""
+    table = history_table({n: [event[:2] for event in events] for n, events in enumerate(records)})
+    for name, place, kind in (("values", 2, pa.float64()), ("units", 3, pa.string())):
+        table = table.append_column(name, pa.array([[one[place] for one in own] for own in records], pa.list_(kind)))
+    for name, values in columns.items():
+        table = table.append_column(name, pa.array(values))
+    return Histories.from_arrow(table)
+
+
+def interviewed(count, seed):
+    """An old diagnosis, and a test at one interview. Only death is observed after it, and a high result brings it."""
+    random, interview = np.random.default_rng(seed), np.datetime64("2010-12-31").astype(int)
+    scores = random.normal(size=count)
+    people = with_results(
+        [
+            [(day(1970), DISEASES["495"][n % 2], None, None), ("2010-12-31", "LAB:1.NORMAL", 50 + 10 * score, "mg")]
+            for n, score in enumerate(scores)
+        ]
+    )
+    death = np.ceil(interview + random.exponential(3650 * np.exp(-1.5 * scores)))
+    ends = np.minimum(death, interview + 3650)
+    days = (np.full(count, value) for value in (interview, np.inf))
+    return replace(
+        people, follow_up=FollowUp(np.where(death == ends, death, np.inf), 0 * ends[:, None], ends[:, None], *days)
+    )
+
+
+def death_hazards(**settings):
+    batches = {"train": [interviewed(600, 0)]}
+    corpus = MemoryCorpus(batches, vocabulary=Vocabulary.fit(batches["train"], 11, "lineage", MAP))
+    encoder, _ = fit("timeline", corpus, width=8, dimension=8, layers=0, batch_size=200, learning_rate=0.05, **settings)
+    encoder = HistoryEncoder.restore(corpus.vocabulary, encoder.settings, encoder.arrays())
+    asked = with_results(
+        [
+            [(day(1970), DISEASES["495"][0], None, None), ("2010-12-31", "LAB:1.NORMAL", value, unit)]
+            for value, unit in ((40, "mg"), (60, "mg"), (40, "mmol"), (60, "mmol"))
+        ]
+    )
+    return encoder.network.objective.onset_head(next(encoder.read(asked)).states)[:, -1].detach().numpy()
+
+
+def test_a_tests_number_foretells_death_after_the_records_end_and_only_in_its_own_unit():
+    low, high, *in_another_unit = death_hazards()
+    assert high - low == pytest.approx(2 * 1.5, abs=0.8)
+    assert in_another_unit[0] == in_another_unit[1]
+
+
+def test_a_withheld_target_is_never_learned():
+    assert len(set(death_hazards(withheld=["death"], epochs=2))) == 1
+    batches = {"train": [people(60, 0)]}
+    corpus = MemoryCorpus(batches, vocabulary=model()[0].vocabulary)
+    encoder, journal = fit("timeline", corpus, width=8, epochs=2, withheld=["250.2", "diabetes"])
+    objective = encoder.network.objective
+    learned = (objective.hidden_head.weight.abs() + objective.onset_head.weight.abs()).sum(dim=1).nonzero()[:, 0]
+    assert named(encoder.tasks, learned) == {f"PHECODE:{one}" for one in DISEASES if one != "250"}
+    assert "has diabetes," in journal.notes[0]
+
+
+def test_nobody_is_credited_with_surviving_the_years_before_deaths_were_recorded():
+    everyone = interviewed(300, 0)
+    corpus = MemoryCorpus({"train": [everyone]})
+    tasks = surveyed(corpus, TimelineSettings())
+    inputs, targets = next(tasks.batches(next(corpus.stream("train")), 300, 0, np.random.default_rng(0)))
+    is_interviewed = targets.scores[targets.followed, 0].isfinite()
+    assert (targets.followed_years[is_interviewed, 1] > 0).all()
+    assert (targets.followed_years[~is_interviewed, 1] > 0).float().mean() < 0.05
+
+
+@pytest.mark.parametrize("count", [54, 55, 500])
+def test_a_tests_scale_holds_nobodys_result_and_nothing_of_the_most_extreme(count):
+    values = np.sort(np.random.default_rng(0).lognormal(size=count)).astype(np.float32)
+
+    def knots(values):
+        training = [with_results([[(day(2010), "LAB:1.HIGH", value, "mg")] for value in values])]
+        return Scales.fit(Vocabulary.fit(training, 11, "lineage"), training, 11, 10).knots
+
+    found = knots(values)
+    assert len(found) == (count >= 55)
+    assert not np.isin(found, values).any()
+    np.testing.assert_array_equal(knots([*values[:11] - 9, *values[11:-11], *values[-11:] + 9]), found)
+
+
+def test_a_series_of_results_gives_the_latest_its_age_and_the_trend():
+    rising = [(day(2008 + n), "LAB:1", score, None) for n, score in enumerate((-1, 0, 1))]
+    falling = [(*event[:2], 2 - event[2], None) for event in rising]
+    index_dates = [date(2010, 1, 1), date(2011, 1, 1), date(2010, 1, 1)]
+    found = features(with_results([rising, falling, rising[-1:]], index_date=index_dates), 1)[:, 0]
+    latest, staleness, trend = found[:, 1], found[:, 5], found[:, 8]
+    assert latest.tolist() == [1, 1, 1]
+    assert staleness.tolist() == pytest.approx([0, 1 - np.exp(-1), 0])
+    assert trend[0] == pytest.approx(-trend[1])
+    assert trend[0] > 0.5 > trend[2] == 0
+
+
+def test_people_who_share_a_rare_disease_are_neighbours_though_it_foretells_nothing():
+    random = np.random.default_rng(0)
+    records = {
+        n: [(day(2010), f"ICD9CM:{code}") for code in (*random.choice(range(100, 110), 4), 200 + n % 50)]
+        for n in range(600)
+    }
+    everyone = histories_of(records)
+    groups = {f"ICD9CM:{code}": [f"PHECODE:{code}"] for code in range(100, 250)}
+    corpus = MemoryCorpus({"train": [everyone]}, vocabulary=Vocabulary.fit([everyone], 11, "lineage", groups))
+
+    def shared(**settings):
+        vectors = fit("timeline", corpus, width=16, layers=0, epochs=5, **settings)[0].encode(everyone)
+        nearest = np.argsort(-vectors @ vectors.T)[:, 1:6]
+        return np.mean(nearest % 50 == np.arange(600)[:, None] % 50)
+
+    assert shared() > 0.7 > 0.4 > shared(sketch_share=0)
