@@ -18,7 +18,7 @@ _RARITY_POWER = 6
 """Of the inverse document frequency. Near one in 400 people, that is a weight in inverse proportion to frequency."""
 _COMMON = 0.05
 """A person whose every disease is commoner than this gets a shorter sketch."""
-_SLOTS = 2
+_SLOTS = 3
 
 
 def sizes(dimension: int, width: int) -> tuple[int, int]:

@@ -52,7 +52,7 @@ def people(count, seed):
 def model():
     batches = {split: [people(count, seed)] for seed, (split, count) in enumerate({"train": 300, "test": 60}.items())}
     vocabulary = Vocabulary.fit(batches["train"], 11, "lineage", MAP)
-    settings = {"width": 16, "dimension": 12, "layers": 1, "batch_size": 60, "learning_rate": 0.02, "epochs": 20}
+    settings = {"width": 16, "dimension": 12, "layers": 1, "batch_size": 60, "learning_rate": 0.01, "epochs": 30}
     encoder, journal = fit("timeline", MemoryCorpus(batches, vocabulary=vocabulary), **settings)
     return Model("timeline", None, vocabulary, encoder, None), journal.figures
 
@@ -213,7 +213,7 @@ def death_hazards(**settings):
 
 
 def test_a_tests_number_foretells_death_after_the_records_end_and_only_in_its_own_unit():
-    low, high, *in_another_unit = death_hazards()
+    low, high, *in_another_unit = death_hazards(epochs=50, weight_decay=0, dropout=0)
     assert high - low == pytest.approx(2 * 1.5, abs=0.8)
     assert in_another_unit[0] == in_another_unit[1]
 
@@ -222,7 +222,7 @@ def test_a_withheld_target_is_never_learned():
     assert len(set(death_hazards(withheld=["death"], epochs=2))) == 1
     batches = {"train": [people(60, 0)]}
     corpus = MemoryCorpus(batches, vocabulary=model()[0].vocabulary)
-    encoder, journal = fit("timeline", corpus, width=8, epochs=2, withheld=["250.2", "diabetes"])
+    encoder, journal = fit("timeline", corpus, width=8, epochs=2, withheld=["250.2", "death", "diabetes"])
     objective = encoder.network.objective
     learned = (objective.hidden_head.weight.abs() + objective.onset_head.weight.abs()).sum(dim=1).nonzero()[:, 0]
     assert named(encoder.tasks, learned) == {f"PHECODE:{one}" for one in DISEASES if one != "250"}
@@ -231,9 +231,9 @@ def test_a_withheld_target_is_never_learned():
 
 def test_nobody_is_credited_with_surviving_the_years_before_deaths_were_recorded():
     everyone = interviewed(300, 0)
-    corpus = MemoryCorpus({"train": [everyone]})
+    corpus = MemoryCorpus({"train": [everyone]}, vocabulary=Vocabulary.fit([everyone], 11, "lineage", MAP))
     tasks = surveyed(corpus, TimelineSettings())
-    inputs, targets = next(tasks.batches(next(corpus.stream("train")), 300, 0, np.random.default_rng(0)))
+    _, targets = next(tasks.batches(next(corpus.stream("train")), 300, 0, np.random.default_rng(0)))
     is_interviewed = targets.scores[targets.followed, 0].isfinite()
     assert (targets.followed_years[is_interviewed, 1] > 0).all()
     assert (targets.followed_years[~is_interviewed, 1] > 0).float().mean() < 0.05
