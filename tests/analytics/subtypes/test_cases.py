@@ -147,7 +147,10 @@ def test_a_member_with_no_event_by_the_landmark_is_a_case_without_a_vector(tmp_p
         tmp_path,
         phecode=("phecode, sex, name", [("153", "both", "Colorectal cancer")]),
         person=("person_id, birth_date, sex", [(n, "1960-03-01", "male") for n in (1, 2, 3)]),
-        code_event=("person_id, code, event_date", [(1, "153", "2010-12-31"), (2, "153", "2011-01-01")]),
+        code_event=(
+            "person_id, vocabulary_id, code, event_date",
+            [(1, "ICD9CM", "153", "2010-12-31"), (2, "ICD9CM", "153", "2011-01-01")],
+        ),
         cohort=("cohort_definition_id, subject_id, cohort_start_date", [(7, n, "2010-03-01") for n in (1, 2, 3)]),
     ) as db:
         assert select(db, Request((), cohort=7), 1).n_cases == {"cohort:7": 3}
