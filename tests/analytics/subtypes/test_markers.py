@@ -77,10 +77,19 @@ def test_imperfect_markers_are_found_in_long_records():
 
 def test_coherence_is_cronbachs_alpha_without_its_correction():
     rng, group = np.random.default_rng(0), np.arange(4000) < 2000
-    items = (rng.random((4000, 6)) < np.where(group, 0.7, 0.2)[:, None]).astype(float)
-    correlation = np.corrcoef(items.T)[np.triu_indices(6, 1)].mean()
+    items = (rng.random((4000, 6)) < np.where(group[:, None] == (np.arange(6) < 3), 0.7, 0.2)).astype(float)
+    correlation = abs(np.corrcoef(items.T))[np.triu_indices(6, 1)].mean()
     alpha = 6 * correlation / (1 + 5 * correlation)
     assert coherence(sparse.csr_array(items), group, ~group) == pytest.approx(alpha * 5 / 6, abs=0.005)
+
+
+@pytest.mark.parametrize("events", [3, 30, 300])
+def test_longer_records_of_the_same_codes_are_no_pattern(events):
+    rng, group = np.random.default_rng(0), np.arange(4000) < 2500
+    frequency = 1 / np.arange(5, 505)
+    lengths = np.where(group, 3, 1) * rng.gamma(2, events / 2, 4000)
+    codes = rng.poisson(np.outer(lengths, frequency / frequency.sum())) > 0
+    assert coherence(sparse.csr_array(codes.astype(float)), group, ~group) < 0.5
 
 
 @pytest.mark.parametrize(("n_codes", "count"), [(0, 1), (1, 1), (2, 1), (10, 2)])
