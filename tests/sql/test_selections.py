@@ -40,6 +40,19 @@ def test_subtype_members_enter_at_the_landmark_and_a_flag_is_passed_on(views, as
         ask("SELECT * FROM subtype_members('153', 3)")
 
 
+def test_stratum_members_enter_at_the_landmark_and_are_said_to_be_no_subtype(views, ask, from_template):
+    views(
+        stratum_assignment="""analysis_id, phecode, axis, stratum, person_id, landmark, label, is_stable:
+            ('a', '153', 1, 3, 1, '2011-01-01', '', true), ('a', '153', 1, 2, 2, '2011-01-01', '', true),
+            ('a', '153', 2, 3, 2, '2011-01-01', '', false), ('b', '008', 1, 3, 4, '2012-01-01', '', true)"""
+    )
+    found = from_template("stratum_members", phecode="153", stratum="3")
+    assert found == [(1, date(2011, 1, 1), "from a cut through a continuum, not a subtype")]
+    assert from_template("stratum_members", phecode="153", stratum="3", axis="2")[0][2].endswith("unstable axis")
+    with pytest.raises(InputError, match="no such stratum"):
+        ask("SELECT * FROM stratum_members('153', 3, 1)")
+
+
 def test_a_phecode_case_enters_on_the_second_day_with_a_code(views, from_template):
     views(
         phecode="phecode, sex: ('185', 'male')",
