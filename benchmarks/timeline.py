@@ -1,118 +1,182 @@
-"""`timeline` against `counts`, with its default settings and with one part taken out at a time.
+"""`timeline` against the baselines on public data: every figure that docs/results.md gives for it.
 
-    python -m benchmarks.timeline DIR --data PUBLIC_DATA [nhds] [meps] [icd10]
+    python -m benchmarks.timeline DIR --data PUBLIC_DATA [nhds] [nhanes] [nafld] [meps] [adapted]
 
-The studies, probes and bootstrap are those of `phevec evaluate`. Differences are paired, with 95% intervals.
+The studies, probes and bootstrap are those of `phevec evaluate`. A figure is the mean over seeds, on test people.
+Differences are paired, with 95% intervals. Models and scores are kept in DIR/kept, so an interrupted run goes on:
+delete that folder after a change of code.
 """
 
 import argparse
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import phevec
-from benchmarks.studies import Collected, collected, mean_auroc, own_probes, trained
+from benchmarks.studies import Collected, Draws, collected, mean_auroc, own_probes, trained, within_five_years
 from phevec.analytics.evaluation.metrics.bootstrap import interval
-from phevec.etl.synth import write_cdm
+from phevec.analytics.evaluation.similarity.comparison import Similarity
+from phevec.analytics.evaluation.tasks.study_data import StudyData
+from phevec.jobs.context import Context
 from phevec.jobs.site import Site
 from phevec.modeling.model import Model
 from phevec.warehouse.store import Warehouse
 
-ABLATIONS = {
-    "default": {},
-    "no hidden-code loss": {"hidden_weight": 0},
-    "no onset loss": {"onset_weight": 0},
-    "no phecodes-only histories": {"phecodes_only_share": 0},
-    "no parents or phecodes": {"kind": "codes"},
-}
-_LABELLED, _REPEATS, _SYNTHETIC_PEOPLE = 1000, 3, 25_000
+_LABELLED, _REPEATS, _LOCAL_PEOPLE = 1000, 5, 2000
+_ENTRY = date(1999, 12, 31)
+"""Of everyone in nhanes and nafld."""
+
+Scoring = Callable[[Model], Draws]
 
 
-def nhds(folder: Path, data: Path) -> None:
-    site = _built(folder / "nhds", data / "nhds", {"evaluate.max_phecodes": 40})
-    study = collected(site, "phenotyping")
-    people = np.random.default_rng(0).permutation(study.study.split("train", "validation"))
-    samples = [
-        (drawn[_LABELLED // 4 :], drawn[: _LABELLED // 4])
-        for drawn in people[: _REPEATS * _LABELLED].reshape(_REPEATS, -1)
-    ]
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    data: Path
+    seeds: int
+    earlier: Sequence[Path]
 
-    def scores(model: Model) -> dict[str, np.ndarray]:
-        everyone, *few = own_probes(study, model, [None, *samples])
-        return {
-            "Hidden codes": mean_auroc(everyone),
-            "1,000 labelled people": np.mean(list(map(mean_auroc, few)), axis=0),
-        }
+    def site(self, name: str, settings: Mapping[str, object] | None = None) -> Site:
+        if not (self.folder / name / "site.toml").exists():
+            phevec.init(self.folder / name, cdm=self.data / name)
+        site = phevec.load_site(self.folder / name, settings)
+        if Warehouse(site.warehouse).manifest.build is None:
+            phevec.build(site)
+        return site
 
-    counts = scores(trained(site, "counts"))
-    for name, model in _variants(site, ("default", "no parents or phecodes")):
-        _report(name, scores(model), counts)
+    def model(self, name: str, fit: Callable[[], Model]) -> Model:
+        if not (folder := self.folder / "kept" / name).exists():
+            started = time.process_time()
+            fit().save(folder)
+            print(f"Trained {name} in {time.process_time() - started:.0f} CPU seconds", flush=True)
+        return Model.load(folder)
+
+    def scores(self, name: str, scoring: Scoring, fit: Callable[[], Model]) -> Draws:
+        """`name` is that of the model, then a dot and that of the scoring."""
+        if not (file := self.folder / "kept" / f"{name}.npz").exists():
+            np.savez(file, **scoring(self.model(name.partition(".")[0], fit)))  # type: ignore[arg-type]
+        return dict(np.load(file))
+
+    def compare(self, site: Site, name: str, scoring: Scoring, baselines: Sequence[str], **settings: Any) -> None:
+        """`name` is that of the data and the settings, then a dot and that of the scoring."""
+        variant, measure = name.split(".")
+        own = [
+            self.scores(
+                f"{variant}-{seed}.{measure}", scoring, partial(trained, site, "timeline", seed=seed, **settings)
+            )
+            for seed in range(self.seeds)
+        ]
+        for method in baselines:
+            fit = partial(trained, site, method)
+            _report(
+                variant, own, method, [self.scores(f"{variant.partition('-')[0]}-{method}.{measure}", scoring, fit)]
+            )
 
 
-def meps(folder: Path, data: Path) -> None:
-    site, other = (_built(folder / name, data / name) for name in ("meps_a", "meps_b"))
+def nhds(bench: Bench) -> None:
+    site = bench.site("nhds")
+    study = cache(lambda: collected(phevec.load_site(site, {"evaluate.max_phecodes": 40}), "phenotyping"))
+    bench.compare(site, "nhds.neighbours", partial(_neighbours, site), ["tf-idf"])
+    bench.compare(site, "nhds.all", lambda model: _all_labels(study(), model), ["counts", "boosting"])
+    withheld = [target.id for target in study().study.labels.targets]
+    bench.compare(site, "nhds-withheld.few", partial(_few_labels, study()), ["counts"], withheld=withheld)
+
+
+def nhanes(bench: Bench) -> None:
+    site = bench.site("nhanes")
+    study = within_five_years(site, _ENTRY, ["death"], {"a cycle after 2011": "site > '2011'"})
+    bench.compare(site, "nhanes.all", partial(_all_labels, study), ["boosting", "counts"])
+    bench.compare(site, "nhanes.neighbours", neighbours := partial(_neighbours, site), ["tf-idf"])
+    if bench.earlier:
+        own = [dict(np.load(bench.folder / "kept" / f"nhanes-{seed}.neighbours.npz")) for seed in range(bench.seeds)]
+        _report("nhanes", own, "earlier", [neighbours(Model.load(folder)) for folder in bench.earlier])
+    bench.compare(site, "nhanes-withheld.few", partial(_few_labels, study), ["boosting"], withheld=["death"])
+
+
+def nafld(bench: Bench) -> None:
+    site = bench.site("nafld")
+    study = within_five_years(site, _ENTRY, ["death", "phecode:428", "phecode:250", "phecode:401", "phecode:433"], {})
+    bench.compare(site, "nafld.all", partial(_all_labels, study), ["counts", "boosting"])
+
+
+def meps(bench: Bench) -> None:
+    site = bench.site("meps_a")
     onset, outcomes = collected(site, "onset"), collected(site, "outcomes")
-    external = collected(other, "onset", like=onset)
+    external = collected(bench.site("meps_b"), "onset", like=onset)
 
-    def scores(model: Model) -> dict[str, np.ndarray]:
+    def scoring(model: Model) -> Draws:
         (by_outcome,) = own_probes(outcomes, model)
-        found = {"Onset at meps_b": mean_auroc(external.frozen_probes(onset, model, everyone=True))}
+        found = {"onset at meps_b": mean_auroc(external.frozen_probes(onset, model, everyone=True))}
         return found | {target: by_outcome[target] for target in ("emergency-visit", "emergency-admission")}
 
-    counts = scores(trained(site, "counts"))
-    for name, model in _variants(site, ("default", "no hidden-code loss", "no onset loss", "no parents or phecodes")):
-        _report(name, scores(model), counts)
+    bench.compare(site, "meps.all", scoring, ["counts"])
 
 
-def icd10(folder: Path, _: Path) -> None:
-    for seed, (name, switch) in enumerate({"icd9": date(2015, 10, 1), "icd10": date(2000, 1, 1)}.items()):
-        write_cdm(folder / name / "cdm", persons=_SYNTHETIC_PEOPLE, seed=seed, icd10_from=switch)
-    before = _built(folder / "icd9", folder / "icd9" / "cdm", as_of=date(2015, 9, 30))
-    after = _built(folder / "icd10", folder / "icd10" / "cdm")
-    home = collected(before, "onset")
-    there: Collected = collected(after, "onset", like=home)
-    (local,) = own_probes(there, trained(after, "timeline"))
-    for name, model in _variants(before, ("default", "no phecodes-only histories", "no parents or phecodes")):
-        (refitted,) = own_probes(there, model)
-        found = {"Frozen probes": mean_auroc(there.frozen_probes(home, model)), "Refitted probes": mean_auroc(refitted)}
-        _report(name, found, dict.fromkeys(found, mean_auroc(local)))
+def adapted(bench: Bench, scored: str = "test") -> None:
+    """A model of region 1, at a site of 2,000 people from region 3. They alone adapt it and fit its probes."""
+    site = bench.site("nhds", {"evaluate.max_phecodes": 40, "evaluate.min_train_cases": 20})
+    local = f"""person_id IN (
+      SELECT person_id FROM {{person}} WHERE site = '3' ORDER BY md5(person_id::VARCHAR) LIMIT {_LOCAL_PEOPLE})"""
+    query = f"""SELECT * REPLACE (CASE WHEN {local} THEN split ELSE 'test' END AS split) FROM {{person}}
+      WHERE site = '3' AND CASE WHEN {local} THEN split <> 'test' ELSE split = '{scored}' END"""
+    scoring = partial(_all_labels, collected(site, "phenotyping", people=lambda data: data.db.keep(data.sql(query))))
+    found: dict[str, list[Draws]] = {"frozen": [], "from-nothing": [], "adapted": []}
+    for seed in range(bench.seeds):
+        fit = partial(trained, site, "timeline", seed=seed)
+        parent = bench.model(f"frozen-{seed}", partial(fit, "site = '1'"))
+        for name, own in found.items():
+            local_fit = partial(fit, local, parent if name == "adapted" else None)
+            own.append(bench.scores(f"{name}-{seed}.{scored}", scoring, local_fit))
+    for name in ("frozen", "from-nothing"):
+        _report("adapted", found["adapted"], name, found[name])
 
 
-def _built(folder: Path, cdm: Path, settings: dict[str, object] | None = None, as_of: date | None = None) -> Site:
-    if not (folder / "site.toml").exists():
-        phevec.init(folder, cdm=cdm)
-    site = phevec.load_site(folder, settings)
-    if Warehouse(site.warehouse).manifest.build is None:
-        phevec.build(site, as_of=as_of)
-    return site
+def _all_labels(study: Collected, model: Model) -> Draws:
+    (found,) = own_probes(study, model)
+    return {f"mean AUROC of {len(found)}": mean_auroc(found)}
 
 
-def _variants(site: Site, names: Sequence[str]) -> Iterator[tuple[str, Model]]:
-    for name in names:
-        started = time.process_time()
-        model = trained(site, "timeline", **ABLATIONS[name])
-        yield f"{name} ({time.process_time() - started:.0f} CPU-s)", model
+def _few_labels(study: Collected, model: Model) -> Draws:
+    """A quarter of each draw of people chooses the penalty."""
+    people = np.random.default_rng(0).permutation(study.study.split("train", "validation"))
+    draws = people[: _REPEATS * _LABELLED].reshape(_REPEATS, -1)
+    found = own_probes(study, model, [(drawn[_LABELLED // 4 :], drawn[: _LABELLED // 4]) for drawn in draws])
+    return {f"with {_LABELLED:,} labels": np.mean(list(map(mean_auroc, found)), axis=0)}
 
 
-def _report(variant: str, found: dict[str, np.ndarray], baseline: dict[str, np.ndarray]) -> None:
-    for task, draws in found.items():
-        gain = "{:+z.3f} ({:+z.3f} to {:+z.3f})".format(*interval(draws - baseline[task]))
-        print(f"| {task} | {variant} | {draws[0]:.3f} | {baseline[task][0]:.3f} | {gain} |", flush=True)
+def _neighbours(site: Site, model: Model) -> Draws:
+    with Context(site).publishing("benchmark") as job:
+        found = Similarity(StudyData.of(job), None, site.evaluate).measure(model)
+    return {f"neighbours: {target.id}": draws for (target, category), draws in found.items() if category is None}
+
+
+def _report(variant: str, own: Sequence[Draws], against: str, theirs: Sequence[Draws]) -> None:
+    for measure in own[0]:
+        ours, other = (np.mean([draws[measure] for draws in side], axis=0) for side in (own, theirs))
+        gain = "{:+z.4f} ({:+z.4f} to {:+z.4f})".format(*interval(ours - other))
+        seeds = ", ".join(f"{draws[measure][0]:.3f}" for draws in own)
+        print(f"| {variant}, {measure} | {ours[0]:.3f} ({seeds}) | {against} {other[0]:.3f} | {gain} |", flush=True)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (nhds, meps, icd10)}
+    parts: dict[str, Callable[[Bench], None]] = {part.__name__: part for part in (nhds, nhanes, nafld, meps, adapted)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("directory", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--data", type=Path, required=True, help="the folder of nhds, meps_a and meps_b")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of the public CDMs")
+    parser.add_argument("--seeds", type=int, default=3)
+    earlier = "the folder of another model's three files, such as phevec 0.1's, to compare neighbours with on nhanes"
+    parser.add_argument("--earlier", type=Path, action="append", default=[], help=earlier)
     arguments = parser.parse_intermixed_args()
-    print("| Task | Model | Mean AUROC | Baseline | Difference |\n| --- | --- | --- | --- | --- |")
+    print("| Measure | timeline (each seed) | Baseline | Difference |\n| --- | --- | --- | --- |")
     for name in arguments.parts:
-        parts[name](arguments.directory, arguments.data)
+        parts[name](Bench(arguments.directory, arguments.data, arguments.seeds, arguments.earlier))
 
 
 if __name__ == "__main__":

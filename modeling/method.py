@@ -145,6 +145,8 @@ class Method(Generic[S]):
     """Rebuilds the encoder from its `arrays`."""
     reads_lineage: bool = False
     """Whether it reads each code together with its parents and phecodes."""
+    adapt: Callable[[Corpus, S, Journal, Any], tuple[Encoder, S]] | None = None
+    """As `fit`, going on from an encoder whose tokens the corpus also has. It returns the settings that it used."""
 
     def reads(self, tokens: TokenKind) -> VocabularyKind:
         """The kind of vocabulary that it needs, under the setting `tokens`."""

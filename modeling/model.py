@@ -32,6 +32,8 @@ class Model:
     training_profile: TrainingProfile | None = None
     is_foreign: bool = False
     """It came in a kit from another site, and has seen none of this one's people."""
+    ancestors: tuple[str, ...] = ()
+    """The build_ids of the models that its training went on from."""
 
     @property
     def column_names(self) -> Sequence[str]:
@@ -56,6 +58,7 @@ class Model:
             "build": self.build.model_dump(mode="json"),
             "reference": self.training_profile and asdict(self.training_profile),
             "is_foreign": self.is_foreign,
+            "ancestors": self.ancestors,
         }
         vocabulary = {field.name: getattr(self.vocabulary, field.name) for field in fields(self.vocabulary)}
         weights = {name: np.asarray(array, order="C") for name, array in self.encoder.arrays().items()}
@@ -72,7 +75,8 @@ class Model:
         encoder = method.restore(vocabulary, settings, safetensors.numpy.load(files["weights.safetensors"]))
         profile = TrainingProfile(**description["reference"]) if description.get("reference") else None
         build = Build.model_validate(description["build"])
-        return cls(method.name, settings, vocabulary, encoder, build, profile, description.get("is_foreign", False))
+        origin = description.get("is_foreign", False), tuple(map(str, description.get("ancestors", ())))
+        return cls(method.name, settings, vocabulary, encoder, build, profile, *origin)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

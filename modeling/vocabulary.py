@@ -69,18 +69,25 @@ class Vocabulary:
                 counter.update(batch.traits[name])
         del holders[UNKNOWN_NAME]
         names = _common(holders, min_people)
-        known = set(names)
-        if kind == "codes":
-            groups = {code: groups[code] for code in names if code in groups}
-        else:
-            groups = {code: kept for code, found in groups.items() if (kept := sorted(known.intersection(found)))}
         return replace(
             grouping,
             names=(UNKNOWN_NAME, *names),
             people=(0, *(holders[name] for name in names)),
             levels={name: _common(counter, min_people) for name, counter in traits.items()},
-            groups=groups,
+            groups=_known_groups(groups, names, kind),
             unseen=unseen,
+        )
+
+    def joined(self, earlier: Self, groups: Mapping[str, Sequence[str]]) -> Self:
+        """With an `earlier` model's tokens too, and its counts where it has them. `groups` are as in `fit`."""
+        people = dict(zip([*self.names, *earlier.names], [*self.people, *earlier.people], strict=True))
+        names, groups = sorted(people.keys() - {UNKNOWN_NAME}), {**earlier.groups, **groups}
+        return replace(
+            self,
+            names=(UNKNOWN_NAME, *names),
+            people=(0, *(people[name] for name in names)),
+            groups=_known_groups(groups, names, self.kind),
+            unseen=[name for name in self.ignored if name in earlier.ignored],
         )
 
     def __len__(self) -> int:
@@ -181,6 +188,15 @@ class Vocabulary:
         tokens = [*([self._ids[name] for name in names] for names in groups.values()), [UNKNOWN]]
         offsets = offsets_of(np.array([len(entry) for entry in tokens]))
         return pa.array(list(groups), pa.string()), offsets, np.array([token for entry in tokens for token in entry])
+
+
+def _known_groups(
+    groups: Mapping[str, Sequence[str]], names: Sequence[str], kind: VocabularyKind
+) -> dict[str, Sequence[str]]:
+    if kind == "codes":
+        return {code: groups[code] for code in names if code in groups}
+    known = set(names)
+    return {code: kept for code, found in groups.items() if (kept := sorted(known.intersection(found)))}
 
 
 def _is_of(histories: Histories, vocabularies: Sequence[str]) -> np.ndarray:

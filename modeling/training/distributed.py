@@ -25,7 +25,7 @@ _TASK_GPUS = "spark.task.resource.gpu.amount"
 
 
 def train_in_process_group(
-    site: ModelingSettings, name: str, write_snapshot: Callable[[], object] | None = None
+    site: ModelingSettings, name: str, parent: str | None = None, write_snapshot: Callable[[], object] | None = None
 ) -> Trained:
     """Every rank returns the same. Rank 0 writes the snapshot, the checkpoints and all that goes to MLflow."""
     with joined() as group:
@@ -40,7 +40,7 @@ def train_in_process_group(
                 "Mount it on every host, or name a server in the setting mlflow.tracking_uri."
             )
         warehouse = Warehouse(site.warehouse)
-        training = Training(site, name, warehouse, group.size)
+        training = Training(site, name, warehouse, group.size, parent=parent)
         data = int(training.snapshot.digest[:12], 16)
         if group.sum(group.broadcast_from_rank_zero(data) != data):
             raise NotReady("The processes do not see the same build. Give all of them one warehouse, and train again.")
@@ -57,7 +57,9 @@ def train_in_process_group(
     return Trained(Registry(site.mlflow).resolve(registered), journal.figures, journal.notes, warehouse.build.synthetic)
 
 
-def distribute(spark: "SparkSession", site: ModelingSettings, name: str, processes: int) -> Trained:
+def distribute(
+    spark: "SparkSession", site: ModelingSettings, name: str, processes: int, parent: str | None = None
+) -> Trained:
     """On the driver's host under a local master, and otherwise on as many executors' task slots."""
     from pyspark.ml.torch.distributor import TorchDistributor
 
@@ -67,7 +69,9 @@ def distribute(spark: "SparkSession", site: ModelingSettings, name: str, process
     try:
         # It prints its processes' logs, and standard output is for results.
         with redirect_stdout(sys.stderr):
-            outcome: Any = distributor.run(_train_rank, site.model_dump(include={*ModelingSettings.model_fields}), name)
+            outcome: Any = distributor.run(
+                _train_rank, site.model_dump(include={*ModelingSettings.model_fields}), name, parent
+            )
     except RuntimeError:
         raise PhevecError("A training process failed, and the others were stopped. Its message is above.") from None
     if isinstance(outcome, PhevecError):
@@ -87,13 +91,13 @@ def _assigns_gpus(spark: "SparkSession", is_local: bool) -> bool:
     return amount is not None
 
 
-def _train_rank(settings: dict[str, object], name: str) -> Trained | PhevecError:
+def _train_rank(settings: dict[str, object], name: str, parent: str | None) -> Trained | PhevecError:
     """No error is raised, since that would print a traceback that may quote a row."""
     rank, logger = int(os.environ["RANK"]), logging.getLogger("phevec")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.WARNING if rank else logging.INFO)
     try:
-        return train_in_process_group(ModelingSettings.parse(settings), name)
+        return train_in_process_group(ModelingSettings.parse(settings), name, parent)
     except PhevecError as error:
         # Spark hands back only what rank 0 returns.
         log.error("Process %d failed: %s", rank, error)

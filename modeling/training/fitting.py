@@ -3,13 +3,13 @@
 import hashlib
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from phevec.errors import SetupError
-from phevec.modeling.method import Journal, Method, MethodSettings
+from phevec.modeling.method import Encoder, Journal, Method, MethodSettings
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import ModelVersion, Registry
@@ -17,6 +17,7 @@ from phevec.modeling.serving.run import Run
 from phevec.modeling.settings import ModelingSettings
 from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.journal import FinishedModel, TrainingJournal
+from phevec.modeling.training.parent import seen_with
 from phevec.modeling.training.snapshot import Snapshot, SnapshotCorpus
 from phevec.modeling.training_profile import TrainingProfile
 from phevec.warehouse.manifest import Build
@@ -56,12 +57,25 @@ class Training:
         warehouse: Warehouse,
         processes: int = 1,
         snapshot: Snapshot | None = None,
+        parent: str | None = None,
     ) -> None:
+        """`parent` is the model_id of a model to go on from."""
+        self._parent = Registry(site.mlflow).loaded(parent) if parent else None
         self._site, self._build, self._processes = site, warehouse.build, processes
         self._method, self._settings = method_named(name), site.method_settings(name)
         self.snapshot = snapshot or Snapshot.of(warehouse, name)
-        self._corpus = self.snapshot.corpus(self._method.reads(site.tokens), site.min_cell_size)
-        inputs = (self.snapshot.digest, site.tokens, site.min_cell_size, self._settings, processes, version("phevec"))
+        earlier = self._parent.model.vocabulary if self._parent else None
+        self._corpus = self.snapshot.corpus(self._method.reads(site.tokens), site.min_cell_size, earlier)
+        inputs: tuple = (
+            self.snapshot.digest,
+            site.tokens,
+            site.min_cell_size,
+            self._settings,
+            processes,
+            version("phevec"),
+        )
+        if self._parent:
+            inputs += (self._parent.version.run_id,)
         self._checkpoints = warehouse.checkpoints / f"{name}-{hashlib.sha256(str(inputs).encode()).hexdigest()[:16]}"
         self.finished = FinishedModel(self._checkpoints)
 
@@ -77,15 +91,20 @@ class Training:
         log.info("Training %s on %s people and %s tokens", name, f"{people:,}", f"{tokens:,}")
         with registry.run(f"train {name}", self._params()) as run:
             journal = TrainingJournal(run, self._checkpoints, self._site.checkpoint_seconds)
-            model = fit_model(self._method, self._settings, self.snapshot, corpus, self._build, journal)
+            model = fit_model(self._method, self._settings, self.snapshot, corpus, self._build, journal, self._earlier)
             self.finished.save(model, run.record)
             return self._register(registry, model, run)
 
     def fit_beside_rank_zero(self) -> MemoryJournal:
         """Take part in data-parallel training, and store nothing."""
         journal = MemoryJournal()
-        self._method.fit(self._corpus, self._settings, TrainingJournal(journal, self._checkpoints, math.inf))
+        own = TrainingJournal(journal, self._checkpoints, math.inf)
+        _fitted(self._method, self._settings, self._corpus, own, self._earlier)
         return journal
+
+    @property
+    def _earlier(self) -> Model | None:
+        return self._parent.model if self._parent else None
 
     def _params(self) -> dict[str, Any]:
         return {
@@ -96,6 +115,7 @@ class Training:
             "processes": self._processes,
             "data": self._build.model_dump(mode="json") | {"digest": self.snapshot.digest},
             **self._settings.model_dump(mode="json"),
+            **({"parent": self._parent.model_id} if self._parent else {}),
         }
 
     def _register(self, registry: Registry, model: Model, run: Run) -> Trained:
@@ -114,10 +134,23 @@ def fit_model(
     corpus: SnapshotCorpus,
     build: Build,
     journal: Journal,
+    parent: Model | None = None,
 ) -> Model:
-    encoder = method.fit(corpus, settings, journal)
+    encoder, settings = _fitted(method, settings, corpus, journal, parent)
     profile = TrainingProfile.of(encoder, corpus.vocabulary, snapshot.histories("train"), corpus.unknown_share)
-    return Model(method.name, settings, corpus.vocabulary, encoder, build, profile)
+    model = Model(method.name, settings, corpus.vocabulary, encoder, build, profile)
+    if parent is None:
+        return model
+    return replace(model, build=seen_with(parent, build), ancestors=(*parent.ancestors, parent.build.build_id))
+
+
+def _fitted(
+    method: Method[Any], settings: MethodSettings, corpus: SnapshotCorpus, journal: Journal, parent: Model | None
+) -> tuple[Encoder, MethodSettings]:
+    if parent is None:
+        return method.fit(corpus, settings, journal), settings
+    assert method.adapt
+    return method.adapt(corpus, settings, journal, parent.encoder)
 
 
 def train_baseline(job: "Publication", settings: ModelingSettings, registry: Registry, method: str) -> ModelVersion:

@@ -76,9 +76,9 @@ class Snapshot:
         """In source codes. They are read without Petastorm, whose import takes longer than a baseline's training."""
         return (Histories.from_arrow(read_row_group(group)) for group in row_groups(self._files(split)))
 
-    def corpus(self, kind: VocabularyKind, min_people: int) -> "SnapshotCorpus":
-        """Fit a vocabulary on the training people, in one pass that later methods share."""
-        if known := self._corpora.get((kind, min_people)):
+    def corpus(self, kind: VocabularyKind, min_people: int, earlier: Vocabulary | None = None) -> "SnapshotCorpus":
+        """Fit a vocabulary on the training people, in one pass that later methods share, or extend `earlier`."""
+        if earlier is None and (known := self._corpora.get((kind, min_people))):
             return known
         groups = json.loads((self.location / "groups.json").read())["lineage" if kind == "codes" else kind]
         if kind == "categories" and not groups:
@@ -90,18 +90,20 @@ class Snapshot:
             return batch
 
         vocabulary = Vocabulary.fit(map(counted, self.histories("train")), min_people, kind, groups)
+        too_few = len(vocabulary) < 3
+        if earlier is not None:
+            vocabulary = vocabulary.joined(earlier, groups)
         unknown = sum(count for code, count in events.items() if vocabulary.reading(code) == "unknown")
         files = {split: self._files(split) for split in get_args(Split)}
         corpus = SnapshotCorpus(vocabulary, files, unknown / max(events.total(), 1), min_people)
-        if len(vocabulary) < 3:
+        if too_few:
             raise InputError(
                 f"Too little data to train on: among {corpus.people('train'):,} training people, fewer than two "
                 f"tokens occur in at least {min_people} people (setting min_cell_size). Use a larger CDM."
                 + " This method reads drugs and tests only with cdm.drugs and cdm.measurements."
                 * bool(self._left_out)
             )
-        self._corpora[kind, min_people] = corpus
-        return corpus
+        return corpus if earlier is not None else self._corpora.setdefault((kind, min_people), corpus)
 
     def _folder(self, split: Split) -> Location:
         return self.location / "histories" / f"split={split}"

@@ -1,12 +1,17 @@
 """`timeline` with drugs and measurements, through every command."""
 
+from datetime import date
+
 import pytest
 
 import phevec
 from phevec.analytics.multisite.results import tables
-from phevec.errors import InputError, NotReady
+from phevec.errors import InputError, NotReady, SettingsError
 from phevec.etl.synth.drugs_and_labs import INGREDIENT, TEST
 from phevec.jobs.cli import main
+from phevec.jobs.context import Context
+from phevec.modeling.training.parent import require_adaptable, seen_with
+from phevec.split import SplitSettings
 from tests import cdm_edits
 from tests.published import published
 
@@ -73,3 +78,30 @@ def test_a_refresh_keeps_the_ranges_and_so_encodes_nobody_else(site):
     assert phevec.refresh(phevec.load_site(site, {"checks.max_broken": 0.1})).models[0].n_encoded == 0
     assert published(site, "measurement_range").equals(before)
     assert len(before) == 12
+
+
+def test_a_partner_adapts_the_kit_and_the_result_is_its_own_model(site, tmp_path):
+    kit = phevec.export(site, tmp_path / "kit.zip").kit
+    cdm = phevec.synth(tmp_path / "cdm", persons=800, seed=1, drugs_and_labs=True)
+    partner = phevec.init(tmp_path, cdm=cdm, overrides=SETTINGS | {"methods.timeline.steps": 10})
+    phevec.build(partner)
+    assert main(["import", str(kit), "-c", str(partner)]) == 0
+    assert main(["train", "--from", "timeline/1", "--set", "methods.timeline.width=8", "-c", str(partner)]) == 0
+    context = Context(phevec.load_site(partner))
+    parent, child = (context.registry.loaded(f"timeline/{version}").model for version in (1, 2))
+    assert (parent.is_foreign, child.is_foreign) == (True, False)
+    assert child.ancestors == (parent.build.build_id,)
+    assert child.settings.width == parent.settings.width
+    assert set(child.vocabulary.names) >= set(parent.vocabulary.names)
+
+    phevec.train(partner, "counts")
+    with pytest.raises(SettingsError, match="only a timeline model"):
+        phevec.train(partner, parent="counts")
+    with pytest.raises(SettingsError, match="no svd model"):
+        phevec.train(partner, "svd", parent="timeline")
+    resplit = context.warehouse.build.model_copy(update={"split": SplitSettings(salt="another")})
+    require_adaptable(context.registry.loaded("timeline/1"), "timeline", context.site, resplit)
+    with pytest.raises(InputError, match="would have seen them too"):
+        require_adaptable(context.registry.loaded("timeline/2"), "timeline", context.site, resplit)
+    earlier = context.warehouse.build.model_copy(update={"as_of": date(2012, 12, 31)})
+    assert seen_with(parent, earlier).last_day == parent.build.last_day > earlier.last_day

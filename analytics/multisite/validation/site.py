@@ -74,7 +74,7 @@ class ValidationSite:
 
         Any one sign is enough, since an own kit that passed for external would be scored on training people.
         """
-        if kit.model.build.build_id in (self.build.build_id, *self.earlier_builds):
+        if {kit.model.build.build_id, *kit.model.ancestors} & {self.build.build_id, *self.earlier_builds}:
             return True
         theirs, own = kit.description, self.describe_kit(kit.description.model_id)
         if theirs.population == own.population or _was_trained_in(self.settings.mlflow, kit):

@@ -24,7 +24,7 @@ from phevec.modeling.training.devices import best_device, to_device, tokens_at_o
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
 _GUESSES = 10
-CONTEXT_WEIGHTS = "objective.encoder.context.weight"
+_CONTEXT_WEIGHTS = "objective.encoder.context.weight"
 
 
 class Timeline(nn.Module):
@@ -113,7 +113,7 @@ class HistoryEncoder(Encoder):
             return expected.numpy()
         by_token = torch.zeros(len(lines), network.sketch.shape[1]).index_copy(0, network.targets, network.sketch)
         sketched = F.embedding_bag(bags[0], by_token, bags[1], mode="sum")
-        return vector.joined(expected, sketched, network.sketch_share).numpy()
+        return vector.joined(F.normalize(expected), sketched, network.sketch_share).numpy()
 
     @torch.no_grad()
     def report(self, corpus: Corpus, journal: Journal) -> None:
@@ -141,9 +141,9 @@ class HistoryEncoder(Encoder):
 
 def _lacking_in_first_design(weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """What a model of phevec 0.1 lacks, with values that change nothing."""
-    context = weights[CONTEXT_WEIGHTS]
+    context = weights[_CONTEXT_WEIGHTS]
     return {
-        CONTEXT_WEIGHTS: np.pad(context, ((0, 0), (0, CONTEXTS - context.shape[1]))),
+        _CONTEXT_WEIGHTS: np.pad(context, ((0, 0), (0, CONTEXTS - context.shape[1]))),
         "objective.score_head": np.zeros((0, len(context)), np.float32),
         "sketch": np.zeros((len(weights["targets"]), 0), np.float32),
         "sketch_share": np.zeros(1, np.float32),

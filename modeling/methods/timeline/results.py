@@ -65,6 +65,16 @@ class Scales:
         units = tuple(arrays["tests.units"].tobytes().decode().split("\0")[:-1])
         return cls(arrays["tests.tokens"], units, arrays["tests.knots"])
 
+    def after(self, earlier: Self, theirs: Vocabulary, joined: Vocabulary, most: int) -> Self:
+        """The `earlier` scales, of vocabulary `theirs`, and then as many of these as are new and make `most`."""
+        known, token_of = earlier.names(theirs), {name: token for token, name in enumerate(joined.names)}
+        new = [test for test, name in enumerate(self.names(joined)) if name not in known][: max(most - len(known), 0)]
+        return type(self)(
+            np.array([*(token_of[theirs.names[token]] for token in earlier.tokens), *self.tokens[new]], np.int64),
+            (*earlier.units, *(self.units[test] for test in new)),
+            np.vstack([earlier.knots, self.knots[new]]),
+        )
+
     def arrays(self) -> dict[str, np.ndarray]:
         units = np.frombuffer("".join(f"{unit}\0" for unit in self.units).encode(), np.uint8)
         return {"tests.tokens": self.tokens, "tests.units": units, "tests.knots": self.knots} if len(self) else {}

@@ -11,7 +11,7 @@ class TimelineSettings(HeldOutSettings):
 
     dimension: int = Field(256, ge=2, le=256)
     """Length of a vector."""
-    sketch_share: float = Field(0.4, ge=0, lt=1)
+    sketch_share: float = Field(0.35, ge=0, lt=1)
     """How much of a cosine comes from what two people have. The rest comes from what is expected of them."""
     width: int = Field(256, ge=2, le=2048)
     """Size of a token's embedding and of the network's state."""
@@ -35,6 +35,8 @@ class TimelineSettings(HeldOutSettings):
     """Phecodes, with their families, or `death`, that training never predicts. For a fair test of few labels."""
     learning_rate: float = Field(5e-3, gt=0)
     """AdamW's peak rate. It is reached by a warm-up and then falls linearly."""
+    adaptation_rate: float = Field(5e-4, gt=0)
+    """The peak rate of `train --from`, which has no weight decay."""
     weight_decay: float = Field(0.3, ge=0)
     """AdamW's decay."""
     batch_size: PositiveInt = 512
@@ -47,4 +49,5 @@ class TimelineSettings(HeldOutSettings):
 
 
 _FIT, _RESTORE = deferred(f"{__package__}.training:fit"), deferred(f"{__package__}.encoder:HistoryEncoder.restore")
-TIMELINE = Method("timeline", TimelineSettings, _FIT, _RESTORE, reads_lineage=True)
+_ADAPT = deferred(f"{__package__}.adaptation:adapt")
+TIMELINE = Method("timeline", TimelineSettings, _FIT, _RESTORE, reads_lineage=True, adapt=_ADAPT)

@@ -26,6 +26,7 @@ _WARMUP_STEPS = 300
 _VALIDATION_BATCH = 1024
 _VALIDATIONS = 6
 _SURVEYED_PEOPLE = 100_000
+_EMBEDDING_RATE = 2
 _DEATH_WEIGHT = 5
 _SKETCH_WEIGHT_WITHOUT_PHECODE = 0.5
 
@@ -35,11 +36,11 @@ def fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encoder
     shares = tasks.shares(corpus.people("train"))
     network = untrained(tasks, settings, shares)
     encoder = HistoryEncoder(tasks, settings, network)
-    optimise(encoder, corpus, journal, torch.ones(len(tasks)))
+    optimise(encoder, corpus, journal, torch.ones(len(tasks)), _EMBEDDING_RATE)
     return finished(encoder, corpus, journal, shares)
 
 
-def surveyed(corpus: Corpus, settings: TimelineSettings) -> TrainingTasks:
+def surveyed(corpus: Corpus, settings: TimelineSettings, parent: TrainingTasks | None = None) -> TrainingTasks:
     """The tasks, with the scales of tests and the start of deaths from a sample of the training people."""
     if not settings.hidden_weight + settings.onset_weight:
         raise SettingsError("timeline has nothing to learn from. Raise its hidden_weight or its onset_weight above 0.")
@@ -51,6 +52,8 @@ def surveyed(corpus: Corpus, settings: TimelineSettings) -> TrainingTasks:
             yield histories
 
     scales = Scales.fit(corpus.vocabulary, noting_deaths(), corpus.min_people, settings.max_tests)
+    if parent:
+        scales = scales.after(parent.scales, parent.vocabulary, corpus.vocabulary, settings.max_tests)
     tasks = TrainingTasks.of(corpus.vocabulary, settings.max_targets, scales)
     return replace(tasks, deaths_start=min(first_deaths) - 365)
 
@@ -63,8 +66,10 @@ def untrained(tasks: TrainingTasks, settings: TimelineSettings, shares: torch.Te
     return network
 
 
-def optimise(encoder: HistoryEncoder, corpus: Corpus, journal: Journal, predicted: torch.Tensor) -> None:
-    """`predicted` is 1 for each target that may be learned, and otherwise 0."""
+def optimise(
+    encoder: HistoryEncoder, corpus: Corpus, journal: Journal, predicted: torch.Tensor, embedding_rate: float
+) -> None:
+    """`predicted` is 1 for each target that may be learned, and otherwise 0. `embedding_rate` multiplies the rate."""
     tasks, settings, objective = encoder.tasks, encoder.settings, encoder.network.objective
     if idle := [name for name in settings.withheld if not tasks.among([name]).any()]:
         journal.note(f"The setting withheld has {', '.join(idle)}, which is neither death nor a phecode of this model.")
@@ -75,7 +80,7 @@ def optimise(encoder: HistoryEncoder, corpus: Corpus, journal: Journal, predicte
     steps_per_epoch = math.ceil(people / settings.batch_size)
     plan = Plan(
         learning_rate=settings.learning_rate,
-        rate_factors={"encoder.embedding": 2},
+        rate_factors={"encoder.embedding": embedding_rate},
         epochs=settings.epochs,
         steps=settings.steps,
         schedule="linear",
@@ -115,7 +120,8 @@ def finished(encoder: HistoryEncoder, corpus: Corpus, journal: Journal, shares: 
     drawn = sample(corpus, "train", settings.held_out_people, settings.seed)
     states = torch.cat([seen.states for histories in drawn for seen in encoder.read(histories)])
     hidden, onset = network.objective.hidden_head.weight, network.objective.onset_head.weight
-    heads = (hidden, 1.0), (onset[:-1], 1.0), (onset[-1:], 0.3), (network.objective.score_head, 1.0)
+    # Death counts as much as all new diagnoses together.
+    heads = hidden, onset[:-1], onset[-1:], network.objective.score_head
     network.centre.copy_(states.mean(dim=0))
     network.axes.copy_(vector.axes(states - network.centre, heads, network.axes.shape[1]))
     is_phecode = torch.tensor([tasks.vocabulary.names[token].startswith(PHECODE) for token in tasks.tokens])

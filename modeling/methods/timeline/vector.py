@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 _EXPECTED_SHARE = 5 / 16
 """Of the vector's numbers."""
-_WHITENING = 0.1
+_WHITENING = 0.2
 """From 0, which keeps the components' variances, to 1, which makes them equal."""
 _RARITY_POWER = 6
 """Of the inverse document frequency. Near one in 400 people, that is a weight in inverse proportion to frequency."""
@@ -28,26 +28,27 @@ def sizes(dimension: int, width: int) -> tuple[int, int]:
 
 
 def joined(expected: Tensor, sketched: Tensor, share: Tensor) -> Tensor:
-    """The sketch gets up to this `share` of the squared length, however long the history is."""
+    """The sketch gets up to this `share` of the usual squared length, however long the history is."""
     lengths = (1 + sketched.square().sum(dim=1, keepdim=True)).sqrt()
-    return torch.cat([F.normalize(expected) * (1 - share).sqrt(), sketched * (share.sqrt() / lengths)], dim=1)
+    return torch.cat([expected * (1 - share).sqrt(), sketched * (share.sqrt() / lengths)], dim=1)
 
 
 @torch.no_grad()
-def axes(states: Tensor, heads: Sequence[tuple[Tensor, float]], count: int) -> Tensor:
-    """The principal components of all that the `heads` predict from centred `states`, each head with its weight.
+def axes(states: Tensor, heads: Sequence[Tensor], count: int) -> Tensor:
+    """The principal components of all that the `heads` predict from centred `states`, with a total variance of 1.
 
     A ridge probe on these expects a new target to resemble the known ones, and so needs few labels.
     """
     covariance = states.double().T @ states.double() / len(states)
     metric = 1e-9 * torch.eye(len(covariance), dtype=torch.float64)
-    for head, weight in heads:
+    for head in heads:
         own = head.double().T @ head.double()
         # A head that had nothing to learn from is still zero.
-        metric += weight * own / (own * covariance).sum().clamp(min=1e-30)
+        metric += own / (own * covariance).sum().clamp(min=1e-30)
     root = torch.linalg.cholesky(metric)
     variances, directions = (part.flip(-1)[..., :count] for part in torch.linalg.eigh(root.T @ covariance @ root))
-    return (root @ directions * variances.clamp(min=1e-6) ** (-_WHITENING / 2)).float()
+    variances = variances.clamp(min=1e-6)
+    return (root @ directions * (variances**-_WHITENING / (variances ** (1 - _WHITENING)).sum()).sqrt()).float()
 
 
 def sketch(log_shares: Tensor, weights: Tensor, size: int, seed: int) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from scipy import stats
 
 from phevec.histories import FollowUp, Histories
+from phevec.modeling.methods.timeline.adaptation import adapt
 from phevec.modeling.methods.timeline.encoder import HistoryEncoder
 from phevec.modeling.methods.timeline.network import Targets, TimelineEncoder, TimelineObjective
 from phevec.modeling.methods.timeline.reading import CONTEXTS, TIMINGS
@@ -18,7 +19,7 @@ from phevec.modeling.methods.timeline.tasks import TrainingTasks
 from phevec.modeling.methods.timeline.training import surveyed
 from phevec.modeling.model import Model
 from phevec.modeling.serving.occlusion import code_effects, cosine_to
-from phevec.modeling.training.in_memory import MemoryCorpus
+from phevec.modeling.training.in_memory import MemoryCorpus, MemoryJournal
 from phevec.modeling.vocabulary import Vocabulary
 from tests.modeling.methods.corpora import day, fit
 from tests.people import histories_of, history_table
@@ -277,7 +278,46 @@ def test_people_who_share_a_rare_disease_are_neighbours_though_it_foretells_noth
 
     def shared(**settings):
         vectors = fit("timeline", corpus, width=16, layers=0, epochs=5, **settings)[0].encode(everyone)
-        nearest = np.argsort(-vectors @ vectors.T)[:, 1:6]
+        nearest = np.argsort(-vectors @ vectors.T / np.linalg.norm(vectors, axis=1))[:, 1:6]
         return np.mean(nearest % 50 == np.arange(600)[:, None] % 50)
 
     assert shared() > 0.7 > 0.4 > shared(sketch_share=0)
+
+
+def adapted(**settings):
+    """At a site with a new code for eye disease, a new test, and asthma in too few people to count."""
+    parent = model()[0]
+    records = [[(day(2010), "ICD9CM:250.00", None, None), (day(2010), "LAB:1.HIGH", n, "mg")] for n in range(60)]
+    records += [[(day(2010), "ICD9CM:362.01", None, None), (day(2010), "ICD9CM:362.07", None, None)]] * 30
+    records += [[(day(2010), "ICD9CM:493.90", None, None), (day(2010), "ICD9CM:250.00", None, None)]] * 10
+    batches = {"train": [with_results(records)]}
+    vocabulary = Vocabulary.fit(batches["train"], 11, "lineage", MAP).joined(parent.vocabulary, MAP)
+    corpus, journal = MemoryCorpus(batches, vocabulary=vocabulary), MemoryJournal()
+    encoder, settings = adapt(corpus, TimelineSettings(**settings), journal, parent.encoder)
+    return HistoryEncoder.restore(vocabulary, settings, encoder.arrays()), journal
+
+
+def test_an_adapted_model_starts_by_predicting_what_its_parent_does():
+    def logits(encoder):
+        objective, (seen,) = encoder.network.objective, encoder.read(people(5, 3))
+        targets = [encoder.tasks.vocabulary.lineage_of(f"PHECODE:{one}")[0] for one in DISEASES]
+        heads = (objective.hidden_head, objective.onset_head)
+        return torch.cat([head(seen.states)[:, encoder.tasks.target_of[targets]] for head in heads])
+
+    torch.testing.assert_close(logits(adapted(adaptation_rate=1e-12, steps=1)[0]), logits(model()[0].encoder))
+
+
+def test_adapting_learns_local_codes_and_tests_and_leaves_no_trace_of_a_rare_one():
+    def learned(encoder, name):
+        token, objective = encoder.tasks.vocabulary.names.index(name), encoder.network.objective
+        own = objective.encoder.embedding.weight[token]
+        return torch.cat([own, objective.hidden_head.weight[encoder.tasks.target_of[token]]]) if "PHE" in name else own
+
+    (child, journal), parent = adapted(epochs=5), model()[0].encoder
+    assert (journal.figures["new_tokens"], journal.figures["new_tests"]) == (3, 1)
+    assert learned(child, "ICD9CM:362.07").abs().max() > 1e-3
+    assert not torch.allclose(learned(child, "PHECODE:250"), learned(parent, "PHECODE:250"))
+    for name in ("ICD9CM:493.90", "PHECODE:495"):
+        torch.testing.assert_close(learned(child, name), learned(parent, name), rtol=0, atol=1e-6)
+    low, high = child.encode(with_results([[(day(2010), "LAB:1.HIGH", value, "mg")] for value in (15, 45)]))
+    assert not np.allclose(low, high)
