@@ -116,7 +116,7 @@ def analyse(
         trajectories=course,
         phecodes=phecodes,
         strata=strata,
-        axes=describer.axes(strata) if strata else [],
+        axes=describer.axes(strata) if strata and len(cases) else [],
     )
 
 

@@ -1,7 +1,7 @@
 """Whether two clusters differ by a pattern of codes, and not by one code, or by none.
 
-Vectors have valleys that say nothing about a disease: between the sexes, children and adults, and those with and without
-any one code. They are still there when the codes are shuffled among people.
+Vectors have valleys that say nothing about a disease: between the sexes, children and adults, and those with and
+without any one code. They are still there when the codes are shuffled among people.
 """
 
 import numpy as np

@@ -89,12 +89,13 @@ def _heaviest(square: np.ndarray, wanted: np.ndarray) -> Iterator[np.ndarray]:
 def _improved(matrix: sparse.csc_array, chosen: np.ndarray, cost: float) -> np.ndarray:
     """Add, drop or exchange one column at a time while the cover gets better. A column has this `cost`."""
     while True:
-        counts, moves = matrix @ chosen.astype(float), [(0.0, None, None)]
+        counts = matrix @ chosen.astype(float)
+        moves: list[tuple[float, int | None, int | None]] = []
         for dropped in [None, *np.flatnonzero(chosen)]:
             left = counts if dropped is None else counts - matrix[:, [dropped]].toarray().ravel()
             gain = (_worth(left) - _worth(counts)).sum() + cost * (dropped is not None)
             by_adding = np.where(chosen, -np.inf, (_worth(left + 1) - _worth(left)) @ matrix - cost)
-            moves += [(gain, dropped, None), (gain + by_adding.max(), dropped, by_adding.argmax())]
+            moves += [(gain, dropped, None), (gain + by_adding.max(), dropped, int(by_adding.argmax()))]
         gain, dropped, added = max(moves, key=lambda move: move[0])
         if gain <= 0:
             return chosen

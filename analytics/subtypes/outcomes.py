@@ -1,7 +1,7 @@
 """The risk of an outcome in each group, and whether the groups add anything to age, sex and the number of codes."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -125,7 +125,7 @@ def _in_stay(people: pd.DataFrame, group: np.ndarray, judge: _Judge) -> OutcomeC
         DEATH_IN_STAY,
         "Death in the same stay",
         is_forecast=False,
-        added_value=AddedValue(**vars(found) | {"statement": found.statement + caveat * (len(risks) > 1)}),
+        added_value=replace(found, statement=found.statement + caveat * (len(risks) > 1)),
         risks=risks.assign(n_before=0, n_competing=0).reset_index(names="subtype"),
     )
 

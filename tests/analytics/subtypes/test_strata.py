@@ -6,13 +6,15 @@ import pandas as pd
 import pytest
 
 from phevec.analytics.subtypes.cases import Holdings
+from phevec.analytics.subtypes.explorer.section import section
 from phevec.analytics.subtypes.frozen import FrozenSubtypes
 from phevec.analytics.subtypes.labels import UNMARKED, labels
+from phevec.analytics.subtypes.rows import result_row
 from phevec.analytics.subtypes.settings import SubtypeSettings
 from phevec.analytics.subtypes.strata import find_strata
 from phevec.analytics.subtypes.summary import finding_of
 from phevec.errors import InputError
-from tests.analytics.subtypes.planted import CATALOGUE, lifetimes, planted_cases
+from tests.analytics.subtypes.planted import CATALOGUE, lifetimes, planted_cases, provenance_of
 from tests.analytics.subtypes.test_analysis import freeze, run
 
 QUICK = SubtypeSettings(resamples=5)
@@ -78,6 +80,16 @@ def test_stored_strata_cut_other_cases_in_the_same_places_and_hold_nobodys_score
     few = replace(planted_cases((40,))[0], vectors=found.cases.vectors[:40])
     assert (run(few, stored).axes[0].subtype == found.axes[0].subtype[:40]).all()
     assert not np.isclose(found.axes[0].scores[:, None], stored.strata.cuts[0], rtol=0, atol=1e-9).any()
+
+
+@pytest.mark.parametrize(("cases", "n_subtypes"), [(0, 0), (4, 1)])
+def test_a_disease_that_has_lost_its_cases_is_still_renewed_and_with_none_has_no_cluster(continuum, cases, n_subtypes):
+    found = run(planted_cases((cases,))[0], freeze(continuum[0]))
+    (row,) = result_row(found, {"page": section(found, provenance_of(found))}).to_pylist()
+    assert (row["n_subtypes"], len(row["profile"])) == (n_subtypes, n_subtypes)
+    assert (row["reason"] == "There is no case.") == (not cases)
+    assert sum(stratum["n_cases"] for stratum in row["stratum_profile"]) == cases
+    assert bool(row["stratum_axis"]) == bool(cases)
 
 
 @pytest.mark.parametrize("change", [{"cuts": [[0.0]]}, {"labels": []}, {"columns": list(range(1, 51))}])
