@@ -42,6 +42,11 @@ class Predicted:
     def __str__(self) -> str:
         if self.index_date is None:
             return f"Withdrew the risks of {len(self.targets):,} targets from {self.model_id}."
+        if self.is_study and not self.rows:
+            return (
+                f"Nobody is in the study's target on {self.index_date}, or still within its horizons, so there are no "
+                "risks. Store the cohort again with its latest entries, or give an earlier --index-date."
+            )
         when, view = f"at {self.index_date}", "the view prediction"
         if self.is_study:
             when, view = f"for the members on {self.index_date}, each from their own entry", "the view study_risk"

@@ -27,6 +27,11 @@ def cast(kind: Type, arguments: Sequence[Value]) -> Value:
     return values.converted(value, kind)
 
 
+def _int_of_digits(arguments: Sequence[Value]) -> Value:
+    is_text = len(arguments) == 1 and "split_part" in arguments[0].sql and arguments[0].type == STRING
+    return Value(f"CAST({arguments[0].sql} AS INTEGER)", INT) if is_text else cast(INT, arguments)
+
+
 def concat(arguments: Sequence[Value]) -> Value:
     require(arguments, _ARGUMENTS)
     return Value(f"({' || '.join(cast(STRING, [value]).sql for value in arguments)})", STRING)
@@ -152,6 +157,7 @@ FOR_LIBRARY: dict[str, Function] = FOR_USERS | {
     "concat_ws": _typed("concat_ws({0}, {1}, {2}, {3})", STRING, STRING, STRING, BIGINT, BIGINT),
     "first": _typed("first({0}){window}", None, "ANY"),
     "float": _typed("CAST({0} AS FLOAT)", FLOAT, DOUBLE),
+    "int": _int_of_digits,
     "max": _typed("max({0}){window}", None, "ANY"),
     "max_by": _typed("arg_max({0}, {1}){window}", None, "ANY", "ANY"),
     "nanvl": _typed("CASE WHEN isnan({0}) THEN {1} ELSE {0} END", DOUBLE, DOUBLE, DOUBLE),
