@@ -19,6 +19,7 @@ GROUPS = ("cases_before", "controls_before", "cases_after", "controls_after")
 _QUERY = """SELECT * FROM matching_balance(
   :cohort, :ratio, :max_gap_days, :min_similarity, :birth_years, :pool_size, :later_cases, :without_phecode, :by_vector
 )"""
+_NAMED = 3
 _STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
 _SECTIONS = {"use of care": "Use of care", "phecode": "Phecodes"}
 _TITLES = {
@@ -39,6 +40,18 @@ class Covariate(NamedTuple):
     """Of `GROUPS`."""
     before: float
     after: float
+    is_balanced: bool
+
+
+class Summary(NamedTuple):
+    """Of the absolute differences of all covariates, shown or not."""
+
+    mean: float
+    largest: float
+    n_over: int
+
+    def __str__(self) -> str:
+        return f"mean {self.mean:.3f}, largest {self.largest:.2f}, {self.n_over:,} over {THRESHOLD}"
 
 
 @dataclass(frozen=True)
@@ -48,32 +61,30 @@ class Balance:
     cells: Disclosure
     sizes: tuple[str, ...]
     """Of `GROUPS`."""
-    covariates: tuple[Covariate, ...]
-    n_hidden: int
-    """Covariates that are left out, because a few people of some group have them or lack them."""
+    n_covariates: int
+    before: Summary | None = None
+    """None where a group is too small to describe, or everybody is alike."""
+    after: Summary | None = None
+    covariates: tuple[Covariate, ...] = ()
+    """Without those that a few people of some group have, or lack."""
     page: Path | str | None = None
 
-    def summary(self, when: str) -> tuple[float, float, int]:
-        """The mean and the largest absolute difference, `before` or `after`, and how many are over the threshold."""
-        sizes = [abs(getattr(covariate, when)) for covariate in self.covariates]
-        return fmean(sizes), max(sizes), sum(size > THRESHOLD for size in sizes)
-
     @property
-    def unbalanced(self) -> list[Covariate]:
-        """The worst first."""
-        return sorted((one for one in self.covariates if abs(one.after) > THRESHOLD), key=lambda one: -abs(one.after))
+    def n_hidden(self) -> int:
+        return self.n_covariates - len(self.covariates)
 
     def __str__(self) -> str:
-        lines = [f"Balance of {len(self.covariates):,} covariates, as absolute standardised differences:"]
-        for when in ("before", "after") if self.covariates else ():
-            mean, largest, over = self.summary(when)
-            lines.append(
-                f"  {when + ' matching':15}  mean {mean:.3f}, largest {largest:.2f}, {over:,} over {THRESHOLD}"
-            )
-        if self.unbalanced:
-            lines.append(f"  worst: {'; '.join(f'{one.title} {one.after:+.2f}' for one in self.unbalanced[:3])}")
+        if self.after is None:
+            return "Too few people were matched to show their balance."
+        lines = [
+            f"Balance of {self.n_covariates:,} covariates, as absolute standardised differences:",
+            f"  before matching  {self.before}",
+            f"  after matching   {self.after}",
+        ]
+        if worst := sorted((one for one in self.covariates if not one.is_balanced), key=lambda one: -abs(one.after)):
+            lines.append(f"  unbalanced: {'; '.join(f'{one.title} {one.after:+.2f}' for one in worst[:_NAMED])}")
         if self.n_hidden:
-            lines.append(f"  {self.n_hidden:,} more rest on too few people to show. `matching_balance` has them all.")
+            lines.append(f"  {self.n_hidden:,} rest on too few people to be named. `matching_balance` has them all.")
         return "\n".join([*lines, *([f"Love plot: {self.page}"] if self.page else [])])
 
 
@@ -93,15 +104,17 @@ def balance_of(session: QuerySession, definition: CohortDefinition, min_cell_siz
 
 def disclosed(rows: list[dict[str, Any]], cells: Disclosure) -> Balance:
     """From the rows of `matching_balance`."""
-    sizes = tuple(cells.count(rows[0][f"n_{group}"] if rows else 0) for group in GROUPS)
-    shown = [
-        _covariate(row, cells)
-        for row in rows
-        if row["smd_after"] is not None and not cells.hides(row["fewest"], *(row[f"n_{group}"] for group in GROUPS))
-    ]
+    sizes = [rows[0][f"n_{group}"] if rows else 0 for group in GROUPS]
+    balance = Balance(cells, tuple(map(cells.count, sizes)), len(rows))
+    measured = [row for row in rows if row["smd_after"] is not None]
+    if not (measured and cells.describes(min(sizes))):
+        return balance
+    shown = [_covariate(row, cells) for row in measured if not cells.hides(row["fewest"])]
     sections = ["Demographics", *_SECTIONS.values()]
     shown.sort(key=lambda one: (sections.index(one.section), -abs(one.before), one.title))
-    return Balance(cells, sizes, tuple(shown), len(rows) - len(shown))
+    return replace(
+        balance, before=_summary(measured, "before"), after=_summary(measured, "after"), covariates=tuple(shown)
+    )
 
 
 def replace_page(job: Publication, definition: CohortDefinition, balance: Balance | None) -> Balance | None:
@@ -128,11 +141,20 @@ def _covariate(row: Mapping[str, Any], cells: Disclosure) -> Covariate:
     else:
         title = _TITLES[name]
         means = [f"{_rounded(row[group], 2 / size):.2f}" for group, size in zip(GROUPS, sizes, strict=True)]
-    before, after = (
-        _rounded(row[f"smd_{when}"], 2 / min(row[f"n_cases_{when}"], row[f"n_controls_{when}"]) / row["spread"])
-        for when in ("before", "after")
-    )
-    return Covariate(_SECTIONS.get(domain, "Demographics"), title, tuple(means), before, after)
+    differences = _difference(row, "before"), _difference(row, "after")
+    section = _SECTIONS.get(domain, "Demographics")
+    return Covariate(section, title, tuple(means), *differences, abs(row["smd_after"]) <= THRESHOLD)
+
+
+def _summary(rows: list[dict[str, Any]], when: str) -> Summary:
+    sizes = [abs(row[f"smd_{when}"]) for row in rows]
+    largest = abs(_difference(rows[sizes.index(max(sizes))], when))
+    return Summary(round(fmean(sizes), 3), largest, sum(size > THRESHOLD for size in sizes))
+
+
+def _difference(row: Mapping[str, Any], when: str) -> float:
+    fewer = min(row[f"n_cases_{when}"], row[f"n_controls_{when}"])
+    return _rounded(row[f"smd_{when}"], 2 / fewer / row["spread"])
 
 
 def _rounded(value: float, least_step: float) -> float:

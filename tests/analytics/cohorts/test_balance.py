@@ -22,7 +22,7 @@ def drawn(*rows):
 def test_a_covariate_with_a_small_cell_is_counted_and_never_named_and_sizes_are_rounded():
     balance, page = drawn(phecode("Heart <b>$failure$", 11, after=-0.17), phecode("Rarity", 10, after=0.9))
     assert [(one.before, one.after) for one in balance.covariates] == [(0.4, -0.15)]
-    assert "worst: Heart <b>$failure$ (428) -0.15\n  1 more rest on too few" in str(balance)
+    assert "2 over 0.1\n  unbalanced: Heart <b>$failure$ (428) -0.15\n  1 rest on too few" in str(balance)
     assert page.count("Heart &lt;b&gt;$failure$") == 2
     assert not any(text in page + str(balance) for text in ("Rarity", "<i>", ">203", " 207 "))
 
