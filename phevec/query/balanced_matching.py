@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phevec.histories import run_starts
+from phevec.histories import offsets_of, run_starts
 from phevec.query.kernel import Kernel, StepsOf
 from phevec.query.translation.values import BIGINT, DATE, INT, Field
 from phevec.warehouse.database import Database, Relation
@@ -57,52 +57,72 @@ class Imbalance:
 
 
 class Pool:
-    """Spans are in the order in which they win ties. Flags and contacts are in order of their first day."""
+    """People's covariates as of a day, which moves with the turns. Spans come in the order in which they win ties."""
 
     def __init__(self, spans: Columns, flags: Columns, contacts: Columns) -> None:
-        self.spans, self._flags, self._contacts = spans, flags, contacts
-        self._ids, self._person = np.unique(spans["person_id"], return_inverse=True)
-        self._flag_holder = np.searchsorted(self._ids, flags["person_id"])
-        self._contact_cell = np.searchsorted(self._ids, contacts["person_id"]) * _KINDS + contacts["kind"]
-        self._is_free = np.ones(len(self._ids), bool)
-        self._day: int | None = None
+        """`flags` are in order of person_id. Everybody has some."""
+        self.spans = spans
+        ids, self._person = np.unique(spans["person_id"], return_inverse=True)
+        self._until = np.minimum(spans["last_day"], spans["control_until"])
+        self._is_free = np.ones(len(ids), bool)
+        holder = np.searchsorted(ids, flags["person_id"])
+        self._offsets = offsets_of(np.bincount(holder))
+        self._flags = _Dated(flags["first_day"], np.arange(len(holder)), flags["number"], len(holder))
+        """Each flag's number once it is known, and zero until then."""
+        cell = np.searchsorted(ids, contacts["person_id"]) + len(ids) * (contacts["kind"] + 1)
+        self._counts = _Dated(
+            np.concatenate([flags["first_day"], contacts["first_day"], contacts["last_day"] + 1]),
+            np.concatenate([holder, cell, cell]),
+            np.repeat([1, 1, -1], [len(holder), len(cell), len(cell)]),
+            len(ids) * (1 + _KINDS),
+        )
 
     def take_control(self, case: Case, imbalance: Imbalance) -> tuple[int | None, int]:
         """The control, if one is free, and the number of eligible people. The set is added to `imbalance`."""
-        if case.day != self._day:
-            self._move_to(case.day)
-        free = self._eligible[self._is_free[self._person[self._eligible]]]
+        eligible = np.flatnonzero((self.spans["first_day"] <= case.day) & (case.day <= self._until))
+        free = eligible[self._is_free[self._person[eligible]]]
         if not len(free):
-            return None, len(self._eligible)
-        imbalance.flags[self._flags_of(case.span)] += 1
-        imbalance.levels += self._levels[:, case.span]
-        by_flags = np.bincount(self._holder, (1 - 2 * imbalance.flags)[self._number], len(self._ids))
-        gaps = self._levels[:, free] - imbalance.levels[:, None]
-        best = free[np.argmin(_FLAG**2 * by_flags[self._person[free]].astype(np.int64) + (gaps * gaps).sum(axis=0))]
-        imbalance.flags[self._flags_of(best)] -= 1
-        imbalance.levels -= self._levels[:, best]
-        self._is_free[self._person[best]] = False
-        return int(self.spans["person_id"][best]), len(self._eligible)
+            return None, len(eligible)
+        spans = np.append(free, case.span)
+        people, flags = self._person[spans], self._flags.on(case.day)
+        levels = self._levels(spans, people, case.day)
+        imbalance.flags[flags[self._offsets[people[-1]] : self._offsets[people[-1] + 1]]] += 1
+        imbalance.levels += levels[:, -1]
+        costs = 1 - 2 * imbalance.flags
+        costs[0] = 0
+        by_flags = np.add.reduceat(costs.take(flags), self._offsets[:-1])[people]
+        gaps = levels - imbalance.levels[:, None]
+        best = np.argmin((_FLAG**2 * by_flags + np.einsum("ij,ij->j", gaps, gaps))[:-1])
+        imbalance.flags[flags[self._offsets[people[best]] : self._offsets[people[best] + 1]]] -= 1
+        imbalance.levels -= levels[:, best]
+        self._is_free[people[best]] = False
+        return int(self.spans["person_id"][spans[best]]), len(eligible)
 
-    def _move_to(self, day: int) -> None:
-        spans, people = self.spans, len(self._ids)
-        known = np.searchsorted(self._flags["first_day"], day, "right")
-        self._holder, self._number = self._flag_holder[:known], self._flags["number"][:known]
-        # Every contact counts for equally long, so their last days are in order too.
-        start = np.searchsorted(self._contacts["last_day"], day)
-        recent = self._contact_cell[start : np.searchsorted(self._contacts["first_day"], day, "right")]
-        counts = [
-            np.bincount(self._holder, minlength=people) - _TRAITS,
-            *np.bincount(recent, minlength=people * _KINDS).reshape(people, _KINDS).T,
-        ]
-        observed = np.maximum(day - spans["first_day"], 0) / _DAYS_OBSERVED
-        roots = np.sqrt([observed, *(count[self._person] for count in counts)])
-        self._levels = np.vstack([(day - spans["birth_date"]) // _DAYS_OF_AGE, (_FLAG * roots).astype(np.int64)])
-        is_eligible = (spans["first_day"] <= day) & (day <= spans["last_day"]) & (day <= spans["control_until"])
-        self._eligible, self._day = np.flatnonzero(is_eligible), day
+    def _levels(self, spans: np.ndarray, people: np.ndarray, day: int) -> np.ndarray:
+        amounts = np.empty((_LEVELS, len(spans)))
+        amounts[1] = (day - self.spans["first_day"][spans]) / _DAYS_OBSERVED
+        amounts[2:] = self._counts.on(day).reshape(1 + _KINDS, -1).take(people, axis=1)
+        amounts[2] -= _TRAITS
+        amounts[1:] = _FLAG * np.sqrt(amounts[1:])
+        amounts[0] = (day - self.spans["birth_date"][spans]) // _DAYS_OF_AGE
+        return amounts.astype(np.int64)
 
-    def _flags_of(self, span: int) -> np.ndarray:
-        return self._number[self._holder == self._person[span]]
+
+class _Dated:
+    """An array to whose cells amounts are added, each on its day."""
+
+    def __init__(self, days: np.ndarray, cells: np.ndarray, amounts: np.ndarray, size: int) -> None:
+        order = np.argsort(days)
+        self._days, self._cells, self._amounts = days[order].astype(np.int64), cells[order], amounts[order]
+        self._values, self._added = np.zeros(size, np.int64), 0
+
+    def on(self, day: int) -> np.ndarray:
+        due = int(self._days.searchsorted(day, "right"))
+        if due < self._added:
+            self._values[:], self._added = 0, 0
+        np.add.at(self._values, self._cells[self._added : due], self._amounts[self._added : due])
+        self._added = due
+        return self._values
 
 
 def match(db: Database, pooled: Relation, steps_of: StepsOf) -> Iterator[list[tuple[Any, ...]]]:
@@ -126,7 +146,7 @@ def match(db: Database, pooled: Relation, steps_of: StepsOf) -> Iterator[list[tu
         for pool in pools:
             by_slice[pool.spans["slice"][0]].append(pool)
         for together in by_slice.values():
-            yield list(_take_turns(together, Imbalance(np.zeros(n_flags))))
+            yield list(_take_turns(together, Imbalance(np.zeros(n_flags, np.int64))))
         db.connection.execute(f"DROP TABLE {some.alias}")
 
 
@@ -140,7 +160,7 @@ def _pools(db: Database, spans: Relation, flags: Relation, contacts: Relation) -
     dates = ("entry_date", "control_until", "birth_date", "first_day", "last_day")
     own = _by_pool(spans, "person_id, draw, slice, ratio", dates, "draw, person_id")
     held, seen = (
-        _by_pool(db.sql("FROM {rows} JOIN {places} USING (person_id)", rows=rows, places=places), *wanted, "first_day")
+        _by_pool(db.sql("FROM {rows} JOIN {places} USING (person_id)", rows=rows, places=places), *wanted, "person_id")
         for rows, wanted in (
             (flags, ("person_id, number::BIGINT AS number", ("first_day",))),
             (contacts, ("person_id, kind", ("first_day", "last_day"))),

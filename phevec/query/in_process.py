@@ -11,6 +11,7 @@ from phevec.query.translation.queries import Matches, Translated, Translator
 from phevec.query.translation.values import STRING, Field, declared_type
 from phevec.warehouse.database import Database, Relation, constant, from_spark_sql
 from phevec.warehouse.store import Warehouse
+from phevec.warehouse.tables import TABLES
 
 
 def translate(
@@ -35,9 +36,13 @@ def _stored(db: Database, name: str, warehouse: Warehouse | None) -> tuple[str, 
     if name == library.SERVED_MODEL and warehouse:
         served = warehouse.manifest.served_model
         return f"SELECT {constant(served or '')} WHERE {served is not None}", [Field("model_id", STRING)]
-    table = library.WHOLE_TABLES.get(name)
+    # A view of the served model has a file, whose semi join makes DuckDB expect a fifth of the rows.
+    is_served_view = warehouse and name in TABLES and TABLES[name].every_model and TABLES[name].holds == "vectors"
+    table = TABLES[name] if is_served_view else library.WHOLE_TABLES.get(name)
     if table is None or (table.holds and not warehouse):
         return None
     condition = from_spark_sql(warehouse.served_rows(table)) if warehouse and table.holds else "true"
+    if warehouse and is_served_view:
+        condition += f" AND model_id = {constant(warehouse.manifest.served_model)}"
     fields = [Field(column.name, declared_type(column.type)) for column in table.columns]
     return f"FROM {db.view(table)} WHERE {condition}", fields

@@ -25,7 +25,10 @@ FROM matched_on_covariates(
   if(by_vector OR max_gap_days IS NOT NULL OR min_similarity IS NOT NULL, NULL, cohort_id),
   ratio, birth_years, pool_size, later_cases, without_phecode
 ) AS matched
-LEFT JOIN person_year_embedding AS one
+LEFT JOIN (
+  SELECT * FROM person_year_embedding LEFT SEMI JOIN cohort
+    ON subject_id = person_id AND cohort_start_date BETWEEN valid_from AND valid_to
+) AS one
   ON one.person_id = matched.case_id AND matched.index_date BETWEEN one.valid_from AND one.valid_to
 LEFT JOIN person_year_embedding AS other
   ON other.person_id = matched.control_id AND other.model_id = one.model_id

@@ -82,14 +82,20 @@ held AS (
   CROSS JOIN (SELECT false AS again UNION ALL SELECT true) AS passes
   WHERE if(fact.domain = 'phecode', left_out.phecode IS NULL, NOT again)
 ),
+-- Only in the use of care can a person have several rows, so the rest are summed over people at once.
+tallied AS (
+  SELECT
+    side, domain, covariate, weight, sum(amount) AS amount,
+    if(domain = 'use of care', 1, count(*)) AS holders,
+    if(domain = 'use of care', sum(amount) * sum(amount), sum(amount * amount)) AS squares
+  FROM held
+  GROUP BY side, domain, covariate, weight, if(domain = 'use of care', person_id, NULL)
+),
 summed AS (
   SELECT
-    side, domain, covariate, count(*) AS holders, sum(weight) AS weight, sum(weight * amount) AS weighted,
-    sum(amount * amount) AS squares
-  FROM (
-    SELECT side, domain, covariate, weight, sum(amount) AS amount
-    FROM held GROUP BY side, domain, covariate, weight, person_id
-  )
+    side, domain, covariate, sum(holders) AS holders, sum(weight * holders) AS weight,
+    sum(weight * amount) AS weighted, sum(squares) AS squares
+  FROM tallied
   GROUP BY side, domain, covariate
 ),
 -- Everybody has one row of the domain sex.
