@@ -30,6 +30,8 @@ PEOPLE_AT_ONCE = 250_000
 
 _FLAG = 16
 """A flag weighs as much as five years of age, or as one more in the root of a count or of the months observed."""
+_MOST = 4
+"""The most imbalance that counts, in flags. What hardly any control has would otherwise outweigh all the rest."""
 _DAYS_OF_AGE, _DAYS_OBSERVED = 114, 30
 _TRAITS, _KINDS, _LEVELS = 3, 3, 6
 _EPOCH = date(1970, 1, 1)
@@ -86,17 +88,21 @@ class Pool:
         spans = np.append(free, case.span)
         people, flags = self._person[spans], self._flags.on(case.day)
         levels = self._levels(spans, people, case.day)
-        imbalance.flags[flags[self._offsets[people[-1]] : self._offsets[people[-1] + 1]]] += 1
-        imbalance.levels += levels[:, -1]
-        costs = 1 - 2 * imbalance.flags
+        own = self._flags_of(people[-1], flags)
+        costs = 1 - 2 * imbalance.flags.clip(-_MOST, _MOST)
+        costs[own] -= 2
         costs[0] = 0
         by_flags = np.add.reduceat(costs.take(flags), self._offsets[:-1])[people]
-        gaps = levels - imbalance.levels[:, None]
+        gaps = levels - (levels[:, -1] + imbalance.levels.clip(-_MOST * _FLAG, _MOST * _FLAG))[:, None]
         best = np.argmin((_FLAG**2 * by_flags + np.einsum("ij,ij->j", gaps, gaps))[:-1])
-        imbalance.flags[flags[self._offsets[people[best]] : self._offsets[people[best] + 1]]] -= 1
-        imbalance.levels -= levels[:, best]
+        imbalance.flags[own] += 1
+        imbalance.flags[self._flags_of(people[best], flags)] -= 1
+        imbalance.levels += levels[:, -1] - levels[:, best]
         self._is_free[people[best]] = False
         return int(self.spans["person_id"][spans[best]]), len(eligible)
+
+    def _flags_of(self, person: int, flags: np.ndarray) -> np.ndarray:
+        return flags[self._offsets[person] : self._offsets[person + 1]]
 
     def _levels(self, spans: np.ndarray, people: np.ndarray, day: int) -> np.ndarray:
         amounts = np.empty((_LEVELS, len(spans)))

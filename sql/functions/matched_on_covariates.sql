@@ -71,7 +71,8 @@ queue AS (
   GROUP BY slice, ratio
 ),
 -- The cases take turns, for `ratio` rounds. `sofar` holds the cases' covariates less the controls', and one entry a
--- turn. Levels are whole numbers, in which a flag is 16. `transform(array(value), name -> ...)[0]` names a value.
+-- turn. Levels are whole numbers, in which a flag is 16. At most four flags' worth of any imbalance counts.
+-- `transform(array(value), name -> ...)[0]` names a value.
 chosen AS (
   SELECT inline(aggregate(
     sequence(0, n * ratio - 1),
@@ -102,8 +103,11 @@ chosen AS (
       )),
       known -> transform(
         transform(filter(known, p -> p.id = one.id), own -> struct(
-          transform(sofar.flags, (total, number) -> total + int(array_contains(own.flags, number))) AS flags,
-          zip_with(sofar.levels, own.levels, (total, level) -> total + level) AS levels,
+          own AS own,
+          transform(
+            sofar.flags, (total, number) -> greatest(-4, least(4, total)) + int(array_contains(own.flags, number))
+          ) AS flags,
+          zip_with(sofar.levels, own.levels, (total, level) -> greatest(-64, least(64, total)) + level) AS levels,
           array_append(array_intersect(sofar.taken, known.id), one.id) AS barred
         )),
         wanted -> transform(
@@ -114,11 +118,12 @@ chosen AS (
             p AS control
           ))).control),
           best -> struct(
-            if(
-              best IS NULL, sofar.flags,
-              transform(wanted.flags, (total, number) -> total - int(array_contains(best.flags, number)))
-            ) AS flags,
-            if(best IS NULL, sofar.levels, zip_with(wanted.levels, best.levels, (a, b) -> a - b)) AS levels,
+            if(best IS NULL, sofar.flags, transform(sofar.flags, (total, number) -> total
+              + int(array_contains(wanted.own.flags, number)) - int(array_contains(best.flags, number))
+            )) AS flags,
+            if(best IS NULL, sofar.levels, transform(
+              sofar.levels, (total, place) -> total + wanted.own.levels[place] - best.levels[place]
+            )) AS levels,
             array_append(sofar.taken, best.id) AS taken,
             array_append(sofar.n_candidates, size(known) - 1) AS n_candidates
           )

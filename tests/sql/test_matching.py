@@ -203,22 +203,25 @@ def balancing(people, ratio):
 
     cases = sorted((person for person in people if person.entry), key=lambda case: case.entry)
     rows = [(c.id, c.entry, None, None, "not observed at the index date") for c in cases if not c.period_on(c.entry)]
-    imbalance, taken = 0, set()
+    imbalance, taken, is_capped = 0, set(), False
     for rank in range(1, ratio + 1):
         for case in (case for case in cases if case.period_on(case.entry)):
             day = case.entry
             alike = [one for one in people if (one.sex, one.born // 5) == (case.sex, case.born // 5)]
             eligible = [one for one in alike if one.may_be_control_on(day)]
-            left = {one.id: imbalance + point(case, day) - point(one, day) for one in eligible if one.id not in taken}
+            counted = np.clip(imbalance, -64, 64)
+            left = {one.id: counted + point(case, day) - point(one, day) for one in eligible if one.id not in taken}
             if left:
                 best = min((left[one.id] @ left[one.id], draw(one), one.id) for one in eligible if one.id in left)[2]
-                imbalance = left[best]
+                imbalance = imbalance + left[best] - counted
+                is_capped |= np.abs(imbalance).max() > 80
                 taken.add(best)
                 rows.append((case.id, day, rank, best, None))
             elif rank == 1:
                 rows.append(
                     (case.id, day, None, None, "eligible controls all taken" if eligible else "no eligible control")
                 )
+    assert is_capped, "the cases put the cap to use"
     return in_order(rows)
 
 
