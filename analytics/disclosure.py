@@ -38,7 +38,7 @@ class Contrast(NamedTuple):
     is_bound: bool
     """The ratio is then the least unadjusted one that the bands allow, and has no standard error."""
     z: float
-    """Wald's statistic, from the figures above or from the table of that least ratio."""
+    """Wald's statistic, from the figures above, or Pearson's from the table of that least ratio."""
 
 
 class Majority(NamedTuple):
@@ -177,11 +177,12 @@ class Disclosure:
         most_holders, fewest_others = holders[rest, 1].sum(), others[rest, 0].sum()
         highest = math.floor(100 * most_holders / max(most_holders + fewest_others, 1)) + 1
         rest_share = "0%" if not most_holders else f"<{highest}%" if highest < 100 else ""
-        table = np.array([holders[own, 0], fewest_others, max(others[own, 1], 1), max(most_holders, 1)], float)
-        least = table[:2].prod() / table[2:].prod()
-        if least <= 1:
+        table = np.array([[holders[own, 0], max(others[own, 1], 1)], [max(most_holders, 1), fewest_others]], float)
+        agreeing, against = table[0, 0] * table[1, 1], table[0, 1] * table[1, 0]
+        if agreeing <= against:
             return Contrast(share, rest_share, math.nan, math.nan, True, math.nan)
-        return Contrast(share, rest_share, math.log(least), math.nan, True, math.log(least) / sum(1 / table) ** 0.5)
+        z = (agreeing - against) * math.sqrt(table.sum() / table.sum(axis=0).prod() / table.sum(axis=1).prod())
+        return Contrast(share, rest_share, math.log(agreeing / against), math.nan, True, z)
 
     def may_compare(self, having: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Which groups may have a ratio against the rest, in a file that shows no group's share.

@@ -46,10 +46,10 @@ def _draw(axes: Axes, marks: Marks, style: dict[str, Any]) -> None:
         dashes = "--" if marks.style == "dashed" else "-"
         axes.plot(x, y, linestyle=dashes, linewidth=size, solid_capstyle="butt", **style)
     elif marks.kind == "area":
-        edge = {"edgecolor": "white", "linewidth": 0.9 * (marks.style == "outlined")}
+        edge: dict[str, Any] = {"edgecolor": "white", "linewidth": 0.9 * (marks.style == "outlined")}
         axes.fill(x, y, facecolor=style.pop("color"), **edge, **style)
     elif marks.kind == "dots":
-        face = {"facecolors": "none"} if marks.style == "open" else {}
+        face: dict[str, Any] = {"facecolors": "none"} if marks.style == "open" else {}
         axes.scatter(x, y, size**2, marker=_MARKERS.get(marks.style, "o"), linewidths=0.9, **face, **style)
     elif marks.kind == "text":
         badge = {"boxstyle": "circle,pad=0.25", "facecolor": "white", "edgecolor": style["color"]}

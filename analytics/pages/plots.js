@@ -114,11 +114,16 @@ function namesOf(plot, choices, layout, width) {
   return placed.map((box) => box.annotation);
 }
 
+// A finger scrolls the page, until the buttons have zoomed in.
+function dragMode(zoomed) {
+  return matchMedia("(pointer: coarse)").matches ? Boolean(zoomed) && "pan" : "zoom";
+}
+
 function figureOf({ plot, choices, zoomed }, width) {
   const letters = Math.floor((0.44 * width) / LETTER_WIDTH);
   const layout = {
     width, height: plot.height, margin: plot.is_map ? { l: 4, r: 4, t: 4, b: 4 } : { ...MARGIN }, showlegend: false,
-    font: { family: FONT, size: 12, color: INK }, dragmode: plot.zooms ? "zoom" : false, hovermode: "closest",
+    font: { family: FONT, size: 12, color: INK }, dragmode: plot.zooms && dragMode(zoomed), hovermode: "closest",
     hoverlabel: { bgcolor: "#fff", align: "left", font: { family: FONT, size: 12, color: INK } },
     xaxis: axisOf({ ...plot.x, ...zoomed?.x }, plot.zooms, letters, plot.y?.labels && width < 500 ? 4 : 7),
     yaxis: axisOf({ ...plot.y, ...zoomed?.y }, plot.zooms, letters, 7),
@@ -197,7 +202,7 @@ function adopt(figure, plot) {
 function showPlot(figure, plot, choices = {}) {
   if (!shownIn.has(figure)) adopt(figure, plot);
   const width = figure.querySelector(".canvas").clientWidth;
-  shownIn.set(figure, { ...shownIn.get(figure), plot: { height: 320, ...plot }, choices, width });
+  shownIn.set(figure, { ...shownIn.get(figure), plot: { height: 320, zooms: false, ...plot }, choices, width });
   return draw(figure);
 }
 

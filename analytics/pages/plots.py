@@ -14,6 +14,8 @@ from markupsafe import Markup
 
 from phevec.analytics.pages.palette import INK, MUTED
 
+Style = Literal["plain", "dashed", "open", "triangle", "cross", "badge", "outlined"]
+
 
 @dataclass(frozen=True)
 class Marks:
@@ -31,7 +33,7 @@ class Marks:
     """For each point, or one for an area. The first line is a heading."""
     size: Any = None
     """In pixels: of a line's width, of text, or of the dots or each dot."""
-    style: Literal["plain", "dashed", "open", "triangle", "cross", "badge", "outlined"] = "plain"
+    style: Style = "plain"
     opacity: float = 1.0
     only_in: str | None = None
     """A colouring. A mark of a group is also drawn while that group is picked."""

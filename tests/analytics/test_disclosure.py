@@ -131,6 +131,7 @@ def test_the_bounds_shown_for_a_table_with_a_small_cell_are_true(rest, having, l
     found = RULES.contrast(holders, holders + others, 0, 9.0, 0.1)
     assert found.is_bound
     if not math.isnan(found.log_odds_ratio):
+        assert found.z > 0
         assert math.exp(found.log_odds_ratio) * lacking * holders[1:].sum() <= having * others[1:].sum() + 1e-6
     if found.rest_share.startswith("<"):
         assert 100 * holders[1:].sum() < int(found.rest_share[1:-1]) * (holders + others)[1:].sum()

@@ -137,7 +137,7 @@ def _log_square(findings: StudyFindings, title: str, marks: list[Marks], x: str,
     ticks = (
         ticks[:: 1 + (len(ticks) > 7)]
         if len(ticks) > 1
-        else [significant(end, 2) for end in np.geomspace(*span, 5)[1:-1]]
+        else [significant(end, 2) for end in np.geomspace(span[0], span[1], 5)[1:-1]]
     )
     across, up = (Axis(name, span, ticks, log=True, percent=True) for name in (x, y))
     marks = [guide(span, span), *marks]

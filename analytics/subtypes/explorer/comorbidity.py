@@ -8,7 +8,7 @@ from scipy import stats
 
 from phevec.analytics.pages.page import ratio
 from phevec.analytics.pages.palette import MUTED, PALE
-from phevec.analytics.pages.plots import Axis, Marks, Plot, guide
+from phevec.analytics.pages.plots import Axis, Marks, Plot, Style, guide
 from phevec.analytics.subtypes.enrichment import ALPHA
 from phevec.analytics.subtypes.explorer.division import Division
 from phevec.analytics.subtypes.shown import ShownAnalysis, ShownGroups, with_interval
@@ -21,6 +21,7 @@ _TABLE_ROWS = 10
 _RATIOS = np.array([0.001, 0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 100, 1000])
 """Ratios beyond these are drawn at the ends."""
 _P_VALUES = {"1": 1, "0.05": 0.05, "0.001": 1e-3} | {f"1e-{power}": 10.0**-power for power in (6, 10, 20, 50, 100, 300)}
+_HIGHEST = stats.norm.isf(min(_P_VALUES.values()) / 2)
 _MOST_ROWS = {"before": 30, "gained": 40}
 _PERIODS = {"before": "Commonest phecodes by onset", "gained": "Phecodes gained after onset"}
 
@@ -33,14 +34,14 @@ def volcano(division: Division) -> Plot | None:
     # Rounding puts many on one spot. Zooming in parts them.
     shift = np.random.default_rng(0).uniform(-0.03, 0.03, (2, len(tests)))
     across = tests["log_odds_ratio"].clip(*np.log(_RATIOS[[0, -1]]))
-    tests = tests.assign(x=(across + shift[0]).round(2), y=(tests["z"].abs() + shift[1]).round(2))
+    tests = tests.assign(x=(across + shift[0]).round(2), y=(tests["z"].abs().clip(upper=_HIGHEST) + shift[1]).round(2))
     left, right, top = min(tests["x"].min(), -0.5), max(tests["x"].max(), 0.5), max(1.08 * tests["y"].max(), 4)
     marks, names = [guide([0, 0], [0, top])], []
     for number, own in tests.groupby("subtype"):
         look = division.colour(number), number
         for (is_found, is_bound), points in own.groupby([own["q_value"] < ALPHA, "is_bound"]):
             hover = [_in_words(division, row) for row in points.itertuples()]
-            style = "triangle" if is_bound else "plain" if is_found else "open"
+            style: Style = "triangle" if is_bound else "plain" if is_found else "open"
             size, opacity = (9 if is_bound else 8, 0.8) if is_found else (6, 0.45)
             marks.append(Marks("dots", points["x"], points["y"], *look, (), hover, size, style, opacity))
         named = own[own["q_value"] < ALPHA].sort_values("z", key=abs, ascending=False, kind="stable")

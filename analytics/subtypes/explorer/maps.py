@@ -76,7 +76,8 @@ class Maps:
         scores = Projection.fit(vectors[chosen], _TSNE_DIMENSIONS).scores(vectors)
         if scores.shape[1] < 2:
             return np.zeros((len(scores), 2))
-        layout = TSNE(perplexity=min(30, len(chosen) / 4), max_iter=500, random_state=seed)
+        # A wide angle is a coarser approximation, whose error is far smaller than a cell.
+        layout = TSNE(perplexity=min(30, len(chosen) / 4), max_iter=500, angle=0.8, random_state=seed)
         placing = KNeighborsRegressor(3, weights="distance", algorithm="brute")
         return placing.fit(scores[chosen], layout.fit_transform(scores[chosen])).predict(scores)
 
@@ -100,7 +101,8 @@ class Maps:
         marks = [
             Marks(
                 "area",
-                *outline.T,
+                outline[:, 0],
+                outline[:, 1],
                 colour={name: one.colours[cell] for name, one in colourings.items()},
                 group={name: own[cell] for name, own in leaders.items()},
                 hover=[
@@ -174,12 +176,12 @@ def _counts(cell: np.ndarray, level: np.ndarray) -> np.ndarray:
 def _overlays(division: Division, points: np.ndarray, group: np.ndarray) -> list[Marks]:
     """Each group's mean, and its spread while it is picked, since a small group may lead in no cell."""
     marks = []
-    for number in np.flatnonzero(np.bincount(group) >= division.shown.cells.per_map_cell):
+    for number in np.flatnonzero(np.bincount(group) >= division.shown.cells.per_map_cell).tolist():
         own, shade, place = points[group == number], division.colour(number), {division.id: number}
         mean, (variances, axes) = own.mean(axis=0).round(-1), np.linalg.eigh(np.cov(own.T).round(-2))
-        ellipse = (mean[:, None] + _ELLIPSE_RADIUS * axes * np.sqrt(np.abs(variances)) @ _CIRCLE).round()
+        x, y = (mean[:, None] + _ELLIPSE_RADIUS * axes * np.sqrt(np.abs(variances)) @ _CIRCLE).round()
         marks += [
-            Marks("line", *ellipse, shade, place, size=1.5, style="dashed", only_in="picked"),
-            Marks("text", *mean[:, None], shade, place, [str(number)], style="badge", only_in=division.id),
+            Marks("line", x, y, shade, place, size=1.5, style="dashed", only_in="picked"),
+            Marks("text", mean[:1], mean[1:], shade, place, [str(number)], style="badge", only_in=division.id),
         ]
     return marks

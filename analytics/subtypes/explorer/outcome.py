@@ -65,11 +65,11 @@ def survival(shown: ShownAnalysis, division: Division) -> Plot | None:
         if len(curve):
             marks += _curve(division, number, curve, "survival")
         elif len(enough) > 1:
-            x, floor = np.repeat(enough.index, 2)[1:-1], np.repeat(shown.cells.floor(enough.to_numpy())[1:], 2)
+            years, floor = np.repeat(enough.index, 2)[1:-1], np.repeat(shown.cells.floor(enough.to_numpy())[1:], 2)
             look = division.colour(number), division.group(number)
             words = [f"{division.name(number)} has <{shown.cells.minimum} deaths: above its dashes"]
             marks += [
-                Marks("line", x, floor, *look, style="dashed"),
+                Marks("line", years, floor, *look, style="dashed"),
                 Marks("text", [0], [0.05 + 0.06 * n_floors], *look, words),
             ]
             n_floors += 1
