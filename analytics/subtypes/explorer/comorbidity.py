@@ -74,9 +74,9 @@ def _in_words(division: Division, row: pd.Series) -> str:
     rest = f", against {row.rest_share} of the rest" if row.rest_share else ""
     odds = math.exp(row.log_odds_ratio)
     size = f"Unadjusted odds ratio {at_least(odds)}" if row.is_bound else f"Odds ratio {ratio(odds)}"
-    passes = "Bonferroni" if row.p_bonferroni < ALPHA else "FDR" if row.q_value < ALPHA else "no correction"
+    passes = "Passes Bonferroni" if row.p_bonferroni < ALPHA else "Passes FDR" if row.q_value < ALPHA else "Fails FDR"
     heading = f"{row.comorbidity_name} ({row.comorbidity})"
-    return f"{heading}\n{division.name(row.subtype)}: {row.share}{rest}\n{size}\nPasses {passes}"
+    return f"{heading}\n{division.name(row.subtype)}: {row.share}{rest}\n{size}\n{passes}"
 
 
 def most_typical(shown: ShownGroups) -> pd.DataFrame:
