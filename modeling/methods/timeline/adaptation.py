@@ -12,11 +12,10 @@ from phevec.modeling.methods.timeline.encoder import HistoryEncoder
 from phevec.modeling.methods.timeline.reading import CONTEXTS
 from phevec.modeling.methods.timeline.results import FEATURES
 from phevec.modeling.methods.timeline.settings import TimelineSettings
-from phevec.modeling.methods.timeline.training import finished, optimise, surveyed, untrained
+from phevec.modeling.methods.timeline.training import compose, optimise, surveyed, untrained
 from phevec.modeling.vocabulary import Vocabulary
 
-_EMBEDDING_RATE = 5
-"""Times the rest's. New codes start from nothing."""
+_LEAST_DROPOUT = 0.3
 
 
 def adapt(
@@ -24,7 +23,8 @@ def adapt(
 ) -> tuple[Encoder, TimelineSettings]:
     """As `Method.adapt`."""
     sizes = parent.settings.model_dump(include={"width", "layers", "expansion"})
-    settings = settings.model_copy(update=sizes | {"learning_rate": settings.adaptation_rate, "weight_decay": 0})
+    pace = {"learning_rate": settings.adaptation_rate, "dropout": max(settings.dropout, _LEAST_DROPOUT)}
+    settings = settings.model_copy(update=sizes | pace | {"weight_decay": 0})
     tasks, vocabulary = surveyed(corpus, settings, parent.tasks), corpus.vocabulary
     people = _local_people(corpus)
     # A target that is too rare here to count keeps the share that it had there, relative to the others.
@@ -48,10 +48,16 @@ def adapt(
     with ExitStack() as stack:
         for weight, mask in learns.items():
             stack.enter_context(weight.register_hook(lambda gradient, mask=mask: gradient * mask.to(gradient.device)))
-        optimise(encoder, corpus, journal, torch.cat([is_known[tasks.tokens], torch.ones(1)]), _EMBEDDING_RATE)
+        optimise(encoder, corpus, journal, torch.cat([is_known[tasks.tokens], torch.ones(1)]))
     journal.figure("new_tokens", len(vocabulary) - len(parent.tasks.vocabulary))
     journal.figure("new_tests", len(tasks.scales) - len(parent.tasks.scales))
-    return finished(encoder, corpus, journal, shares), settings
+    # A small site can study only what is common there.
+    compose(encoder, corpus, shares, shares**0.25)
+    if (sketch := parent.network.sketch).shape[1] == encoder.network.sketch.shape[1]:
+        target = _targets_of(parent, encoder)[:-1]
+        encoder.network.sketch[target[target >= 0]] = sketch[target >= 0]
+    encoder.report(corpus, journal)
+    return encoder, settings
 
 
 def _local_people(corpus: Corpus) -> np.ndarray:
@@ -75,13 +81,19 @@ def _inherit(encoder: HistoryEncoder, parent: HistoryEncoder) -> None:
     new.encoder.context.bias.copy_(old.encoder.context.bias)
     for part in ("gate", "blocks"):
         getattr(new.encoder, part).load_state_dict(getattr(old.encoder, part).state_dict())
-    target = np.append(encoder.tasks.target_of[tokens[parent.tasks.tokens]], len(encoder.tasks) - 1)
+    target = _targets_of(parent, encoder)
 
     def by_target(objective: torch.nn.Module) -> list[Tensor]:
         return [*objective.hidden_head.parameters(), *objective.onset_head.parameters(), objective.by_interval.T]
 
     for own, theirs in zip(by_target(new), by_target(old), strict=True):
         own[target[target >= 0]] = theirs[target >= 0]
+
+
+def _targets_of(parent: HistoryEncoder, encoder: HistoryEncoder) -> np.ndarray:
+    """The number that each of the parent's targets has in `encoder`, or -1."""
+    tokens = _places(parent.tasks.vocabulary.names, encoder.tasks.vocabulary.names)[parent.tasks.tokens]
+    return np.append(encoder.tasks.target_of[tokens], len(encoder.tasks) - 1)
 
 
 def _places(names: Sequence[str], among: Sequence[str]) -> np.ndarray:

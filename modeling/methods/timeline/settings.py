@@ -35,8 +35,8 @@ class TimelineSettings(HeldOutSettings):
     """Phecodes, with their families, or `death`, that training never predicts. For a fair test of few labels."""
     learning_rate: float = Field(5e-3, gt=0)
     """AdamW's peak rate. It is reached by a warm-up and then falls linearly."""
-    adaptation_rate: float = Field(5e-4, gt=0)
-    """The peak rate of `train --from`, which has no weight decay."""
+    adaptation_rate: float = Field(1e-3, gt=0)
+    """The peak rate of `train --from`, which has no weight decay and a dropout of at least 0.3."""
     weight_decay: float = Field(0.3, ge=0)
     """AdamW's decay."""
     batch_size: PositiveInt = 512

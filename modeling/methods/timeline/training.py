@@ -36,8 +36,10 @@ def fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encoder
     shares = tasks.shares(corpus.people("train"))
     network = untrained(tasks, settings, shares)
     encoder = HistoryEncoder(tasks, settings, network)
-    optimise(encoder, corpus, journal, torch.ones(len(tasks)), _EMBEDDING_RATE)
-    return finished(encoder, corpus, journal, shares)
+    optimise(encoder, corpus, journal, torch.ones(len(tasks)))
+    compose(encoder, corpus, shares, torch.ones(len(tasks)))
+    encoder.report(corpus, journal)
+    return encoder
 
 
 def surveyed(corpus: Corpus, settings: TimelineSettings, parent: TrainingTasks | None = None) -> TrainingTasks:
@@ -66,10 +68,8 @@ def untrained(tasks: TrainingTasks, settings: TimelineSettings, shares: torch.Te
     return network
 
 
-def optimise(
-    encoder: HistoryEncoder, corpus: Corpus, journal: Journal, predicted: torch.Tensor, embedding_rate: float
-) -> None:
-    """`predicted` is 1 for each target that may be learned, and otherwise 0. `embedding_rate` multiplies the rate."""
+def optimise(encoder: HistoryEncoder, corpus: Corpus, journal: Journal, predicted: torch.Tensor) -> None:
+    """`predicted` is 1 for each target that may be learned, and otherwise 0."""
     tasks, settings, objective = encoder.tasks, encoder.settings, encoder.network.objective
     if idle := [name for name in settings.withheld if not tasks.among([name]).any()]:
         journal.note(f"The setting withheld has {', '.join(idle)}, which is neither death nor a phecode of this model.")
@@ -80,7 +80,7 @@ def optimise(
     steps_per_epoch = math.ceil(people / settings.batch_size)
     plan = Plan(
         learning_rate=settings.learning_rate,
-        rate_factors={"encoder.embedding": embedding_rate},
+        rate_factors={"encoder.embedding": _EMBEDDING_RATE},
         epochs=settings.epochs,
         steps=settings.steps,
         schedule="linear",
@@ -114,12 +114,14 @@ def optimise(
     )
 
 
-def finished(encoder: HistoryEncoder, corpus: Corpus, journal: Journal, shares: torch.Tensor) -> Encoder:
-    """With its axes and its sketch. `shares` are of the people who have each target."""
+def compose(encoder: HistoryEncoder, corpus: Corpus, shares: torch.Tensor, emphasis: torch.Tensor) -> None:
+    """Set the axes and the sketch. Each target has the share of people who have it, and its emphasis in the axes."""
     tasks, settings, network = encoder.tasks, encoder.settings, encoder.network
     drawn = sample(corpus, "train", settings.held_out_people, settings.seed)
     states = torch.cat([seen.states for histories in drawn for seen in encoder.read(histories)])
-    hidden, onset = network.objective.hidden_head.weight, network.objective.onset_head.weight
+    hidden, onset = (
+        head.weight * emphasis[:, None] for head in (network.objective.hidden_head, network.objective.onset_head)
+    )
     # Death counts as much as all new diagnoses together.
     heads = hidden, onset[:-1], onset[-1:], network.objective.score_head
     network.centre.copy_(states.mean(dim=0))
@@ -127,5 +129,3 @@ def finished(encoder: HistoryEncoder, corpus: Corpus, journal: Journal, shares: 
     is_phecode = torch.tensor([tasks.vocabulary.names[token].startswith(PHECODE) for token in tasks.tokens])
     weights = torch.where(is_phecode.bool(), 1, _SKETCH_WEIGHT_WITHOUT_PHECODE)
     network.sketch.copy_(vector.sketch(rough_log(shares[:-1]), weights, network.sketch.shape[1], settings.seed))
-    encoder.report(corpus, journal)
-    return encoder
