@@ -98,6 +98,11 @@ class Encoder(ABC):
         """Those of a sparse encoder whose columns are not the tokens."""
         return None
 
+    @property
+    def tests(self) -> Sequence[str]:
+        """Those whose numbers it reads, each with its unit, as `TestResults` names them."""
+        return ()
+
     @abstractmethod
     def encode(self, histories: Histories) -> Vectors:
         """One vector per person."""

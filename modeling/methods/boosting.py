@@ -53,6 +53,10 @@ class BoostingEncoder(Encoder):
         counts = [name + suffix for suffix in suffixes for name in (*self._vocabulary.names, _ANY_EVENT)]
         return [*counts, *(f"{name.removesuffix('|')} latest" for name in self._tests), *_SPANS]
 
+    @property
+    def tests(self) -> Sequence[str]:
+        return list(self._tests)
+
     def arrays(self) -> dict[str, np.ndarray]:
         return self._arrays
 

@@ -26,6 +26,7 @@ from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import PERSON
 from tests import cdm_edits
 from tests.published import files_holding, published
+from tests.served import view
 
 FEW = {
     "evaluate.min_train_cases": 20,
@@ -176,6 +177,72 @@ def test_a_model_of_phecodes_travels_without_its_map(study, tmp_path):
     result = phevec.validate(study.partner, kit, out=tmp_path / "out", tasks=["outcomes"]).result
     assert set(result[tables.PREDICTION]["probe"]) == {"refitted", "counts", "demographics"}
     assert result.about.drift < 0.2
+
+
+def entries(year):
+    return f"""SELECT person_id AS subject_id, min(start_date) AS cohort_start_date,
+    DATE '2099-12-31' AS cohort_end_date FROM visit WHERE year(start_date) = {year} GROUP BY person_id"""
+
+
+@pytest.mark.slow
+def test_a_study_is_validated_and_used_on_the_partners_own_cohorts(study, new_served_site, tmp_path):
+    def aurocs(figures):
+        return figures.set_index("target")["value"].round(3).to_dict()
+
+    pressure = {"template": "phecode_cases", "parameters": {"phecode": "401"}}
+    home = phevec.load_site(new_served_site(), FEW)
+    phevec.cohort(home, 1, entries(2018), name="Seen in 2018")
+    phevec.cohort(home, 2, **pressure, name="Hypertension")
+    fitted = phevec.study(home, "visits", target=1, outcomes=["emergency-visit", "cohort:2"], days=[730]).figures
+    kit = phevec.export(home, tmp_path / "kit.zip", model="boosting").kit
+    reference = Kit.open(kit).reference[tables.PREDICTION].query("probe == 'frozen'").rename(columns={"auroc": "value"})
+    assert aurocs(reference) == aurocs(fitted.query("kind == 'target' and name == 'auroc' and method == 'boosting'"))
+    assert len(reference) == 2
+    assert "--param phecode=401 --param min_dates=2" in zipfile.ZipFile(kit).read("MODEL_CARD.md").decode()
+
+    # The partner's ids are the kit's in reverse, and its entries are older than any that the study saw.
+    folder = shutil.copytree(study.partner.parent, tmp_path / "partner", ignore=shutil.ignore_patterns("mlflow"))
+    shutil.rmtree(folder / "warehouse")
+    partner, ids = phevec.load_site(folder, FEW), {1: 2, 2: 1}
+    phevec.build(partner)
+    phevec.cohort(partner, 2, entries(2017), name="A local secret")
+    phevec.cohort(partner, 1, **pressure)
+    skipped = phevec.validate(partner, kit, out=tmp_path / "out", tasks=["visits"])
+    assert skipped.result[tables.PREDICTION].empty
+    assert "`--cohort 1=ID --cohort 2=ID`" in str(skipped)
+    result = phevec.validate(partner, kit, out=tmp_path / "out", tasks=["visits"], cohorts=ids).result
+    assert set(result[tables.PREDICTION]["probe"]) == set(tables.PROBES)
+    assert not files_holding(tmp_path / "out", "A local secret")
+    assert "Hypertension within 2 years, frozen" in str(phevec.pool(tmp_path / "out", out=tmp_path / "page.html"))
+
+    assert phevec.import_kit(partner, kit, cohorts=ids).studies == ("visits",)
+    checked = phevec.study(partner, "visits", check=True).figures.query("name == 'auroc'")
+    everyone = result[tables.PREDICTION].query("people == 'everyone'")
+    assert checked["value"].round(3).tolist() == everyone["auroc"].tolist()
+    query = "SELECT risk FROM study_risk WHERE outcome = 'cohort:1' ORDER BY person_id"
+    phevec.predict(partner, "visits")
+    frozen = view(partner, query)["risk"]
+    phevec.study(partner, "visits", recalibrate=True)
+    recalibrated = view(partner, query)["risk"]
+    assert len(frozen) > 100
+    assert not np.allclose(frozen, recalibrated)
+    assert "stays as it is" in str(phevec.import_kit(partner, kit, cohorts=ids))
+    phevec.refresh(partner)
+    phevec.predict(partner, "visits")
+    np.testing.assert_allclose(view(partner, query)["risk"], recalibrated)
+
+    phevec.cohort(partner, 3, entries(2019))
+    assert "starts afresh" in str(phevec.import_kit(partner, kit, cohorts={1: 3, 2: 1}))
+    assert view(partner, query).empty
+    # Once the site has a study of its own by that name, the kit's needs another.
+    phevec.study(partner, "visits", models=["boosting"])
+    assert "`--rename visits=NEW --cohort 1=2 --cohort 2=1`" in str(phevec.import_kit(partner, kit, cohorts=ids))
+    assert phevec.import_kit(partner, kit, cohorts=ids, renames={"visits": "theirs"}).studies == ("theirs",)
+    phevec.predict(partner, "theirs")
+    np.testing.assert_allclose(view(partner, query)["risk"], frozen)
+
+    phevec.cohort(home, 1, entries(2020))
+    assert phevec.export(home, kit, model="boosting").studies == ()
 
 
 def test_nothing_is_trained_on_the_care_site_that_is_left_out(study, tmp_path, monkeypatch):

@@ -107,5 +107,8 @@ def test_a_kit_is_validated_and_imported_at_a_new_site(release):
     assert now.set_index("target")["auroc"].to_dict() == pytest.approx(
         then.set_index("target")["auroc"].to_dict(), abs=0.01
     )
+    description = release / "again" / "result.json"
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"site": "again"}))
+    assert "Pooled 2 of 2" in str(phevec.pool([release / "results", release / "again"], out=release / "both.html"))
     assert phevec.import_kit(partner, release / "kit.zip").embedded.served
     assert phevec.predict(partner, "outcomes", targets=["any-hypertension"]).rows > 1000

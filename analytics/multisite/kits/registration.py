@@ -1,16 +1,19 @@
 """Import a kit: adapt its model to this site's coding, and register it with its probes and subtypes."""
 
+import logging
 from dataclasses import dataclass, replace
 
 from phevec.analytics.evaluation.probes.frozen import Probes
 from phevec.analytics.multisite.kits.kit import Kit
-from phevec.analytics.multisite.validation.coverage import CodeCoverage
+from phevec.analytics.multisite.validation.coverage import CodeCoverage, unread_numbers
 from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.errors import Unsupported
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.modeling.serving.vectors import Embedded
 from phevec.modeling.training_profile import TrainingProfile
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ def _adapted(kit: Kit, site: ValidationSite, *, is_foreign: bool) -> Model:
     kit.require_events(site.cdm, coverage.codes["code"])
     if shortfall := coverage.shortfall(site.settings.multisite.min_coverage):
         raise Unsupported(f"{shortfall} `phevec validate` lists the codes that it lacks.")
+    for note in unread_numbers(site.data, coverage.model, site.disclosure):
+        log.warning("%s", note)
     if (people := site.sample(kit.model.vocabulary.ignored)) is None:
         raise Unsupported("Nobody in the sample has a code. Raise the setting multisite.sample_people.")
     # A refresh should stop when this site's data changes, not because it differs from the other site's.

@@ -10,6 +10,7 @@ from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.multisite.results.site_result import Row
 from phevec.analytics.multisite.results.tables import COVERAGE, UNKNOWN_CODES
+from phevec.code_spelling import LABS
 from phevec.modeling.lineage import PHECODE
 from phevec.modeling.model import Model
 from phevec.modeling.serving.stand_ins import find_stand_ins
@@ -75,6 +76,33 @@ class CodeCoverage:
             COVERAGE: shares[shares > 0].reset_index(name="share").to_dict("records"),
             UNKNOWN_CODES: commonest.astype({"n_people": str}).to_dict("records"),
         }
+
+
+def unread_numbers(data: StudyData, model: Model, disclosure: Disclosure) -> list[str]:
+    """Notes on the tests whose numbers the model reads, and which most people here have in no unit that it knows."""
+    if not (known := list(model.encoder.tests)):
+        return []
+    found = data.sql(
+        """SELECT test FROM (
+          SELECT person_id, vocabulary_id || ':' || split_part(code, '.', 1) AS test,
+            value IS NOT NULL AND list_contains({known}, test || '|' || coalesce(unit, '')) AS is_read
+          FROM {code_event} WHERE vocabulary_id = {labs}
+        ) WHERE list_contains({tests}, test) GROUP BY test
+        HAVING count(DISTINCT person_id) >= {fewest}
+          AND 2 * count(DISTINCT person_id) FILTER (is_read) < count(DISTINCT person_id) ORDER BY test""",
+        known=known,
+        tests=[name.partition("|")[0] for name in known],
+        labs=LABS,
+        fewest=disclosure.minimum,
+    )
+    tests = [test for (test,) in found.fetchall()]
+    listed = ", ".join(
+        name.replace("|", " in unit ").removesuffix(" in unit ") for name in known if name.partition("|")[0] in tests
+    )
+    return [
+        f"The model reads the numbers of {listed}. Here they mostly have another unit or no number, and count as "
+        "missing. Convert them in the CDM, and build."
+    ] * bool(tests)
 
 
 def _share(codes: pd.DataFrame, chosen: pd.Series) -> float:

@@ -21,7 +21,7 @@ from phevec.analytics.multisite.results import tables
 from phevec.analytics.multisite.results.files import LISTING
 from phevec.analytics.multisite.results.site_result import ResultDescription, Row, SiteResult
 from phevec.analytics.multisite.results.summary import site_summary
-from phevec.analytics.multisite.validation.coverage import CodeCoverage
+from phevec.analytics.multisite.validation.coverage import CodeCoverage, unread_numbers
 from phevec.analytics.multisite.validation.prediction import ExternalSettings, ProbeValidation, StudyValidation
 from phevec.analytics.multisite.validation.replication import subtype_rows
 from phevec.analytics.multisite.validation.site import ValidationSite
@@ -110,6 +110,7 @@ class KitValidation:
             raise Unsupported(f"Fewer than {self._minimum} people have a code here, so no result could be shared.")
         for kind in kit.require_events(site.cdm, self._coverage.codes["code"]):
             self._notes.append(f"The model reads {kind}, and this site's build has none.")
+        self._notes += unread_numbers(site.data, self._model, site.disclosure)
         self._add(self._coverage.rows(site.disclosure))
         shortfall = None if self._is_internal else self._coverage.shortfall(site.settings.multisite.min_coverage)
         drift = None

@@ -5,8 +5,10 @@ import pickle
 import zipfile
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from hypothesis import given
@@ -16,12 +18,15 @@ from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.multisite.kits import archive
 from phevec.analytics.multisite.kits.export import shareable
 from phevec.analytics.multisite.kits.kit import Kit, KitDescription
+from phevec.analytics.multisite.validation.coverage import CodeCoverage, unread_numbers
 from phevec.errors import InputError, SettingsError
 from phevec.etl.settings import CdmSettings
 from phevec.modeling.methods import METHODS
+from phevec.modeling.model import Model
 from phevec.modeling.training.in_memory import MemoryCorpus
 from phevec.modeling.training_profile import TrainingProfile
 from phevec.modeling.vocabulary import UNKNOWN_NAME, Vocabulary
+from tests.analytics.evaluation.cohorts import data_of
 from tests.modeling.methods.corpora import code, day, grouped_people
 from tests.modeling.methods.test_contract import assert_close, train, trained
 from tests.people import histories_of
@@ -176,6 +181,29 @@ def test_a_model_of_drugs_is_not_scored_on_a_build_that_leaves_them_out(tmp_path
         kit.require_events(off, ["ICD10CM:I10"])
     assert kit.require_events(on, ["ICD10CM:I10"]) == ["drugs"]
     assert kit.require_events(off, ["DRUG:1125315"]) == []
+
+
+def test_a_test_that_the_site_measures_in_another_unit_is_named():
+    model = SimpleNamespace(encoder=SimpleNamespace(tests=["LAB:1|8840", "LAB:2|8840", "LAB:3|", "LAB:4|8840"]))
+    results = [("1.HIGH", "8840", 20), ("2", "8753", 20), ("3", None, 20), ("4", "8753", 10)]
+    events = pd.DataFrame(
+        {"person_id": person, "vocabulary_id": "LAB", "code": name, "unit": unit, "value": 1.5}
+        for name, unit, people in results
+        for person in range(people)
+    )
+    with data_of(code_event=events) as data:
+        (note,) = unread_numbers(data, model, Disclosure(11))
+    assert "the numbers of LAB:2 in unit 8840. " in note
+
+
+def test_the_encoder_reads_a_code_through_the_sites_own_phecode_map():
+    model = trained("boosting")
+    names = (*model.vocabulary.names[:-1], "PHECODE:250")
+    model = Model.from_files(replace(model, vocabulary=replace(model.vocabulary, names=names)).to_files())
+    code = {"vocabulary_id": ["ICD9CM"], "code": ["250.00"]}
+    with data_of(phecode_map=pd.DataFrame(code | {"phecode": "250", "direct": True})) as data:
+        adapted = CodeCoverage.of(data, model).model
+    assert adapted.encode(histories_of({1: [(day(2010), "ICD9CM:250.00")]}))[0, len(names) - 1] > 0
 
 
 def test_another_site_does_not_take_the_kits_local_drugs_and_tests_for_its_own(tmp_path):
