@@ -35,7 +35,7 @@ class AtHorizons(HeldOut):
         study, test = self._study, self._study.split("test")
         train, validation = study.split("train"), study.split("validation")
         fewest = self._settings.min_cell_size if isinstance(self._settings, StudySettings) else 1
-        self._hazards = fit_hazards(self._learner, columns, train, validation, *_causes(study), fewest)
+        self._hazards = fit_hazards(self._learner, columns, train, validation, *_causes(study, fewest), fewest)
         logits = self._hazards.logits(columns.take(test))
         found = on_threads(lambda n: measure_at_horizon(study, self._examination, test, n, logits[:, n]), targets)
         self._measured = {number: measured for number, (measured, _) in zip(targets, found, strict=True)}
@@ -108,12 +108,14 @@ def followed(times: TimeToEvent) -> Followed:
     return Followed(times.days, is_in & (times.status == EVENT), is_in & (times.status == COMPETING))
 
 
-def _causes(study: Study) -> tuple[list[Followed], np.ndarray, int | None]:
-    """The last arguments of `fit_hazards`."""
+def _causes(study: Study, fewest: int) -> tuple[list[Followed], np.ndarray, int | None]:
+    """Arguments of `fit_hazards`. A few deaths compete alike for everyone, since a score would describe them."""
     assert study.survival
     times, targets = study.survival.times, study.labels.targets
     names = list(dict.fromkeys(target.outcome for target in targets))
-    competes = any(followed(times[name]).dies_first.any() for name in names)
+    dies = followed(times["death"]).has_outcome & (times["death"].days <= max(one.days for one in targets))
+    n_deaths = len(np.unique(study.person[dies & (study.rows["split"] == "train").to_numpy()]))
+    competes = n_deaths >= fewest and any(followed(times[name]).dies_first.any() for name in names)
     names += ["death"] * (competes and "death" not in names)
     windows = np.array([(names.index(one.outcome), study.survival.start_day - 1, one.days) for one in targets])
     return [followed(times[name]) for name in names], windows, names.index("death") if competes else None

@@ -123,8 +123,11 @@ def _stored_studies(job: Publication, registry: Registry, loaded: LoadedModel, c
             continue
         try:
             require_same_question(job, loaded.version, probes)
-            if (used := probes.origin.settings.min_cell_size) < cells.minimum:
-                raise NotReady(f"It was fitted with a min_cell_size of {used}. Run `{refit(loaded.model_id, name)}`.")
+            if min(probes.origin.settings.min_cell_size, probes.origin.settings.min_train_cases) < cells.minimum:
+                raise NotReady(
+                    f"It was fitted with min_cell_size or evaluate.min_train_cases under {cells.minimum}. Raise "
+                    f"that, and run `{refit(loaded.model_id, name)}`."
+                )
         except NotReady as reason:
             log.warning("The study %s is left out. %s", name, reason)
         else:

@@ -56,12 +56,12 @@ def care_sites_to_leave_out(whole: ValidationSite, asked: list[str]) -> list[str
 def leave_out_plan(
     job: Publication, registry: Registry, whole: ValidationSite, names: Sequence[str], index_date: date | None
 ) -> ValidationPlan:
-    """`names` are of tasks, or of this site's studies."""
+    """`names` are of tasks, or of this site's studies. A fold tests across care sites, and not across time."""
     names = list(dict.fromkeys([names] if isinstance(names, str) else names))
     found = {
         name: known_study(job, registry, name) for name in names if is_study(name) and re.fullmatch(STUDY_NAME, name)
     }
-    studies = {name: study.question for name, study in found.items() if study}
+    studies = {name: study.question.model_copy(update={"test_after": None}) for name, study in found.items() if study}
     cohorts = describe_cohorts(whole.data, (number for question in studies.values() for number in question.cohorts))
     return ValidationPlan(kit_tasks(names, studies), (), index_date, list(studies.values()), LocalCohorts.own(cohorts))
 

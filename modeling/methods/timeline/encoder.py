@@ -69,6 +69,10 @@ class HistoryEncoder(Encoder):
     def dimension(self) -> int:
         return self.network.axes.shape[1] + self.network.sketch.shape[1]
 
+    @property
+    def tests(self) -> list[str]:
+        return self.tasks.scales.names(self.tasks.vocabulary)
+
     def encode(self, histories: Histories) -> np.ndarray:
         if not self.network.sketch.shape[1]:
             # Models of phevec 0.1 have no sketch, and see everyone from their last event.

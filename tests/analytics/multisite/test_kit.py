@@ -199,7 +199,9 @@ def test_a_test_that_the_site_measures_in_another_unit_is_named():
 def test_the_encoder_reads_a_code_through_the_sites_own_phecode_map():
     model = trained("boosting")
     names = (*model.vocabulary.names[:-1], "PHECODE:250")
-    model = Model.from_files(replace(model, vocabulary=replace(model.vocabulary, names=names)).to_files())
+    model = Model.from_files(
+        replace(model, vocabulary=replace(model.vocabulary, names=names, kind="lineage")).to_files()
+    )
     code = {"vocabulary_id": ["ICD9CM"], "code": ["250.00"]}
     with data_of(phecode_map=pd.DataFrame(code | {"phecode": "250", "direct": True})) as data:
         adapted = CodeCoverage.of(data, model).model

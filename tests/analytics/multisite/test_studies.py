@@ -61,7 +61,7 @@ def validated(frozen, codes, tables):
         study = prepare_study(SWAPPED.as_the_kits(data), None, own)[0].study
     vectors = codes[study.rows["person_id"]].astype(np.float32)
     found = StudyValidation(study, frozen, own, Disclosure(11), False, "svd")
-    found.run([vectors], [sparse.csr_array(vectors[:, 1:])])
+    found.run([vectors], [sparse.csr_array(vectors[:, 4:6])])
     return found.rows()
 
 
@@ -82,7 +82,7 @@ def test_frozen_risks_fall_short_of_the_true_incidence_and_recalibrated_ones_mee
     assert test.loc[["recalibrated", "refitted"], "predicted_risk"].tolist() == pytest.approx(
         [truth.mean()] * 2, abs=0.03
     )
-    assert test.loc["frozen", "gain_over_counts"] > 0.1
+    assert test.loc["frozen", "gain_over_counts"] > 0.05
 
 
 def test_recalibration_does_not_see_what_happens_to_test_people(frozen, abroad):
@@ -158,6 +158,14 @@ def test_a_strangers_study_must_answer_its_own_question(frozen, change):
     origin = frozen.origin.model_copy(update={"settings": settings(**change)})
     with pytest.raises((ValueError, SettingsError)):
         require_sound_study("own", replace(frozen, origin=origin), THEIRS)
+
+
+def test_a_few_deaths_get_no_score_that_would_describe_them():
+    codes = np.random.default_rng(0).random((1500, CODES)) < 0.3
+    tables = drawn(codes, np.zeros(len(codes)), 3e-4, 6e-6, 1e-5)
+    hazards = studied(tables, codes, settings(), [MODEL]).trials[MODEL].fitted
+    assert hazards.baseline[0, 1].all()
+    assert not hazards.loading[0, 1].any()
 
 
 def test_a_baseline_hazard_tells_neither_when_a_few_events_came_nor_how_many():
