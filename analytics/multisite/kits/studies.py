@@ -70,11 +70,12 @@ def describe_cohorts(data: StudyData, ids: Iterable[int]) -> dict[int, CohortDes
 def in_words(question: Question, cohorts: Mapping[int, CohortDescription]) -> str:
     """Who is in, and from when they are at risk."""
     washout = f", after {question.washout_days:,} days of observation" if question.washout_days else ""
+    fate = "kept" if question.keep_earlier_outcomes else "left out of that outcome"
+    earlier = f" People who already had a diagnosis or a cohort that is an outcome are {fate}."
     return (
         f"{'The first' if question.first_entry else 'Each'} entry to {cohorts[question.target]}{washout}. "
-        f"Time at risk starts on day {question.start_day:,} after it. People with an earlier diagnosis or cohort "
-        f"outcome are {'kept' if question.keep_earlier_outcomes else 'left out of that outcome'}."
-    )
+        f"Time at risk starts on day {question.start_day:,} after it."
+    ) + earlier * any(":" in outcome for outcome in question.outcomes)
 
 
 def require_sound_study(name: str, probes: Probes, cohorts: Mapping[int, CohortDescription]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import pandas as pd
 from tabulate import tabulate
 
+from phevec.analytics.evaluation.studies.verdict import share
 from phevec.analytics.evaluation.tasks.catalogue import scored_tasks
 from phevec.analytics.multisite.results import tables
 from phevec.analytics.multisite.results.site_result import ResultDescription, SiteResult
@@ -45,12 +46,19 @@ def site_summary(result: SiteResult) -> Iterator[str]:
 def _study(name: str, rows: pd.DataFrame) -> Iterator[str]:
     frozen = rows[rows["probe"] == "frozen"].drop_duplicates("target")
     lines = [
-        [row.target_name, row.n_cases, row.auroc, row.calibration_slope, row.predicted_risk, row.observed_risk]
+        [
+            row.target_name,
+            row.n_cases,
+            row.auroc,
+            row.calibration_slope,
+            share(row.predicted_risk),
+            share(row.observed_risk),
+        ]
         for row in frozen.itertuples()
     ]
     if lines:
         header = ["outcome", "cases", "AUROC", "calibration slope", "mean risk", "observed"]
-        grid = tabulate(lines, header, floatfmt=("", "", ".3f", ".2f", ".1%", ".1%"))
+        grid = tabulate(lines, header, floatfmt=("", "", ".3f", ".2f"))
         yield from (f"Study {name}, frozen:", *(f"  {line}" for line in grid.splitlines()))
     if len(tested := rows[rows["people"] == "test"].drop_duplicates(["target_name", "probe"])):
         yield from _grid(
