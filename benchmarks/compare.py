@@ -18,7 +18,6 @@ from phevec.analytics.evaluation.comparison.compare import BASELINES
 from phevec.jobs.site import Site, load_site
 from phevec.modeling.methods import METHODS, method_named
 from phevec.modeling.serving.registry import Registry
-from phevec.spark import session
 from phevec.warehouse.store import Warehouse
 
 
@@ -77,17 +76,16 @@ def main() -> None:
     if not (arguments.directory / "site.toml").exists():
         phevec.init(arguments.directory, cdm=arguments.cdm, overrides={"preset": "demo"})
     site = load_site(arguments.directory, tomllib.loads("\n".join(arguments.set)))
-    with session(site.spark):
-        if Warehouse(site.warehouse).manifest.build is None:
-            phevec.build(site)
-        models = [model_of(site, method, "codes") for method in arguments.method or METHODS if method not in BASELINES]
-        models += [model_of(site, method, "phecodes") for method in arguments.on_phecodes]
-        for task in arguments.task:
-            evaluated = phevec.evaluate(site, task, models=models)
-            for (name, protocol), figures in evaluated.figures.groupby(["task", "protocol"]):
-                targets = figures["target"].nunique()
-                print(f"## {name}, {protocol}, {targets} targets, at {evaluated.index_date}\n\n{table(figures)}\n")
-            print(f"Report: {evaluated.report}\n", flush=True)
+    if Warehouse(site.warehouse).manifest.build is None:
+        phevec.build(site)
+    models = [model_of(site, method, "codes") for method in arguments.method or METHODS if method not in BASELINES]
+    models += [model_of(site, method, "phecodes") for method in arguments.on_phecodes]
+    for task in arguments.task:
+        evaluated = phevec.evaluate(site, task, models=models)
+        for (name, protocol), figures in evaluated.figures.groupby(["task", "protocol"]):
+            targets = figures["target"].nunique()
+            print(f"## {name}, {protocol}, {targets} targets, at {evaluated.index_date}\n\n{table(figures)}\n")
+        print(f"Report: {evaluated.report}\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -42,8 +42,8 @@ class Scales:
         for histories in training:
             results = histories.results
             latest = _Series(histories, results.test).latest
-            for test in np.unique(results.test):
-                found[results.names[test].as_py()].append(results.value[latest[results.test[latest] == test]])
+            for rows in _by_test(results.test[latest]):
+                found[results.names[results.test[latest[rows[0]]]].as_py()].append(results.value[latest[rows]])
         token_of = {name: token for token, name in enumerate(vocabulary.names)}
         values = {name: np.sort(np.concatenate(parts)) for name, parts in sorted(found.items())}
         usable = [
@@ -92,8 +92,7 @@ class Scales:
         test = np.array([number.get(name, -1) for name in results.names.to_pylist()], np.int64)[results.test]
         known = np.flatnonzero(test >= 0)
         test, score = test[known], results.value[known]
-        order = np.argsort(test, kind="stable")
-        for rows in np.split(order, np.flatnonzero(run_starts(test[order])))[1:]:
+        for rows in _by_test(test):
             score[rows] = np.interp(score[rows], *self._curves[test[rows[0]]])
         return replace(histories, results=results._replace(event=results.event[known], test=test, value=score))
 
@@ -105,6 +104,12 @@ class Scales:
             values, which = np.unique(knots[np.isfinite(knots)], return_inverse=True)
             curves.append((values, np.bincount(which, _SCORES[np.isfinite(knots)]) / np.bincount(which)))
         return curves
+
+
+def _by_test(test: np.ndarray) -> list[np.ndarray]:
+    """The positions of each test's results."""
+    order = np.argsort(test, kind="stable")
+    return np.split(order, np.flatnonzero(run_starts(test[order])))[1:]
 
 
 def _knots(ordered: np.ndarray, min_people: int) -> np.ndarray:

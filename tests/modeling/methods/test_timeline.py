@@ -7,6 +7,8 @@ import pyarrow as pa
 import pytest
 import torch
 from scipy import stats
+from sklearn.linear_model import RidgeClassifier
+from sklearn.metrics import roc_auc_score
 
 from phevec.histories import FollowUp, Histories
 from phevec.modeling.methods.timeline.adaptation import adapt
@@ -321,3 +323,32 @@ def test_adapting_learns_local_codes_and_tests_and_leaves_no_trace_of_a_rare_one
         torch.testing.assert_close(learned(child, name), learned(parent, name), rtol=0, atol=1e-6)
     low, high = child.encode(with_results([[(day(2010), "LAB:1.HIGH", value, "mg")] for value in (15, 45)]))
     assert not np.allclose(low, high)
+
+
+def test_on_independent_noise_a_vector_foretells_neither_a_diagnosis_nor_death():
+    def noise(count, seed):
+        random, codes = np.random.default_rng(seed), list(MAP)
+        records = [
+            [(day(2010), "LAB:1.NORMAL", random.normal(), "mg")]
+            + [(day(2010, random.integers(1095)), code, None, None) for code in random.choice(codes, random.poisson(4))]
+            for _ in range(count)
+        ]
+        dies, end = random.random(count) < 0.5, np.full((count, 1), np.datetime64("2013-06-01").astype(int))
+        never = np.full(count, np.inf)
+        return replace(
+            with_results(records), follow_up=FollowUp(np.where(dies, end[:, 0], np.inf), 0 * end, end, never, never)
+        )
+
+    training, tested = noise(1000, 0), noise(4000, 1)
+    corpus = MemoryCorpus({"train": [training]}, vocabulary=Vocabulary.fit([training], 11, "lineage", MAP))
+    encoder, _ = fit("timeline", corpus, width=16, dimension=16, layers=1, batch_size=250, epochs=10)
+
+    def asked(everyone):
+        is_past = everyone.day <= np.datetime64("2011-12-31").astype(int)
+        gets_it = np.isin(everyone.names.to_numpy(zero_copy_only=False), DISEASES["250"])[everyone.token] & ~is_past
+        labels = np.bincount(everyone.person, gets_it) > 0, np.isfinite(everyone.follow_up.death_day)
+        return encoder.encode(everyone.only(is_past)), np.column_stack(labels)
+
+    (known, answers), (vectors, labels) = asked(training), asked(tested)
+    scores = RidgeClassifier().fit(known, answers).decision_function(vectors)
+    assert roc_auc_score(labels, scores, average=None) == pytest.approx([0.5, 0.5], abs=0.03)
