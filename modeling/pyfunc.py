@@ -72,7 +72,8 @@ def _results(people: pd.DataFrame, codes: list[list[str]]) -> dict[str, Any]:
     """The columns values and units. A row without tests may have None for either list."""
     values, units = [], []
     for row, (own, *given) in enumerate(zip(codes, *people.reindex(columns=["values", "units"]).T.values, strict=True)):
-        numbers, named = (list(one) if pd.api.types.is_list_like(one) else [None] * len(own) for one in given)
+        absent: list[Any] = [None] * len(own)
+        numbers, named = (list(one) if pd.api.types.is_list_like(one) else absent for one in given)
         if not len(own) == len(numbers) == len(named):
             raise InputError(f"Row {row} needs one of values and one of units per code. Give None where there is none.")
         try:

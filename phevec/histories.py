@@ -124,8 +124,6 @@ class TestResults(NamedTuple):
     names: pa.StringArray
     """Each is a test without its level, and its unit if it has one: `LAB:3004410|8840`."""
 
-    __test__ = False  # type: ignore[misc]
-
     @classmethod
     def from_arrow(cls, rows: pa.Table, codes: pa.DictionaryArray) -> Self:
         """`codes` are those of all events, in the order of the rows."""
