@@ -19,6 +19,8 @@ ROWS = {
     "stream": "jobs",
     "build": "jobs",
     "embed": "jobs",
+    "study": "study",
+    "boosting": "study",
     "growth": "growth",
     "giant": "growth",
     "vocabulary": "growth",
