@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Literal, Self
 
 import numpy as np
@@ -54,15 +54,16 @@ class Vocabulary:
         grouping = cls((UNKNOWN_NAME, *every_group), (), {}, kind, groups, unseen=())
         holders: Counter[str] = Counter()
         traits: dict[str, Counter[str]] = {name: Counter() for name in TRAITS}
-        unseen = [DRUGS, LABS]
+        unseen, lineage_of = [DRUGS, LABS], cache(partial(lineage, phecodes=groups))
         for histories in training:
             unseen = [name for name in unseen if not _is_of(histories, [name]).any()]
             batch = histories if kind == "codes" else grouping.tokenize(histories)
             person, token, found = *_held(batch.person, batch.token), batch.names
             if kind == "lineage":
-                lines = pa.array([lineage(code, groups) for code in found.to_pylist()]).take(token)
-                coded = lines.flatten().dictionary_encode()
-                person, token = _held(np.repeat(person, lines.value_lengths()), coded.indices.to_numpy())
+                lines = pa.array(map(lineage_of, found.to_pylist()), pa.list_(pa.string()))
+                coded, offsets = lines.flatten().dictionary_encode(), lines.offsets.to_numpy()
+                sizes = np.diff(offsets)[token]
+                person, token = _held(np.repeat(person, sizes), coded.indices.to_numpy()[spans(offsets[token], sizes)])
                 found = coded.dictionary
             holders.update(dict(zip(found.to_pylist(), np.bincount(token, minlength=len(found)).tolist(), strict=True)))
             for name, counter in traits.items():

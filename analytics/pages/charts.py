@@ -10,7 +10,7 @@ from typing import Any
 
 import matplotlib
 from markupsafe import Markup
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubplotParams
 from matplotlib.rcsetup import cycler
 
 from phevec.analytics.pages.palette import INK, MUTED, PALETTE, RULE, colour
@@ -61,11 +61,17 @@ class Chart:
 
 
 @contextmanager
-def chart(description: str, width: float = 10.1, height: float = 3.6) -> Iterator[Chart]:
-    """A figure of this size in inches; 10.1 fills the page. `description` is what a screen reader says."""
+def chart(
+    description: str, width: float = 10.1, height: float = 3.6, margins: dict[str, float] | None = None
+) -> Iterator[Chart]:
+    """A figure of this size in inches; 10.1 fills the page. `description` is what a screen reader says.
+
+    With fixed `margins`, as in `SubplotParams`, it is drawn in half the time that fitting its layout takes.
+    """
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": description})
         # The browser draws the text, with fonts that have the glyphs.
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield Chart(Figure(figsize=(width, height), layout="constrained"), description)
+        layout: dict[str, Any] = {"subplotpars": SubplotParams(**margins)} if margins else {"layout": "constrained"}
+        yield Chart(Figure(figsize=(width, height), **layout), description)

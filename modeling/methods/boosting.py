@@ -119,7 +119,7 @@ def _latest_results(histories: Histories) -> tuple[np.ndarray, np.ndarray, np.nd
 
 
 def _fit(corpus: Corpus, settings: BoostingSettings, journal: Journal) -> BoostingEncoder:
-    """Learns the rounded mean and spread of each test in each unit. It needs as many people as the rarest token has."""
+    """Learns the rounded mean and spread of each test in each unit that enough people have."""
     vocabulary = corpus.vocabulary
     tokens = {name: token for token, name in enumerate(vocabulary.names) if name.startswith("LAB:")}
     moments: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
@@ -129,10 +129,10 @@ def _fit(corpus: Corpus, settings: BoostingSettings, journal: Journal) -> Boosti
         sums = np.column_stack([np.bincount(test, value**power, len(names)) for power in range(3)])
         for name, found in zip(names, sums, strict=True):
             moments[name] += found
-    pairs, scales, fewest = [], [], min(vocabulary.people[1:], default=1)
+    pairs, scales = [], []
     for name, (people, total, squares) in sorted(moments.items()):
         code, _, unit = name.partition("|")
-        if people >= fewest and code in tokens:
+        if people >= corpus.min_people and code in tokens:
             pairs.append((tokens[code], unit))
             scales.append((total / people, max(squares / people - (total / people) ** 2, _LEAST_SPREAD**2) ** 0.5))
     arrays = {"tests": np.frombuffer(json.dumps(pairs).encode(), np.uint8), "scales": np.round(scales, 2).ravel()}

@@ -101,15 +101,22 @@ class StudyFindings:
     def shown(self, contender: Contender, name: str, cells: Disclosure, target: Target | None = None) -> Row:
         """A target's figure, or one over all targets. None where it follows the prevalence of a few cases alone."""
         if name.endswith(("average_precision", "brier", "incidence", "net_benefit")):
-            behind = self.select(contender, "target", "auroc")
-            behind = behind[behind["target"] == target.id] if target else behind
-            if not self.scored(cells).describes(behind[["n_cases", "n_controls"]].min(axis=1).max()):
+            targets = [target] if target else self.comparison.study.labels.targets
+            behind = filter(None, (self.get(contender, "target", "auroc", target=one.id) for one in targets))
+            if not self.scored(cells).describes(max((min(row.n_cases, row.n_controls) for row in behind), default=0)):
                 return None
         return self.get(contender, "target", name, target=target.id) if target else self.get(contender, "summary", name)
 
     def select(self, contender: Contender, kind: str, name: str) -> pd.DataFrame:
-        figures = self.comparison.figures
-        return figures[(figures["label"] == contender.label) & (figures["kind"] == kind) & (figures["name"] == name)]
+        return self._groups.get((contender.label, kind, name), self._no_figures)
+
+    @cached_property
+    def _groups(self) -> dict[Any, pd.DataFrame]:
+        return dict(iter(self.comparison.figures.groupby(["label", "kind", "name"])))
+
+    @cached_property
+    def _no_figures(self) -> pd.DataFrame:
+        return self.comparison.figures[:0]
 
     def levels(self, factor: str) -> pd.DataFrame:
         """`level` and `n_targets`, which are the same for every contender."""

@@ -1,6 +1,7 @@
 """A study's figures: the flow of people, and each target's calibration and decision curves."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
 from markupsafe import Markup
@@ -15,7 +16,11 @@ from phevec.analytics.pages.charts import MUTED, RULE, chart
 
 _BOX = {"boxstyle": "round,pad=0.5", "facecolor": "#f5f7f9", "edgecolor": RULE}
 _ARROW = {"arrowstyle": "->", "color": MUTED, "shrinkA": 0, "shrinkB": 0}
-_SIZE = {"width": 4.9, "height": 3.7}
+_SIZE: dict[str, Any] = {
+    "width": 4.9,
+    "height": 3.7,
+    "margins": {"left": 0.15, "right": 0.96, "bottom": 0.13, "top": 0.92},
+}
 
 
 def flow(study: Study, cells: Disclosure) -> Markup:
