@@ -24,7 +24,7 @@ from phevec.jobs.site import Site
 from phevec.query.in_process import translate
 from phevec.warehouse.store import Warehouse
 
-DISEASES = ("250", "411", "428", "296", "433", "495", "714", "740")
+DISEASES = ("250", "411", "428", "296", "433", "495")
 _CALIPER, _COMMON, _BALANCED = 0.2, 0.01, 0.1
 _COHORT = 900
 _HELD_OUT = """
