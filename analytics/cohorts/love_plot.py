@@ -2,10 +2,11 @@
 
 import textwrap
 from itertools import groupby
+from typing import Any
 
 from markupsafe import Markup
 
-from phevec.analytics.cohorts.balance import THRESHOLD, Balance
+from phevec.analytics.cohorts.balance import THRESHOLD, Balance, Covariate
 from phevec.analytics.cohorts.stored import CohortDefinition
 from phevec.analytics.pages.charts import MUTED, RULE, chart, colour
 from phevec.analytics.pages.page import render
@@ -17,7 +18,8 @@ _INCHES_PER_ROW, _NAME_WIDTH = 0.17, 52
 def love_plot(balance: Balance, cohort_id: int) -> Markup | None:
     if not balance.covariates:
         return None
-    rows, headings, place = {}, {}, 0
+    rows: dict[int, Covariate] = {}
+    headings, place = {}, 0
     for section, own in groupby(balance.covariates, key=lambda one: one.section):
         headings[place] = section
         rows |= dict(enumerate(own, place + 1))
@@ -35,7 +37,7 @@ def love_plot(balance: Balance, cohort_id: int) -> Markup | None:
             before, list(rows), 22, facecolors="white", edgecolors=colour(1), label="Before matching", zorder=3
         )
         axes.scatter(after, list(rows), 18, color=colour(0), label="After matching", zorder=4)
-        margin = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "center", "size": 8}
+        margin: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "center", "size": 8}
         for row, covariate in rows.items():
             axes.text(-0.01, row, textwrap.shorten(covariate.title, _NAME_WIDTH, placeholder="..."), **margin)
         for row, section in headings.items():

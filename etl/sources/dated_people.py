@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from phevec.etl.sources.dates import leading_numbers, read_date, require_calenda
 from phevec.etl.sources.person_ids import read_id, text_of
 from phevec.etl.sources.text_table import column_names, cut_short, find_layout
 
-Rows = Iterable[tuple[Any, Any]] | pd.DataFrame | pa.Table | pa.RecordBatch | str | Path
+Rows: TypeAlias = Iterable[tuple[Any, Any]] | pd.DataFrame | pa.Table | pa.RecordBatch | str | Path
 
 _IDS, _DATES = ("person_id", "subject_id"), ("index_date", "cohort_start_date", "date")
 _MAX_BYTES = 2**29
@@ -100,7 +100,8 @@ def _from_file(file: Path, limit: int) -> _Cells:
 def _from_text(text: str, limit: int, place: str) -> _Cells:
     layout = find_layout(text, (*_IDS, *_DATES), place)
     columns, width = _columns(layout.columns, place), len(layout.columns)
-    ids, dates, lines, above = [], [], [], []
+    ids, dates, lines = [], [], []
+    above: list[list[str]] = []
     for line, row in islice(layout.rows(text, place), limit + 1):
         if any(row[width:]):
             raise InputError(f"Line {line} of {place} has more cells than the header. Quote a cell with a separator.")

@@ -72,8 +72,8 @@ def stage_entries(
     changed = earlier.changed(histories_at(db, earlier.without_current(entries), job.build.as_of))
     parts, n_encoded = [], 0
     if (first := next(changed, None)) is not None:
-        log.info("Encoding cohort entries with %s", model_id)
         model = load().on_gpu(0)
+        log.info("Encoding cohort entries with %s", model_id)
         encoded = db.keep_all(dated_rows(model, {}, chain([first], changed)))
         parts, n_encoded = [(ENTRY_FEATURE if model.encoder.is_sparse else ENTRY_EMBEDDING, encoded)], len(encoded)
     n_vectors = 0

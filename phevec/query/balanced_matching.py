@@ -165,13 +165,11 @@ def _pools(db: Database, spans: Relation, flags: Relation, contacts: Relation) -
     places = spans.select("person_id, place").distinct()
     dates = ("entry_date", "control_until", "birth_date", "first_day", "last_day")
     own = _by_pool(spans, "person_id, draw, slice, ratio", dates, "draw, person_id")
-    held, seen = (
-        _by_pool(db.sql("FROM {rows} JOIN {places} USING (person_id)", rows=rows, places=places), *wanted, "person_id")
-        for rows, wanted in (
-            (flags, ("person_id, number::BIGINT AS number", ("first_day",))),
-            (contacts, ("person_id, kind", ("first_day", "last_day"))),
-        )
+    flags, contacts = (
+        db.sql("FROM {rows} JOIN {places} USING (person_id)", rows=rows, places=places) for rows in (flags, contacts)
     )
+    held = _by_pool(flags, "person_id, number", ("first_day",), "person_id")
+    seen = _by_pool(contacts, "person_id, kind", ("first_day", "last_day"), "person_id")
     db.connection.execute(f"DROP TABLE {spans.alias}")
     no_contacts = dict.fromkeys(("person_id", "kind", "first_day", "last_day"), np.empty(0, np.int64))
     n_flags = max((int(columns["number"].max()) for columns in held.values()), default=0) + 1
@@ -192,7 +190,7 @@ def _by_pool(rows: Relation, numbers: str, dates: tuple[str, ...], order: str) -
 
 def _take_turns(pools: list[Pool], imbalance: Imbalance) -> Iterator[tuple[Any, ...]]:
     queue = sorted(
-        Case(int(spans["entry_date"][span]), int(spans["draw"][span]), int(spans["person_id"][span]), place, span)
+        Case(spans["entry_date"].item(span), spans["draw"].item(span), spans["person_id"].item(span), place, int(span))
         for place, spans in enumerate(pool.spans for pool in pools)
         for span in np.flatnonzero(
             (spans["first_day"] <= spans["entry_date"]) & (spans["entry_date"] <= spans["last_day"])
@@ -206,4 +204,6 @@ def _take_turns(pools: list[Pool], imbalance: Imbalance) -> Iterator[tuple[Any, 
             controls[case] += [] if control is None else [control]
     for case, chosen in controls.items():
         start = case.person_id, _EPOCH + timedelta(case.day), n_candidates[case], len(chosen)
-        yield from [(*start, *ranked) for ranked in enumerate(chosen, 1)] or [(*start, None, None)]
+        yield from ((*start, *ranked) for ranked in enumerate(chosen, 1))
+        if not chosen:
+            yield *start, None, None

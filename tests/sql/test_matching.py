@@ -306,6 +306,12 @@ def test_the_balance_table_is_numpys_and_a_case_with_more_controls_weighs_no_mor
         assert values == pytest.approx([one.mean(), matched, controls, *differences, other.mean()], abs=1e-9), name
 
 
+@pytest.mark.slow
+def test_both_engines_give_the_same_balance(engines, recorded, ask):
+    load(engines, recorded, "template phecode_cases", "250.2")
+    assert len(ask("SELECT * FROM matching_balance(7, ratio => 2)")) > 10
+
+
 def test_by_vector_matching_is_the_greedy_rule_and_the_template_counts_every_case(engines, people, ask, from_template):
     load(engines, people)
     expected = greedy(people, ratio=3)
