@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tiny Spark jobs mostly wait for their driver, so two processes share even two cores well.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-slow bench lint docs pins
+.PHONY: install demo test test-slow bench lint docs screenshot pins
 
 install: .venv/installed
 
@@ -29,6 +29,10 @@ lint: install
 
 docs: install
 	$(BIN)/python -m phevec.jobs.cli.manual_pages docs
+
+screenshot: install
+	test -d phevec-demo || $(MAKE) demo
+	$(BIN)/python docs/screenshot.py phevec-demo docs/explorer.png
 
 # Adds what pyproject.toml newly needs. Delete constraints.txt first to move every pin to its latest version.
 pins:

@@ -32,9 +32,9 @@ SETTINGS = {
 
 
 def hide_diabetes(cdm):
-    """Delete every code of diabetes from a quarter of those who have one. Gives those people."""
+    """Delete every code of diabetes and prediabetes from a quarter of those who have one. Gives those people."""
     rows = cdm_edits.read(cdm, "condition_occurrence")
-    is_diabetes = pc.match_substring_regex(rows["condition_source_value"], r"^(\w+:)?(250|E1[013])")
+    is_diabetes = pc.match_substring_regex(rows["condition_source_value"], r"^(\w+:)?(250|E1[013]|790\.?2|R73|362\.?0)")
     hidden = sorted(set(rows.filter(is_diabetes)["person_id"].to_pylist()))[::4]
     is_hidden = pc.and_(is_diabetes, pc.is_in(rows["person_id"], pa.array(hidden)))
     cdm_edits.write(cdm, "condition_occurrence", rows.filter(pc.invert(is_hidden)))
@@ -58,7 +58,7 @@ def follow(original, tmp_path, monkeypatch):
 
     def run(title):
         printed = []
-        for line in RECIPES[title].splitlines():
+        for line in RECIPES[title].replace("\n ", " ").splitlines():
             program, *words = shlex.split(line, comments=True)
             words, file = (words[:-2], words[-1]) if words[-2] == ">" else (words, None)
             with redirect_stdout(io.StringIO()) as out:
@@ -95,7 +95,8 @@ def test_every_recipe_has_a_test_and_a_disease_is_found_by_name(follow):
 
 
 def test_the_missing_diagnoses_are_those_that_were_deleted(follow, original):
-    found = worklist(follow("Find missing diagnoses")[-1])["person_id"]
+    reviewed = worklist(follow("Find missing diagnoses")[-1])
+    found = reviewed["person_id"][reviewed["death_date"].isna()]
     undiagnosed, without_code = original[1], len(table("person")) - len(having("250"))
     assert (len(found), found.isin(having("250")).sum()) == (50, 0)
     assert found.isin(undiagnosed).mean() > 3 * len(undiagnosed) / without_code
