@@ -16,7 +16,7 @@ from phevec.warehouse.store import Warehouse
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "tests/releases/format-1-manual.md"]
-PARAMETERS = {"id": "42", "n": "20"}
+PARAMETERS = {"id": "42", "n": "20", "cases": "1"}
 ON_THAT_SITE = {
     "high_risk('250.2',": "high_risk('250.2', of_task => 'phenotyping-hidden',",
     "subtype_members('250.2'": "subtype_members('401.1'",
