@@ -189,31 +189,29 @@ def test_a_study_is_validated_and_used_on_the_partners_own_cohorts(study, new_se
     def aurocs(figures):
         return figures.set_index("target")["value"].round(3).to_dict()
 
-    pressure = {"template": "phecode_cases", "parameters": {"phecode": "401"}}
+    colds = {"template": "phecode_cases", "parameters": {"phecode": "465", "min_dates": "1"}}
     home = phevec.load_site(new_served_site(), FEW)
     phevec.cohort(home, 1, entries(2018), name="Seen in 2018")
-    phevec.cohort(home, 2, **pressure, name="Hypertension")
+    phevec.cohort(home, 2, **colds, name="Cold")
     fitted = phevec.study(home, "visits", target=1, outcomes=["emergency-visit", "cohort:2"], days=[730]).figures
     kit = phevec.export(home, tmp_path / "kit.zip", model="boosting").kit
     reference = Kit.open(kit).reference[tables.PREDICTION].query("probe == 'frozen'").rename(columns={"auroc": "value"})
     assert aurocs(reference) == aurocs(fitted.query("kind == 'target' and name == 'auroc' and method == 'boosting'"))
     assert len(reference) == 2
-    assert "--param phecode=401 --param min_dates=2" in zipfile.ZipFile(kit).read("MODEL_CARD.md").decode()
+    assert "--param phecode=465 --param min_dates=1" in zipfile.ZipFile(kit).read("MODEL_CARD.md").decode()
 
     # The partner's ids are the kit's in reverse, and its entries are older than any that the study saw.
-    folder = shutil.copytree(study.partner.parent, tmp_path / "partner", ignore=shutil.ignore_patterns("mlflow"))
-    shutil.rmtree(folder / "warehouse")
+    folder = shutil.copytree(study.partner.parent, tmp_path / "partner")
     partner, ids = phevec.load_site(folder, FEW), {1: 2, 2: 1}
-    phevec.build(partner)
     phevec.cohort(partner, 2, entries(2017), name="A local secret")
-    phevec.cohort(partner, 1, **pressure)
+    phevec.cohort(partner, 1, **colds)
     skipped = phevec.validate(partner, kit, out=tmp_path / "out", tasks=["visits"])
     assert skipped.result[tables.PREDICTION].empty
     assert "`--cohort 1=ID --cohort 2=ID`" in str(skipped)
     result = phevec.validate(partner, kit, out=tmp_path / "out", tasks=["visits"], cohorts=ids).result
     assert set(result[tables.PREDICTION]["probe"]) == set(tables.PROBES)
     assert not files_holding(tmp_path / "out", "A local secret")
-    assert "Hypertension within 2 years, frozen" in str(phevec.pool(tmp_path / "out", out=tmp_path / "page.html"))
+    assert "Cold within 2 years, frozen" in str(phevec.pool(tmp_path / "out", out=tmp_path / "page.html"))
 
     assert phevec.import_kit(partner, kit, cohorts=ids).studies == ("visits",)
     checked = phevec.study(partner, "visits", check=True).figures.query("name == 'auroc'")
@@ -227,7 +225,7 @@ def test_a_study_is_validated_and_used_on_the_partners_own_cohorts(study, new_se
     assert len(frozen) > 100
     assert not np.allclose(frozen, recalibrated)
     assert "stays as it is" in str(phevec.import_kit(partner, kit, cohorts=ids))
-    phevec.refresh(partner)
+    phevec.refresh(phevec.load_site(partner, {"method": "boosting"}))
     phevec.predict(partner, "visits")
     np.testing.assert_allclose(view(partner, query)["risk"], recalibrated)
 
