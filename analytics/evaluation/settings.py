@@ -87,6 +87,10 @@ class Question(Settings):
         """The target, and those that are outcomes."""
         return (self.target, *(int(one.removeprefix("cohort:")) for one in self.outcomes if one.startswith("cohort:")))
 
+    def asks_the_same(self, other: "Question") -> bool:
+        """Whether a risk means the same in both, however it was tested."""
+        return self.model_copy(update={"test_after": other.test_after}) == other
+
 
 class StudySettings(EvaluateSettings):
     """All that it takes to run a study again. It travels with the study's probes."""

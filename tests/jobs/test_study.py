@@ -67,6 +67,8 @@ def test_a_study_with_too_few_outcomes_trains_nothing(new_served_site):
     phevec.cohort(site, 1, YEARLY.format(years="2018"))
     with pytest.raises(Unsupported, match="nothing was trained"):
         phevec.study(site, "rare", target=1, outcomes=["phecode:008.52"])
+    with pytest.raises(Unsupported, match="nothing was trained"):
+        phevec.study(site, "rare", target=1, outcomes=["phecode:008.52"], models=["timeline"])
     assert [one.model_id for one in phevec.status(site).models] == ["svd/1"]
     with pytest.raises(SettingsError, match="no study of that name"):
         phevec.predict(site, "rare")
@@ -155,3 +157,6 @@ def test_a_check_finds_that_an_outcome_has_become_commoner_and_a_new_champion_ta
 
     phevec.promote(site, latest := phevec.train(site).model.model_id, force=True)
     assert latest in set(risks(site)["model_id"])
+
+    assert "keep to the earlier fit" in str(phevec.study(site, "pressure", models=["counts"], days=[365]))
+    assert phevec.predict(site, "pressure").targets == ("phecode:401@365",)

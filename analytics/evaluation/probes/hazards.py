@@ -20,6 +20,8 @@ _LEAST_RISK = 1e-9
 _LARGEST_SCORE = 20
 _FEWEST_TO_CORRECT = 100
 """Training events between two horizons."""
+_FEWEST_TO_CENTRE = 20
+"""Rows that live through an interval. With fewer, a recalibration goes by those whom the hazards expect there."""
 VALIDATION_PRIOR = (0.15, 0.3)
 """Standard deviations of a recalibration's log level and slope. A few validation events then move little."""
 
@@ -60,17 +62,19 @@ class Hazards:
         """Of each target's cumulative incidence."""
         scores, risks = self.scores.logits(columns), np.empty((len(columns.covariates), len(self.windows)))
         for outcome in np.unique(self.windows[:, 0]):
-            own, death = (
-                self.baseline[outcome, cause] * _ratios(scores, self.loading[outcome, cause]) for cause in (0, 1)
-            )
-            both = own + death
-            free_at_start = np.exp(both - both.cumsum(axis=1))
+            own, both, free_at_start = self._course(scores, outcome)
             gained = free_at_start * -np.expm1(-both) * own / np.maximum(both, _LEAST_RISK**2)
             incidence = np.pad(gained.cumsum(axis=1), ((0, 0), (1, 0)))
             for target in np.flatnonzero(self.windows[:, 0] == outcome):
                 start, end = np.searchsorted(self.edges, self.windows[target, 1:])
                 risks[:, target] = incidence[:, end] - incidence[:, start]
         return logit(np.clip(risks, _LEAST_RISK, 1 - _LEAST_RISK))
+
+    def _course(self, scores: np.ndarray, outcome: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rows by intervals: the outcome's hazard, that of it or death, and the chance of starting free of both."""
+        own, death = (self.baseline[outcome, cause] * _ratios(scores, self.loading[outcome, cause]) for cause in (0, 1))
+        both = own + death
+        return own, both, np.exp(both - both.cumsum(axis=1))
 
     def only(self, targets: Sequence[int]) -> Self:
         return replace(self, windows=self.windows.take(targets, axis=0))
@@ -79,11 +83,14 @@ class Hazards:
         """With the level and the slope of each hazard fitted to these rows, for the outcomes with these numbers."""
         scores, baseline, loading = self.scores.logits(columns), self.baseline.copy(), self.loading.copy()
         for outcome, own in followed.items():
+            free_at_start = self._course(scores, outcome)[2] * (own.days > 0)[:, None]
             for cause in (0, 1):
                 shares, happens = own.intervals(self.edges, cause)
                 ratios = _ratios(scores, loading[outcome, cause])
                 expected, logs = shares * baseline[outcome, cause] * ratios, np.log(ratios)
-                centre = (expected * logs).sum(axis=0) / np.maximum(expected.sum(axis=0), _LEAST_RISK)
+                # The slope turns about the mean score of those who will have it, also where nobody is followed yet.
+                weight = np.where(shares.sum(axis=0) >= _FEWEST_TO_CENTRE, shares, free_at_start) * ratios
+                centre = (weight * logs).sum(axis=0) / np.maximum(weight.sum(axis=0), _LEAST_RISK)
                 # An interval beyond the outcome's horizons has no hazard, and its events are not judged.
                 is_open = np.arange(len(centre)) <= np.flatnonzero(baseline[outcome, cause]).max(initial=-1)
                 level, tilt = _level_and_tilt(expected, happens & is_open, logs - centre, prior)
@@ -156,7 +163,8 @@ def fit_hazards(
         for cause in (0, 1):
             shares, happens = own.take(train).intervals(reached, cause)
             exposure = (shares * _ratios(scores[train], loading[number, cause, : len(reached) - 1])).sum(axis=0)
-            rates = pooled_rates(happens.sum(axis=0), exposure, reached, windows[:, 1:], min_cell_size)
+            before = 0 if cause else windows[0, 1]
+            rates = pooled_rates(happens.sum(axis=0), exposure, reached, windows[:, 1:], min_cell_size, before)
             baseline[number, cause, : len(rates)] = rates
     # Scores flatter the training people, and more so those of a model that was pretrained on their futures.
     held_out = {number: own.take(validation) for number, own in outcomes.items()}
@@ -181,19 +189,19 @@ def _rates(shares: np.ndarray, happens: np.ndarray, ratios: np.ndarray) -> np.nd
 
 
 def pooled_rates(
-    events: np.ndarray, exposure: np.ndarray, edges: np.ndarray, horizons: np.ndarray, fewest: int
+    events: np.ndarray, exposure: np.ndarray, edges: np.ndarray, horizons: np.ndarray, fewest: int, before: int = 0
 ) -> np.ndarray:
     """As `_rates`, where neighbours share one daily hazard until they have `fewest` events between them.
 
     The baseline travels in kits, and would otherwise tell on which days a few people had the outcome. A pool runs
-    past a horizon only if it must, so that the risk there is kept. All small totals give the same hazard.
+    past a horizon only if it must, so that the risk there is kept. It never runs past `before`, the last day before
+    the time at risk, since a hazard that was spread over those days would be lost. All small totals give one hazard.
     """
     total, widths = np.append(0, events.cumsum()), np.diff(edges)
     stops, starts = np.union1d(np.flatnonzero(np.isin(edges, horizons)), len(events)), [0]
     for cut in range(1, len(events)):
-        if min(total[cut] - total[starts[-1]], total[stops[stops > cut][0]] - total[cut]) >= fewest or (
-            cut in stops and min(total[cut] - total[starts[-1]], total[-1] - total[cut]) >= fewest
-        ):
+        ahead = total[-1 if cut in stops else stops[stops > cut][0]] - total[cut]
+        if min(total[cut] - total[starts[-1]], ahead) >= fewest or edges[cut] == before:
             starts.append(cut)
     counts, days = (np.add.reduceat(values, starts) for values in (events, exposure * widths))
     daily = np.where((counts > 0) & (counts < fewest), fewest / 2, counts) / np.maximum(days, _LEAST_RISK)

@@ -8,13 +8,12 @@ import pandas as pd
 
 from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER
-from phevec.analytics.evaluation.tasks.outcome import COMPETING, numbered
+from phevec.analytics.evaluation.tasks.outcome import COMPETING, EVENT, numbered
 from phevec.analytics.evaluation.tasks.study import Study
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.histories import TRAITS, UNKNOWN_TRAIT
 
 GROUPS = {"Training": "train", "Validation": "validation", "Test": "test"}
-FATES = ("Had the outcome", "Free of it", "Died without it", "Censored")
 
 _COMMON_FAMILIES, _MOST_LEVELS = 10, 8
 _ROWS_PER_QUARTILE = 4
@@ -64,18 +63,26 @@ def characteristics(study: Study, data: StudyData, cells: Disclosure) -> Iterato
 
 
 def fates(study: Study, number: int, cells: Disclosure) -> list[Line]:
-    """What had become of one target's entries at its horizon, by `FATES`."""
+    """What had become of one target's entries at its horizon."""
     assert study.survival
     target, labels = study.labels.targets[number], study.labels.values[:, number]
     times = study.survival.times[target.outcome]
-    died = (labels == CONTROL) & (times.status == COMPETING) & (times.days <= target.days)
-    masks = (labels == CASE, (labels == CONTROL) & ~died, died, study.scored(number) & (labels == NEITHER))
+    died, early = (
+        (labels == CONTROL) & (times.status == status) & (times.days <= target.days) for status in (COMPETING, EVENT)
+    )
+    masks = {
+        "Had the outcome": labels == CASE,
+        **({"Had it before the time at risk": early} if study.survival.start_day > 1 else {}),
+        "Free of it": (labels == CONTROL) & ~died & ~early,
+        "Died without it": died,
+        "Censored": study.scored(number) & (labels == NEITHER),
+    }
     return [
         Line(
             name,
             [cells.count(len(np.unique(study.person[rows][mask[rows]]))) for rows in map(study.split, GROUPS.values())],
         )
-        for name, mask in zip(FATES, masks, strict=True)
+        for name, mask in masks.items()
     ]
 
 

@@ -8,6 +8,7 @@ from phevec.analytics.evaluation.comparison.compare import ALL_BASELINES
 from phevec.analytics.evaluation.kept_probes import latest_probes
 from phevec.analytics.evaluation.settings import Question, StudySettings
 from phevec.analytics.evaluation.tasks.catalogue import form_named, is_study, task_forms
+from phevec.analytics.evaluation.tasks.cohort_study import question_of
 from phevec.analytics.evaluation.tasks.outcome import Outcome
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.errors import SettingsError
@@ -58,10 +59,10 @@ def known_study(job: Publication, registry: Registry, name: str) -> RecordedStud
 
 
 def model_of(job: Publication, registry: Registry, task: str, named: str | None = None, *, default: str) -> LoadedModel:
-    """The one `named`, or the `default` one. If only other models have a study of that name, the first of those."""
-    if named is None and is_study(task):
-        champion = registry.find(default)
-        if not (champion and latest_probes(registry, champion, task)) and (known := known_study(job, registry, task)):
+    """The one `named`, or the `default` one. If only other models were fitted to a study as last asked, the first."""
+    if named is None and is_study(task) and (known := known_study(job, registry, task)):
+        probes = (champion := registry.find(default)) and latest_probes(registry, champion, task)
+        if not (probes and question_of(probes.origin.settings).asks_the_same(known.question)):
             return registry.loaded(known.models[0])
     return registry.loaded(named or default)
 

@@ -11,7 +11,7 @@ from phevec.analytics.evaluation.studies.verdict import summary
 from phevec.analytics.evaluation.tasks.catalogue import form_named
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.settings import AnalyticsSettings
-from phevec.errors import InputError
+from phevec.errors import InputError, NotReady
 from phevec.modeling.serving.registry import LoadedModel, Registry
 from phevec.warehouse.publish import Publication
 
@@ -25,7 +25,12 @@ class StudyRun(Evaluation):
         self.stage(form_named(self._question.name), references, None, ALL_BASELINES)
 
     def _models(self, references: Sequence[str]) -> list[LoadedModel]:
-        models, day = super()._models(references), self._question.test_after
+        try:
+            models, day = super()._models(references), self._question.test_after
+        except NotReady:
+            # Nobody should be sent to train a model for a question that the cohort cannot answer.
+            form_named(self._question.name).prepare(StudyData.of(self.job), None, self.site.evaluate)
+            raise
         # The baselines learn only which codes exist.
         for version, model in (one for one in models if one.version.method not in ALL_BASELINES):
             if day and model.build.last_day > day:
@@ -43,4 +48,13 @@ class StudyRun(Evaluation):
         )
 
     def _summary(self) -> str:
-        return summary(self.comparisons[0], self.job.build.synthetic, self.site.min_cell_size)
+        text, name = (
+            summary(self.comparisons[0], self.job.build.synthetic, self.site.min_cell_size),
+            self._question.name,
+        )
+        if not any(risks.task == name for risks in self.job.manifest.of_kind("risks")):
+            return text
+        return (
+            f"{text}\nThe view study_risk, and `refresh`, keep to the earlier fit and its question. `phevec predict "
+            f"{name}` replaces the risks of these outcomes and horizons, and --withdraw removes others."
+        )

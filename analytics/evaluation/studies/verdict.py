@@ -15,6 +15,8 @@ SLOPE_MARGIN, INTERCEPT_MARGIN = 0.15, 0.15
 """Calibration this near its ideal is good enough to act on."""
 _WIDEST_SLOPE = 0.6
 """An interval that is wider holds 1 for want of cases."""
+_NEAR_CHANCE = 0.6
+"""An AUROC whose interval reaches from 0.5 to above this is unknown for want of cases."""
 _GRADES = {0.8: "well", 0.7: "moderately well", 0.0: "only weakly"}
 
 
@@ -43,10 +45,15 @@ class Verdict:
         return bool(self.figure("auroc").lower > 0.5)
 
     @property
+    def is_at_chance(self) -> bool:
+        return not self.discriminates and self.figure("auroc").upper < _NEAR_CHANCE
+
+    @property
     def headline(self) -> str:
         label, behind, level = self.model.label, self._baselines("worse"), self._baselines("unclear")
         if not self.discriminates:
-            return f"{label} does no better than chance."
+            said = "does no better than chance" if self.is_at_chance else "is not shown to be better than chance"
+            return f"Prefer {behind[0]}: {label} {said}." if behind else f"{label} {said}."
         if behind:
             return f"Prefer {behind[0]}: {label} is behind it."
         if DEMOGRAPHICS in level:
@@ -70,7 +77,8 @@ class Verdict:
     def _ranking(self) -> str:
         auroc = self.figure("auroc")
         grade = next(words for least, words in _GRADES.items() if auroc.value >= least)
-        ranks = f"It ranks people {grade}" if self.discriminates else "It cannot rank people"
+        unable = "It cannot rank people" if self.is_at_chance else "Too few cases tell whether it can rank people"
+        ranks = f"It ranks people {grade}" if self.discriminates else unable
         ahead = f", ahead of {_listed(self._baselines('better'), 'and')}" if self._baselines("better") else ""
         return f"{ranks}, with an AUROC of {with_interval(auroc, '.3f')}{ahead}."
 
@@ -88,7 +96,7 @@ class Verdict:
         slope = self.figure("calibration_slope")
         if self._miscalibrations:
             words = f"Its risks are {_listed(self._miscalibrations, 'and')}"
-        elif slope is None or not slope.upper - slope.lower < _WIDEST_SLOPE:
+        elif slope is None or not slope.upper - slope.lower < _WIDEST_SLOPE or _departs(slope, 1, SLOPE_MARGIN):
             words = "Its calibration is uncertain"
         else:
             words = "Its risks agree with what happened"

@@ -177,11 +177,13 @@ class _FollowedOutcome:
 
     def _horizons(self, chance: np.ndarray | None) -> Iterator[tuple[Target, dict[str, np.ndarray]]]:
         """`chance` is that of being followed, rows by horizons."""
+        start = f", from day {self.question.start_day:,}" if self.question.start_day > 1 else ""
         for number, days in enumerate(self.question.days):
             unmeasured = {TOO_LATE: self.times.recorded < days}
             if chance is not None:
                 unmeasured[SURE_TO_LEAVE] = chance[:, number] < censoring.MIN_CHANCE
-            yield Target(f"{self.outcome.id}@{days}", f"{self.name} within {in_words(days)}", self.name), unmeasured
+            name = f"{self.name} within {in_words(days)}{start}"
+            yield Target(f"{self.outcome.id}@{days}", name, self.name), unmeasured
 
     def _unfollowed(self, target: Target, settings: EvaluateSettings) -> str | None:
         if not self.is_recorded:

@@ -36,7 +36,7 @@ def prepare_outcomes(data: StudyData, index_date: date, settings: EvaluateSettin
         "left observation within the year": "NOT followed",
     }
     candidates = _with_conditions(data, index_date, own)
-    population = select(data, candidates, removals, settings, columns=("dies", "too_young_for_death"))
+    population = select(data, candidates, removals, settings, columns=("too_young_for_death",))
     rows = population.rows
     labels = require_targets(label(rows, _definitions(data, index_date, rows, own), settings), "outcomes", settings)
     return [PreparedStudy(Study("outcomes", index_date, rows, labels, population.attrition), population.histories)]

@@ -7,7 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER
+from phevec.analytics.evaluation.studies.people import fates
 from phevec.analytics.evaluation.studies.question import RecordedStudy, question_from, require_study_name
 from phevec.analytics.evaluation.tasks.cohort_study import STUDY, in_words, prepare_study
 from phevec.analytics.evaluation.tasks.outcome import CENSORED, EVENT, Death, Outcome, follow
@@ -127,7 +129,9 @@ def test_earlier_outcomes_can_be_kept(data):
 
 
 def test_an_outcome_before_the_time_at_risk_makes_no_case_and_removes_nobody(data):
-    _, found = by_label(data, start_day=30)
+    study, found = by_label(data, start_day=30)
+    assert study.labels.targets[0].name == "Stroke within 100 days, from day 30"
+    assert dict(fates(study, 0, Disclosure(1)))["Had it before the time at risk"][-1] == "1"
     assert found[CASE] == ["at the horizon", "twice"]
     assert "next day" in found[CONTROL]
 

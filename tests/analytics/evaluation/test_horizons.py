@@ -1,6 +1,7 @@
 """A study's risks and figures under censoring, against a planted truth and other libraries."""
 
 from datetime import date
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,19 +13,22 @@ from sksurv.metrics import brier_score, concordance_index_censored, cumulative_d
 from sksurv.util import Surv
 from statsmodels.api import GLM, add_constant, families
 
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.comparison.examination import Examination
 from phevec.analytics.evaluation.entrants import fitted_probes
-from phevec.analytics.evaluation.metrics.bootstrap import resample, standard_error
+from phevec.analytics.evaluation.metrics.bootstrap import Interval, resample, standard_error
 from phevec.analytics.evaluation.metrics.concordance import concordance
 from phevec.analytics.evaluation.metrics.decision import net_benefit
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER
 from phevec.analytics.evaluation.probes.fitting import Columns, Tuner
 from phevec.analytics.evaluation.probes.frozen import Probes
+from phevec.analytics.evaluation.probes.hazards import Followed, fit_hazards
 from phevec.analytics.evaluation.report.findings import StudyFindings
 from phevec.analytics.evaluation.studies.page import study_report
-from phevec.analytics.evaluation.studies.verdict import summary
+from phevec.analytics.evaluation.studies.verdict import Verdict, summary
 from phevec.analytics.evaluation.tasks import censoring
 from phevec.analytics.evaluation.tasks.outcome import CENSORED, COMPETING, EVENT, TimeToEvent
+from phevec.analytics.evaluation.tasks.study import Target
 from phevec.split import SplitSettings
 from phevec.warehouse.manifest import Build
 from tests.analytics.evaluation.cohorts import BOOSTING, CODES, data_of, drawn, settings, studied
@@ -97,6 +101,49 @@ def test_a_hazards_probe_is_a_poisson_regression():
     np.testing.assert_allclose(
         Tuner(columns, np.arange(3000), np.arange(9)).fit(labels).weights[:, 0], fit.params, atol=5e-3
     )
+
+
+def fitted_to(score, days, windows):
+    """Hazards from one column and the days until the outcome, with nobody censored and no death."""
+    columns, rows = Columns(score[:, None].astype(np.float32), None), np.arange(len(score))
+    followed = until(days, windows[-1][-1])
+    return fit_hazards(Tuner, columns, rows[1000:], rows[:1000], [followed], np.array(windows), None, 11), columns
+
+
+def until(days, last):
+    return Followed(np.minimum(np.ceil(days), last).astype(int), days <= last, np.zeros(len(days), bool))
+
+
+def test_no_risk_is_lost_to_the_days_before_the_time_at_risk():
+    random = np.random.default_rng(0)
+    days = 180 + random.exponential(1000, 6000)
+    hazards, columns = fitted_to(random.normal(size=6000), days, [(0, 180, 270)])
+    assert expit(hazards.logits(columns)).mean() == pytest.approx(np.mean(days <= 270), rel=0.1)
+
+
+def test_a_recalibration_on_short_follow_up_holds_at_a_horizon_that_nobody_has_reached():
+    """The score has lost half its strength, and the same share of people fall ill."""
+    random = np.random.default_rng(0)
+    score = random.normal(size=20_000)
+    then, now = (random.exponential(size=20_000) / (1e-4 * np.exp(b * score - b * b / 2)) for b in (1.2, 0.6))
+    hazards, columns = fitted_to(score, then, [(0, 0, 300), (0, 0, 1000)])
+    risks = expit(hazards.recalibrated(columns, {0: until(now, 300)}, (1.0, 0.5)).logits(columns))
+    assert risks.mean(axis=0) == pytest.approx([np.mean(now <= 300), np.mean(now <= 1000)], rel=0.12)
+
+
+@pytest.mark.parametrize(
+    ("auroc", "slope", "said"),
+    [
+        ((0.62, 0.48, 0.75), (1.0, -0.2, 2.2), "svd is not shown to be better than chance."),
+        ((0.50, 0.48, 0.52), (0.0, -0.1, 0.1), "Its calibration is uncertain."),
+        ((0.75, 0.72, 0.78), (1.0, 0.9, 1.1), "Its risks agree with what happened."),
+    ],
+)
+def test_a_verdict_says_no_more_than_the_intervals_do(auroc, slope, said):
+    figures = {("target", "auroc"): Interval(*auroc), ("target", "calibration_slope"): Interval(*slope)}
+    findings = SimpleNamespace(get=lambda _, *name, **place: figures.get(name), shown=lambda *_: None)
+    verdict = Verdict(findings, MODEL, Target("death@365", "", ""), Disclosure(11))
+    assert said in [verdict.headline, *verdict.sentences]
 
 
 @pytest.fixture(scope="module")
