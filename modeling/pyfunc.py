@@ -29,8 +29,8 @@ class CodeListEncoder:
         """One vector per row.
 
         A row has `codes`, each `VOCABULARY:CODE`, and may have their `dates`, a `birth_date` and the person's traits.
-        A test's number and unit go in `values` and `units`, which hold None for other codes. With an `index_date`,
-        the person is seen from that day, and later codes are an error.
+        A test has its level, as in `code_event`. Its number and unit go in `values` and `units`, which hold None for
+        other codes. With an `index_date`, the person is seen from that day, and later codes are an error.
         Codes without dates are read as one year's. Plain lists of codes are accepted too.
         """
         people = model_input if isinstance(model_input, pd.DataFrame) else pd.DataFrame({"codes": list(model_input)})
@@ -81,7 +81,7 @@ def _results(people: pd.DataFrame, codes: list[list[str]]) -> dict[str, Any]:
         except (TypeError, ValueError):
             raise InputError(f"Row {row} has a value that is no number. Give None in its place.") from None
         if any(one is not None and not code.startswith(f"{LABS}:") for code, one in zip(own, values[-1], strict=True)):
-            raise InputError(f"Row {row} has a value for a code that is no test. Tests are written as {LABS}:3004410.")
+            raise InputError(f"Row {row} has a value for a code that is no test. Write a test as {LABS}:3004410.HIGH.")
         units.append([None if pd.isna(unit) else unit_name(str(unit)) for unit in named])
     return {"values": pa.array(values, pa.list_(pa.float64())), "units": pa.array(units, pa.list_(pa.string()))}
 

@@ -122,7 +122,7 @@ class TestResults(NamedTuple):
     """Index into `names`."""
     value: np.ndarray
     names: pa.StringArray
-    """Each is a test without its level, and its unit if it has one: `LAB:3004410|8840`."""
+    """Each is a test without its level, a last `|`, and any unit: `LAB:3004410|8840`. A local test may hold a `|`."""
 
     @classmethod
     def from_arrow(cls, rows: pa.Table, codes: pa.DictionaryArray) -> Self:

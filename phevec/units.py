@@ -47,7 +47,8 @@ _SPELLINGS = {
 }
 _CONCEPTS = {spelling: str(concept) for concept, found in _SPELLINGS.items() for spelling in found.split()}
 _REWRITTEN = {
-    r"[\s\[\]{}_]": "",
+    # In a model, | parts a test from its unit, and NUL ends a unit.
+    r"[\s\[\]{}_|\x00]": "",
     r"\u03bc|\bmc(?=g|l|mol)": "u",
     r"(?<=10)\((\d+)\)(?=/)": r"*\1",
     r"^[x\u00d7]?10(\^|\*\*?|e|exp)?(?=(3|6|9|12)/)": "10*",

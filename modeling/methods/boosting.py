@@ -131,7 +131,7 @@ def _fit(corpus: Corpus, settings: BoostingSettings, journal: Journal) -> Boosti
             moments[name] += found
     pairs, scales = [], []
     for name, (people, total, squares) in sorted(moments.items()):
-        code, _, unit = name.partition("|")
+        code, _, unit = name.rpartition("|")
         if people >= corpus.min_people and code in tokens:
             pairs.append((tokens[code], unit))
             scales.append((total / people, max(squares / people - (total / people) ** 2, _LEAST_SPREAD**2) ** 0.5))

@@ -12,7 +12,7 @@ UNITS = [
     ["8713", "g/dL"],
     ["8636", "g/L"],
     ["44777588"],
-    ["drops/hour", "Drops / Hour"],
+    ["drops/hour", "Drops / Hour", "|drops/hour\0"],
     [None, " ", "{}"],
 ]
 

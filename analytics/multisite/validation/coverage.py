@@ -91,13 +91,15 @@ def unread_numbers(data: StudyData, model: Model, disclosure: Disclosure) -> lis
         HAVING count(DISTINCT person_id) >= {fewest}
           AND 2 * count(DISTINCT person_id) FILTER (is_read) < count(DISTINCT person_id) ORDER BY test""",
         known=known,
-        tests=[name.partition("|")[0] for name in known],
+        tests=[name.rpartition("|")[0] for name in known],
         labs=LABS,
         fewest=disclosure.minimum,
     )
     tests = [test for (test,) in found.fetchall()]
     listed = ", ".join(
-        name.replace("|", " in unit ").removesuffix(" in unit ") for name in known if name.partition("|")[0] in tests
+        f"{test} in unit {unit}" if unit else test
+        for test, unit in (name.rsplit("|", 1) for name in known)
+        if test in tests
     )
     return [
         f"The model reads the numbers of {listed}. Here they mostly have another unit or no number, and count as "

@@ -10,7 +10,7 @@ from torch import Tensor
 from phevec.modeling.method import Corpus, Encoder, Journal
 from phevec.modeling.methods.timeline.encoder import HistoryEncoder
 from phevec.modeling.methods.timeline.reading import CONTEXTS
-from phevec.modeling.methods.timeline.results import FEATURES
+from phevec.modeling.methods.timeline.results import FEATURES, Scales, features
 from phevec.modeling.methods.timeline.settings import TimelineSettings
 from phevec.modeling.methods.timeline.training import compose, optimise, surveyed, untrained
 from phevec.modeling.vocabulary import Vocabulary
@@ -39,7 +39,7 @@ def adapt(
 
     # The weights of what too few people here have stay as they were. A change would tell the parent's maker of them.
     is_known, objective = torch.from_numpy(people > 0), encoder.network.objective
-    is_tested = is_known[tasks.scales.tokens]
+    is_tested = torch.from_numpy(_people_tested(corpus, tasks.scales) >= corpus.min_people)
     learns = {
         objective.encoder.embedding.weight: is_known.index_fill(0, torch.tensor(0), True)[:, None],
         objective.encoder.context.weight: torch.cat([torch.ones(CONTEXTS), is_tested.repeat_interleave(FEATURES)]),
@@ -67,6 +67,14 @@ def _local_people(corpus: Corpus) -> np.ndarray:
     local = Vocabulary.fit(corpus.stream("train"), corpus.min_people, kind, vocabulary.groups)
     people = dict(zip(local.names, local.people, strict=True))
     return np.array([people.get(name, 0) for name in vocabulary.names])
+
+
+def _people_tested(corpus: Corpus, scales: Scales) -> np.ndarray:
+    """For each test, the training people who have a number in its unit."""
+    people = np.zeros(len(scales), np.int64)
+    for histories in corpus.stream("train") if len(scales) else ():
+        people += np.count_nonzero(features(scales.scored(histories, corpus.vocabulary), len(scales))[..., 0], axis=0)
+    return people
 
 
 @torch.no_grad()

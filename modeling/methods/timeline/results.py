@@ -49,12 +49,12 @@ class Scales:
         usable = [
             name
             for name, own in values.items()
-            if name.partition("|")[0] in token_of and len(own) >= _FEWEST_CELLS * min_people
+            if name.rpartition("|")[0] in token_of and len(own) >= _FEWEST_CELLS * min_people
         ]
         names = sorted(usable, key=lambda name: -len(values[name]))[:most]
         return cls(
-            np.array([token_of[name.partition("|")[0]] for name in names], np.int64),
-            tuple(name.partition("|")[2] for name in names),
+            np.array([token_of[name.rpartition("|")[0]] for name in names], np.int64),
+            tuple(name.rpartition("|")[2] for name in names),
             np.array([_knots(values[name], min_people) for name in names], np.float32).reshape(-1, len(_SCORES)),
         )
 

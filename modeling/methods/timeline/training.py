@@ -117,7 +117,8 @@ def optimise(encoder: HistoryEncoder, corpus: Corpus, journal: Journal, predicte
 def compose(encoder: HistoryEncoder, corpus: Corpus, shares: torch.Tensor, emphasis: torch.Tensor) -> None:
     """Set the axes and the sketch. Each target has the share of people who have it, and its emphasis in the axes."""
     tasks, settings, network = encoder.tasks, encoder.settings, encoder.network
-    drawn = sample(corpus, "train", settings.held_out_people, settings.seed)
+    # The model stores these people's mean state.
+    drawn = sample(corpus, "train", max(settings.held_out_people, corpus.min_people), settings.seed)
     states = torch.cat([seen.states for histories in drawn for seen in encoder.read(histories)])
     hidden, onset = (
         head.weight * emphasis[:, None] for head in (network.objective.hidden_head, network.objective.onset_head)

@@ -40,12 +40,12 @@ def axes(states: Tensor, heads: Sequence[Tensor], count: int) -> Tensor:
     A ridge probe on these expects a new target to resemble the known ones, and so needs few labels.
     """
     covariance = states.double().T @ states.double() / len(states)
-    metric = 1e-9 * torch.eye(len(covariance), dtype=torch.float64)
+    metric = torch.zeros_like(covariance)
     for head in heads:
         own = head.double().T @ head.double()
-        # A head that had nothing to learn from is still zero.
-        metric += own / (own * covariance).sum().clamp(min=1e-30)
-    root = torch.linalg.cholesky(metric)
+        # A head that had nothing to learn from is still zero, and on tiny data the states may hardly vary.
+        metric += own / (own * covariance).sum().clamp(min=1e-6 * own.trace().item() + 1e-30)
+    root = torch.linalg.cholesky(metric + (1e-9 + 1e-13 * metric.trace()) * torch.eye(len(metric), dtype=metric.dtype))
     variances, directions = (part.flip(-1)[..., :count] for part in torch.linalg.eigh(root.T @ covariance @ root))
     variances = variances.clamp(min=1e-6)
     return (root @ directions * (variances**-_WHITENING / (variances ** (1 - _WHITENING)).sum()).sqrt()).float()

@@ -94,6 +94,12 @@ def test_a_unit_of_too_few_people_leaves_no_trace_in_the_model(encoder):
     assert encoder.arrays()["scales"].shape == (2,)
 
 
+def test_a_local_test_may_have_a_bar_in_its_name():
+    training = [histories([[("2010-01-02", "LAB:local/glu|glucose.HIGH", 90.0 + n, "8840")] for n in range(11)])]
+    corpus = MemoryCorpus({"train": training}, vocabulary=Vocabulary.fit(training, 11, "lineage"))
+    assert fit("boosting", corpus)[0].tests == ["LAB:local/glu|glucose|8840"]
+
+
 def test_a_test_that_a_kit_has_renamed_is_not_read(vocabulary_and_encoder):
     vocabulary, encoder = vocabulary_and_encoder
     renamed = replace(vocabulary, names=[name.replace("LAB:", "LAB:local/KIT/") for name in vocabulary.names])

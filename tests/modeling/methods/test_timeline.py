@@ -325,6 +325,40 @@ def test_adapting_learns_local_codes_and_tests_and_leaves_no_trace_of_a_rare_one
     assert not np.allclose(low, high)
 
 
+def with_glucose(results):
+    """One person for each value and unit of a local test."""
+    visits = [[(day(2010), "LAB:local/glu|glucose.HIGH", value, unit)] for value, unit in results]
+    return with_results([[(day(2010), "ICD9CM:250.00", None, None), *visit] for visit in visits])
+
+
+def corpus_of(everyone, earlier=None):
+    vocabulary = Vocabulary.fit([everyone], 11, "lineage", MAP)
+    return MemoryCorpus({"train": [everyone]}, vocabulary=vocabulary.joined(earlier, MAP) if earlier else vocabulary)
+
+
+@pytest.mark.parametrize(("count", "is_learned"), [(10, False), (11, True)])
+def test_adapting_leaves_no_trace_of_a_few_peoples_numbers_in_the_parents_unit(count, is_learned):
+    theirs = corpus_of(with_glucose((n, "mg") for n in range(60)))
+    parent, _ = fit("timeline", theirs, width=8, epochs=2)
+    assert parent.tests == ["LAB:local/glu|glucose|mg"]
+    local = corpus_of(with_glucose((n, "mg" if n < count else "mmol") for n in range(40)), theirs.vocabulary)
+    child, _ = adapt(local, TimelineSettings(epochs=2), MemoryJournal(), parent)
+    old, new = parent.network.objective, child.network.objective
+    assert torch.equal(new.score_head, old.score_head) != is_learned
+    assert torch.equal(*(one.encoder.context.weight[:, CONTEXTS:] for one in (old, new))) != is_learned
+
+
+def test_it_trains_on_people_who_are_all_alike():
+    encoder, _ = fit("timeline", corpus_of(with_glucose([(1, "mg")] * 60)), width=32, epochs=3)
+    assert np.isfinite(np.linalg.norm(encoder.encode(people(5, 0)), axis=1)).all()
+
+
+def test_the_stored_centre_is_nobodys_own_state():
+    everyone = people(60, 0)
+    encoder, _ = fit("timeline", corpus_of(everyone), width=8, epochs=2, held_out_people=1)
+    assert (next(encoder.read(everyone)).states - encoder.network.centre).norm(dim=1).min() > 1e-3
+
+
 def test_on_independent_noise_a_vector_foretells_neither_a_diagnosis_nor_death():
     def noise(count, seed):
         random, codes = np.random.default_rng(seed), list(MAP)
