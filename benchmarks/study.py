@@ -49,7 +49,7 @@ def study(folder: Path) -> Iterator[Cells]:
         "0.33 or less",
     )
     both = pd.read_parquet(site / "script" / "risks.parquet").merge(_risks(site), on=["person_id", "target"])
-    aurocs = both.groupby("target").apply(
+    aurocs = both.groupby("target")[["is_case", "ours", "risk"]].apply(
         lambda own: pd.Series({name: roc_auc_score(own["is_case"], own[name]) for name in ("ours", "risk")})
     )
     for target, (own, theirs) in (*aurocs.iterrows(), ("the mean", aurocs.mean())):
