@@ -88,8 +88,8 @@ class BoostingEncoder(Encoder):
         entries = np.ones(len(date), np.float32), (person[date] * windows + window, date)
         counts = sparse.csr_array(entries, shape=(len(histories) * windows, len(first))) @ by_date
         shift = np.repeat(np.arange(counts.shape[0]) % windows * width, np.diff(counts.indptr))
-        entries = np.log1p(counts.data), counts.indices + shift, counts.indptr[::windows].copy()
-        return sparse.csr_array(entries, shape=(len(histories), windows * width))
+        side_by_side = np.log1p(counts.data), counts.indices + shift, counts.indptr[::windows].copy()
+        return sparse.csr_array(side_by_side, shape=(len(histories), windows * width))
 
     def _latest(self, histories: Histories) -> "sparse.csr_array":
         """Values in their own order, between 0 and 2, with the usual one at 1. Only a missing test is zero."""
