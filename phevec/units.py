@@ -45,6 +45,7 @@ _SPELLINGS = {
     8523: "ratio",
     8555: "s sec seconds",
 }
+SHORT_NAMES = {str(concept): found.split()[0] for concept, found in _SPELLINGS.items()}
 _CONCEPTS = {spelling: str(concept) for concept, found in _SPELLINGS.items() for spelling in found.split()}
 _REWRITTEN = {
     # In a model, | parts a test from its unit, and NUL ends a unit.

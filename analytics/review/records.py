@@ -9,6 +9,7 @@ from phevec.analytics.review.rows_by_person import MAX_ROWS, Row, RowsByPerson
 from phevec.analytics.review.selection import Selection
 from phevec.code_spelling import UNITS
 from phevec.errors import require_at_most
+from phevec.units import SHORT_NAMES
 from phevec.warehouse.database import Database, Relation
 
 PackagedName = Callable[[str], str | None]
@@ -79,10 +80,11 @@ def named_codes(db: Database, events: Relation, packaged_name: PackagedName) -> 
 def _with_units(db: Database, events: Relation) -> Relation:
     """A unit that is a concept id gets its name. Without one, it must not pass for a second number."""
     return db.sql(
-        """SELECT events.* REPLACE (coalesce(name, regexp_replace(unit, {number}, '(unit \\0)')) AS unit)
-        FROM {events}
+        """SELECT events.* REPLACE (coalesce(short_name, name, regexp_replace(unit, {number}, '(unit \\0)')) AS unit)
+        FROM {events} LEFT JOIN {common} USING (unit)
         LEFT JOIN (SELECT code AS unit, name FROM {code_name} WHERE vocabulary_id = {units}) USING (unit)""",
         events=events,
+        common=pa.table({"unit": list(SHORT_NAMES), "short_name": list(SHORT_NAMES.values())}),
         number="^[0-9]+$",
         units=UNITS,
     )

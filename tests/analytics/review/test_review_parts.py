@@ -41,7 +41,7 @@ def test_a_record_names_each_entry_and_gives_a_test_its_value_unit_and_result(tm
             [
                 (1, MAY, "LAB", "5.HIGH", 250.0, "8840"),
                 (1, JUNE, "LAB", "5.NORMAL", 90.5, "8840"),
-                (1, JUNE, "LAB", "6", 4.0, "mmol/l"),
+                (1, JUNE, "LAB", "6", 4.0, "9998"),
                 (1, JUNE, "LAB", "7", 1.0, "9999"),
                 (1, MAY, "DRUG", "4", None, None),
                 (1, MAY, "ICD10CM", "I10", None, None),
@@ -55,7 +55,7 @@ def test_a_record_names_each_entry_and_gives_a_test_its_value_unit_and_result(tm
                 ("LAB", "5.NORMAL", "Glucose: normal", False),
                 ("LAB", "6", "Potassium", False),
                 ("LAB", "7", None, False),
-                ("UNIT", "8840", "mg/dL", False),
+                ("UNIT", "9998", "per day", False),
                 ("DRUG", "4", "Metformin", False),
             ],
         ),
@@ -67,14 +67,14 @@ def test_a_record_names_each_entry_and_gives_a_test_its_value_unit_and_result(tm
     columns = ("day", "age", "kind", "name", "value", "unit", "result")
     assert [tuple(row[name] for name in columns) for row in records.entries[1]] == [
         (JUNE, 70, "death", "Died", None, None, None),
-        (JUNE, 70, "test", "Glucose", 90.5, "mg/dL", "normal"),
+        (JUNE, 70, "test", "Glucose", 90.5, "mg/dl", "normal"),
         (JUNE, 70, "test", "LAB:7", 1.0, "(unit 9999)", None),
-        (JUNE, 70, "test", "Potassium", 4.0, "mmol/l", None),
+        (JUNE, 70, "test", "Potassium", 4.0, "per day", None),
         (MAY, 69, "cohort", "Enters the cohort", None, None, None),
         (MAY, 69, "visit", "Hospital stay", None, None, None),
         (MAY, 69, "diagnosis", "Hypertension", None, None, None),
         (MAY, 69, "drug", "Metformin", None, None, None),
-        (MAY, 69, "test", "Glucose", 250.0, "mg/dL", "high"),
+        (MAY, 69, "test", "Glucose", 250.0, "mg/dl", "high"),
     ]
     assert [row["values"] for row in records.summary[1] if row["name"] == "Glucose"] == [[90.5, 250.0]]
     assert (records.entries[2], [person["age"] for person in records.people]) == ([], [70, None])
