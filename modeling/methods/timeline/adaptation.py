@@ -9,11 +9,12 @@ from torch import Tensor
 
 from phevec.modeling.method import Corpus, Encoder, Journal
 from phevec.modeling.methods.timeline.encoder import HistoryEncoder
+from phevec.modeling.methods.timeline.network import TimelineObjective
 from phevec.modeling.methods.timeline.reading import CONTEXTS
 from phevec.modeling.methods.timeline.results import FEATURES, Scales, features
 from phevec.modeling.methods.timeline.settings import TimelineSettings
 from phevec.modeling.methods.timeline.training import compose, optimise, surveyed, untrained
-from phevec.modeling.vocabulary import Vocabulary
+from phevec.modeling.vocabulary import Vocabulary, VocabularyKind
 
 _LEAST_DROPOUT = 0.3
 
@@ -32,8 +33,8 @@ def adapt(
     shared = _places(parent.tasks.vocabulary.names, vocabulary.names)
     is_both = people[shared] > 0
     theirs *= max(people[shared].sum(), 1) / max(np.array(parent.tasks.vocabulary.people)[is_both].sum(), 1)
-    shares = np.where(people > 0, people, np.minimum(theirs, corpus.min_people)) / corpus.people("train")
-    shares = torch.from_numpy(np.append(shares[tasks.tokens], tasks.shares(1)[-1])).float()
+    by_token = np.where(people > 0, people, np.minimum(theirs, corpus.min_people)) / corpus.people("train")
+    shares = torch.from_numpy(np.append(by_token[tasks.tokens], tasks.shares(1)[-1])).float()
     encoder = HistoryEncoder(tasks, settings, untrained(tasks, settings, shares))
     _inherit(encoder, parent)
 
@@ -63,7 +64,7 @@ def adapt(
 def _local_people(corpus: Corpus) -> np.ndarray:
     """For each token, the training people who have it, or 0 if they are too few."""
     vocabulary = corpus.vocabulary
-    kind = "lineage" if vocabulary.kind == "lineage" else "codes"
+    kind: VocabularyKind = "lineage" if vocabulary.kind == "lineage" else "codes"
     local = Vocabulary.fit(corpus.stream("train"), corpus.min_people, kind, vocabulary.groups)
     people = dict(zip(local.names, local.people, strict=True))
     return np.array([people.get(name, 0) for name in vocabulary.names])
@@ -91,17 +92,17 @@ def _inherit(encoder: HistoryEncoder, parent: HistoryEncoder) -> None:
         getattr(new.encoder, part).load_state_dict(getattr(old.encoder, part).state_dict())
     target = _targets_of(parent, encoder)
 
-    def by_target(objective: torch.nn.Module) -> list[Tensor]:
+    def by_target(objective: TimelineObjective) -> list[Tensor]:
         return [*objective.hidden_head.parameters(), *objective.onset_head.parameters(), objective.by_interval.T]
 
     for own, theirs in zip(by_target(new), by_target(old), strict=True):
         own[target[target >= 0]] = theirs[target >= 0]
 
 
-def _targets_of(parent: HistoryEncoder, encoder: HistoryEncoder) -> np.ndarray:
+def _targets_of(parent: HistoryEncoder, encoder: HistoryEncoder) -> Tensor:
     """The number that each of the parent's targets has in `encoder`, or -1."""
     tokens = _places(parent.tasks.vocabulary.names, encoder.tasks.vocabulary.names)[parent.tasks.tokens]
-    return np.append(encoder.tasks.target_of[tokens], len(encoder.tasks) - 1)
+    return torch.from_numpy(np.append(encoder.tasks.target_of[tokens], len(encoder.tasks) - 1))
 
 
 def _places(names: Sequence[str], among: Sequence[str]) -> np.ndarray:

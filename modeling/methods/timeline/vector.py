@@ -19,6 +19,7 @@ _RARITY_POWER = 6
 _COMMON = 0.05
 """A person whose every disease is commoner than this gets a shorter sketch."""
 _SLOTS = 3
+_SIGNS = np.array([-1, 1], np.float32)
 
 
 def sizes(dimension: int, width: int) -> tuple[int, int]:
@@ -62,6 +63,6 @@ def sketch(log_shares: Tensor, weights: Tensor, size: int, seed: int) -> Tensor:
     order = log_shares.argsort(stable=True)
     for numbers in filter(len, np.array_split(np.arange(size), _SLOTS)):
         dealt = np.concatenate([random.permutation(numbers) for _ in range(targets // len(numbers) + 1)])[:targets]
-        directions[order, torch.from_numpy(dealt)] = torch.from_numpy(random.choice(np.float32([-1, 1]), targets))
+        directions[order, torch.from_numpy(dealt)] = torch.from_numpy(random.choice(_SIGNS, targets))
     rarity = log_shares.clamp(max=0) / np.log(_COMMON)
     return F.normalize(directions) * (weights * rarity**_RARITY_POWER)[:, None]
