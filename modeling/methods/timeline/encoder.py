@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from phevec.histories import Histories, offsets_of, run_starts
 from phevec.modeling.layers.packing import token_batches
 from phevec.modeling.layers.weights import from_arrays, to_arrays
+from phevec.modeling.lineage import PHECODE
 from phevec.modeling.method import Corpus, Encoder, Journal
 from phevec.modeling.methods.batches import sample
 from phevec.modeling.methods.timeline import vector
@@ -53,6 +54,7 @@ class HistoryEncoder(Encoder):
 
     def __init__(self, tasks: TrainingTasks, settings: TimelineSettings, network: Timeline) -> None:
         self.tasks, self.settings, self.network = tasks, settings, network
+        self._is_disease = np.array([tasks.vocabulary.names[token].startswith(PHECODE) for token in tasks.tokens], bool)
 
     @classmethod
     def restore(cls, vocabulary: Vocabulary, settings: TimelineSettings, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -78,8 +80,7 @@ class HistoryEncoder(Encoder):
             # Models of phevec 0.1 have no sketch, and see everyone from their last event.
             seen = self.read(replace(histories, index_day=None))
             return torch.cat([self._expected(part.states).cpu() for part in seen]).numpy()
-        share = self.network.sketch_share
-        parts = (vector.joined(self._expected(one.states), self._sketched(one), share) for one in self.read(histories))
+        parts = (self._joined(self._expected(one.states), *self._held(one)) for one in self.read(histories))
         return torch.cat([part.cpu() for part in parts]).numpy()
 
     @torch.no_grad()
@@ -96,12 +97,17 @@ class HistoryEncoder(Encoder):
     def _expected(self, states: torch.Tensor) -> torch.Tensor:
         return (states - self.network.centre) @ self.network.axes
 
-    def _sketched(self, seen: _Seen) -> torch.Tensor:
+    def _held(self, seen: _Seen) -> tuple[np.ndarray, np.ndarray]:
         cells = np.sort(self.tasks.held(DistinctCodes.of(seen.histories), seen.lineages)[1])
-        person, target = np.divmod(cells[run_starts(cells)], len(self.tasks))
-        starts = np.searchsorted(person, np.arange(len(seen.histories)))
-        target, starts = to_device((target, starts), self.network.sketch.device)
-        return F.embedding_bag(target, self.network.sketch, starts, mode="sum")
+        return np.divmod(cells[run_starts(cells)], len(self.tasks))
+
+    def _joined(self, expected: torch.Tensor, row: np.ndarray, target: np.ndarray) -> torch.Tensor:
+        """With the sketch of the pairs of a `row` and a `target` that it has, which are in order of row."""
+        is_disease, sketches = self._is_disease[target], []
+        for own in (is_disease, ~is_disease):
+            bags = to_device((target[own], np.searchsorted(row[own], np.arange(len(expected)))), expected.device)
+            sketches.append(F.embedding_bag(bags[0], self.network.sketch, bags[1], mode="sum"))
+        return vector.joined(expected, sketches[0], sketches[1], self.network.sketch_share)
 
     def use_gpu(self, number: int) -> None:
         self.network.to(best_device(number))
@@ -115,9 +121,8 @@ class HistoryEncoder(Encoder):
         expected = network.objective.encoder.embedding(*bags) @ network.axes
         if not network.sketch.shape[1]:
             return expected.numpy()
-        by_token = torch.zeros(len(lines), network.sketch.shape[1]).index_copy(0, network.targets, network.sketch)
-        sketched = F.embedding_bag(bags[0], by_token, bags[1], mode="sum")
-        return vector.joined(F.normalize(expected), sketched, network.sketch_share).numpy()
+        row, target = np.repeat(np.arange(len(lines)), [*map(len, lines)]), self.tasks.target_of[bags[0].numpy()]
+        return self._joined(F.normalize(expected), row[target >= 0], target[target >= 0]).numpy()
 
     @torch.no_grad()
     def report(self, corpus: Corpus, journal: Journal) -> None:

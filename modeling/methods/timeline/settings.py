@@ -11,7 +11,7 @@ class TimelineSettings(HeldOutSettings):
 
     dimension: int = Field(256, ge=2, le=256)
     """Length of a vector."""
-    sketch_share: float = Field(0.35, ge=0, lt=1)
+    sketch_share: float = Field(0.33, ge=0, lt=1)
     """How much of a cosine comes from what two people have. The rest comes from what is expected of them."""
     width: int = Field(256, ge=2, le=2048)
     """Size of a token's embedding and of the network's state."""

@@ -10,7 +10,6 @@ import torch
 from phevec.errors import SettingsError
 from phevec.histories import Histories
 from phevec.modeling.layers.weights import rough_log, seeded
-from phevec.modeling.lineage import PHECODE
 from phevec.modeling.method import Corpus, Encoder, Journal
 from phevec.modeling.methods.batches import sample
 from phevec.modeling.methods.timeline import vector
@@ -28,7 +27,6 @@ _VALIDATIONS = 6
 _SURVEYED_PEOPLE = 100_000
 _EMBEDDING_RATE = 2
 _DEATH_WEIGHT = 5
-_SKETCH_WEIGHT_WITHOUT_PHECODE = 0.5
 
 
 def fit(corpus: Corpus, settings: TimelineSettings, journal: Journal) -> Encoder:
@@ -116,7 +114,7 @@ def optimise(encoder: HistoryEncoder, corpus: Corpus, journal: Journal, predicte
 
 def compose(encoder: HistoryEncoder, corpus: Corpus, shares: torch.Tensor, emphasis: torch.Tensor) -> None:
     """Set the axes and the sketch. Each target has the share of people who have it, and its emphasis in the axes."""
-    tasks, settings, network = encoder.tasks, encoder.settings, encoder.network
+    settings, network = encoder.settings, encoder.network
     # The model stores these people's mean state.
     drawn = sample(corpus, "train", max(settings.held_out_people, corpus.min_people), settings.seed)
     states = torch.cat([seen.states for histories in drawn for seen in encoder.read(histories)])
@@ -127,6 +125,4 @@ def compose(encoder: HistoryEncoder, corpus: Corpus, shares: torch.Tensor, empha
     heads = hidden, onset[:-1], onset[-1:], network.objective.score_head
     network.centre.copy_(states.mean(dim=0))
     network.axes.copy_(vector.axes(states - network.centre, heads, network.axes.shape[1]))
-    is_phecode = torch.tensor([tasks.vocabulary.names[token].startswith(PHECODE) for token in tasks.tokens])
-    weights = torch.where(is_phecode.bool(), 1, _SKETCH_WEIGHT_WITHOUT_PHECODE)
-    network.sketch.copy_(vector.sketch(rough_log(shares[:-1]), weights, network.sketch.shape[1], settings.seed))
+    network.sketch.copy_(vector.sketch(rough_log(shares[:-1]), network.sketch.shape[1], settings.seed))

@@ -16,8 +16,10 @@ _WHITENING = 0.2
 """From 0, which keeps the components' variances, to 1, which makes them equal."""
 _RARITY_POWER = 6
 """Of the inverse document frequency. Near one in 400 people, that is a weight in inverse proportion to frequency."""
-_COMMON = 0.05
+_COMMON = 0.1
 """A person whose every disease is commoner than this gets a shorter sketch."""
+_OTHER_CODES = 0.5
+"""The length of the sketch of drugs, tests and procedures, beside that of diseases."""
 _SLOTS = 3
 _SIGNS = np.array([-1, 1], np.float32)
 
@@ -28,10 +30,10 @@ def sizes(dimension: int, width: int) -> tuple[int, int]:
     return expected, dimension - expected
 
 
-def joined(expected: Tensor, sketched: Tensor, share: Tensor) -> Tensor:
-    """The sketch gets up to this `share` of the usual squared length, however long the history is."""
-    lengths = (1 + sketched.square().sum(dim=1, keepdim=True)).sqrt()
-    return torch.cat([expected * (1 - share).sqrt(), sketched * (share.sqrt() / lengths)], dim=1)
+def joined(expected: Tensor, diseases: Tensor, others: Tensor, share: Tensor) -> Tensor:
+    """Each of the two sketches is shortened by itself, so that no rare drug displaces a disease."""
+    diseases, others = (one / (1 + one.square().sum(dim=1, keepdim=True)).sqrt() for one in (diseases, others))
+    return torch.cat([expected * (1 - share).sqrt(), (diseases + _OTHER_CODES * others) * share.sqrt()], dim=1)
 
 
 @torch.no_grad()
@@ -52,7 +54,7 @@ def axes(states: Tensor, heads: Sequence[Tensor], count: int) -> Tensor:
     return (root @ directions * (variances**-_WHITENING / (variances ** (1 - _WHITENING)).sum()).sqrt()).float()
 
 
-def sketch(log_shares: Tensor, weights: Tensor, size: int, seed: int) -> Tensor:
+def sketch(log_shares: Tensor, size: int, seed: int) -> Tensor:
     """A count sketch: each target adds to a few of `size` numbers, and the rarer it is the more.
 
     Most pairs of people then have nothing in common here, which disturbs a probe less than a dense projection.
@@ -65,4 +67,4 @@ def sketch(log_shares: Tensor, weights: Tensor, size: int, seed: int) -> Tensor:
         dealt = np.concatenate([random.permutation(numbers) for _ in range(targets // len(numbers) + 1)])[:targets]
         directions[order, torch.from_numpy(dealt)] = torch.from_numpy(random.choice(_SIGNS, targets))
     rarity = log_shares.clamp(max=0) / np.log(_COMMON)
-    return F.normalize(directions) * (weights * rarity**_RARITY_POWER)[:, None]
+    return F.normalize(directions) * rarity[:, None] ** _RARITY_POWER

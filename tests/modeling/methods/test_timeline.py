@@ -268,10 +268,11 @@ def test_a_series_of_results_gives_the_latest_its_age_and_the_trend():
     assert trend[0] > 0.5 > trend[2] == 0
 
 
-def test_people_who_share_a_rare_disease_are_neighbours_though_it_foretells_nothing():
+def test_people_who_share_a_rare_disease_are_neighbours_though_it_foretells_nothing_and_their_drugs_are_rarer():
     random = np.random.default_rng(0)
     records = {
-        n: [(day(2010), f"ICD9CM:{code}") for code in (*random.choice(range(100, 110), 4), 200 + n % 50)]
+        n: [(day(2010), f"ICD9CM:{code}") for code in (*random.choice(range(100, 110), 4), 200 + n % 25)]
+        + [(day(2010), f"DRUG:{n // 12}")]
         for n in range(600)
     }
     everyone = histories_of(records)
@@ -281,7 +282,7 @@ def test_people_who_share_a_rare_disease_are_neighbours_though_it_foretells_noth
     def shared(**settings):
         vectors = fit("timeline", corpus, width=16, layers=0, epochs=5, **settings)[0].encode(everyone)
         nearest = np.argsort(-vectors @ vectors.T / np.linalg.norm(vectors, axis=1))[:, 1:6]
-        return np.mean(nearest % 50 == np.arange(600)[:, None] % 50)
+        return np.mean(nearest % 25 == np.arange(600)[:, None] % 25)
 
     assert shared() > 0.7 > 0.4 > shared(sketch_share=0)
 
