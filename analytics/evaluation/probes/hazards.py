@@ -22,7 +22,7 @@ _FEWEST_TO_CORRECT = 100
 """Training events between two horizons."""
 _FEWEST_TO_CENTRE = 20
 """Rows that live through an interval. With fewer, a recalibration goes by those whom the hazards expect there."""
-VALIDATION_PRIOR = (0.15, 0.3)
+VALIDATION_PRIOR = (0.15, 0.15)
 """Standard deviations of a recalibration's log level and slope. A few validation events then move little."""
 
 
