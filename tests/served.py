@@ -30,9 +30,20 @@ class Truth:
         self.diagnoses = events.merge(published(site, "phecode_map"))
         self.periods = published(site, "observation_period")
 
-    def encode(self, model_id, through):
-        """`through` has each person's last day. Gives their rows, and their vectors."""
-        seen = self.events[self.events["person_id"].isin(through.index)]
+    def withheld(self, day):
+        """The diagnoses of stays that are going on."""
+        stays = published(self.site, "visit").query("kind.str.endswith('inpatient') and start_date <= @day")
+        ongoing = (stays["end_date"] > day) | ((stays["end_date"] == day) & (day == manifest(self.site).build.as_of))
+        admitted = stays[ongoing].groupby("person_id")["start_date"].min()
+        own = self.events[self.events["person_id"].isin(admitted.index) & ~self.events["on_admission"]]
+        others = published(self.site, "code_name").query("not is_diagnosis")
+        own = own[~own["codes"].isin(others["vocabulary_id"] + ":" + others["code"])]
+        return own[own["event_date"].between(own["person_id"].map(admitted), day)] if len(own) else own
+
+    def encode(self, model_id, through, without=()):
+        """`through` has each person's last day, and `without` numbers events. Gives their rows and vectors."""
+        seen = self.events.drop(list(without))
+        seen = seen[seen["person_id"].isin(through.index)]
         seen = seen[seen["event_date"] <= seen["person_id"].map(through)]
         rows = seen.groupby("person_id").agg(dates=("event_date", list), codes=("codes", list))
         rows = rows.join(self.people[["birth_date", *TRAITS]]).loc[through.index].reset_index()
@@ -74,7 +85,7 @@ class Truth:
         for (model_id, analysis_id, task, target, day), rows in found.groupby(keys):
             assert sorted(rows["person_id"]) == self.at_risk(task, target, day)
             kept = self.registry.attachment(self.registry.resolve(model_id), f"served/{analysis_id}-{task}.safetensors")
-            people, vectors = self.encode(model_id, pd.Series(day, rows["person_id"]))
+            people, vectors = self.encode(model_id, pd.Series(day, rows["person_id"]), self.withheld(day).index)
             on = pd.to_datetime(pd.Series(day, people.index) if task == "onset" else people["dates"].map(max))
             people["age"] = (on - pd.to_datetime(people["birth_date"])).dt.days.clip(lower=0) / 365.25
             people["n_codes"] = people["codes"].map(set).map(len)
@@ -84,7 +95,7 @@ class Truth:
 
     def at_risk(self, task, target, day):
         """For `onset` and `phenotyping-hidden`, of a phecode that both sexes can have."""
-        people = set(self.events.loc[self.events["event_date"] <= day, "person_id"])
+        people = set(self.events.drop(self.withheld(day).index).query("event_date <= @day")["person_id"])
         known = self.diagnoses[self.diagnoses["event_date"] <= day]
         if task == "phenotyping-hidden":
             family = known["phecode"].str.split(".").str[0] == target.split(".")[0]

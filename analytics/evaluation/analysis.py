@@ -25,6 +25,7 @@ from phevec.analytics.settings import AnalyticsSettings
 from phevec.modeling.serving.model_table import require_unseen_test_people, stage_models
 from phevec.modeling.serving.registry import LoadedModel, Registry
 from phevec.warehouse.publish import Publication
+from phevec.warehouse.results import Scope
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables.evaluation import ATTRITION, EVALUATION_PREDICTION, EVALUATION_RESULT
 
@@ -64,7 +65,7 @@ def stage_analysis(
     settings: EvaluateSettings,
     index_date: date,
     tables: Mapping[Table, pa.Table],
-    replace: Mapping[str, Sequence[str]] | None = None,
+    replace: Scope | None = None,
 ) -> None:
     """Add the columns that are the same throughout an analysis. By default it replaces no other's rows."""
     build_id, described = job.build.build_id, settings.model_dump_json()

@@ -51,7 +51,8 @@ def nearest(own: pa.Table, everyone: Iterable[pa.RecordBatch], top: int) -> pa.T
         order = np.lexsort((other, -similarity, row))
         rank = np.arange(len(order)) - np.searchsorted(row[order], row[order])
         floor[row[order[rank == top - 1]]] = similarity[order[rank == top - 1]]
-        row, other, similarity = (values[order[rank < top]] for values in (row, other, similarity))
+        kept = order[rank < top]
+        row, other, similarity = row[kept], other[kept], similarity[kept]
     return pa.table({"person_id": ids[row], "neighbour": other, "similarity": similarity})
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from phevec.analytics.event_kinds import KINDS
 from phevec.analytics.pages.page import render
@@ -105,7 +106,7 @@ class ChartReview:
         )
         for chart in self.charts:
             person_id = chart.person_id
-            content = {
+            content: dict[str, Any] = {
                 "chart": chart,
                 "entries": records.entries[person_id],
                 "summary": records.summary[person_id],

@@ -17,7 +17,7 @@ _COLUMNS = ("person_id", "subject_id")
 def read_person_ids(given: Iterable[int | str], file: str | Path | None, undone: str) -> list[int]:
     """Those in `given` and then in `file`, each once. `undone` ends an error, and says what did not happen."""
     cells = [(str(value), f"Id number {place}") for place, value in enumerate(given, 1)]
-    ids = {}
+    ids: dict[int, None] = {}
     for text, place in [*cells, *(_cells(Path(file).expanduser()) if file else ())]:
         if (person_id := read_id(text)) is None:
             raise InputError(f"{place} is not one person_id, a whole number of up to 19 digits. {undone}")

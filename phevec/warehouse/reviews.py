@@ -68,7 +68,7 @@ class ReviewFolder:
     def people(self) -> dict[int, date] | None:
         """None if it cannot be told who is in it."""
         contents = self._contents()
-        return contents and contents.people
+        return None if contents is None else contents.people
 
     def _contents(self) -> _Contents | None:
         try:

@@ -85,6 +85,11 @@ def test_a_refresh_keeps_the_vectors_and_renews_the_risks_and_subtypes(release):
         risks.groupby(question).groups.keys()
         == before["prediction"].query("model_id == 'svd/1'").groupby(question).groups.keys()
     )
+    # The release showed an index date inside a hospital stay that stay's diagnoses.
+    withheld = Truth(site).withheld
+    risks = pd.concat(
+        own[~own["person_id"].isin(withheld(day)["person_id"])] for day, own in risks.groupby("index_date")
+    )
     np.testing.assert_allclose(risks["risk_y"], risks["risk_x"], rtol=1e-3, atol=1e-6)
     # The release's evaluation had left its test people's risks here, cases among them.
     missing = view(site, "SELECT person_id FROM high_risk('401.1', 9999, of_task => 'phenotyping-hidden')")

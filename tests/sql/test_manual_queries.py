@@ -59,7 +59,13 @@ def in_process(site, queries, **options):
                 yield query, sorted(printed.from_duckdb(translate(db, warehouse, query, PARAMETERS), **options).rows)
             except NotReady:
                 missing.append(query.split()[3])
-    assert set(missing) <= {"evaluation_prediction", "refresh_result", "stratum_assignment", "all_stratum_assignment"}
+    assert set(missing) <= {
+        "evaluation_prediction",
+        "refresh_result",
+        "study_check",
+        "stratum_assignment",
+        "all_stratum_assignment",
+    }
 
 
 def test_none_needs_spark(site):

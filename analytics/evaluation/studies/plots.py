@@ -8,6 +8,7 @@ from markupsafe import Markup
 from matplotlib.ticker import PercentFormatter
 
 from phevec.analytics.disclosure import Disclosure, significant
+from phevec.analytics.evaluation.comparison.compare import Contender
 from phevec.analytics.evaluation.report.findings import StudyFindings
 from phevec.analytics.evaluation.studies.people import GROUPS
 from phevec.analytics.evaluation.studies.verdict import decision_curve
@@ -89,7 +90,7 @@ def decision(findings: StudyFindings, target: Target, cells: Disclosure) -> Mark
     first = next(iter(findings.comparison.trials))
     counted = findings.get(first, "target", "auroc", target=target.id)
     step = significant(cells.minimum / 4 / cells.rounded_up(counted.n_cases + counted.n_controls), 1)
-    lines = {
+    lines: dict[tuple[Contender, str], dict[str, Any]] = {
         (one, "net_benefit"): {
             "color": findings.colour(one),
             "label": one.label,

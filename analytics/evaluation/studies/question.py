@@ -77,7 +77,7 @@ def question_from(name: str, given: dict[str, Any], earlier: RecordedStudy | Non
                 f"`phevec study {name} --target 1 --outcome death --days 365`."
             )
         given = earlier.question.model_dump() | given
-    listed = {
+    listed: dict[str, Any] = {
         key: [given[key]] if isinstance(given[key], str | int) else given[key]
         for key in ("outcomes", "days")
         if key in given
