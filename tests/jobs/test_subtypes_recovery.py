@@ -1,4 +1,4 @@
-"""`three-stage`, at the demo's size, against all that the synthetic CDM plants."""
+"""`three-stage` and `timeline`, at the demo's size, against all that the synthetic CDM plants."""
 
 import json
 
@@ -12,14 +12,20 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def analysed(spark, tmp_path_factory):
+def built(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("recovery")
     cdm = phevec.synth(folder / "cdm", persons=10_000, seed=1)
     site = phevec.init(folder, cdm=cdm, overrides={"method": "three-stage", "preset": "demo"})
     phevec.build(site)
-    phevec.train(site)
-    phevec.subtypes(site, ["153", "695.42"])
     return site, cdm / "truth"
+
+
+@pytest.fixture(scope="module", params=["three-stage", "timeline"])
+def analysed(built, request):
+    """Nothing is embedded, so the views show the subtypes that were fitted last."""
+    phevec.train(built[0], request.param)
+    phevec.subtypes(built[0], ["153", "695.42"], model=request.param)
+    return built
 
 
 @pytest.mark.parametrize("phecode", ["153", "695.42"])
