@@ -145,7 +145,7 @@ class TestResults(NamedTuple):
 
 
 NO_RESULTS = TestResults(
-    np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32), pa.array([], pa.string())
+    np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32), pa.nulls(0, pa.string())
 )
 
 
