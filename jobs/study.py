@@ -5,7 +5,13 @@ from datetime import date
 
 from phevec.analytics.evaluation.analysis import Evaluated
 from phevec.analytics.evaluation.studies.check import Checked, StudyCheck
-from phevec.analytics.evaluation.studies.question import known_study, model_of, question_from, require_study_name
+from phevec.analytics.evaluation.studies.question import (
+    QUESTION_OPTIONS,
+    known_study,
+    model_of,
+    question_from,
+    require_study_name,
+)
 from phevec.analytics.evaluation.studies.run import StudyRun
 from phevec.errors import SettingsError
 from phevec.jobs.context import Context
@@ -40,16 +46,23 @@ def study(
     site: SiteLike,
     name: str,
     *,
+    target: int | None = None,
+    outcomes: Sequence[str] | None = None,
+    days: Sequence[int] | int | None = None,
     models: Sequence[str] = (),
+    washout_days: int | None = None,
+    start_day: int | None = None,
+    keep_earlier_outcomes: bool | None = None,
+    first_entry: bool | None = None,
+    test_after: date | None = None,
     check: bool = False,
     recalibrate: bool = False,
-    **question: int | str | date | Sequence[int] | Sequence[str] | None,
 ) -> Evaluated | Checked:
     """Fit and test absolute risks for the models and three baselines, or `check` a study that was fitted.
 
-    `question` is `target`, `outcomes` and `days`, and maybe `washout_days`, `start_day`, `keep_earlier_outcomes`,
-    `first_entry` and `test_after`. Without a target, they change the question last asked under this name.
+    Without a `target`, the other arguments change the question that was last asked under this name.
     """
+    question = {key: value for key, value in locals().items() if key in QUESTION_OPTIONS and value is not None}
     require_study_name(name)
     if (check or recalibrate) and (question or len(models) > 1):
         raise SettingsError("A check tests a study as it was fitted. Give only its name, and at most one --model.")

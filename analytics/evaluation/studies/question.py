@@ -18,6 +18,7 @@ from phevec.warehouse.tables.embeddings import MODEL
 from phevec.warehouse.tables.evaluation import EVALUATION_RESULT
 
 MAX_OUTCOMES, MAX_HORIZONS, MAX_DAYS = 20, 10, 36_525
+QUESTION_OPTIONS = Question.model_fields.keys() - {"name"}
 _DEFAULT_DAYS = (365,)
 
 
