@@ -52,9 +52,12 @@ def register_kit(kit: Kit, site: ValidationSite, registry: Registry) -> ModelVer
 def _adapted(kit: Kit, site: ValidationSite, *, is_foreign: bool) -> Model:
     coverage = CodeCoverage.of(site.data, (kit.at_another_site() if is_foreign else kit).model)
     kit.require_events(site.cdm, coverage.codes["code"])
-    if shortfall := coverage.shortfall(site.settings.multisite.min_coverage):
+    least = site.settings.multisite.min_coverage
+    if shortfall := coverage.shortfall(least):
         raise Unsupported(f"{shortfall} `phevec validate` lists the codes that it lacks.")
-    for note in unread_numbers(site.data, coverage.model, site.disclosure):
+    for note in coverage.unread_kinds(least, site.disclosure) + unread_numbers(
+        site.data, coverage.model, site.disclosure
+    ):
         log.warning("%s", note)
     if (people := site.sample(kit.model.vocabulary.ignored)) is None:
         raise Unsupported("Nobody in the sample has a code. Raise the setting multisite.sample_people.")

@@ -10,7 +10,7 @@ from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.multisite.results.site_result import Row
 from phevec.analytics.multisite.results.tables import COVERAGE, UNKNOWN_CODES
-from phevec.code_spelling import LABS
+from phevec.code_spelling import DRUGS, LABS, is_local
 from phevec.modeling.lineage import PHECODE
 from phevec.modeling.model import Model
 from phevec.modeling.serving.stand_ins import find_stand_ins
@@ -23,6 +23,7 @@ _MAX_EXTRA_UNKNOWN = 0.05
 """Stand-ins are used once the share of unknown events exceeds training's by this. Below it, they are rare codes."""
 _MAX_CODES = 5_000_000
 _CODES_LISTED = 50
+_DRUGS_AND_TESTS = {f"{DRUGS}:": "drugs", f"{LABS}:": "tests"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class CodeCoverage:
             vocabulary = _with_phecode_groups(vocabulary, links)
         codes["read_as"] = codes["code"].map(vocabulary.reading)
         usual = model.training_profile.unknown_share if model.training_profile else 0
-        if vocabulary.kind != "lineage" and _share(codes, codes["read_as"] == "unknown") > usual + _MAX_EXTRA_UNKNOWN:
+        if vocabulary.kind != "lineage" and 1 - _known_share(codes) > usual + _MAX_EXTRA_UNKNOWN:
             phecodes = _phecodes_by_code(links)
             # The map's codes too, since an imported model will meet codes that the site has not used yet.
             found = find_stand_ins(vocabulary, sorted({*codes["code"], *phecodes}), phecodes)
@@ -52,23 +53,45 @@ class CodeCoverage:
     @property
     def share(self) -> float:
         """Of the site's events, those that the model can represent."""
-        return _share(self.codes, self.codes["read_as"] != "unknown")
+        return _known_share(self.codes)
 
     def shortfall(self, minimum: float) -> str | None:
-        """Why the model is of no use here, if it is not."""
-        if self.share >= minimum:
+        """Why the model is of no use here, if it is not.
+
+        Drugs and tests count only where the site or the model has nothing else. They often outnumber the diagnoses,
+        and many sites have not mapped them.
+        """
+        prefixes = tuple(_DRUGS_AND_TESTS)
+        judged, what = self.codes[~self.codes["code"].str.startswith(prefixes)], "events"
+        if judged.empty or all(name.startswith(prefixes) for name in self.model.vocabulary.names[1:]):
+            judged = self.codes
+        elif len(judged) < len(self.codes):
+            what = "events other than drugs and tests"
+        if (share := _known_share(judged)) >= minimum:
             return None
         return (
-            f"The model can represent only {self.share:.0%} of this site's events, directly or through a parent "
+            f"The model can represent only {share:.0%} of this site's {what}, directly or through a parent "
             f"or a phecode, and {minimum:.0%} is needed (setting multisite.min_coverage)."
         )
+
+    def unread_kinds(self, minimum: float, disclosure: Disclosure) -> list[str]:
+        """Notes on drugs and on tests, where the model reads under `minimum` of them."""
+        return [
+            f"The model can represent only {_known_share(own):.0%} of this site's {kind}, and may do worse for it. "
+            "Only standard concepts carry over between sites."
+            for prefix, kind in _DRUGS_AND_TESTS.items()
+            for own in [self.codes[self.codes["code"].str.startswith(prefix)]]
+            if disclosure.describes(own["n_people"].max()) and _known_share(own) < minimum
+        ]
 
     def rows(self, disclosure: Disclosure) -> dict[Table, list[Row]]:
         codes, vocabulary = self.codes, self.codes["code"].str.replace(":.*", "", regex=True)
         is_common = disclosure.describes(codes["n_people"].groupby([vocabulary, codes["read_as"]]).transform("max"))
         named = codes.assign(vocabulary=vocabulary.where(is_common, "other"))
         shares = (named.groupby(list(COVERAGE.key))["n_events"].sum() / codes["n_events"].sum()).round(2)
-        unknown = codes[(codes["read_as"] == "unknown") & disclosure.describes(codes["n_people"])]
+        # A local drug or test is the site's own text or id, which tells another site nothing.
+        listable = disclosure.describes(codes["n_people"]) & ~codes["code"].map(is_local).astype(bool)
+        unknown = codes[(codes["read_as"] == "unknown") & listable]
         # Ordered by the rounded count, since an exact order would narrow it.
         unknown = unknown.assign(n_people=unknown["n_people"].map(disclosure.rounded_up))
         commonest = unknown.sort_values(["n_people", "code"], ascending=[False, True]).head(_CODES_LISTED)
@@ -107,8 +130,8 @@ def unread_numbers(data: StudyData, model: Model, disclosure: Disclosure) -> lis
     ] * bool(tests)
 
 
-def _share(codes: pd.DataFrame, chosen: pd.Series) -> float:
-    return float(codes["n_events"][chosen].sum() / max(codes["n_events"].sum(), 1))
+def _known_share(codes: pd.DataFrame) -> float:
+    return float(codes["n_events"][codes["read_as"] != "unknown"].sum() / max(codes["n_events"].sum(), 1))
 
 
 def _code_counts(data: StudyData, ignored: Sequence[str]) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from phevec.analytics.disclosure import significant
 from phevec.analytics.evaluation.encoding import study_vectors
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
+from phevec.analytics.evaluation.probes.learners import BOOSTING
 from phevec.analytics.evaluation.settings import EvaluateSettings, Question, StudySettings
 from phevec.analytics.evaluation.studies.check import NewPeopleSettings
 from phevec.analytics.evaluation.tasks.catalogue import TASKS, form_named
@@ -46,6 +47,8 @@ class ValidationPlan(NamedTuple):
     index_date: date | None = None
     studies: Sequence[Question] = ()
     cohorts: LocalCohorts = LocalCohorts({}, {})
+    notes: Sequence[str] = ()
+    """What the plan leaves out, and why."""
 
 
 @dataclass(frozen=True)
@@ -76,10 +79,17 @@ def kit_tasks(names: Sequence[str] = (), studies: Collection[str] = ()) -> list[
 
 
 def plan_for(kit: Kit, names: Sequence[str], index_date: date | None, cohorts: LocalCohorts) -> ValidationPlan:
-    """With `names`, only those tasks and studies, and any study whose cohorts are given."""
+    """With `names`, only those tasks and studies, and any study whose cohorts are given.
+
+    Without, all of them, except that boosted trees are not fitted to a task for which the kit has none.
+    """
     names = [names] if isinstance(names, str) else names
     studies = [one for name, one in kit.questions.items() if not names or name in names or cohorts.covers(one)]
-    return ValidationPlan(kit_tasks(names, kit.questions), list(kit.subtypes), index_date, studies, cohorts)
+    tasks = kit_tasks(names, kit.questions)
+    skipped = [task.name for task in tasks if kit.model.method == BOOSTING and not (names or kit.probes_of(task))]
+    notes = [f"No {name}: the kit has no trees for it. `--task {name}` fits this site's own." for name in skipped]
+    tasks = [task for task in tasks if task.name not in skipped]
+    return ValidationPlan(tasks, list(kit.subtypes), index_date, studies, cohorts, notes)
 
 
 def validate_kit(kit: Kit, site: ValidationSite, plan: ValidationPlan) -> SiteResult:
@@ -110,14 +120,17 @@ class KitValidation:
             raise Unsupported(f"Fewer than {self._minimum} people have a code here, so no result could be shared.")
         for kind in kit.require_events(site.cdm, self._coverage.codes["code"]):
             self._notes.append(f"The model reads {kind}, and this site's build has none.")
+        least = site.settings.multisite.min_coverage
+        self._notes += [] if self._is_internal else self._coverage.unread_kinds(least, site.disclosure)
         self._notes += unread_numbers(site.data, self._model, site.disclosure)
         self._add(self._coverage.rows(site.disclosure))
-        shortfall = None if self._is_internal else self._coverage.shortfall(site.settings.multisite.min_coverage)
+        shortfall = None if self._is_internal else self._coverage.shortfall(least)
         drift = None
         if shortfall:
             self._notes.append(f"{shortfall} It was not scored.")
         else:
             drift = self._check_model()
+            self._notes += plan.notes
             for task in plan.tasks:
                 self._validate_probes(task, plan.index_date)
             for question in plan.studies:

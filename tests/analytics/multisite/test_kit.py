@@ -18,7 +18,9 @@ from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.multisite.kits import archive
 from phevec.analytics.multisite.kits.export import shareable
 from phevec.analytics.multisite.kits.kit import Kit, KitDescription
+from phevec.analytics.multisite.results.tables import UNKNOWN_CODES
 from phevec.analytics.multisite.validation.coverage import CodeCoverage, unread_numbers
+from phevec.analytics.multisite.validation.run import plan_for
 from phevec.errors import InputError, SettingsError
 from phevec.etl.settings import CdmSettings
 from phevec.modeling.methods import METHODS
@@ -194,6 +196,48 @@ def test_a_test_that_the_site_measures_in_another_unit_is_named():
     with data_of(code_event=events) as data:
         (note,) = unread_numbers(data, model, Disclosure(11))
     assert "the numbers of LAB:2 in unit 8840. " in note
+
+
+def coverage_of(known, **events):
+    """`events` has the site's codes by vocabulary. Twenty people have each, once."""
+    codes = [(name, own) for name, found in events.items() for own in found]
+    rows = pd.DataFrame({"code": f"{name}:{own}", "n_events": 20, "n_people": 20} for name, own in codes)
+    vocabulary = Vocabulary((UNKNOWN_NAME, *known), (), {})
+    return CodeCoverage(
+        SimpleNamespace(vocabulary=vocabulary), rows.assign(read_as=rows["code"].map(vocabulary.reading))
+    )
+
+
+def test_unmapped_drugs_are_noted_and_neither_refuse_a_kit_nor_leave_the_site():
+    found = coverage_of(["DRUG:1", "ICD10CM:I10"], ICD10CM=["I10"], DRUG=["local/a", "2000000001", "2"])
+    assert (found.share, found.shortfall(0.5)) == (0.25, None)
+    (note,) = found.unread_kinds(0.5, Disclosure(11))
+    assert "only 0% of this site's drugs" in note
+    assert [row["code"] for row in found.rows(Disclosure(11))[UNKNOWN_CODES]] == ["DRUG:2"]
+
+
+@pytest.mark.parametrize(
+    ("known", "events", "is_refused"),
+    [
+        (["DRUG:1", "DRUG:2", "ICD10CM:I10"], {"DRUG": ["1", "2"], "Read": ["G20"]}, True),
+        (["DRUG:1", "DRUG:2"], {"DRUG": ["1", "2"], "Read": ["G20"]}, False),
+        (["DRUG:1", "ICD10CM:I10"], {"DRUG": ["1"]}, False),
+        (["DRUG:1", "ICD10CM:I10"], {"DRUG": ["2"]}, True),
+    ],
+)
+def test_drugs_decide_only_where_the_site_or_the_model_has_nothing_else(known, events, is_refused):
+    assert bool(coverage_of(known, **events).shortfall(0.5)) == is_refused
+
+
+def test_trees_are_fitted_to_a_task_that_the_kit_lacks_only_on_request(tmp_path):
+    def planned(method, *names):
+        kit = replace(Kit.open(written(tmp_path, files_of(method))), probes={"onset": None})
+        plan = plan_for(kit, names, None, kit.local_cohorts({}))
+        return [task.name for task in plan.tasks], len(plan.notes)
+
+    assert planned("boosting") == (["onset"], 2)
+    assert planned("boosting", "phenotyping") == (["phenotyping"], 0)
+    assert len(planned("counts")[0]) == 3
 
 
 def test_the_encoder_reads_a_code_through_the_sites_own_phecode_map():
