@@ -54,6 +54,8 @@ class CohortDefinition:
         if template is not None:
             script = template_script(template, parameters)
             phecode, is_of_controls = phecode_of_cases(template, parameters), file_name(template) == "matched_controls"
+            if is_of_controls and str(script.parameters["cohort"]).strip() == str(cohort_id):
+                raise SettingsError(f"The controls would replace their own cases, cohort {cohort_id}. Give another id.")
             return cls(cohort_id, name, f"template {template}", script, phecode, is_of_controls)
         if query is not None or file is not None:
             return cls(cohort_id, name, "query", Script.of(query, file, parameters))

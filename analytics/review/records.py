@@ -1,6 +1,7 @@
 """People's dated records in words, and a summary of what recurs in them."""
 
 from collections.abc import Callable
+from datetime import date
 
 import pyarrow as pa
 
@@ -27,7 +28,8 @@ _VALUES_SUMMARISED = 5
 
 
 class Records:
-    def __init__(self, db: Database, selection: Selection, packaged_name: PackagedName) -> None:
+    def __init__(self, db: Database, selection: Selection, packaged_name: PackagedName, last_day: date) -> None:
+        """`last_day` ends the build's data."""
         people = selection.people
         self.events = db.keep(db.sql("FROM {code_event} SEMI JOIN {people} USING (person_id)", people=people))
         require_at_most(len(self.events), MAX_ROWS, "events", "Review fewer people at a time.")
@@ -42,7 +44,7 @@ class Records:
         by_kind = f"list_position({_ORDER}, kind)"
         self.entries = RowsByPerson(_entries(db, **tables), f"day DESC, {by_kind}, name, token", "dated entries")
         self.summary = RowsByPerson(_summary(db, tables["events"]), f"{by_kind}, last_day DESC, name", "conditions")
-        self.people: list[Row] = _people(db, **tables).order("number").to_arrow_table().to_pylist()
+        self.people: list[Row] = _people(db, last_day, **tables).order("number").to_arrow_table().to_pylist()
 
 
 def named_codes(db: Database, events: Relation, packaged_name: PackagedName) -> Relation:
@@ -126,8 +128,11 @@ def _summary(db: Database, events: Relation) -> Relation:
     )
 
 
-def _people(db: Database, **tables: Relation) -> Relation:
-    """With their periods and first entry, and their age at death or else at the last that is known of them."""
+def _people(db: Database, last_day: date, **tables: Relation) -> Relation:
+    """With their periods and first entry, and their age at death or else at the last that is known of them.
+
+    A period that is left open, as by the year 9999, counts up to `last_day`.
+    """
     return db.sql(
         """SELECT people.*, periods, entered, last_event, coalesce(n_events, 0) AS n_events,
           coalesce(n_visits, 0) AS n_visits,
@@ -135,7 +140,8 @@ def _people(db: Database, **tables: Relation) -> Relation:
           floor(greatest(aged_on - birth_date, if(aged_on IS NULL, NULL, 0)) / 365.25)::INT AS age
         FROM {people}
         LEFT JOIN (
-          SELECT person_id, list([start_date, end_date] ORDER BY start_date) AS periods, max(end_date) AS last_seen
+          SELECT person_id, list([start_date, end_date] ORDER BY start_date) AS periods,
+            max(least(end_date, {last_day})) AS last_seen
           FROM {observation_period} SEMI JOIN {people} USING (person_id) GROUP BY ALL
         ) USING (person_id)
         LEFT JOIN (SELECT person_id, min(cohort_start_date) AS entered FROM {entries} GROUP BY ALL) USING (person_id)
@@ -145,5 +151,6 @@ def _people(db: Database, **tables: Relation) -> Relation:
         LEFT JOIN (
           SELECT person_id, count(*) AS n_visits, max(start_date) AS last_visit FROM {visits} GROUP BY ALL
         ) USING (person_id)""",
+        last_day=last_day,
         **tables,
     )

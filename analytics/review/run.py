@@ -48,7 +48,7 @@ class ChartReview:
         job.require_unedited([PERSON, CODE_EVENT])
         self._job, self._cohort = job, request.cohort
         self.selection = select(job, request)
-        self.records = Records(job.db, self.selection, packaged_name)
+        self.records = Records(job.db, self.selection, packaged_name, job.build.last_day)
         self.neighbours = neighbours(job.db, job.warehouse, self.selection.people, packaged_name)
         risks, places = self._findings(mlflow)
         self.charts = [Chart(one, risks[one["person_id"]], places[one["person_id"]]) for one in self.records.people]

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from phevec.analytics.pages.page import render
 from phevec.analytics.site_index.state import IndexState, Report
-from phevec.warehouse.out_of_date import describe, out_of_date
+from phevec.warehouse.out_of_date import describe, entry_vectors_notice, out_of_date
 from phevec.warehouse.reviews import FRONT_PAGE, ReviewFolder
 from phevec.warehouse.store import Warehouse
 
@@ -20,6 +20,7 @@ _SECTIONS = {
 }
 """Each heading, with how the names of its pages start."""
 _MOST_YEARS = 100
+"""Over a longer span, as where a placeholder date lies centuries away, years without people get no bar."""
 
 
 def index_page(warehouse: Warehouse, state: IndexState, min_cell_size: int) -> str:
@@ -36,13 +37,14 @@ def index_page(warehouse: Warehouse, state: IndexState, min_cell_size: int) -> s
         manifest=manifest,
         build=build,
         coverage=state.coverage,
-        years=range(max(years[0], years[-1] - _MOST_YEARS + 1), years[-1] + 1) if years else (),
+        years=range(years[0], years[-1] + 1) if years and years[-1] - years[0] < _MOST_YEARS else years,
         sections={heading: own for heading, own in sections.items() if own},
         files=[one for one in state.reports if not one.path.endswith(".html")],
         outdated=[page for page in pages if page.build_id not in (None, build.build_id) and page.data != manifest.data],
         reviews=[ReviewFolder(warehouse.reviews / name) for name in reversed(state.reviews)],
         review_link=lambda review: f"../{warehouse.reviews.name}/{review.location.name}/{FRONT_PAGE}",
         stale=out_of_date(manifest),
+        entries_notice=entry_vectors_notice(manifest),
         served=[result for result in manifest.results if result.is_scheduled and manifest.is_current(result)],
         describe=describe,
         link=lambda report: f"./{quote(report.path)}",

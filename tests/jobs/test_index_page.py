@@ -5,6 +5,7 @@ import pytest
 
 import phevec
 from phevec.analytics.site_index import coverage, page, update
+from phevec.analytics.site_index.state import Coverage, IndexState, Source
 from phevec.warehouse.store import Warehouse
 from tests.jobs.test_review import original, site  # noqa: F401 (fixtures)
 from tests.published import published
@@ -55,6 +56,15 @@ def test_an_index_that_cannot_be_written_fails_no_job(site, warehouse, caplog): 
     (warehouse.reports / "index.html" / "in the way").write(b"")
     phevec.prune(site)
     assert "could not be rewritten" in caplog.text
+
+
+def test_a_placeholder_year_hides_no_real_one_and_missing_vectors_at_entry_are_named(warehouse):
+    source = Source(name="Visits", people="50", records="50", people_by_year={2010: 30, 2200: 20})
+    shown = dict.fromkeys(("data", "people", "people_with_codes", "diagnoses_with_phecode"), "")
+    warehouse.write_manifest(warehouse.manifest.changed(stored_cohorts=(77,)))
+    index = page.index_page(warehouse, IndexState(coverage=Coverage(**shown, min_cell_size=11, sources=[source])), 11)
+    assert re.findall(r'title="(\d+): ', index) == ["2010", "2200"]
+    assert "no vectors at entry for cohort 77" in index
 
 
 def test_coverage_shows_no_year_or_count_of_a_few_people(tmp_path):

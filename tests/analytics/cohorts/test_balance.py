@@ -1,7 +1,10 @@
+import pytest
+
 from phevec.analytics.cohorts.balance import GROUPS, disclosed
 from phevec.analytics.cohorts.love_plot import balance_page, love_plot
 from phevec.analytics.cohorts.stored import CohortDefinition
 from phevec.analytics.disclosure import Disclosure
+from phevec.errors import SettingsError
 from phevec.warehouse.manifest import Build
 
 BUILD = Build(build_id="b", split={}, phecodes="1.2", phecode_map_hash="h")
@@ -30,3 +33,8 @@ def test_a_covariate_with_a_small_cell_is_counted_and_never_named_and_sizes_are_
 def test_a_few_matched_people_are_not_described():
     balance, page = drawn(phecode("Heart failure", 40, matched=4))
     assert (balance.covariates, "Too few people" in page, "<svg" in page) == ((), True, False)
+
+
+def test_controls_cannot_take_the_place_of_their_own_cases():
+    with pytest.raises(SettingsError, match="replace their own cases"):
+        CohortDefinition.of(1, None, None, None, "matched_controls", {"cohort": "1"})

@@ -63,7 +63,7 @@ def test_a_record_names_each_entry_and_gives_a_test_its_value_unit_and_result(tm
     with database_of(tmp_path, **tables) as db:
         people = db.sql("SELECT *, person_id AS number FROM {person}")
         entries = db.sql("SELECT 1 AS person_id, {day} AS cohort_start_date, {day} AS cohort_end_date", day=MAY)
-        records = Records(db, Selection("", people, entries, []), {"ICD10CM:I10": "Hypertension"}.get)
+        records = Records(db, Selection("", people, entries, []), {"ICD10CM:I10": "Hypertension"}.get, JUNE)
     columns = ("day", "age", "kind", "name", "value", "unit", "result")
     assert [tuple(row[name] for name in columns) for row in records.entries[1]] == [
         (JUNE, 70, "death", "Died", None, None, None),
@@ -78,6 +78,18 @@ def test_a_record_names_each_entry_and_gives_a_test_its_value_unit_and_result(tm
     ]
     assert [row["values"] for row in records.summary[1] if row["name"] == "Glucose"] == [[90.5, 250.0]]
     assert (records.entries[2], [person["age"] for person in records.people]) == ([], [70, None])
+
+
+def test_a_period_that_is_left_open_gives_the_age_at_the_end_of_the_data(tmp_path):
+    tables = {
+        "person": ("person_id, birth_date", [(1, date(1950, 5, 15))]),
+        "observation_period": ("person_id, start_date, end_date", [(1, MAY, date.max)]),
+    }
+    with database_of(tmp_path, **tables) as db:
+        people = db.sql("SELECT *, person_id AS number FROM {person}")
+        entries = db.sql("SELECT 1 AS person_id, {day} AS cohort_start_date, {day} AS cohort_end_date", day=MAY)
+        (person,) = Records(db, Selection("", people, entries, []), {}.get, JUNE).people
+    assert (person["age"], person["aged_on"]) == (70, JUNE)
 
 
 def test_a_spreadsheet_changes_no_id_and_runs_no_name_in_a_worklist(tmp_path):
