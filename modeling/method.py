@@ -88,6 +88,8 @@ class Encoder(ABC):
     """Whether a year's vector sees the history up to that year's end, or that year alone."""
     reads_age = False
     """Whether a vector depends on the birth date or on calendar dates, beyond their order and year."""
+    learns_outcomes = False
+    """Whether it is trained to predict its training people's later diagnoses and death."""
 
     @property
     @abstractmethod

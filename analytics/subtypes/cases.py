@@ -73,6 +73,8 @@ class Cases:
     """Ones, by case and code up to the landmark. A diagnosis counts as one family of phecodes."""
     outcomes: Sequence[FollowUp] = ()
     """Those that were asked for."""
+    trained_on: np.ndarray | None = None
+    """Which cases' outcomes the model learned to predict. None for a model that learns no outcome."""
 
     def __len__(self) -> int:
         return len(self.people)

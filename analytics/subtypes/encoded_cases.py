@@ -45,7 +45,7 @@ WHERE first_event <= landmark"""
 # One disease's cases with their traits. `observed_until` ends the observation period that holds the landmark, and
 # `discharge` the hospital stay that holds the onset.
 _OBSERVED = """SELECT cases.*, birth_date, death_date, sex, race, ethnicity, site, observed_until, last_observed,
-  discharge, person_id IN (SELECT person_id FROM {withheld}) AS sees_ahead
+  discharge, person_id IN (SELECT person_id FROM {withheld}) AS sees_ahead, split = 'train' AS is_training
 FROM {cases} JOIN {people} USING (person_id) LEFT JOIN (
   SELECT person_id, max(end_date) FILTER (landmark BETWEEN start_date AND end_date) AS observed_until,
     max(end_date) AS last_observed
@@ -114,7 +114,9 @@ class EncodedCases:
             followed = [self._followed(cases, rows, Outcome.parse(text)) for text in self._outcomes.get(phecode, ())]
             own = db.sql(_CODES, events=events, cases=sampled, families=families)
             codes = collect(own, limit=_MAX_PHECODE_ROWS, what="codes of one disease's cases", remedy=_REMEDY)
-            yield disease, replace(cases, codes=_holdings(rows, codes, "item").matrix, outcomes=followed)
+            trained_on = rows["is_training"].to_numpy() if self._model.encoder.learns_outcomes else None
+            matrix = _holdings(rows, codes, "item").matrix
+            yield disease, replace(cases, codes=matrix, outcomes=followed, trained_on=trained_on)
 
     def assigned(self, mixtures: Mapping[str, Mixture]) -> Iterator[pa.Table]:
         """Stream every case's subtype, whether or not it was in the sample that its mixture was fitted on."""

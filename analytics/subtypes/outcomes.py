@@ -18,9 +18,16 @@ from phevec.analytics.subtypes.covariates import adds_rank, columns_of, full_ran
 from phevec.analytics.subtypes.enrichment import ALPHA, Z_95
 
 DEATH_IN_STAY = "death-in-stay"
+IN_STAY_CAVEAT = " This is a description, not a forecast: the stay's own codes formed them."
+MIN_EVENTS = 20
 
 _BASELINE = "age, sex and the number of codes"
-_MIN_EVENTS = 20
+_MAY_FLATTER = " The model learned the outcomes of its training people, which can flatter this."
+_AGAIN = {
+    True: " It holds without them.",
+    False: " Without them it is not shown.",
+    None: " Without them there are too few cases to test it.",
+}
 _EVENTS_FOR_CURVES = 60
 """From here on, age and the number of codes get polynomials, so that a group is not credited with their curvature."""
 _INTERVALS = 4
@@ -76,7 +83,7 @@ def compare_outcomes(
     if people["died"].any() and all(one.outcome != "death" for one in followed):
         followed.insert(0, cases.deaths)
     in_stay = [_in_stay(people, group, judge)] if people["died_in_stay"].any() else []
-    return in_stay + [_after_landmark(people, group, one, most_years, judge) for one in followed]
+    return in_stay + [_after_landmark(cases, group, one, most_years, judge) for one in followed]
 
 
 @dataclass(frozen=True)
@@ -91,7 +98,7 @@ class _Judge:
         members = indicators(group)
         if not members.shape[1]:
             return AddedValue("There is one group, and so nothing to compare.")
-        if (n_events := event.sum() if years is not None else min(event.sum(), (~event).sum())) < _MIN_EVENTS:
+        if (n_events := event.sum() if years is not None else min(event.sum(), (~event).sum())) < MIN_EVENTS:
             return AddedValue(f"There are too few events to tell whether the {self.called} add to {_BASELINE}.")
         baseline = _baseline(people, curved=n_events >= _EVENTS_FOR_CURVES)
         if not adds_rank(baseline, members):
@@ -120,18 +127,17 @@ def _in_stay(people: pd.DataFrame, group: np.ndarray, judge: _Judge) -> OutcomeC
     intervals = [stats.binomtest(row.n_events, row.n_at_risk).proportion_ci() for row in risks.itertuples()]
     risks[["lower", "upper"]] = intervals
     found = judge(people, group, people["died_in_stay"].to_numpy(), None)
-    caveat = " This is a description, not a forecast: the stay's own codes formed them."
     return OutcomeComparison(
         DEATH_IN_STAY,
         "Death in the same stay",
         is_forecast=False,
-        added_value=replace(found, statement=found.statement + caveat * (len(risks) > 1)),
+        added_value=replace(found, statement=found.statement + IN_STAY_CAVEAT * (len(risks) > 1)),
         risks=risks.assign(n_before=0, n_competing=0).reset_index(names="subtype"),
     )
 
 
 def _after_landmark(
-    people: pd.DataFrame, group: np.ndarray, followed: FollowUp, most_years: int, judge: _Judge
+    cases: Cases, group: np.ndarray, followed: FollowUp, most_years: int, judge: _Judge
 ) -> OutcomeComparison:
     at_risk = (followed.years > 0) & ~followed.had_before
     if not at_risk.any():
@@ -153,7 +159,11 @@ def _after_landmark(
             | {"n_events": (status[own] == EVENT).sum(), "n_competing": (status[own] == COMPETING).sum()}
             | {name: curves[-1][name].iloc[-1] if is_known else np.nan for name in ("risk", "lower", "upper")}
         )
-    added_value = judge(people[at_risk], group, status == EVENT, years)
+    people, event = cases.people[at_risk], status == EVENT
+    added_value = judge(people, group, event, years)
+    if added_value.adds and cases.trained_on is not None and not (unseen := ~cases.trained_on[at_risk]).all():
+        again = judge(people[unseen], group[unseen], event[unseen], years[unseen])
+        added_value = replace(added_value, statement=added_value.statement + _MAY_FLATTER + _AGAIN[again.adds])
     return OutcomeComparison(
         followed.outcome, followed.name, True, added_value, horizon, pd.DataFrame(risks), pd.concat(curves)
     )

@@ -204,8 +204,11 @@ class _Search:
         scores = projection.scores(sample.vectors)
         gaussians = gaussians_of(scores[is_plain], has[is_plain].argmax(axis=1), len(sizes))
         mixture = Mixture(projection, gaussians, np.arange(len(sizes)) + 1, cover.markers)
-        sizes = np.bincount(mixture.assign(sample.vectors, sample.held) - 1)
-        return replace(mixture, subtype_of=_numbers(sizes)), cover.quality
+        group = mixture.assign(sample.vectors, sample.held) - 1
+        if 0 < np.count_nonzero(~is_plain) < self.min_cell_size:
+            # The scores sum to zero, so means that leave out a few cases would give back the sum of their scores.
+            mixture = replace(mixture, gaussians=gaussians_of(scores, group, len(sizes)))
+        return replace(mixture, subtype_of=_numbers(np.bincount(group))), cover.quality
 
     def _levels(self, sample: Sample, projection: Projection, gaussians: Gaussians) -> list[tuple[Mixture, Grouping]]:
         """One fit, divided into ever fewer subtypes."""

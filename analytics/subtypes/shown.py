@@ -9,9 +9,10 @@ import pandas as pd
 
 from phevec.analytics.disclosure import Contrast, Disclosure
 from phevec.analytics.subtypes.analysis import Analysis
+from phevec.analytics.subtypes.cases import YEAR
 from phevec.analytics.subtypes.enrichment import ALPHA, Z_95, holders_by_subtype, typical
 from phevec.analytics.subtypes.groups import Axis, Groups
-from phevec.analytics.subtypes.outcomes import OutcomeComparison
+from phevec.analytics.subtypes.outcomes import IN_STAY_CAVEAT, MIN_EVENTS, OutcomeComparison
 
 OLDEST = 90
 """A greater age is shown as this."""
@@ -60,19 +61,34 @@ class ShownOutcome:
         name, years = self.comparison.outcome_name, self.comparison.years
         if years is None:
             return name
-        months = max(1, round(12 * years))
+        months = round(12 * years)
         number, unit = (months, "month") if months % 12 else (months // 12, "year")
+        if (days := round(YEAR * years)) < 28:
+            number, unit = days, "day"
         return f"{name} within {number} {unit}{'s' * (number > 1)} of the landmark"
 
     @property
     def statement(self) -> str:
         found = self.comparison.added_value
+        if self._test_would_narrow_a_count:
+            return "There are too few events to show whether they add anything." + IN_STAY_CAVEAT * (
+                not self.comparison.is_forecast
+            )
         if not self.has_figures:
             return found.statement
         first, stop, rest = found.statement.partition(".")
         p_value = "p < 0.0001" if (found.p_bonferroni or 0) < 0.0001 else f"p = {found.p_bonferroni:.2g}"
         concordance = f"concordance from {found.concordance_without:.2f} to {found.concordance_with:.2f}"
         return f"{first} ({concordance}, {p_value}){stop}{rest}"
+
+    @property
+    def _test_would_narrow_a_count(self) -> bool:
+        """A test needs 20 events, so one beside two groups of `<11` would mean exactly 10 in each."""
+        risks = self.comparison.risks
+        if len(risks) < 2 or self.cells.may_test(risks["n_events"], risks["n_at_risk"]):
+            return False
+        sides = [risks["n_events"]] + [risks["n_at_risk"] - risks["n_events"]] * (not self.comparison.is_forecast)
+        return any(sum(self.cells.band(count).low for count in side) < MIN_EVENTS for side in sides)
 
 
 def _complement(curve: pd.DataFrame, given: str, wanted: str) -> pd.DataFrame:

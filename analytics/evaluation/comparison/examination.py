@@ -74,7 +74,7 @@ class Examination:
             )
             for subgroup, inside, counts in self._subgroups(rows, is_case)
         }
-        curves = risk_bins(logits, is_case), operating_points(logits, is_case)
+        curves = risk_bins(logits, is_case), operating_points(logits, is_case, weight)
         return Measured(_count(person, is_case), draws, subgroups, *curves)
 
     def auroc(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -15,9 +15,8 @@ from phevec.analytics.pages.palette import PALE, blend, colour, ramp
 from phevec.analytics.pages.plots import Axis, Key, Marks, Plot
 from phevec.analytics.subtypes.explorer.division import Division
 from phevec.analytics.subtypes.explorer.map_cells import MapCells
-from phevec.analytics.subtypes.explorer.structure import OLDEST
 from phevec.analytics.subtypes.projection import Projection
-from phevec.analytics.subtypes.shown import ShownAnalysis
+from phevec.analytics.subtypes.shown import OLDEST, ShownAnalysis
 
 TSNE_CASES = 1000
 TRAITS = {"age": "Age at onset", "sex": "Sex", "site": "Site"}

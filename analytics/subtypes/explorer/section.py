@@ -17,7 +17,7 @@ from phevec.analytics.subtypes.explorer import comorbidity, outcome, structure
 from phevec.analytics.subtypes.explorer.division import Division, divisions_of
 from phevec.analytics.subtypes.explorer.maps import TSNE_CASES, Maps
 from phevec.analytics.subtypes.labels import UNMARKED
-from phevec.analytics.subtypes.shown import ShownAnalysis
+from phevec.analytics.subtypes.shown import OLDEST, ShownAnalysis
 from phevec.analytics.subtypes.survival import TOO_FEW_DEATHS
 from phevec.analytics.subtypes.verdict import ARTEFACTS
 from phevec.errors import SettingsError
@@ -80,7 +80,7 @@ def section(analysis: Analysis, provenance: Provenance, folder: Path | None = No
         artefacts=ARTEFACTS,
         unmarked=UNMARKED,
         tsne_cases=TSNE_CASES,
-        oldest=structure.OLDEST,
+        oldest=OLDEST,
     )
     return gzip.compress(_RULES_MARK + html.encode(), mtime=0)
 

@@ -6,8 +6,7 @@ from phevec.analytics.pages.palette import INK, PALE
 from phevec.analytics.pages.plots import Axis, Key, Marks, Plot, box, guide, segments
 from phevec.analytics.subtypes.analysis import Analysis
 from phevec.analytics.subtypes.explorer.division import Division
-
-OLDEST = 90
+from phevec.analytics.subtypes.shown import OLDEST
 
 
 def bic(analysis: Analysis, subject: str) -> Plot | None:
@@ -49,9 +48,11 @@ def _ring(x: float, y: float) -> Marks:
     return Marks("dots", [x], [y], size=16, style="open")
 
 
-def onset_age(division: Division) -> Plot:
+def onset_age(division: Division) -> Plot | None:
     """Percentiles are rounded to whole years, so that none is a person's exact age."""
     marks, profiles = [], division.shown.profiles
+    if profiles.empty:
+        return None
     for line, row in enumerate(profiles.itertuples()):
         low, first, median, third, high = (
             min(OLDEST, round(getattr(row, f"onset_age_p{percent}"))) for percent in (10, 25, 50, 75, 90)

@@ -51,6 +51,7 @@ class _Seen(NamedTuple):
 
 class HistoryEncoder(Encoder):
     reads_age = True
+    learns_outcomes = True
 
     def __init__(self, tasks: TrainingTasks, settings: TimelineSettings, network: Timeline) -> None:
         self.tasks, self.settings, self.network = tasks, settings, network

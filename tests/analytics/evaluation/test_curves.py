@@ -10,7 +10,7 @@ from sklearn.metrics import roc_curve
 from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.comparison.examination import Examination
 from phevec.analytics.evaluation.metrics.curves import SENSITIVITIES, operating_points
-from phevec.analytics.evaluation.probes.design import CASE, CONTROL
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER
 from phevec.analytics.evaluation.report.curves import curves_of, packed_curves, prevalence
 from phevec.analytics.evaluation.report.findings import StudyFindings
 from tests.analytics.evaluation.studies import QUICK, compared, people, planted, study_of
@@ -76,3 +76,13 @@ def test_a_thousand_phecodes_take_under_a_megabyte_and_a_scarce_one_has_no_data(
         "name": "Disease scarce",
         "cases": "<20",
     }
+
+
+def test_true_risks_stay_on_the_diagonal_where_most_controls_are_censored():
+    random = np.random.default_rng(0)
+    logits = random.normal(-2, 1.2, 20_000)
+    is_case, stays = random.random(len(logits)) < expit(logits), np.where(logits > -2, 0.2, 0.6)
+    labels = np.select([is_case, random.random(len(logits)) < stays], [CASE, CONTROL], NEITHER)
+    examination = Examination(people(len(logits)), QUICK, factors=())
+    curves = curves_of(examination.measure(logits, labels, np.where(is_case, 1, 1 / stays)), CELLS)
+    np.testing.assert_allclose(curves["predicted"], curves["observed"], rtol=0.2)

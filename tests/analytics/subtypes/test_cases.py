@@ -155,3 +155,21 @@ def test_a_member_with_no_event_by_the_landmark_is_a_case_without_a_vector(tmp_p
     ) as db:
         assert select(db, Request((), cohort=7), 1).n_cases == {"cohort:7": 3}
         assert encoded(db, model, "cohort:7").n_encoded == {"cohort:7": 1}
+
+
+def test_the_training_people_are_known_where_the_model_learned_their_outcomes(tmp_path, model, monkeypatch):
+    held = [(n, "153", "2010-03-01") for n in range(3)]
+    with database_of(
+        tmp_path,
+        phecode=("phecode, name", [("153", "Colorectal cancer")]),
+        person=(
+            "person_id, split, birth_date",
+            [(*row, "1960-03-01") for row in enumerate(["test", "train", "validation"])],
+        ),
+        person_phecode=("person_id, phecode, first_date", held),
+        code_event=("person_id, code, event_date, vocabulary_id", [(*row, "ICD9CM") for row in held]),
+    ) as db:
+        ((_, plain),) = encoded(db, model, "153")
+        monkeypatch.setattr(model.encoder, "learns_outcomes", True)
+        ((_, taught),) = encoded(db, model, "153")
+    assert (plain.trained_on, taught.trained_on.tolist()) == (None, [False, True, False])

@@ -101,3 +101,11 @@ def test_a_valley_makes_subtypes_only_with_a_pattern_of_codes(n_codes, count):
     mixture, evidence = find_subtypes(vectors, QUICK, codes=sparse.csr_array(codes.astype(float)))
     assert (mixture.count, evidence.lacks_pattern) == (count, count == 1)
     assert adjusted_rand_score(group, mixture.assign(vectors)) == count - 1
+
+
+def test_the_stored_means_do_not_give_back_the_scores_of_the_one_case_without_a_marker():
+    rng, case = np.random.default_rng(0), np.arange(300)
+    held, family = holdings(rng, {"a": (case > 0) & (case < 200), "b": case >= 200})
+    mixture, _ = find_subtypes(rng.normal(size=(300, 20)), QUICK, held=held, family=family)
+    assert mixture.markers == [["a"], ["b"]]
+    np.testing.assert_allclose(mixture.gaussians.weights @ mixture.gaussians.means, 0, atol=1e-9)

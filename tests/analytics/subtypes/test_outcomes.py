@@ -99,3 +99,33 @@ def test_a_few_events_in_one_group_hide_its_risk_and_the_tests_figures():
     assert 0 < found.risks["n_events"][1] < 11
     assert (shown.risks[2], list(shown.curves)) == ("<11 with it", [1])
     assert not pd.Series([shown.statement]).str.contains(r"\d").any()
+
+
+def test_the_words_do_not_tell_that_two_small_counts_reach_the_twenty_events_of_a_test():
+    case, cases = np.arange(400), followed(np.random.default_rng(0), np.full(400, 0.1))
+
+    def statement(events):
+        status = (case % 200 < events).astype(int)
+        outcome = replace(cases.outcomes[0], years=np.where(status, 0.1 + case / 500, 9), status=status)
+        (found,) = compare_outcomes(replace(cases, outcomes=[outcome]), 1 + case // 200, 5)
+        return ShownOutcome(found, Disclosure(11)).statement
+
+    assert statement(3) == statement(10) != statement(11)
+
+
+@pytest.mark.parametrize(
+    ("is_real", "held_out", "ending"),
+    [(True, 3, "It holds without them."), (False, 3, "it is not shown."), (True, 2000, "too few cases to test it.")],
+)
+def test_what_groups_add_is_tried_again_without_the_people_whose_outcomes_the_model_learned(is_real, held_out, ending):
+    group, trained_on = np.repeat([1, 2], 450), np.arange(1, 901) % held_out > 0
+    cases = followed(np.random.default_rng(0), np.where((group == 2) & (trained_on | is_real), 0.3, 0.08))
+    (found,) = compare_outcomes(replace(cases, trained_on=trained_on), group, 5)
+    assert found.added_value.statement.endswith(ending)
+
+
+def test_a_horizon_of_a_few_days_is_not_called_a_month():
+    cases = followed(np.random.default_rng(0), np.full(100, 0.1))
+    outcome = replace(cases.outcomes[0], years=np.full(100, 5 / 365.25))
+    (found,) = compare_outcomes(replace(cases, outcomes=[outcome]), np.ones(100, int), 5)
+    assert ShownOutcome(found, Disclosure(11)).title == "Heart failure within 5 days of the landmark"

@@ -1,3 +1,4 @@
+import gzip
 import json
 from dataclasses import replace
 
@@ -107,3 +108,10 @@ def test_a_label_needs_most_of_a_hundred_members_and_few_of_a_hundred_others(ins
     holders = np.r_[np.arange(inside), 100 + np.arange(outside)]
     held = Holdings.of(holders, np.full(len(holders), "555"), 200)
     assert labels(held, np.repeat([1, 2], 100), 2, CATALOGUE, 11) == [label, UNMARKED]
+
+
+def test_strata_that_are_all_under_a_raised_minimum_cell_size_still_get_a_page(continuum):
+    found, _ = continuum
+    page = gzip.decompress(section(found, replace(provenance_of(found), min_cell_size=400))).decode()
+    assert page.count("<dt>Cases</dt><dd>&lt;400</dd>") == 3
+    assert "Median age" not in page
