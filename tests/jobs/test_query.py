@@ -195,8 +195,8 @@ def test_a_catalog_follows_each_publish(spark, new_served_site, database, neares
     with pytest.raises(MemoryError):
         phevec.cohort(site, 2, "SELECT 43 AS subject_id, '2020-01-01' AS cohort_start_date")
     assert cohorts() == (1, 1)
-    # Three tables changed, so the fourth view is the first after the switch.
-    die_after(4)
+    # Four tables changed, so the fifth view is the first after the switch.
+    die_after(5)
     with pytest.raises(MemoryError):
         phevec.register(site)
     assert cohorts() == (2, 2)
