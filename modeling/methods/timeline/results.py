@@ -17,6 +17,8 @@ FEATURES = 10
 
 _SCORES = np.linspace(-3, 3, 25)
 _LEVELS = np.array([NormalDist().cdf(score) for score in _SCORES])
+_NO_KNOT = np.finfo(np.float32).max
+"""Not NaN, since a kit whose arrays hold one counts as damaged."""
 _FEWEST_CELLS = 5
 _TAIL = 1.25
 _RECENCY_DAYS, _TREND_DAYS = 365, 730
@@ -33,7 +35,7 @@ class Scales:
     """Of each test. The vocabulary names it, since a kit's local tests are renamed there."""
     units: tuple[str, ...]
     knots: np.ndarray
-    """Tests by `_SCORES`: the result that has that score, or NaN where too few people lie beyond it."""
+    """Tests by `_SCORES`: the result that has that score, or `_NO_KNOT` where too few people lie beyond it."""
 
     @classmethod
     def fit(cls, vocabulary: Vocabulary, training: Iterable[Histories], min_people: int, most: int) -> Self:
@@ -101,8 +103,8 @@ class Scales:
         """Equal knots, as of a result that most people share, get the mean of their scores."""
         curves = []
         for knots in self.knots:
-            values, which = np.unique(knots[np.isfinite(knots)], return_inverse=True)
-            curves.append((values, np.bincount(which, _SCORES[np.isfinite(knots)]) / np.bincount(which)))
+            values, which = np.unique(knots[knots < _NO_KNOT], return_inverse=True)
+            curves.append((values, np.bincount(which, _SCORES[knots < _NO_KNOT]) / np.bincount(which)))
         return curves
 
 
@@ -114,7 +116,7 @@ def _by_test(test: np.ndarray) -> list[np.ndarray]:
 
 def _knots(ordered: np.ndarray, min_people: int) -> np.ndarray:
     """Each is the mean result of `min_people` who are in no other, and the `min_people` at either end are in none."""
-    knots, free = np.full(len(_SCORES), np.nan), min_people
+    knots, free = np.full(len(_SCORES), _NO_KNOT), min_people
     for number, level in enumerate(_LEVELS):
         start = round(level * len(ordered) - min_people / 2)
         if free <= start <= len(ordered) - 2 * min_people:

@@ -252,6 +252,7 @@ def test_a_tests_scale_holds_nobodys_result_and_nothing_of_the_most_extreme(coun
 
     found = knots(values)
     assert len(found) == (count >= 55)
+    assert np.isfinite(found).all()
     assert not np.isin(found, values).any()
     np.testing.assert_array_equal(knots([*values[:11] - 9, *values[11:-11], *values[-11:] + 9]), found)
 
