@@ -26,14 +26,19 @@ log = logging.getLogger(__name__)
 
 
 def encode(
-    site: SiteLike, rows: Rows | None = None, model: str | None = None, *, cohort: int | None = None
+    site: SiteLike,
+    rows: Rows | None = None,
+    model: str | None = None,
+    *,
+    cohort: int | None = None,
+    out: str | Path | None = None,
 ) -> pd.DataFrame:
     """One row for each of `rows`, in order: its `embedding` (a sparse model's `features`), or the `reason` for none.
 
     `rows` are up to a million pairs of a person_id and a date, or a pandas frame, Arrow table or file of them. A
-    `cohort` gives its entries instead. `model` defaults to the champion of the site's method.
+    `cohort` gives its entries instead. `model` defaults to the champion of the site's method. `out` also saves them.
     """
-    vectors = _encoded(site, rows, model, cohort)
+    vectors = _encoded(site, rows, model, cohort, out)
     frame = vectors.to_pandas(maps_as_pydicts="strict", types_mapper={pa.int32(): pd.Int32Dtype()}.get)
     return frame.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else frame
 
@@ -41,27 +46,31 @@ def encode(
 def command_line(
     site: Site, rows: str | None = None, model: str | None = None, cohort: int | None = None, out: str | None = None
 ) -> str | None:
-    if (file := Path(out).expanduser().resolve() if out else None) is not None:
-        if file.suffix.lower() not in (".csv", ".parquet") or not file.parent.is_dir():
-            raise SettingsError("--out must name a .parquet or .csv file, in a folder that exists.")
-        if rows and file == Path(rows).expanduser().resolve():
-            raise SettingsError("--out would replace the file of people and dates. Name another.")
-    vectors = _encoded(site, rows, model, cohort)
-    if file:
-        save(vectors, file)
-        return f"Wrote {file}. {summary(vectors)}"
+    vectors = _encoded(site, rows, model, cohort, out)
+    if out:
+        return f"Wrote {Path(out).expanduser().resolve()}. {summary(vectors)}"
     write_csv(vectors, sys.stdout)
     log.info("%s", summary(vectors))
     return None
 
 
-def _encoded(site: SiteLike, rows: Rows | None, model: str | None, cohort: int | None) -> pa.Table:
+def _encoded(
+    site: SiteLike, rows: Rows | None, model: str | None, cohort: int | None, out: str | Path | None
+) -> pa.Table:
     if (rows is None) == (cohort is None):
         raise SettingsError("Give either people with dates, or a cohort.")
+    if (file := Path(out).expanduser().resolve() if out else None) is not None:
+        if file.suffix.lower() not in (".csv", ".parquet") or not file.parent.is_dir():
+            raise SettingsError("--out must name a .parquet or .csv file, in a folder that exists.")
+        if isinstance(rows, str | Path) and file == Path(rows).expanduser().resolve():
+            raise SettingsError("--out would replace the file of people and dates. Name another.")
     context = Context(site)
     context.warehouse.require_unedited([PERSON, CODE_EVENT])
     with context.warehouse.connect() as db:
         asked = (
             dated_people(rows, context.site.cdm.date_order, MAX_ROWS) if cohort is None else cohort_entries(db, cohort)
         )
-        return dated_vectors(db, context.warehouse.build, context.model(model), asked)
+        vectors = dated_vectors(db, context.warehouse.build, context.model(model), asked)
+    if file:
+        save(vectors, file)
+    return vectors

@@ -29,7 +29,7 @@ def unsteady(new_site, tracking, monkeypatch, request):
     """A site whose server goes away in the middle of each training, and the models that were fitted."""
 
     def fit_model(*arguments):
-        journal = arguments[-1]
+        journal = arguments[5]
         journal.curve("loss", 1, 0.9)
         tracking.network.is_cut = True
         journal.curve("loss", 2, 0.5)
