@@ -109,6 +109,7 @@ def decision(findings: StudyFindings, target: Target, cells: Disclosure) -> Mark
         axes.axhline(0, color=MUTED, lw=0.8, ls=":", label="act on nobody")
         top = 110 * significant(findings.get(first, "target", "incidence", target=target.id).value, 2)
         axes.set(xlim=(0, None), ylim=(-0.15 * top, top))
+        axes.locator_params("x", nbins=5)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.legend(loc="upper right")
         return drawn.svg()
