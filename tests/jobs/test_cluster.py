@@ -86,7 +86,7 @@ def test_spark_submit_refreshes_on_a_standalone_cluster(new_served_site, tmp_pat
 @pytest.mark.slow
 def test_two_executors_train_one_model(new_site, tmp_path):
     site = new_site()
-    steps = ("--set=methods.timeline.steps=60", "--set=methods.timeline.batch_size=64")
+    steps = ("--set=methods.timeline.steps=200", "--set=methods.timeline.batch_size=64")
     printed = submit(tmp_path, "train", "timeline", "--processes=2", "-c", site, *steps)
     assert printed.count("Registered timeline/1") == 1
     registry = Registry(phevec.load_site(site).mlflow)

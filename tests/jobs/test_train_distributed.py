@@ -11,7 +11,7 @@ from phevec.modeling.training.distributed import train_in_process_group
 from phevec.modeling.training.snapshot import Snapshot
 from tests.modeling.training.test_process_group import torchrun
 
-STEPS = {"methods.timeline.steps": 60, "methods.timeline.batch_size": 64}
+STEPS = {"methods.timeline.steps": 200, "methods.timeline.batch_size": 64}
 
 
 def test_an_executor_that_cannot_see_the_embedded_store_makes_none_of_its_own(tmp_path):
