@@ -35,7 +35,7 @@ _FEWEST = 50
 
 
 def predictors(population: Population) -> Columns:
-    data, rows = population.data, population.rows
+    data, rows, entries = population.data, population.rows, numbered(population.rows)
     held = data.sql(
         """WITH held AS MATERIALIZED (SELECT DISTINCT person_id, index_date, vocabulary_id, code FROM {events})
         SELECT row, place FROM held JOIN {rows} USING (person_id, index_date) JOIN (
@@ -43,14 +43,14 @@ def predictors(population: Population) -> Columns:
           FROM held GROUP BY vocabulary_id, code QUALIFY place < {count}
         ) USING (vocabulary_id, code)""",
         events=population.events,
-        rows=numbered(rows),
+        rows=entries,
         count=_COMMON_CODES,
     )
     row, place = (column.to_numpy() for column in held.to_arrow_table().columns)
     codes = sparse.csr_array((np.ones(len(row), np.float32), (row, place)), shape=(len(rows), _COMMON_CODES))
     site = pd.Categorical(rows["site"].astype(str)).codes
     sites = sparse.csr_array((np.ones(len(rows), np.float32), (np.arange(len(rows)), site)))
-    day = numbered(rows)["index_date"].cast("int32").to_numpy()
+    day = entries["index_date"].cast("int32").to_numpy()
     plain = np.column_stack([Covariates.fit(rows, 1).matrix(rows), rows[list(COLUMNS)], day - day.min()])
     return Columns(plain.astype(np.float32), sparse.hstack([codes, sites], format="csr"))
 

@@ -19,7 +19,6 @@ CENSORED, EVENT, COMPETING = 0, 1, 2
 """How a row's follow-up ends. Death competes with every other outcome."""
 
 _LONGEST_GRACE_DAYS = 60
-_DEATHS_WITHIN_LAG = 0.9
 
 
 class Outcome(ABC):
@@ -200,7 +199,7 @@ def follow(data: StudyData, rows: pd.DataFrame, outcome: Outcome, start_day: int
 
     Follow-up ends with the observation period that holds the index date, or with the outcome's own source.
     """
-    recording, lag, is_death = outcome.recording(data), _death_lag(data), isinstance(outcome, Death)
+    recording, lag, is_death = outcome.recording(data), data.death_lag, isinstance(outcome, Death)
     spans = data.sql(
         """SELECT coalesce(end_date - index_date, 0) AS observed,
           coalesce((death_date - index_date)::DOUBLE, 'inf') AS death,
@@ -230,18 +229,3 @@ def follow(data: StudyData, rows: pd.DataFrame, outcome: Outcome, start_day: int
 def numbered(rows: pd.DataFrame) -> pa.Table:
     index_date = pa.array(rows["index_date"]).cast(pa.date32())
     return pa.table({"row": np.arange(len(rows)), "person_id": rows["person_id"].to_numpy(), "index_date": index_date})
-
-
-def _death_lag(data: StudyData) -> int:
-    """For how many days after their observation everyone is still followed for death.
-
-    It is 0 where periods run until death. Where they end at the last contact, later deaths must count, and counting
-    them without following the living for as long would overstate the risk.
-    """
-    [(lag,)] = data.sql(
-        """SELECT quantile_disc(greatest(death_date - last_day, 0), {share}) FROM {person}
-        JOIN (SELECT person_id, max(end_date) AS last_day FROM {observation_period} GROUP BY ALL) USING (person_id)
-        WHERE death_date IS NOT NULL""",
-        share=_DEATHS_WITHIN_LAG,
-    ).fetchall()
-    return int(lag or 0)

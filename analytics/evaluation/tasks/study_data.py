@@ -15,6 +15,8 @@ from phevec.warehouse.recording import Recording, diagnoses
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PERSON_PHECODE, VISIT
 
+_DEATHS_WITHIN_LAG = 0.9
+
 
 @dataclass(frozen=True)
 class StudyData:
@@ -55,3 +57,18 @@ class StudyData:
     @cached_property
     def deaths(self) -> Recording | None:
         return Recording.read(self.read(PERSON), "death_date")
+
+    @cached_property
+    def death_lag(self) -> int:
+        """For how many days after their observation everyone is still followed for death.
+
+        It is 0 where periods run until death. Where they end at the last contact, later deaths must count, and
+        counting them without following the living for as long would overstate the risk.
+        """
+        [(lag,)] = self.sql(
+            """SELECT quantile_disc(greatest(death_date - last_day, 0), {share}) FROM {person}
+            JOIN (SELECT person_id, max(end_date) AS last_day FROM {observation_period} GROUP BY ALL) USING (person_id)
+            WHERE death_date IS NOT NULL""",
+            share=_DEATHS_WITHIN_LAG,
+        ).fetchall()
+        return int(lag or 0)
