@@ -1,20 +1,15 @@
 """How long a person waits for an answer, against release 0.1 on the same site, each as a whole process."""
 
-import compileall
-import math
 import shutil
-import subprocess
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from statistics import median
 
 from benchmarks.growth import LARGE, recent_cdm
-from benchmarks.processes import Run, python
+from benchmarks.processes import Run, command, python
+from benchmarks.release import CHECKOUT, versions
 from benchmarks.workloads import Cells
 
-RELEASE = "bc7c196"
-_CHECKOUT = Path(__file__).parents[1]
 _SEARCH = "SELECT * FROM similar_patients(42, top => 10)"
 _CASES = ["cohort", "1", "--template", "phecode_cases", "--param", "phecode=153"]
 _QUERIES = {
@@ -40,14 +35,14 @@ _TURNS, _SHORT_SECONDS, _LEAST_LIMIT = 5, 3, 60
 
 
 def answers(folder: Path) -> Iterator[Cells]:
-    sides = {code: folder / f"demo-{name}" for name, code in _versions(folder).items()}
+    sides = {code: folder / f"demo-{name}" for name, code in versions(folder).items()}
     for site in sides.values():
         shutil.rmtree(site, ignore_errors=True)
     yield _row("`demo`", *(python("-m", "phevec", "demo", site, code=code) for code, site in sides.items()), "2")
     for work, (arguments, target) in _COMMANDS.items():
         yield _row(work, *(_typical(code, site, arguments) for code, site in sides.items()), str(target))
-    site, bare = sides[_CHECKOUT], Path(__file__).with_name("bare_search.py")
-    ours = _typical(_CHECKOUT, site, ["sql", _SEARCH]).seconds
+    site, bare = sides[CHECKOUT], Path(__file__).with_name("bare_search.py")
+    ours = _typical(CHECKOUT, site, ["sql", _SEARCH]).seconds
     floor = median(python(bare, site / "warehouse", "42").seconds for _ in range(_TURNS))
     yield (
         "That search, against a bare DuckDB script",
@@ -60,51 +55,32 @@ def answers(folder: Path) -> Iterator[Cells]:
 
 def answers_at_scale(folder: Path) -> Iterator[Cells]:
     """Each side works on a copy of what the release built. A command of the release is stopped once it has lost."""
-    versions, original = _versions(folder), folder / "million"
+    codes, original = versions(folder), folder / "million"
     if not (original / "warehouse" / "tables" / "person_embedding").exists():
         recent_cdm(original / "cdm", LARGE)
-        python(
-            "-m", "phevec", "init", original, "--cdm", original / "cdm", "--set=preset=demo", code=versions["release"]
-        )
+        python("-m", "phevec", "init", original, "--cdm", original / "cdm", "--set=preset=demo", code=codes["release"])
         for job in ("build", "train", "embed"):
-            _command(versions["release"], original, [job])
-    sides = {code: folder / f"million-{name}" for name, code in versions.items()}
+            command(original, job, code=codes["release"])
+    sides = {code: folder / f"million-{name}" for name, code in codes.items()}
     for site in sides.values():
         shutil.rmtree(site, ignore_errors=True)
         shutil.copytree(original, site)
     for work, (arguments, _) in _COMMANDS.items():
         if arguments == ["refresh"]:
             # The release kept no record of the files that it read.
-            first = _command(_CHECKOUT, sides[_CHECKOUT], arguments)
+            first = command(sides[CHECKOUT], *arguments)
             peaks = f"{first.python_gb:.1f} GB, and {first.java_gb:.1f} GB of Java"
             yield f"The first `refresh`, which builds, peak {peaks}", f"{first.seconds:.0f} s", "", "", ""
-        ours = _command(_CHECKOUT, sides[_CHECKOUT], arguments)
+        ours = command(sides[CHECKOUT], *arguments)
         limit = max(_LEAST_LIMIT, 1.5 * ours.seconds)
-        theirs = _command(versions["release"], sides[versions["release"]], arguments, limit)
+        theirs = command(sides[codes["release"]], *arguments, code=codes["release"], limit=limit)
         yield _row(f"{work}, 1M people, peak {ours.python_gb:.1f} GB", ours, theirs, "1")
-
-
-@cache
-def _versions(folder: Path) -> dict[str, Path]:
-    """Both are compiled first, as an installed package is."""
-    release = folder / RELEASE
-    release.mkdir(parents=True, exist_ok=True)
-    archive = subprocess.run(["git", "-C", _CHECKOUT, "archive", RELEASE], capture_output=True, check=True).stdout
-    subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
-    for code in (_CHECKOUT, release):
-        for package in ("phevec", "etl", "modeling", "analytics", "jobs"):
-            compileall.compile_dir(code / package, quiet=1)
-    return {"current": _CHECKOUT, "release": release}
-
-
-def _command(code: Path, site: Path, arguments: list[str], limit: float = math.inf) -> Run:
-    return python("-m", "phevec", *arguments, "-c", site / "site.toml", code=code, limit=limit)
 
 
 def _typical(code: Path, site: Path, arguments: list[str]) -> Run:
     """A short run is mostly noise, so it is the median of several."""
-    runs = [_command(code, site, arguments)]
-    runs += [_command(code, site, arguments) for _ in range(_TURNS - 1) if runs[0].seconds < _SHORT_SECONDS]
+    runs = [command(site, *arguments, code=code)]
+    runs += [command(site, *arguments, code=code) for _ in range(_TURNS - 1) if runs[0].seconds < _SHORT_SECONDS]
     return sorted(runs)[len(runs) // 2]
 
 
