@@ -7,6 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
+from phevec import progress
+
+
+class _AboveBars(logging.StreamHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with progress.above_bars():
+            super().emit(record)
+
 
 class _JsonFormatter(logging.Formatter):
     def __init__(self, command: str) -> None:
@@ -26,15 +34,16 @@ class _JsonFormatter(logging.Formatter):
 @contextmanager
 def logging_to_stderr(command: str, as_json: bool) -> Iterator[None]:
     log = logging.getLogger("phevec")
-    handler = logging.StreamHandler(sys.stderr)
+    handler = _AboveBars(sys.stderr)
     if as_json:
         handler.setFormatter(_JsonFormatter(command))
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     # Some libraries add a handler to the root logger, which would print each line again.
     log.propagate = False
+    progress.bars_are_wanted = not as_json
     try:
         yield
     finally:
         log.removeHandler(handler)
-        log.propagate = True
+        log.propagate = progress.bars_are_wanted = True

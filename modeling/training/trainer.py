@@ -15,11 +15,12 @@ from torch import nn
 from phevec.errors import InputError
 from phevec.modeling.layers.weights import seeded
 from phevec.modeling.training import checkpoint
+from phevec.modeling.training.curves import Curves, diverged
 from phevec.modeling.training.devices import best_device, prefetched
 from phevec.modeling.training.optimiser import Optimiser
 from phevec.modeling.training.plan import Plan
 from phevec.modeling.training.process_group import ProcessGroup
-from phevec.modeling.training.progress import Progress, diverged
+from phevec.progress import progress
 
 if TYPE_CHECKING:
     from phevec.modeling.method import Journal
@@ -69,8 +70,9 @@ def train(
         return ranks.rounds(prefetched(own, device) if device.type == "cuda" else own)
 
     try:
-        with seeded(plan.seed + ranks.rank, device), closing(Progress(name, expected_steps, journal.curve)) as progress:
-            loop = _TrainingLoop(name, objective.to(device).train(), plan, expected_steps, progress, journal, device)
+        with seeded(plan.seed + ranks.rank, device), progress(f"Training {name}", expected_steps, "steps") as shown:
+            curves = Curves(name, expected_steps, journal.curve, shown)
+            loop = _TrainingLoop(name, objective.to(device).train(), plan, expected_steps, curves, journal, device)
             if saved := journal.load_checkpoint(name):
                 loop.resume(checkpoint.from_bytes(saved))
             if not loop.position.is_finished:
@@ -79,7 +81,7 @@ def train(
     finally:
         objective.zero_grad()
         objective.cpu().eval()
-    return TrainingResult(progress.step, loop.best.step or progress.step, loop.best.loss)
+    return TrainingResult(curves.step, loop.best.step or curves.step, loop.best.loss)
 
 
 @dataclass
@@ -106,12 +108,12 @@ class _TrainingLoop:
         objective: nn.Module,
         plan: Plan,
         expected_steps: int,
-        progress: Progress,
+        curves: Curves,
         journal: "Journal",
         device: torch.device,
     ) -> None:
         self._name, self._objective, self._plan, self._expected_steps = name, objective, plan, expected_steps
-        self._progress, self._journal = progress, journal
+        self._curves, self._journal = curves, journal
         # The batch size depends on the device, so a checkpoint resumes only with the same steps and rate.
         self._pace = [expected_steps, plan.learning_rate]
         self._optimiser = Optimiser(objective, plan, device)
@@ -125,10 +127,10 @@ class _TrainingLoop:
     def train(self, batches: Callable[[int], Iterable[Any]], validation: Callable[[], Iterable[Any]]) -> None:
         with closing(self._steps(batches)) as steps:
             for step, (batch, active), is_validated in steps:
-                if step <= self._progress.step:
+                if step <= self._curves.step:
                     continue
                 rate = self._plan.rate(step, self._expected_steps)
-                self._progress.advance(self._optimiser.step(batch, rate, active))
+                self._curves.advance(self._optimiser.step(batch, rate, active))
                 if is_validated:
                     self._validate(validation())
                 if self.best.failures == self._plan.patience:
@@ -140,7 +142,7 @@ class _TrainingLoop:
         if self.best.weights:
             self._objective.load_state_dict(self.best.weights)
         if not all(weight.isfinite().all() for weight in self._objective.parameters()):
-            raise diverged(self._name, self._progress.step)
+            raise diverged(self._name, self._curves.step)
         self.best.weights = {}
         self.position.is_finished = True
         self._save()
@@ -151,11 +153,11 @@ class _TrainingLoop:
             return
         self.position, self.best = _Position(**state["position"]), _Best(**state["best"])
         self._objective.load_state_dict(state["weights"])
-        self._progress.resume(state["progress"])
+        self._curves.resume(state["progress"])
         if self.position.is_finished:
             log.info("%s: taken from an interrupted run, which had finished it", self._name)
             return
-        log.info("%s: resuming an interrupted run after step %s", self._name, f"{self._progress.step:,}")
+        log.info("%s: resuming an interrupted run after step %s", self._name, f"{self._curves.step:,}")
         self._optimiser.resume(state["optimiser"])
         # The checkpoint is rank 0's, and the other ranks must not draw its dropout.
         for kind in () if ProcessGroup.current().rank else self._generators.keys() & state["generators"].keys():
@@ -170,7 +172,7 @@ class _TrainingLoop:
             "position": vars(self.position),
             "best": vars(self.best),
             "weights": self._objective.state_dict(),
-            "progress": self._progress.state(),
+            "progress": self._curves.state(),
         }
         if not self.position.is_finished:
             state["optimiser"] = self._optimiser.state()
@@ -178,11 +180,11 @@ class _TrainingLoop:
         self._journal.save_checkpoint(self._name, checkpoint.to_bytes(state))
 
     def _validate(self, batches: Iterable[Any]) -> None:
-        self._progress.report()
-        loss, step = self._optimiser.evaluate(batches), self._progress.step
+        self._curves.report()
+        loss, step = self._optimiser.evaluate(batches), self._curves.step
         if loss is None:
             return
-        self._progress.validated(loss)
+        self._curves.validated(loss)
         if self.best.loss is None or loss < self.best.loss:
             weights = {name: tensor.clone() for name, tensor in self._objective.state_dict().items()}
             self.best = _Best(weights, step, loss)

@@ -1,5 +1,3 @@
-import logging
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +7,6 @@ from torch import nn
 
 from phevec.errors import InputError, SettingsError
 from phevec.modeling.layers.weights import seeded, to_arrays
-from phevec.modeling.training import progress
 from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.trainer import Plan, train
 
@@ -184,20 +181,3 @@ def test_a_resumed_run_remembers_its_best_weights_and_its_failures():
     network, outcome, _ = fit_guess(plan, towards(10), resumed, validation=towards(0.3))
     assert (outcome.kept_step, outcome.steps) == (30, 50)
     assert network.value.item() == pytest.approx(0.3, abs=0.005)
-
-
-def test_a_scheduler_gets_log_lines_and_no_bar(capsys, caplog, monkeypatch):
-    monkeypatch.setattr(progress, "_SECONDS_PER_LOG_LINE", 0)
-    with caplog.at_level(logging.INFO):
-        fit_guess(Plan(learning_rate=0.1, epochs=1))
-    assert "guess: step 5 of about 5, train loss" in caplog.text
-    assert capsys.readouterr() == ("", "")
-
-
-def test_a_terminal_gets_a_bar_on_standard_error(capsys, monkeypatch):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setattr(progress.log, "isEnabledFor", lambda level: True)
-    fit_guess(Plan(learning_rate=0.1, epochs=1))
-    shown = capsys.readouterr()
-    assert "guess:" in shown.err
-    assert not shown.out
