@@ -1,4 +1,4 @@
-"""How the tables spell a billing code. The build and a model outside the warehouse must agree on it."""
+"""How the tables spell a code or a sex. The build and a model outside the warehouse must agree on it."""
 
 import re
 
@@ -19,6 +19,12 @@ UNITS = "UNIT"
 """In `code_name` alone. A code is the concept id of a test's unit."""
 LOCAL = "local/"
 FIRST_LOCAL_CONCEPT = 2_000_000_000
+
+SEX_WORDS = {
+    "male": "m|male|man|boy|masculine?|masculino|männlich|homme",
+    "female": "f|w|female|woman|girl|f[eé]minine?|femenino|weiblich|femme",
+}
+"""Patterns, in lower case. A number is never read, since sites differ on what 1 means."""
 
 DOT_AFTER = {"ICD9CM": r"E\d{3}|[^E]..", "ICD10CM": "...", "ICD10": "...", "ICD9Proc": ".."}
 

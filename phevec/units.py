@@ -1,7 +1,12 @@
-"""One name for a unit, however a site spells it. The build and a model outside the warehouse must agree on it."""
+"""One name for a unit, and which numbers are results. The build and a model outside the warehouse must agree."""
 
 import re
 import unicodedata
+
+_NINES = [float("9" * digits + end) for digits in range(4, 13) for end in ("", ".9", ".99", ".999")]
+NO_RESULT = [*_NINES, *(-nines for nines in _NINES), -99.0, -999.0, -(2.0**15), -(2.0**31), 2.0**31 - 1]
+"""What laboratory systems write for "no result". 99 and 999 are too often real."""
+LARGEST_RESULT = 1e15
 
 # OMOP's concept of each common unit, with its spellings and the concepts of units that are equal to it.
 _SPELLINGS = {

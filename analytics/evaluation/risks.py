@@ -19,6 +19,7 @@ from phevec.modeling.serving.registry import LoadedModel, ModelVersion, Registry
 from phevec.warehouse.database import Relation
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import Result
+from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.evaluation import PREDICTION
 
 log = logging.getLogger(__name__)
@@ -123,7 +124,7 @@ class Scoring:
         return targets
 
 
-def require_same_question(job: Publication, version: ModelVersion, probes: Probes) -> None:
+def require_same_question(job: Publication | Warehouse, version: ModelVersion, probes: Probes) -> None:
     """Probes hold only while their phecodes, and a study's cohorts, mean what they did."""
     origin = probes.origin
     remedy = f"Run `{refit(version.model_id, origin.task)}`."

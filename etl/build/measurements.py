@@ -6,6 +6,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from phevec.etl.codes.forms import FIRST_LOCAL_CONCEPT, LOCAL
+from phevec.units import LARGEST_RESULT, NO_RESULT
 
 RESULT = ["level", "stated", "number", "unit", "written_unit"]
 """The columns that `with_own_level` makes."""
@@ -22,10 +23,6 @@ _STATED = {
 _KIND = ["concept_id", "unit"]
 _LOW, _HIGH = 0.1, 0.9
 _FEWEST_PEOPLE = 50
-# What laboratory systems write for "no result". 99 and 999 are too often real.
-_NINES = [float("9" * digits + end) for digits in range(4, 13) for end in ("", ".9", ".99", ".999")]
-_SENTINELS = [*_NINES, *(-nines for nines in _NINES), -99.0, -999.0, -(2.0**15), -(2.0**31), 2.0**31 - 1]
-_LARGEST = 1e15
 
 
 class RangeSource(NamedTuple):
@@ -42,7 +39,7 @@ def with_own_level(rows: DataFrame) -> DataFrame:
     `stated` is the result that value_as_concept_id gives. `written_unit` is the number's, for `unit_name`.
     """
     number, unit_id = F.col("number"), F.col("unit_concept_id")
-    rows = rows.withColumn("number", F.when(~number.isin(_SENTINELS) & (F.abs(number) < _LARGEST), number))
+    rows = rows.withColumn("number", F.when(~number.isin(NO_RESULT) & (F.abs(number) < LARGEST_RESULT), number))
     shared, own = (
         F.when(unit_id.between(1, last), unit_id.cast("string")) for last in (FIRST_LOCAL_CONCEPT - 1, 2**62)
     )

@@ -5,6 +5,7 @@ from datetime import date
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from phevec.code_spelling import SEX_WORDS
 from phevec.etl.build import row_outcomes
 from phevec.etl.sources.source import MALFORMED
 from phevec.histories import UNKNOWN_TRAIT
@@ -14,11 +15,6 @@ _OLDEST = 125
 _DAYS_AFTER_DEATH = 60
 # OMOP's own concepts, LOINC's answers as All of Us has them, and SNOMED's.
 _SEXES = dict.fromkeys((8507, 45880669, 442985), "male") | dict.fromkeys((8532, 45878463, 442986), "female")
-# A number is never read, since sites differ on what 1 means.
-_SEX_WORDS = {
-    "male": "m|male|man|boy|masculine?|masculino|männlich|homme",
-    "female": "f|w|female|woman|girl|f[eé]minine?|femenino|weiblich|femme",
-}
 # Named here, not from CONCEPT, so that a trait is spelled alike at sites with and without a vocabulary.
 _RACES = {
     8515: "Asian",
@@ -174,11 +170,11 @@ def _sex() -> Column:
     by_concept = (
         F.when(F.col(column).isin([concept for concept in _SEXES if _SEXES[concept] == sex]), sex)
         for column in ("sex_at_birth_concept_id", "gender_concept_id", "gender_source_concept_id")
-        for sex in _SEX_WORDS
+        for sex in SEX_WORDS
     )
     # All of Us writes the question before the answer.
     text = F.regexp_replace(F.lower("gender_source_value"), "^(sexatbirth|genderidentity)_", "")
-    by_text = (F.when(text.rlike(f"^({words})$"), sex) for sex, words in _SEX_WORDS.items())
+    by_text = (F.when(text.rlike(f"^({words})$"), sex) for sex, words in SEX_WORDS.items())
     return F.coalesce(*by_concept, *by_text, F.lit(UNKNOWN_TRAIT))
 
 

@@ -25,6 +25,7 @@ from phevec.analytics.evaluation.tasks.population import (
     WITHOUT_HISTORY,
     Population,
     Removals,
+    removed,
     select,
     still_observed,
     washout,
@@ -240,21 +241,24 @@ def _members(data: StudyData, targets: Sequence[str], today: date, settings: Eva
         today=today,
         since=today - timedelta(question.days[-1]),
     )
+    entries = data.db.keep(with_follow_up(data, entries))
     eligible = data.sql(
         f"""FROM {{entries}} WHERE NOT coalesce({" OR ".join(_ineligible(question).values())}, false)
         QUALIFY index_date = max(index_date) OVER (PARTITION BY person_id)""",
-        entries=with_follow_up(data, entries),
+        entries=entries,
     )
     people = still_observed(data, eligible, today)
 
     def barred(target: str) -> Relation:
         outcome = Outcome.parse(Target(target, "", "").outcome)
         return data.sql(
-            """SELECT person_id, {target} AS target FROM {people} WHERE sex = {sex} OR EXISTS (
+            """SELECT person_id, {target} AS target, IF(sex = {sex}, 'of the other sex', {had_it}) AS reason
+            FROM {people} WHERE sex = {sex} OR EXISTS (
               FROM {episodes} WHERE episodes.person_id = people.person_id AND episodes.start_date <= {today}
                 AND ({ever} OR episodes.start_date - index_date >= {start_day})
             )""",
             target=target,
+            had_it=HAD_IT,
             people=people,
             sex=_wrong_sex(data, outcome, settings),
             episodes=outcome.episodes(data),
@@ -263,7 +267,8 @@ def _members(data: StudyData, targets: Sequence[str], today: date, settings: Eva
             start_day=question.start_day,
         )
 
-    return ToScore(people, data.db.keep(reduce(Relation.union, map(barred, targets))))
+    others = removed(entries.join(people, "person_id", "anti"), _ineligible(question))
+    return ToScore(people, data.db.keep(reduce(Relation.union, map(barred, targets), others)))
 
 
 STUDY = Task(

@@ -14,6 +14,7 @@ from phevec.analytics.evaluation.tasks.population import (
     NOT_AT_RISK,
     Removals,
     everyone_on,
+    removed,
     select,
     still_observed,
     washout,
@@ -111,17 +112,24 @@ def _definitions(
 
 def _at_risk(data: StudyData, targets: Sequence[str], index_date: date, settings: EvaluateSettings) -> ToScore:
     own = settings.outcomes
-    eligible = _with_conditions(data, index_date, own).filter(f"NOT ({' OR '.join(_ineligible(own).values())})")
-    people = still_observed(data, eligible, index_date)
+    candidates = data.db.keep(_with_conditions(data, index_date, own))
+    people = still_observed(data, candidates.filter(f"NOT ({' OR '.join(_ineligible(own).values())})"), index_date)
 
-    def barred(outcome: Outcome, target: str, condition: str) -> Relation:
-        query = f"SELECT DISTINCT person_id, {{target}} AS target FROM {{episodes}} WHERE {condition}"
-        return data.sql(query, episodes=outcome.episodes(data), target=target, day=index_date)
+    def barred(outcome: Outcome, target: str, condition: str, reason: str) -> Relation:
+        query = (
+            f"SELECT DISTINCT person_id, {{target}} AS target, {{reason}} AS reason FROM {{episodes}} WHERE {condition}"
+        )
+        return data.sql(query, episodes=outcome.episodes(data), target=target, day=index_date, reason=reason)
 
+    too_young, inside = f"younger than {own.min_age_for_death}", "in the cohort on the index date"
     parts = [
-        people.filter("too_young_for_death").select("person_id, 'death' AS target"),
-        *(barred(one, f"first-{one.id}", "start_date <= {day}") for one in _conditions(own)),
-        *(barred(one, one.id, "{day} BETWEEN start_date AND end_date") for one in _cohorts(own)),
+        people.filter("too_young_for_death").select(f"person_id, 'death' AS target, '{too_young}' AS reason"),
+        removed(candidates, _ineligible(own)),
+        *(
+            barred(one, f"first-{one.id}", "start_date <= {day}", "had it by the index date")
+            for one in _conditions(own)
+        ),
+        *(barred(one, one.id, "{day} BETWEEN start_date AND end_date", inside) for one in _cohorts(own)),
     ]
     return ToScore(people, data.db.keep(reduce(Relation.union, parts)))
 

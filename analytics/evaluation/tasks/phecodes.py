@@ -71,12 +71,13 @@ def ruled_out(
     index_date: date,
     settings: EvaluateSettings,
 ) -> Relation:
-    """person_id and target, for the wrong sex and for those who by the index date have a phecode that bars it."""
+    """As in `ToScore`, for the wrong sex and for those who by the index date have a phecode that bars the target."""
     targets = pa.table({"target": list(barring), "barring": pa.array(barring.values(), pa.list_(pa.string()))})
     return data.sql(
-        """SELECT person_id, target FROM {targets} JOIN {wrong_sex} ON phecode = target JOIN {people} USING (sex)
+        """SELECT person_id, target, 'of the other sex' AS reason
+        FROM {targets} JOIN {wrong_sex} ON phecode = target JOIN {people} USING (sex)
         UNION
-        SELECT person_id, target
+        SELECT person_id, target, IF(phecode = target, 'had it', 'had a related phecode') || ' by the index date'
         FROM (SELECT target, unnest(barring) AS phecode FROM {targets})
         JOIN {phecode_map} USING (phecode) JOIN {code_event} USING (vocabulary_id, code)
         WHERE event_date <= {index_date}""",

@@ -111,6 +111,12 @@ def still_observed(data: StudyData, people: Relation, index_date: date) -> Relat
     )
 
 
+def removed(candidates: Relation, removals: Removals) -> Relation:
+    """Rows of a `ToScore`'s `ruled_out`, with the first removal that applies to each of `candidates`, if any does."""
+    cases = " ".join(f"WHEN {condition} THEN {constant(reason)}" for reason, condition in removals.items())
+    return candidates.select(f"person_id, NULL::VARCHAR AS target, CASE {cases} END AS reason").filter("reason NOTNULL")
+
+
 def select(
     data: StudyData,
     candidates: Relation,

@@ -4,16 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
 from phevec.warehouse import known
 from phevec.warehouse.database import Database, Relation
-from phevec.warehouse.publish import Publication
 from phevec.warehouse.recording import Recording, diagnoses
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PERSON_PHECODE, VISIT
+
+if TYPE_CHECKING:
+    from phevec.warehouse.publish import Publication
 
 _DEATHS_WITHIN_LAG = 0.9
 
@@ -26,7 +28,7 @@ class StudyData:
     """By the name of a table, the rows that are read in its place."""
 
     @classmethod
-    def of(cls, job: Publication) -> Self:
+    def of(cls, job: "Publication") -> Self:
         job.require_unedited([PERSON, CODE_EVENT, PERSON_PHECODE])
         return cls(job.db, job.build.as_of)
 

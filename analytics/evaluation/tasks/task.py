@@ -33,7 +33,7 @@ class ToScore(NamedTuple):
     people: Relation
     """With the columns of `person`, their `index_date`, `age`, `n_events` and `n_codes`."""
     ruled_out: Relation
-    """The pairs of person_id and target that get no risk."""
+    """The pairs of person_id and target that get no risk, each with its `reason`. A null target stands for all."""
 
 
 ScoringRule = Callable[[StudyData, Sequence[str], date, EvaluateSettings], ToScore]
