@@ -15,6 +15,7 @@ from phevec.modeling.methods.bert.layouts import BEHRT, SequenceLayout
 from phevec.modeling.methods.bert.sequences import Sequencer
 from phevec.modeling.methods.three_stage.year_transformer import YearEncoder, YearObjective
 from phevec.modeling.methods.three_stage.years import PersonYears, year_batches
+from phevec.modeling.training.forecast import Forecast
 from phevec.modeling.training.trainer import Plan, train
 from phevec.modeling.vocabulary import Vocabulary
 
@@ -68,6 +69,7 @@ class NullJournal:
     """A journal that keeps nothing."""
 
     checkpoint_seconds = float("inf")
+    forecast = Forecast()
 
     def curve(self, name: str, step: int, value: float) -> None: ...
 

@@ -6,6 +6,8 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from phevec.jobs.site import SiteLike, load_site
+from phevec.progress import progress
+from phevec.spark_progress import showing_stages
 from phevec.warehouse.store import Warehouse
 
 if TYPE_CHECKING:
@@ -49,7 +51,13 @@ class Context:
         from phevec.warehouse.publish import publication
 
         with ExitStack() as stack:
-            start_spark, announced = cache(lambda: stack.enter_context(self.spark())), self.warehouse.manifest
+            stack.enter_context(progress(f"phevec {command}"))
+            announced = self.warehouse.manifest
+
+            @cache
+            def start_spark() -> "SparkSession":
+                stack.enter_context(showing_stages(spark := stack.enter_context(self.spark())))
+                return spark
 
             def announce() -> None:
                 nonlocal announced

@@ -12,6 +12,7 @@ from phevec.analytics.subtypes.selection import Request, select
 from phevec.etl.build.code_names import name_of
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
+from phevec.progress import tracked
 
 ARGUMENTS: dict[str, dict] = {
     "care_sites": {"nargs": "*", "metavar": "CARE_SITE_ID", "help": "default: each that is large enough"},
@@ -47,7 +48,7 @@ def leave_out(
         folders = {name: files.result_folder(Path(out, f"care-site-{name}")) for name in chosen}
         diseases = list(select(job.db, Request(phecodes), 0).diseases) if phecodes else []
         plan = leave_out_plan(job, context.registry, whole, tasks, index_date)._replace(phecodes=diseases)
-        for name, folder in folders.items():
+        for name, folder in tracked(folders.items(), "Leaving out", "care sites"):
             files.write(validate_left_out(job, whole, name, plan), folder, name_of)
         pooled = pool_folders(list(folders.values()), report, files.parse_unedited)
         (job.warehouse.reports / f"leave-out-{job.job_id}.html").write(report.read_bytes())

@@ -13,6 +13,7 @@ from phevec.jobs.evaluate import Evaluated, evaluate
 from phevec.jobs.promote import promote
 from phevec.jobs.site import SiteLike, load_site
 from phevec.jobs.train import train
+from phevec.modeling.methods import NEURAL_METHODS
 from phevec.modeling.serving.model_table import is_fit_for
 from phevec.modeling.serving.registry import Registry
 from phevec.modeling.serving.vectors import Embedded
@@ -56,6 +57,11 @@ def run(site: SiteLike = "site.toml", *, preset: str | None = None, compare: Seq
         site.method_settings(method)
     if site.mlflow.tracking_uri:
         Registry(site.mlflow)
+    if site.preset != "demo" and set(methods) & set(NEURAL_METHODS):
+        log.info(
+            "After the build, training times its first steps and says how long it will take. On a CPU the published "
+            "sizes can take hours, and --preset demo minutes."
+        )
     built = build(site)
     trained = train(site)
     model_id = trained.model.model_id

@@ -17,6 +17,8 @@ from phevec.settings import Settings
 if TYPE_CHECKING:
     from scipy import sparse
 
+    from phevec.modeling.training.forecast import Forecast
+
 Split = Literal["train", "validation", "test"]
 Shard = tuple[int, int]
 """A process's rank, and the number of processes."""
@@ -68,6 +70,8 @@ class Journal(Protocol):
 
     checkpoint_seconds: float
     """How often a long stage should save its state."""
+    forecast: "Forecast"
+    """It tells the user how long training will take."""
 
     def save_checkpoint(self, name: str, state: bytes) -> None:
         """Keep a stage's state, in place of its earlier one."""

@@ -14,6 +14,7 @@ from phevec.errors import InputError
 from phevec.histories import offsets_of, run_starts
 from phevec.modeling.model import Model
 from phevec.modeling.serving.encoding import ENCODED, Level, as_matrix, encode_batches
+from phevec.progress import progress
 
 _CHANGED_PER_PASS = 100_000
 _PEOPLE_PER_THREAD = 512
@@ -48,7 +49,14 @@ def with_rows(whole: Vectors, rows: np.ndarray, changed: Vectors) -> Vectors:
 
 def encoded(model: Model, histories: Iterable[pa.RecordBatch], count: int, level: Level = "people") -> Vectors:
     pieces = (piece for batch in histories for piece in pa.table(batch).to_batches(_PEOPLE_PER_THREAD))
-    found = on_threads(lambda piece: list(encode_batches(model, [piece], level)), pieces)
+
+    def encode(piece: pa.RecordBatch) -> list[pa.RecordBatch]:
+        rows = list(encode_batches(model, [piece], level))
+        advance(sum(map(len, rows)))
+        return rows
+
+    with progress("Encoding", count, "vectors") as advance:
+        found = on_threads(encode, pieces, "Encoding")
     matrix = as_matrix(model, pa.Table.from_batches(chain.from_iterable(found), ENCODED))
     if matrix.shape[0] != count or not np.isfinite(matrix.sum()):
         raise InputError(f"The {model.method} model gave no finite vector for some people. Train it again.")

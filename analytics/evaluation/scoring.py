@@ -12,6 +12,7 @@ from phevec.analytics.evaluation.probes.frozen import Probes
 from phevec.histories import TRAITS
 from phevec.modeling.model import Model
 from phevec.modeling.serving import vectors
+from phevec.progress import tracked
 from phevec.warehouse.database import Relation
 from phevec.warehouse.known import WITHHELD, withheld_events
 from phevec.warehouse.publish import Publication
@@ -27,7 +28,8 @@ def score(
     """The rows of `prediction`, for the `people` and `ruled_out` of a `ToScore`. `shared` has the other columns."""
     if (people.sum("n_events").fetchall()[0][0] or 0) > vectors.MAX_EVENTS_IN_PROCESS:
         return _on_spark(job, model, probes, people, ruled_out, shared)
-    scored = risks_of(model.on_gpu(0), probes, with_covariates(job.db, people, job.build.as_of))
+    histories = tracked(with_covariates(job.db, people, job.build.as_of), "Scoring", "people", len(people), size=len)
+    scored = risks_of(model.on_gpu(0), probes, histories)
     risks = job.db.keep_all(chain([RISKS.empty_table()], map(pa.table, scored)))
     added = ", ".join(f"{{{name}}} AS {name}" for name in shared)
     query = f"SELECT *, {added} FROM {{risks}} ANTI JOIN {{ruled_out}} USING (person_id, target)"

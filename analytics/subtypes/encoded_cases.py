@@ -20,6 +20,7 @@ from phevec.analytics.subtypes.strata import Strata
 from phevec.errors import SettingsError
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
+from phevec.progress import tracked
 from phevec.warehouse.database import Relation, collect, constant
 from phevec.warehouse.hashing import define_xxhash64
 from phevec.warehouse.known import withheld_events
@@ -98,7 +99,7 @@ class EncodedCases:
         people, periods, person_phecode = map(read, (PERSON, OBSERVATION_PERIOD, PERSON_PHECODE))
         ends = followed_until(people, "death_date"), followed_until(person_phecode, "first_date")
         events, visits, families = read(CODE_EVENT), read(VISIT), db.keep(db.sql(_FAMILIES))
-        for phecode, disease in self._selection.diseases.items():
+        for phecode, disease in tracked(self._selection.diseases.items(), "Finding subtypes", "diseases"):
             log.info("Analysing %s, %s", phecode, disease.name)
             sampled = self._of(phecode).filter("is_sampled")
             landmarks = sampled.select("person_id, landmark AS index_date")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from phevec.analytics.subtypes.settings import SubtypeSettings
+from phevec.progress import tracked
 
 RESAMPLED_SHARE = 2 / 3
 
@@ -12,7 +13,7 @@ RESAMPLED_SHARE = 2 / 3
 def resamples(cases: int, settings: SubtypeSettings) -> Iterator[list[np.ndarray]]:
     """The cases that each refit sees, and the others, on which it is judged."""
     rng = np.random.default_rng(settings.seed)
-    for _ in range(settings.resamples):
+    for _ in tracked(range(settings.resamples), "Refitting on resamples"):
         yield np.split(rng.permutation(cases), [round(RESAMPLED_SHARE * cases)])
 
 

@@ -23,6 +23,7 @@ from phevec.etl.synth.tables import EVENT_TABLES, reference_tables
 from phevec.etl.synth.timeline import ICD10_FROM
 from phevec.etl.synth.truth import FORMAT_VERSION, SUBTYPES, describe_diseases
 from phevec.etl.synth.world import load_world
+from phevec.progress import tracked
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +92,8 @@ def _write_tables(staging: Path, persons: int, seed: int, workers: int, icd10_fr
     pool = ThreadPoolExecutor(workers)
     try:
         with pq.ParquetWriter(staging / "truth" / "subtypes.parquet", SUBTYPES) as subtypes:
-            for n_events, cases in pool.map(write_chunk, range(count_chunks(persons))):
+            chunks = pool.map(write_chunk, range(count := count_chunks(persons)))
+            for n_events, cases in tracked(chunks, "Writing synthetic people", total=count):
                 events += n_events
                 subtypes.write_table(cases)
     finally:

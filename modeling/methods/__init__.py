@@ -14,6 +14,8 @@ PUBLISHED_METHODS = (
     "three-stage", "year-transformer", "behrt", "med-bert", "ehr-bert", "deep-patient", "lda", "doc2vec"
 )  # fmt: skip
 """These read drugs and tests only where a site asks that every method does."""
+NEURAL_METHODS = ("three-stage", "year-transformer", "timeline", "behrt", "med-bert", "ehr-bert", "deep-patient")
+"""These train with PyTorch, on a GPU if there is one."""
 
 METHODS = {
     "three-stage": "three_stage.settings:THREE_STAGE",

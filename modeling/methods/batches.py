@@ -9,6 +9,7 @@ from pydantic import Field
 
 from phevec.histories import Histories
 from phevec.modeling.method import Corpus, MethodSettings, Split
+from phevec.progress import tracked
 
 
 class HeldOutSettings(MethodSettings):
@@ -38,6 +39,8 @@ def epoch_batches(corpus: Corpus, size: int, seed: int, epoch: int) -> Iterator[
         yield from divide(histories, random.permutation(len(histories)), size)
 
 
-def step_batches(corpus: Corpus, size: int, seed: int, epochs: int, steps: int) -> Iterator[Histories]:
-    """Training batches until `epochs` or `steps` is reached."""
-    return islice((batch for epoch in range(epochs) for batch in epoch_batches(corpus, size, seed, epoch)), steps)
+def step_batches(corpus: Corpus, size: int, seed: int, epochs: int, steps: int, name: str) -> Iterator[Histories]:
+    """Training batches until `epochs` or `steps` is reached. `name` is for whoever watches."""
+    batches = (batch for epoch in range(epochs) for batch in epoch_batches(corpus, size, seed, epoch))
+    expected = min(steps, epochs * math.ceil(corpus.people("train") / size))
+    return tracked(islice(batches, steps), f"Training {name}", "steps", expected, "A lower setting steps shortens it.")

@@ -17,6 +17,7 @@ from phevec.histories import Histories
 from phevec.modeling.method import Corpus, Encoder, Journal, Method, MethodSettings, Split
 from phevec.modeling.methods.batches import sample
 from phevec.modeling.vocabulary import Vocabulary
+from phevec.progress import tracked
 
 if TYPE_CHECKING:
     from gensim.models.doc2vec import Doc2Vec
@@ -141,10 +142,11 @@ def _learn(corpus: Corpus, settings: Doc2VecSettings, journal: Journal) -> "Doc2
         journal.note(f"doc2vec learns from a seeded sample of {people:,} training people (setting max_people).")
     vectors = _starts(model, people)
     fall = (model.alpha - model.min_alpha) / (settings.epochs * people)
-    for epoch in range(settings.epochs):
-        batches = sample(corpus, "train", people, settings.seed)
-        for row, document in enumerate(document for batch in batches for document in _documents(batch)):
-            _update(model, document, vectors, row, model.alpha - fall * (epoch * people + row), learn_tokens=True)
+    batches = (batch for _ in range(settings.epochs) for batch in sample(corpus, "train", people, settings.seed))
+    documents = (document for batch in batches for document in _documents(batch))
+    advice = "Lower methods.doc2vec.epochs or max_people to shorten it."
+    for step, document in enumerate(tracked(documents, "Training doc2vec", "", settings.epochs * people, advice)):
+        _update(model, document, vectors, step % people, model.alpha - fall * step, learn_tokens=True)
     if not np.isfinite(model.syn1neg).all():
         raise SettingsError("Training doc2vec diverged. Lower its learning_rate.")
     return model

@@ -121,7 +121,8 @@ def _learn(corpus: Corpus, settings: LdaSettings, topics: int) -> LdaEncoder:
     )
     # `update` would count a person anew in every epoch, and cannot stop after a number of steps.
     model.state.numdocs = corpus.people("train")
-    batches = step_batches(corpus, settings.batch_size, settings.seed, settings.epochs, settings.steps)
+    name = f"lda with {topics} topics (one of {len(set(settings.topics))} counts to try)"
+    batches = step_batches(corpus, settings.batch_size, settings.seed, settings.epochs, settings.steps, name)
     for step, histories in enumerate(batches):
         evidence = LdaState(model.eta, model.state.sstats.shape, model.dtype)
         model.do_estep(list(Sparse2Corpus(count_matrix(histories), documents_columns=False)), evidence)

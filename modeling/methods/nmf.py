@@ -49,7 +49,7 @@ def _fit(corpus: Corpus, settings: NmfSettings, journal: Journal) -> Encoder:
     model = MiniBatchNMF(
         components, batch_size=settings.batch_size, forget_factor=_FORGET_FACTOR, random_state=settings.seed
     )
-    for histories in step_batches(corpus, settings.batch_size, settings.seed, settings.epochs, settings.steps):
+    for histories in step_batches(corpus, settings.batch_size, settings.seed, settings.epochs, settings.steps, "nmf"):
         model.partial_fit(count_matrix(histories, settings.weighting).astype(np.float64))
         # Updates multiply, so a token that many batches lack would reach zero and never come back.
         np.maximum(model.components_, FLOOR, out=model.components_)

@@ -7,6 +7,7 @@ from phevec.histories import Histories
 from phevec.modeling.method import Corpus, Encoder, Journal, Method
 from phevec.modeling.methods.counts import Weighting, count_matrix
 from phevec.modeling.methods.factors import FLOOR, FactorEncoder, FactorSettings, component_count
+from phevec.progress import tracked
 
 
 class SvdSettings(FactorSettings):
@@ -34,7 +35,7 @@ def _fit(corpus: Corpus, settings: SvdSettings, journal: Journal) -> Encoder:
     components, tokens = component_count(corpus, settings, journal), len(corpus.vocabulary)
     # Twice the directions needed: codes have a flat spectrum, on which a tight subspace converges slowly.
     product = np.random.default_rng(settings.seed).standard_normal((tokens, min(2 * components, tokens)))
-    for _ in range(settings.epochs):
+    for _ in tracked(range(settings.epochs), "Training svd", "epochs", advice="Fewer methods.svd.epochs shorten it."):
         basis = np.linalg.qr(product).Q
         product = _gram_times(corpus, settings.weighting, basis)
     rotation = np.linalg.eigh(basis.T @ product).eigenvectors[:, ::-1]

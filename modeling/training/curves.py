@@ -11,6 +11,8 @@ from phevec.progress import Progress
 
 _STEPS_PER_REPORT = 50
 _POINTS_PER_CURVE = 1000
+_STEPS_TO_WARM_UP = 2
+"""These also open the stream, replay it up to a checkpoint and load kernels, so the pace is taken after them."""
 
 
 def diverged(name: str, step: int) -> SettingsError:
@@ -25,7 +27,7 @@ class Curves:
     ) -> None:
         self._name, self._curve, self._shown = name, curve, shown
         self._steps_per_report = max(_STEPS_PER_REPORT, expected_steps // _POINTS_PER_CURVE)
-        self.step = 0
+        self.step = self._steps_here = 0
         self._unreported: list[torch.Tensor] = []
         self._points: list[tuple[str, int, float]] = []
         self._latest: dict[str, float] = {}
@@ -34,6 +36,9 @@ class Curves:
         self.step += 1
         self._unreported.append(loss)
         self._shown()
+        self._steps_here += 1
+        if self._steps_here == _STEPS_TO_WARM_UP:
+            self._shown.restart(self.step)
         if len(self._unreported) == self._steps_per_report:
             self.report()
 

@@ -1,12 +1,18 @@
 """Where a network runs, and how batches get there."""
 
+import logging
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+
+from phevec.modeling.training.gpus import card_fault, driver_fault
+
+log = logging.getLogger(__name__)
 
 _BATCHES_AHEAD = 4
 _LARGEST_FACTOR = 32
@@ -15,17 +21,41 @@ _BYTES_PER_FACTOR = 1_250_000_000
 
 
 def best_device(number: int | None = None) -> torch.device:
-    """The current CUDA device, or device `number` modulo their count. The CPU if there is none."""
-    if not torch.cuda.is_available():
-        return torch.device("cpu")
-    return torch.device("cuda", torch.cuda.current_device() if number is None else number % torch.cuda.device_count())
+    """The current CUDA device, or device `number` modulo their count. Otherwise the CPU, and a warning says why."""
+    device, fault = found_device(number)
+    if fault:
+        _say_once(logging.WARNING, f"Working on the CPU, and not on the GPU. {fault}")
+    elif device.type == "cuda" and number is not None:
+        _say_once(logging.INFO, f"Encoding on {described(device)}")
+    return device
+
+
+def found_device(number: int | None = None) -> tuple[torch.device, str | None]:
+    """With the reason for taking the CPU, where the host seems to have a GPU."""
+    if (fault := driver_fault()) or not torch.cuda.is_available():
+        return torch.device("cpu"), fault
+    index = torch.cuda.current_device() if number is None else number % torch.cuda.device_count()
+    fault = card_fault(index)
+    return torch.device("cpu") if fault else torch.device("cuda", index), fault
+
+
+def described(device: torch.device) -> str:
+    if device.type != "cuda":
+        return f"the CPU, with {(threads := torch.get_num_threads())} thread{'s' * (threads > 1)}"
+    card = torch.cuda.get_device_properties(device)
+    return f"GPU {device.index}, {card.name}, with {card.total_memory / 2**30:.0f} GiB"
+
+
+@cache
+def _say_once(level: int, message: str) -> None:
+    log.log(level, "%s", message)
 
 
 def largest_batch_factor() -> int:
     """The largest multiple of the usual batch size that fits the training device's memory."""
-    if not torch.cuda.is_available():
+    if (device := best_device()).type != "cuda":
         return 1
-    return min(torch.cuda.get_device_properties(best_device()).total_memory // _BYTES_PER_FACTOR, _LARGEST_FACTOR)
+    return min(torch.cuda.get_device_properties(device).total_memory // _BYTES_PER_FACTOR, _LARGEST_FACTOR)
 
 
 def tokens_at_once(device: torch.device) -> int:
@@ -47,9 +77,7 @@ def prefetched(batches: Iterable[Any], device: torch.device) -> Generator[Any, N
 
 
 def _upload_next(source: Iterator[Any], device: torch.device) -> Any:
-    # A new thread starts on the first GPU, and pinning memory there would open a context on it.
-    with torch.cuda.device(device if device.type == "cuda" else -1):
-        return to_device(next(source, None), device)
+    return to_device(next(source, None), device)
 
 
 def to_device(batch: Any, device: torch.device) -> Any:
@@ -57,9 +85,12 @@ def to_device(batch: Any, device: torch.device) -> Any:
     if isinstance(batch, np.ndarray):
         batch = torch.as_tensor(batch) if batch.flags.writeable else torch.tensor(batch)
     if isinstance(batch, torch.Tensor):
-        # Only a copy from pinned memory lets the host run ahead of the GPU.
-        uploading = device.type == "cuda" and batch.is_cpu
-        return batch.pin_memory().to(device, non_blocking=True) if uploading else batch.to(device)
+        if device.type != "cuda" or not batch.is_cpu:
+            return batch.to(device)
+        # Only a copy from pinned memory lets the host run ahead of the GPU. Pinning opens a context on the current
+        # GPU, which in a new thread or a Spark task is the first.
+        with torch.cuda.device(device):
+            return batch.pin_memory().to(device, non_blocking=True)
     if isinstance(batch, tuple):
         parts = [to_device(part, device) for part in batch]
         return batch._make(parts) if hasattr(batch, "_make") else tuple(parts)

@@ -8,6 +8,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import psutil
+
 from phevec.errors import NotReady, PhevecError, SettingsError, SetupError
 from phevec.failures import explain
 from phevec.modeling.serving.registry import Registry
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _TASK_GPUS = "spark.task.resource.gpu.amount"
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 def train_in_process_group(
@@ -70,7 +73,7 @@ def distribute(
         # It prints its processes' logs, and standard output is for results.
         with redirect_stdout(sys.stderr):
             outcome: Any = distributor.run(
-                _train_rank, site.model_dump(include={*ModelingSettings.model_fields}), name, parent
+                _train_rank, site.model_dump(include={*ModelingSettings.model_fields}), name, parent, _TaskGpu()
             )
     except RuntimeError:
         raise PhevecError("A training process failed, and the others were stopped. Its message is above.") from None
@@ -91,8 +94,32 @@ def _assigns_gpus(spark: "SparkSession", is_local: bool) -> bool:
     return amount is not None
 
 
-def _train_rank(settings: dict[str, object], name: str, parent: str | None) -> Trained | PhevecError:
+class _TaskGpu:
+    """Reaches a rank as the name of the GPU that Spark gave its task, if Spark gave one.
+
+    The distributor passes that GPU on only where CUDA_VISIBLE_DEVICES is unset, and each rank is the first of its own
+    torchrun, so otherwise all of a host's ranks would take the same one. A rank cannot ask Spark. But its arguments are
+    pickled once more inside the task, which can.
+    """
+
+    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
+        from pyspark import TaskContext
+
+        if not (task := TaskContext.get()) or not (given := task.resources().get("gpu")):
+            return _TaskGpu, ()
+        # As the process started: a reused worker's os.environ still names the GPU of its earlier task.
+        visible, address = psutil.Process().environ().get(_VISIBLE_GPUS, ""), given.addresses[0]
+        # Spark counts among the visible ones.
+        by_position = {str(position): gpu for position, gpu in enumerate(visible.split(",")) if gpu}
+        return str, (by_position.get(address, address),)
+
+
+def _train_rank(
+    settings: dict[str, object], name: str, parent: str | None, gpu: str | _TaskGpu
+) -> Trained | PhevecError:
     """No error is raised, since that would print a traceback that may quote a row."""
+    if isinstance(gpu, str):
+        os.environ[_VISIBLE_GPUS] = gpu
     rank, logger = int(os.environ["RANK"]), logging.getLogger("phevec")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.WARNING if rank else logging.INFO)

@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 from phevec.errors import SetupError
 from phevec.modeling.method import Encoder, Journal, Method, MethodSettings
-from phevec.modeling.methods import method_named
+from phevec.modeling.methods import NEURAL_METHODS, method_named
 from phevec.modeling.model import Model
 from phevec.modeling.serving.registry import ModelVersion, Registry
 from phevec.modeling.serving.run import Run
 from phevec.modeling.settings import ModelingSettings
+from phevec.modeling.training.forecast import Forecast
 from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.journal import FinishedModel, TrainingJournal
 from phevec.modeling.training.parent import seen_with
 from phevec.modeling.training.snapshot import Snapshot, SnapshotCorpus
 from phevec.modeling.training_profile import TrainingProfile
+from phevec.progress import progress
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
@@ -65,7 +67,8 @@ class Training:
         self._method, self._settings = method_named(name), site.method_settings(name)
         self.snapshot = snapshot or Snapshot.of(warehouse, name)
         earlier = self._parent.model.vocabulary if self._parent else None
-        self._corpus = self.snapshot.corpus(self._method.reads(site.tokens), site.min_cell_size, earlier)
+        with progress("Counting the codes of the training people"):
+            self._corpus = self.snapshot.corpus(self._method.reads(site.tokens), site.min_cell_size, earlier)
         inputs: tuple = (
             self.snapshot.digest,
             site.tokens,
@@ -88,9 +91,12 @@ class Training:
                 return self._register(registry, model, run)
         corpus, name = self._corpus, self._method.name
         people, tokens = corpus.people("train"), len(corpus.vocabulary)
-        log.info("Training %s on %s people and %s tokens", name, f"{people:,}", f"{tokens:,}")
-        with registry.run(f"train {name}", self._params()) as run:
-            journal = TrainingJournal(run, self._checkpoints, self._site.checkpoint_seconds)
+        device, fault = _device_for(name)
+        log.info("Training %s on %s people and %s tokens, on %s", name, f"{people:,}", f"{tokens:,}", device)
+        params = self._params() | {"device": device} | ({"gpu_fault": fault} if fault else {})
+        with progress(f"Training {name}"), registry.run(f"train {name}", params) as run:
+            forecast = Forecast(name, self._site.preset)
+            journal = TrainingJournal(run, self._checkpoints, self._site.checkpoint_seconds, forecast)
             model = fit_model(self._method, self._settings, self.snapshot, corpus, self._build, journal, self._earlier)
             self.finished.save(model, run.record)
             return self._register(registry, model, run)
@@ -98,7 +104,7 @@ class Training:
     def fit_beside_rank_zero(self) -> MemoryJournal:
         """Take part in data-parallel training, and store nothing."""
         journal = MemoryJournal()
-        own = TrainingJournal(journal, self._checkpoints, math.inf)
+        own = TrainingJournal(journal, self._checkpoints, math.inf, Forecast(self._method.name, is_quiet=True))
         _fitted(self._method, self._settings, self._corpus, own, self._earlier)
         return journal
 
@@ -125,6 +131,15 @@ class Training:
             raise SetupError(f"{error} The model is trained and kept, so that will only register it.") from None
         self._checkpoints.remove()
         return Trained(registered, run.figures, run.notes, self._build.synthetic)
+
+
+def _device_for(method: str) -> tuple[str, str | None]:
+    """In words, with the reason if the host's GPU is left idle."""
+    if method not in NEURAL_METHODS:
+        return "the CPU", None
+    from phevec.modeling.training.devices import best_device, described, found_device
+
+    return described(best_device()), found_device()[1]
 
 
 def fit_model(

@@ -7,6 +7,7 @@ import numpy as np
 
 from phevec.histories import Histories
 from phevec.modeling.method import WHOLE, Shard, Split
+from phevec.modeling.training.forecast import Forecast
 from phevec.modeling.vocabulary import Vocabulary
 
 
@@ -34,6 +35,7 @@ class MemoryJournal:
     notes: list[str] = field(default_factory=list)
     checkpoints: dict[str, bytes] = field(default_factory=dict)
     checkpoint_seconds: float = 60
+    forecast: Forecast = field(default_factory=Forecast)
 
     def save_checkpoint(self, name: str, state: bytes) -> None:
         self.checkpoints[name] = state

@@ -4,15 +4,18 @@ from urllib.parse import quote
 
 from phevec.modeling.model import FILES, Model
 from phevec.modeling.serving.run import Run, RunRecord
+from phevec.modeling.training.forecast import Forecast
 from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.warehouse.location import Location
 
 
 class TrainingJournal:
-    def __init__(self, run: Run | MemoryJournal, checkpoints: Location, checkpoint_seconds: float) -> None:
+    def __init__(
+        self, run: Run | MemoryJournal, checkpoints: Location, checkpoint_seconds: float, forecast: Forecast
+    ) -> None:
         """`checkpoints` is a folder that only runs on the same data and settings share."""
         self.curve, self.figure, self.note = run.curve, run.figure, run.note
-        self._checkpoints, self.checkpoint_seconds = checkpoints, checkpoint_seconds
+        self._checkpoints, self.checkpoint_seconds, self.forecast = checkpoints, checkpoint_seconds, forecast
 
     def save_checkpoint(self, name: str, state: bytes) -> None:
         self._file(name).write(state)

@@ -39,6 +39,9 @@ class Plan:
     patience: int | None = 5
     """Validations in a row without a new best, after the warm-up, that end training."""
     seed: int = 0
+    steps_setting: str = "steps"
+    """The method's setting that gives `steps`, to tell a user who would wait long."""
+    enlarged_by: int = 1
 
     def enlarged(self, factor: int) -> Self:
         """For batches `factor` times as large: the same data in fewer steps, with Adam's rate scaled by the root."""
@@ -49,6 +52,7 @@ class Plan:
         return replace(
             self,
             learning_rate=self.learning_rate * math.sqrt(factor),
+            enlarged_by=self.enlarged_by * factor,
             steps=fewer(self.steps),
             warmup_steps=fewer(self.warmup_steps) or 0,
             validate_every=fewer(self.validate_every),

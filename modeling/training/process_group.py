@@ -9,6 +9,9 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, distributed
 
+from phevec.errors import SetupError
+from phevec.modeling.training.devices import found_device
+
 _PROCESS_GROUP_TIMEOUT = timedelta(hours=24)
 """For collective calls. Rank 0 may spend hours writing the snapshot."""
 
@@ -53,9 +56,12 @@ def joined() -> Iterator[ProcessGroup]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or distributed.is_initialized():
         yield ProcessGroup.current()
         return
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if gpus:
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+    device, fault = found_device(int(os.environ.get("LOCAL_RANK", 0)))
+    # One process on a CPU would leave the others waiting for it on their GPUs.
+    if fault:
+        raise SetupError(f"{fault} To train on CPUs, set CUDA_VISIBLE_DEVICES to nothing.")
+    if gpus := torch.cuda.device_count() if device.type == "cuda" else 0:
+        torch.cuda.set_device(device)
     # NCCL refuses two processes on one GPU.
     has_own_gpu = gpus >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     distributed.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", timeout=_PROCESS_GROUP_TIMEOUT)

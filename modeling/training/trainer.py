@@ -17,10 +17,11 @@ from phevec.modeling.layers.weights import seeded
 from phevec.modeling.training import checkpoint
 from phevec.modeling.training.curves import Curves, diverged
 from phevec.modeling.training.devices import best_device, prefetched
+from phevec.modeling.training.forecast import StageTime
 from phevec.modeling.training.optimiser import Optimiser
 from phevec.modeling.training.plan import Plan
 from phevec.modeling.training.process_group import ProcessGroup
-from phevec.progress import progress
+from phevec.progress import Progress, progress
 
 if TYPE_CHECKING:
     from phevec.modeling.method import Journal
@@ -64,23 +65,37 @@ def train(
     plan = plan.enlarged(ranks.size)
     expected_steps = plan.expected_steps(math.ceil(steps_per_epoch / ranks.size))
 
-    def rounds(epoch: int) -> Iterator[tuple[Any, int]]:
-        own = batches(epoch) if sharded else islice(batches(epoch), ranks.rank, None, ranks.size)
+    def ahead(own: Iterable[Any]) -> Iterable[Any]:
         # On a CPU, a thread that prepares batches would only take a core from the network.
-        return ranks.rounds(prefetched(own, device) if device.type == "cuda" else own)
+        return prefetched(own, device) if device.type == "cuda" else own
 
+    def rounds(epoch: int) -> Iterator[tuple[Any, int]]:
+        return ranks.rounds(ahead(batches(epoch) if sharded else islice(batches(epoch), ranks.rank, None, ranks.size)))
+
+    def tell_pace(seconds: float, steps_done: int) -> None:
+        forecast.timed(name, StageTime(seconds, (expected_steps - steps_done) * plan.enlarged_by, plan.steps_setting))
+
+    forecast = journal.forecast
+    title = f"{'Timing' if forecast.is_rehearsing else 'Training'} {name}"
     try:
-        with seeded(plan.seed + ranks.rank, device), progress(f"Training {name}", expected_steps, "steps") as shown:
+        with seeded(plan.seed + ranks.rank, device), progress(title, expected_steps, "steps") as shown:
             curves = Curves(name, expected_steps, journal.curve, shown)
+            shown.when_paced = lambda seconds: tell_pace(seconds, curves.step)
             loop = _TrainingLoop(name, objective.to(device).train(), plan, expected_steps, curves, journal, device)
             if saved := journal.load_checkpoint(name):
                 loop.resume(checkpoint.from_bytes(saved))
+            if forecast.is_rehearsing:
+                loop.rehearse(rounds, shown)
+                # The real run takes these steps again.
+                tell_pace((shown.seconds_left or 0) * expected_steps / max(expected_steps - curves.step, 1), 0)
+                return TrainingResult(curves.step, curves.step, None)
             if not loop.position.is_finished:
-                loop.train(rounds, validation)
+                loop.train(rounds, lambda: ahead(validation()))
                 loop.finish()
     finally:
         objective.zero_grad()
         objective.cpu().eval()
+    forecast.ended(name)
     return TrainingResult(curves.step, loop.best.step or curves.step, loop.best.loss)
 
 
@@ -137,6 +152,14 @@ class _TrainingLoop:
                     return
                 if time.monotonic() - self._saved_at >= self._journal.checkpoint_seconds:
                     self._save()
+
+    def rehearse(self, batches: Callable[[int], Iterable[Any]], shown: Progress) -> None:
+        """Take steps until rank 0 knows its pace."""
+        with closing(self._steps(batches)) as steps:
+            for step, (batch, active), _ in islice(steps, max(self._expected_steps // 20, 5)):
+                self._curves.advance(self._optimiser.step(batch, self._plan.rate(step, self._expected_steps), active))
+                if ProcessGroup.current().broadcast_from_rank_zero(shown.is_paced):
+                    return
 
     def finish(self) -> None:
         if self.best.weights:

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -15,6 +13,7 @@ from phevec.modeling.layers.weights import from_arrays, seeded, to_arrays
 from phevec.modeling.methods.three_stage.year_transformer import YearBatch, YearEncoder, YearObjective
 from phevec.modeling.training.devices import prefetched, to_device
 from phevec.modeling.training.trainer import Plan
+from tests.modeling.training.cuda import Card, host_with
 
 LENGTHS = st.lists(st.integers(1, 70), min_size=1, max_size=12)
 TORCH_NAMES = {
@@ -175,9 +174,7 @@ def test_prefetching_keeps_the_order_and_passes_an_error_on():
     ],
 )
 def test_batches_grow_as_far_as_device_and_data_allow(monkeypatch, gigabytes, wanted, steps_per_epoch, people, factor):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gigabytes > 0)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=gigabytes * 10**9))
+    host_with(monkeypatch, [Card("H100", 9, 0, gigabytes * 10**9)] if gigabytes else [])
     assert Plan(learning_rate=0.01, epochs=30, steps=200_000).batch_factor(wanted, steps_per_epoch, people) == factor
 
 

@@ -20,6 +20,7 @@ from phevec.analytics.evaluation.probes.learners import BOOSTING, learner_of
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.study import Study
 from phevec.errors import SettingsError
+from phevec.progress import tracked
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +107,8 @@ def compare(
     for contender in contenders:
         log.info("Fitting %s probes of %s on %s", f"{len(study.labels.targets):,}", study.task, contender.model_id)
         matrices = [None] * len(study.parts) if contender.method == DEMOGRAPHICS else vectors(contender)
-        for part, features in zip(study.parts, matrices, strict=True):
+        parts = zip(study.parts, matrices, strict=True)
+        for part, features in tracked(parts, f"Probes on {contender.model_id}", total=len(study.parts)):
             for trial in trials[contender] if len(part.columns) else ():
                 trial.run(Columns(covariates.matrix(study.rows_of(part)), features), part.columns)
     return [

@@ -37,7 +37,9 @@ class AtHorizons(HeldOut):
         fewest = self._settings.min_cell_size if isinstance(self._settings, StudySettings) else 1
         self._hazards = fit_hazards(self._learner, columns, train, validation, *_causes(study, fewest), fewest)
         logits = self._hazards.logits(columns.take(test))
-        found = on_threads(lambda n: measure_at_horizon(study, self._examination, test, n, logits[:, n]), targets)
+        found = on_threads(
+            lambda n: measure_at_horizon(study, self._examination, test, n, logits[:, n]), targets, "Bootstrap"
+        )
         self._measured = {number: measured for number, (measured, _) in zip(targets, found, strict=True)}
         self._curves = [point for _, curves in found for point in curves]
         self.risks = {number: expit(logits[:, number]) for number in targets}

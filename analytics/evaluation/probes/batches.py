@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache
@@ -10,6 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from phevec.progress import progress
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -24,7 +26,7 @@ def in_batches(work: Callable[[np.ndarray], T], targets: np.ndarray, size: int =
     return on_threads(work, np.array_split(targets, -(-len(targets) // size)))
 
 
-def on_threads(work: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+def on_threads(work: Callable[[Item], T], items: Iterable[Item], name: str = "Fitting and scoring probes") -> list[T]:
     """Results in order. `items` may be a stream, which is read only a little ahead of the work.
 
     BLAS and PyTorch gain little by splitting such small products, so their own threads are taken away meanwhile.
@@ -36,11 +38,13 @@ def on_threads(work: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         if torch := sys.modules.get("torch"):
             stack.callback(torch.set_num_threads, cores := torch.get_num_threads())
             torch.set_num_threads(max(cores // threads, 1))
+        advance = stack.enter_context(progress(name, len(items) if isinstance(items, Sized) else None))
         stack.enter_context(libraries.limit(limits=1))
         pool = stack.enter_context(ThreadPoolExecutor(threads))
         stack.callback(pool.shutdown, cancel_futures=True)
         for item in items:
             pending.append(pool.submit(work, item))
+            pending[-1].add_done_callback(lambda _: advance())
             if len(pending) > 2 * threads:
                 results.append(pending.popleft().result())
         return results + [future.result() for future in pending]

@@ -37,7 +37,7 @@ def nearest(vectors: Vectors, queries: np.ndarray, candidates: np.ndarray, count
         return candidates[np.take_along_axis(np.hstack(found), _largest(np.hstack(cosines), count), axis=1)]
 
     parts = [queries[start : start + _QUERIES_AT_ONCE] for start in range(0, len(queries), _QUERIES_AT_ONCE)]
-    return np.vstack([np.empty((0, count), candidates.dtype), *on_threads(search, parts)])
+    return np.vstack([np.empty((0, count), candidates.dtype), *on_threads(search, parts, "Finding neighbours")])
 
 
 def _unit(vectors: Vectors) -> Vectors:

@@ -18,6 +18,7 @@ from phevec.histories import UNKNOWN_TRAIT
 from phevec.modeling.methods import method_named
 from phevec.modeling.serving.registry import Registry
 from phevec.modeling.training.fitting import fit_model
+from phevec.modeling.training.forecast import Forecast
 from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.snapshot import Snapshot
 from phevec.warehouse.database import constant
@@ -74,7 +75,8 @@ def validate_left_out(job: Publication, whole: ValidationSite, care_site: str, p
     snapshot.write(job, others.data.read(PERSON))
     method = method_named(settings.method)
     corpus = snapshot.corpus(method.reads(settings.tokens), settings.min_cell_size)
-    model = fit_model(method, settings.method_settings(method.name), snapshot, corpus, whole.build, MemoryJournal())
+    journal = MemoryJournal(forecast=Forecast(method.name, settings.preset))
+    model = fit_model(method, settings.method_settings(method.name), snapshot, corpus, whole.build, journal)
     bare = Kit(others.describe_kit(method.name), model, {}, {}, id=f"leave-out-{job.job_id}")
     internal = KitValidation(bare, others, is_internal=True)
     kit = replace(bare, reference=internal.run(plan), probes=internal.probes, subtypes=internal.subtypes)

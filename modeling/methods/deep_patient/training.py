@@ -13,6 +13,7 @@ from phevec.modeling.methods.batches import divide, epoch_batches, sample
 from phevec.modeling.methods.deep_patient.encoder import DeepPatientEncoder, scaled_counts
 from phevec.modeling.methods.deep_patient.network import DenoisingAutoencoder
 from phevec.modeling.methods.deep_patient.settings import DeepPatientSettings
+from phevec.modeling.training.in_memory import MemoryJournal
 from phevec.modeling.training.trainer import Plan, train
 
 
@@ -61,12 +62,24 @@ def _explained_share(encoder: Encoder, stack: Sequence[DenoisingAutoencoder], pe
     return 1 - error / total
 
 
-def fit(corpus: Corpus, settings: DeepPatientSettings, journal: Journal) -> Encoder:
+def _learn_stack(
+    corpus: Corpus, settings: DeepPatientSettings, journal: Journal
+) -> tuple[Encoder, list[DenoisingAutoencoder]]:
     encoder, stack = DeepPatientEncoder({}), []
     for number in range(1, settings.layers + 1):
         layer = _learn_layer(number, encoder, corpus, settings, journal)
         stack.append(layer)
         encoder = encoder.with_layer(layer.weight.numpy(), layer.uncentred_bias().numpy())
+    return encoder, stack
+
+
+def fit(corpus: Corpus, settings: DeepPatientSettings, journal: Journal) -> Encoder:
+    steps = min(settings.steps or math.inf, settings.epochs * corpus.people("train") / settings.batch_size)
+    if (forecast := journal.forecast).is_worth_rehearsing(steps):
+        with forecast.rehearsing():
+            few = settings.model_copy(update={"held_out_people": settings.batch_size})
+            _learn_stack(corpus, few, MemoryJournal(forecast=forecast))
+    encoder, stack = _learn_stack(corpus, settings, journal)
     if corpus.people("test"):
         share = _explained_share(encoder, stack, _sample_batches(corpus, "test", settings))
         journal.figure("test_explained_share", share)

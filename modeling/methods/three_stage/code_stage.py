@@ -43,6 +43,7 @@ def fit_code_vectors(matrix: CodeMatrix, settings: VaeSettings, seed: int, journ
             learning_rate=settings.learning_rate,
             epochs=settings.epochs,
             steps=settings.steps,
+            steps_setting="vae.steps",
             patience=settings.patience,
             seed=seed,
         ),

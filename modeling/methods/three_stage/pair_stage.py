@@ -60,6 +60,7 @@ def fit_pairs(corpus: Corpus, encoder: YearEncoder, settings: ThreeStageSettings
     plan = Plan(
         learning_rate=stage.learning_rate,
         steps=stage.steps,
+        steps_setting="siamese.steps",
         validate_every=min(stage.validate_every, steps_per_epoch),
         patience=stage.patience,
         seed=seed,

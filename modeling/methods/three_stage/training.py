@@ -6,6 +6,7 @@ from phevec.modeling.methods.three_stage.code_stage import fit_code_vectors, rep
 from phevec.modeling.methods.three_stage.encoder import YearlyEncoder
 from phevec.modeling.methods.three_stage.network import Stages, YearHeads
 from phevec.modeling.methods.three_stage.pair_stage import fit_pairs
+from phevec.modeling.methods.three_stage.rehearsal import rehearse
 from phevec.modeling.methods.three_stage.settings import ThreeStageSettings, YearTransformerSettings
 from phevec.modeling.methods.three_stage.year_stage import fit_year_heads
 
@@ -37,6 +38,7 @@ def _reported(stages: Stages, corpus: Corpus, settings: YearTransformerSettings,
 
 def _fit_first_stages(corpus: Corpus, census: Census, settings: YearTransformerSettings, journal: Journal) -> YearHeads:
     _note_what_is_missing(corpus, census, journal)
+    rehearse(corpus, census, settings, journal.forecast)
     code_vectors = fit_code_vectors(census.code_matrix, settings.vae, settings.seed, journal)
     if corpus.people("test"):
         report_code_vectors(code_vectors, corpus, settings.vae, settings.seed, journal)

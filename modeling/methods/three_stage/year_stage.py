@@ -50,6 +50,7 @@ def fit_year_heads(
         rate_factors={"encoder.transformer.": stage.layer_rate_factor},
         epochs=stage.epochs,
         steps=stage.steps,
+        steps_setting="transformer.steps",
         schedule="inverse-sqrt",
         warmup_steps=stage.warmup_steps,
         betas=(0.9, 0.98),
