@@ -41,6 +41,14 @@ def run_starts(*keys: np.ndarray) -> np.ndarray:
     return starts
 
 
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort of keys that are not negative. Sorting each with its position is several times as fast."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        return np.argsort(keys, kind="stable")
+    return np.sort(keys.astype(np.int64) << bits | np.arange(len(keys))) & (1 << bits) - 1
+
+
 def event_order(person: np.ndarray, day: np.ndarray, token: np.ndarray) -> np.ndarray:
     """The order by person, then day, then token."""
     within = (day.astype(np.int64) - day.min(initial=0)) * (int(token.max(initial=0)) + 1) + token

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from phevec.modeling.layers.dense import dense
 from phevec.modeling.layers.dropout import Dropout
 from phevec.modeling.layers.packing import Packing
 
@@ -39,10 +40,18 @@ class PackedAttention(nn.Module):
         return self.dropout(scores.add_(mask.log()).softmax(dim=-1)) @ value
 
     def fused(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-        """A GPU's kernel takes heads in multiples of eight. Zeros fill a narrower one, and change no product."""
+        """A GPU's kernel takes heads in multiples of eight, and a CPU's is twice as fast on keys in multiples of 16.
+
+        Zeros fill the rest, and change no product.
+        """
         width, dropout = query.shape[-1], self.dropout.p if self.training else 0.0
-        if padding := -width % 8:
-            query, key, value = (F.pad(part, (0, padding)) for part in (query, key, value))
+        heads, keys = -width % 8, -key.shape[-2] % 16 if query.is_cpu else 0
+        if heads:
+            query = F.pad(query, (0, heads))
+        if heads or keys:
+            key, value = (F.pad(part, (0, heads, 0, keys)) for part in (key, value))
+        if keys:
+            mask = F.pad(mask, (0, keys))
         return F.scaled_dot_product_attention(query, key, value, mask, dropout, scale=width**-0.5)[..., :width]
 
 
@@ -64,7 +73,7 @@ class PackedLayer(nn.Module):
     def forward(self, states: Tensor, packing: Packing) -> Tensor:
         states = self.attention_norm(states + self.dropout(self.attention(states, packing)))
         # As in BERT, the wide activations get no dropout: drawing it would cost more than the layer's products.
-        return self.output_norm(states + self.dropout(self.contract(self.activation(self.expand(states)))))
+        return self.output_norm(states + self.dropout(dense(states, self.expand, self.activation, self.contract)))
 
 
 class PackedTransformer(nn.Module):
@@ -77,7 +86,7 @@ class PackedTransformer(nn.Module):
         heads: int,
         feed_forward: int,
         dropout: float = 0.1,
-        activation: Callable[[Tensor], Tensor] = F.relu,
+        activation: Callable[[Tensor], Tensor] = torch.relu_,
     ) -> None:
         super().__init__()
         self.layers = nn.ModuleList(PackedLayer(width, heads, feed_forward, dropout, activation) for _ in range(layers))

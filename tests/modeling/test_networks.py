@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from benchmarks.workloads import YEAR_CODES, random_people, year_workload
+from phevec.modeling.layers.dense import dense
 from phevec.modeling.layers.dropout import Dropout
 from phevec.modeling.layers.packing import Packing, token_batches
 from phevec.modeling.layers.transformer import PackedAttention, PackedTransformer
@@ -123,6 +124,16 @@ def test_the_cpus_attention_and_the_gpus_compute_the_same(width):
     query, key, value = torch.randn(3, 2, 4, 6, width, generator=torch.Generator().manual_seed(0))
     mask, attention = (torch.arange(6) < torch.tensor([[6], [2]]))[:, None, None, :], PackedAttention(4 * width, 4, 0.0)
     torch.testing.assert_close(attention.stepwise(query, key, value, mask), attention.fused(query, key, value, mask))
+
+
+@pytest.mark.parametrize("count", [0, 1, 129, 300])
+def test_encoding_in_blocks_gives_the_plain_layers_result_to_float32s_precision(count):
+    with seeded(0):
+        layers = nn.Sequential(nn.Linear(50, 2048), nn.GELU(), Dropout(0.5), nn.Linear(2048, 7)).eval()
+        rows = torch.randn(count, 50)
+    with torch.no_grad():
+        found = dense(rows, *layers)
+        torch.testing.assert_close(found, layers.double()(rows.double()).float(), rtol=0, atol=3e-6)
 
 
 def test_dropout_drops_its_share_independently_keeps_the_mean_and_follows_torchs_seed():

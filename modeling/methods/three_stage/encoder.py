@@ -46,10 +46,11 @@ class YearlyEncoder(Encoder):
 
     @torch.no_grad()
     def encode_years(self, histories: Histories) -> Vectors:
-        vectors, pairs = self._years.vectors(*PersonYears.of(histories).sets), self._stages.pairs
+        sets, positions = PersonYears.of(histories).sets.distinct()
+        vectors, pairs = self._years.vectors(*sets), self._stages.pairs
         if pairs is not None:
             vectors = torch.cat([pairs.projection(part) for part in vectors.split(_YEARS_PER_BATCH)])
-        return vectors.numpy()
+        return vectors.numpy()[positions]
 
     def pool_years(self, histories: Histories, yearly: Vectors) -> Vectors:
         years = np.bincount(histories.years.person)

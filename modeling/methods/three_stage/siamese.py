@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from phevec.modeling.layers.dense import dense
 from phevec.modeling.layers.perceptron import perceptron
 
 
@@ -17,7 +18,7 @@ class ProjectionHead(nn.Module):
         self.centre = nn.Buffer(torch.zeros(width))
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return self.layers(vectors).float() - self.centre
+        return dense(vectors, *self.layers).float() - self.centre
 
 
 class PairBatch(NamedTuple):

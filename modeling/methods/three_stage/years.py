@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -36,6 +37,16 @@ class Sets(NamedTuple):
         all_hidden = np.logical_and.reduceat(is_hidden, starts)
         is_hidden[(starts + rng.integers(self.lengths))[all_hidden]] = False
         return self._where(~is_hidden), self._where(is_hidden)
+
+    def distinct(self) -> tuple["Sets", np.ndarray]:
+        """Each different set once, with its tokens in order, and the position there of each of these."""
+        width = int(self.token.max(initial=0)) + 1
+        content = (np.sort(self.cells(width)) % width).astype(np.int32).tobytes()
+        numbers: dict[bytes, int] = {}
+        bounds = pairwise((4 * offsets_of(self.lengths)).tolist())
+        positions = np.array([numbers.setdefault(content[start:stop], len(numbers)) for start, stop in bounds], int)
+        lengths = np.fromiter(map(len, numbers), int) // 4
+        return Sets(lengths, np.frombuffer(b"".join(numbers), np.int32).copy()), positions
 
     def _where(self, kept: np.ndarray) -> "Sets":
         return Sets(np.bincount(self.row[kept], minlength=len(self.lengths)), self.token[kept])

@@ -21,10 +21,13 @@ from phevec.modeling.methods.timeline.reading import CONTEXTS, TIMINGS, Distinct
 from phevec.modeling.methods.timeline.results import FEATURES, Scales
 from phevec.modeling.methods.timeline.settings import TimelineSettings
 from phevec.modeling.methods.timeline.tasks import TrainingTasks
-from phevec.modeling.training.devices import best_device, to_device, tokens_at_once
+from phevec.modeling.training.devices import best_device, to_device
 from phevec.modeling.vocabulary import UNKNOWN, Vocabulary
 
 _GUESSES = 10
+_EVENTS_AT_ONCE = 65_536
+_EVENTS_PER_ROW = 32
+"""A person takes about as much memory again as this many events."""
 _CONTEXT_WEIGHTS = "objective.encoder.context.weight"
 
 
@@ -44,7 +47,7 @@ class Timeline(nn.Module):
 
 
 class _Seen(NamedTuple):
-    histories: Histories
+    items: DistinctCodes
     lineages: Lineages
     states: torch.Tensor
 
@@ -90,16 +93,17 @@ class HistoryEncoder(Encoder):
         tasks, device, people = self.tasks, self.network.centre.device, np.arange(len(histories))
         lineages = Lineages.of(tasks.vocabulary, histories.names)
         scored = tasks.scales.scored(histories, tasks.vocabulary)
-        for rows in token_batches(histories.lengths, 4 * tokens_at_once(device)):
+        for rows in token_batches(histories.lengths + _EVENTS_PER_ROW, _EVENTS_AT_ONCE):
             part = scored.take(people[rows])
-            inputs = to_device(read(part, lineages, len(tasks.scales)), device)
-            yield _Seen(part, lineages, self.network.objective.encoder(inputs))
+            items = DistinctCodes.of(part)
+            inputs = to_device(read(part, items, lineages, len(tasks.scales)), device)
+            yield _Seen(items, lineages, self.network.objective.encoder(inputs))
 
     def _expected(self, states: torch.Tensor) -> torch.Tensor:
         return (states - self.network.centre) @ self.network.axes
 
     def _held(self, seen: _Seen) -> tuple[np.ndarray, np.ndarray]:
-        cells = np.sort(self.tasks.held(DistinctCodes.of(seen.histories), seen.lineages)[1])
+        cells = np.sort(self.tasks.held(seen.items, seen.lineages)[1])
         return np.divmod(cells[run_starts(cells)], len(self.tasks))
 
     def _joined(self, expected: torch.Tensor, row: np.ndarray, target: np.ndarray) -> torch.Tensor:

@@ -1,11 +1,13 @@
 """A network that turns a whole history into one state, and the losses that train it."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from phevec.modeling.layers.dense import dense, encodes_on_cpu
 from phevec.modeling.layers.dropout import Dropout
 
 HAZARD_EDGES = (0.0, 0.25, 1.0, 3.0, 10.0)
@@ -16,7 +18,7 @@ _IMPOSSIBLE = -30.0
 
 
 class Inputs(NamedTuple):
-    """An item is one distinct code of one person. A code is the sum of its tokens."""
+    """An item is one distinct code of one person, and they come in order of person. A code is the sum of its tokens."""
 
     tokens: Tensor
     token_starts: Tensor
@@ -60,7 +62,8 @@ class Block(nn.Module):
             nn.init.zeros_(weight)
 
     def forward(self, states: Tensor) -> Tensor:
-        return states + self.layers(states)
+        norm, *rest = self.layers
+        return states + dense(norm(states), *rest)
 
 
 class TimelineEncoder(nn.Module):
@@ -83,10 +86,22 @@ class TimelineEncoder(nn.Module):
         self.blocks = nn.Sequential(*(Block(width, inner, dropout) for _ in range(layers)))
 
     def forward(self, inputs: Inputs) -> Tensor:
-        codes = self.embedding(inputs.tokens, inputs.token_starts).index_select(0, inputs.code)
-        items = codes * (1 + self.gate(inputs.timing).float()).mul_(inputs.weight[:, None])
-        states = self.context(inputs.context).float().index_add(0, inputs.person, items)
+        codes, states = self.embedding(inputs.tokens, inputs.token_starts), dense(inputs.context, self.context).float()
+        if encodes_on_cpu(states):
+            states = states + self._summed(codes, inputs)
+        else:
+            gates = (1 + self.gate(inputs.timing).float()).mul_(inputs.weight[:, None])
+            states = states.index_add(0, inputs.person, codes.index_select(0, inputs.code) * gates)
         return self.blocks(self.dropout(states)).float()
+
+    def _summed(self, codes: Tensor, inputs: Inputs) -> Tensor:
+        """The gate is linear, so it can follow a weighted sum for each timing. No matrix has a row for each item."""
+        starts = torch.searchsorted(inputs.person, torch.arange(len(inputs.context)))
+        summed = partial(F.embedding_bag, inputs.code, codes, starts, mode="sum")
+        sums = summed(per_sample_weights=inputs.weight)
+        for timing, gate in zip(inputs.timing.T.contiguous(), self.gate.weight.T.contiguous(), strict=True):
+            sums.addcmul_(summed(per_sample_weights=timing * inputs.weight), gate)
+        return sums
 
 
 class TimelineObjective(nn.Module):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from phevec.histories import Histories, offsets_of, run_starts, spans
+from phevec.histories import Histories, offsets_of, run_starts, spans, stable_order
 from phevec.modeling.lineage import PHECODE
 from phevec.modeling.methods.timeline.network import Inputs
 from phevec.modeling.methods.timeline.results import features
@@ -70,7 +70,7 @@ class DistinctCodes:
 
     @classmethod
     def of(cls, histories: Histories) -> Self:
-        order = np.argsort(histories.person * len(histories.names) + histories.token, kind="stable")
+        order = stable_order(histories.person * len(histories.names) + histories.token)
         person, code, day = histories.person[order], histories.token[order], histories.day[order]
         is_first = run_starts(person, code)
         first = np.flatnonzero(is_first)
@@ -80,32 +80,39 @@ class DistinctCodes:
 
 
 def read(
-    histories: Histories, lineages: Lineages, tests: int, coarse: float = 0, random: np.random.Generator | None = None
+    histories: Histories,
+    items: DistinctCodes,
+    lineages: Lineages,
+    tests: int,
+    coarse: float = 0,
+    random: np.random.Generator | None = None,
 ) -> Inputs:
     """Results must be normal scores. In training, the share `coarse` of people show phecodes in place of codes."""
-    items, now = DistinctCodes.of(histories), histories.now
     code = items.code
     if random is not None:
         code = code + lineages.codes * (random.random(len(histories)) < coarse)[items.person]
-    used, code = np.unique(code, return_inverse=True)
-    tokens, lengths = lineages.tokens(used)
-    since_last, since_first = ((now[items.person] - day)[:, None] for day in (items.last_day, items.first_day))
-    age_at_first = (items.first_day - histories.birth_day[items.person]) / _YEAR
-    timing = np.column_stack(
-        [
-            np.log(items.n_dates) / 2,
-            np.clip(age_at_first, 0, 100) / 50 - 1,
-            np.exp(-since_last / _RECENCY_DAYS) - 1,
-            np.exp(-since_first / _DURATION_DAYS) - 1,
-        ]
-    )
-    n_codes = np.bincount(items.person)
+    is_used = np.bincount(code) > 0
+    tokens, lengths = lineages.tokens(np.flatnonzero(is_used))
+    code, n_codes = (np.cumsum(is_used) - 1)[code], np.bincount(items.person)
     results = _RESULTS_SCALE * features(histories, tests).reshape(len(histories), -1)
     context = np.hstack([_context(histories, n_codes), results], dtype=np.float32)
+    weight = (n_codes**-0.5).astype(np.float32)[items.person]
     return Inputs(
-        *(torch.from_numpy(part.astype(np.int64)) for part in (tokens, offsets_of(lengths)[:-1], code, items.person)),
-        *(torch.from_numpy(part.astype(np.float32)) for part in (timing, n_codes[items.person] ** -0.5, context)),
+        *(torch.as_tensor(part, dtype=torch.int64) for part in (tokens, offsets_of(lengths)[:-1], code, items.person)),
+        *map(torch.from_numpy, (_timing(histories, items), weight, context)),
     )
+
+
+def _timing(histories: Histories, items: DistinctCodes) -> np.ndarray:
+    """Items by `TIMINGS`. It is filled a timing at a time, since NumPy is slow on short rows."""
+    now, timing = histories.now[items.person], np.empty((TIMINGS, len(items.code)), np.float32)
+    timing[0] = np.log(items.n_dates, dtype=np.float32) / 2
+    timing[1] = np.clip((items.first_day - histories.birth_day[items.person]) / _YEAR, 0, 100) / 50 - 1
+    recency, duration = np.split(timing[2:], [len(_RECENCY_DAYS)])
+    for fading, day, days in ((recency, items.last_day, _RECENCY_DAYS), (duration, items.first_day, _DURATION_DAYS)):
+        # Past this limit the result is the same, and reached through slow denormal numbers.
+        fading[:] = np.exp(np.maximum((day - now).astype(np.float32) / days[:, None], -30)) - 1
+    return timing.T
 
 
 def days_left_in_year(day: np.ndarray) -> np.ndarray:

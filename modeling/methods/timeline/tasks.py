@@ -85,7 +85,7 @@ class TrainingTasks:
             targets = (
                 torch.from_numpy(part.astype(np.float32) if part.dtype.kind == "f" else part) for part in answers
             )
-            yield read(rest, lineages, tests, coarse, random), Targets(*targets)
+            yield read(rest, DistinctCodes.of(rest), lineages, tests, coarse, random), Targets(*targets)
 
     def held(self, items: DistinctCodes, lineages: Lineages) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of an item and one of its targets, as the item and the cell."""

@@ -74,3 +74,9 @@ def test_calendar_years_do_not_give_strangers_away():
     years = years_of([[2001, 2002], [2001, 2002], [2020, 2021], [2020, 2021]])
     rows, labels = PairSampler(years).same_person(64, np.random.default_rng(0))
     assert np.array_equal(years.year[rows[labels == 1]], years.year[rows[labels == 0]])
+
+
+def test_years_with_the_same_codes_in_any_order_are_one_set():
+    sets, positions = Sets(np.array([2, 1, 2, 3, 1]), np.array([7, 3, 7, 3, 7, 3, 7, 0, 7])).distinct()
+    assert (sets.lengths.tolist(), sets.token.tolist()) == ([2, 1, 3], [3, 7, 7, 0, 3, 7])
+    assert positions.tolist() == [0, 1, 0, 2, 1]
