@@ -15,6 +15,10 @@ from phevec.modeling.methods.bert.layouts import BEHRT, SequenceLayout
 from phevec.modeling.methods.bert.sequences import Sequencer
 from phevec.modeling.methods.three_stage.year_transformer import YearEncoder, YearObjective
 from phevec.modeling.methods.three_stage.years import PersonYears, year_batches
+from phevec.modeling.methods.timeline.network import TimelineEncoder, TimelineObjective
+from phevec.modeling.methods.timeline.reading import CONTEXTS, TIMINGS
+from phevec.modeling.methods.timeline.results import Scales
+from phevec.modeling.methods.timeline.tasks import TrainingTasks
 from phevec.modeling.training.forecast import Forecast
 from phevec.modeling.training.trainer import Plan, train
 from phevec.modeling.vocabulary import Vocabulary
@@ -63,6 +67,17 @@ def bert_workload(sequencer: Sequencer, batch_size: int) -> Workload:
             yield sequencer.masked(people.take(rows), 0.15, random)
 
     return Workload(sequencer.network(6, 288, 12, 512, 0.1), batches)
+
+
+def timeline_workload(people: Histories, batch_size: int) -> Workload:
+    """At its default size, without tests."""
+    vocabulary = Vocabulary.fit([people], 1, "lineage")
+    tasks = TrainingTasks.of(vocabulary, 2048, Scales.fit(vocabulary, [], 1, 0))
+    encoder = TimelineEncoder(len(vocabulary), TIMINGS, CONTEXTS, 256, 1024, 2, 0.125)
+    random = np.random.default_rng(0)
+    return Workload(
+        TimelineObjective(encoder, len(tasks), 0), lambda group: tasks.batches(group, batch_size, 0.2, random)
+    )
 
 
 class NullJournal:

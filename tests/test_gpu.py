@@ -4,10 +4,11 @@ import subprocess
 import sys
 import unittest
 import warnings
+from itertools import islice
 
 import torch
 
-from benchmarks.gpu import epochs
+from benchmarks.gpu import TINY, figures
 from benchmarks.workloads import YEAR_CODES, random_people, seconds_to_train, year_workload
 from phevec.modeling.training.devices import best_device, to_device
 from phevec.modeling.training.optimiser import Optimiser
@@ -16,18 +17,18 @@ from phevec.modeling.training.plan import Plan
 BARE_HOST = """
 import sys
 from importlib.machinery import PathFinder
-ABSENT = ("pydantic", "scipy", "pandas", "tqdm", "pyspark", "mlflow", "duckdb", "safetensors", "pytest")
+ABSENT = "pydantic scipy pandas tqdm psutil pyspark mlflow duckdb safetensors pytest transformers".split()
 find_spec = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *more: None if name in ABSENT else find_spec(name, *more)
-from tests.test_gpu import epochs
-print(len(list(epochs("any device", 8, 4, people=4))))
+from tests.test_gpu import TINY, figures
+print([cells[1].startswith("skipped") or cells[2].startswith("skipped") for cells in figures(TINY)])
 """
 
 
 class AnyHost(unittest.TestCase):
     def test_the_benchmark_runs_without_the_other_dependencies(self):
         done = subprocess.run([sys.executable, "-c", BARE_HOST], capture_output=True, text=True, check=False)
-        assert done.stdout == "4\n", done.stderr
+        assert done.stdout == f"{[False] * 9 + [True] * 3}\n", done.stderr
 
 
 @unittest.skipUnless(torch.cuda.is_available(), "needs a CUDA device")
@@ -56,6 +57,6 @@ class Gpu(unittest.TestCase):
         assert not [warning for warning in raised if "synchronizing" in str(warning.message)]
 
     def test_its_vectors_agree_with_the_cpus(self):
-        differences = [float(row[1]) for row in epochs("", 512, 128, people=128) if "difference" in row[0]]
-        assert len(differences) == 2
-        assert max(differences) < 1e-3
+        cosines = [float(row[1]) for row in islice(figures(TINY), 9) if "cosine" in row[0]]
+        assert len(cosines) == 3
+        assert min(cosines) > 0.999
