@@ -2,9 +2,10 @@
 
 import codecs
 import re
+from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from phevec.code_spelling import DRUGS, LABS
 from phevec.errors import SettingsError
@@ -20,6 +21,7 @@ DateOrder = Literal["day-first", "month-first"]
 
 PASSWORD_VARIABLE = "PHEVEC_CDM_PASSWORD"
 RESULTS_PASSWORD_VARIABLE = "PHEVEC_RESULTS_PASSWORD"
+DATABASE_FILE = re.compile(r"(jdbc:)?(?P<kind>duckdb|sqlite):(?(1)|//(?:/|$))(?P<file>.*)")
 PASSWORD_IN_URL = re.compile(
     r"[?&;:,(]\w*(password|pwd|secret|token)\s*=|://[^/@;?]*:[^/@;?]*@|^jdbc:oracle:\w+:[^@]*/[^@]*@", re.IGNORECASE
 )
@@ -119,16 +121,20 @@ class CheckSettings(Settings):
 class ResultsSettings(Settings):
     """The database schema that `phevec push` writes to."""
 
-    jdbc_url: str | None = Field(None, pattern=r"^jdbc:\w+:")
-    """Such as jdbc:postgresql://host/database."""
-    jdbc_schema: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
-    """The results schema, which must exist."""
+    jdbc_url: str | None = Field(None, pattern=r"^(jdbc:\w+:|[\w+]+://)")
+    """Such as jdbc:postgresql://host/database or jdbc:duckdb:results.duckdb. SQLAlchemy's URLs are taken too."""
+    jdbc_schema: str | None = Field(None, pattern=r"^([A-Za-z0-9_$-]+\.)?[A-Za-z_][A-Za-z0-9_]*$")
+    """The results schema, or `database.schema`. On a server it must exist. A file's is `main` by default."""
     jdbc_user: str | None = None
     """The database user. The password comes from the environment variable PHEVEC_RESULTS_PASSWORD."""
     jdbc_driver: str | None = None
-    """Class of the JDBC driver, as for the CDM."""
+    """Has no effect: `push` uses no Java."""
     cohort_table: str = Field("phevec_cohort", pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,39}$")
     """A table in OHDSI's cohort layout, created if it is missing. `cohort` is ATLAS's own, whose ids may collide."""
+    pgvector: bool = True
+    """Where PostgreSQL has this extension, write embeddings as its `vector`, with an index. Otherwise as `real[]`."""
+    analysis_id: int = Field(980, ge=1, le=999)
+    """FeatureExtraction's id for the covariates of `push --covariates`. No other covariates of a study may have it."""
 
     @field_validator("jdbc_url")
     @classmethod
@@ -137,11 +143,22 @@ class ResultsSettings(Settings):
             raise ValueError(f"take the password out of the URL, and put it in {RESULTS_PASSWORD_VARIABLE}")
         return url
 
+    @field_validator("jdbc_url")
+    @classmethod
+    def _starts_at_the_site(cls, url: str | None, info: ValidationInfo) -> str | None:
+        if not (found := DATABASE_FILE.fullmatch(url or "")):
+            return url
+        if not found["file"] or found["file"].startswith((":", "md:", "file:")) or "?" in found["file"]:
+            raise ValueError("give the path of the database's file, with no options")
+        base = (info.context or {}).get("base", Path.cwd())
+        return f"jdbc:{found['kind']}:{Path(base, Path(found['file']).expanduser()).resolve()}"
+
     def address(self) -> tuple[str, str]:
         """The URL and the schema."""
-        if self.jdbc_url is None or self.jdbc_schema is None:
+        schema = self.jdbc_schema or ("main" if DATABASE_FILE.fullmatch(self.jdbc_url or "") else None)
+        if self.jdbc_url is None or schema is None:
             raise SettingsError("Name the database in the settings results.jdbc_url and results.jdbc_schema.")
-        return self.jdbc_url, self.jdbc_schema
+        return self.jdbc_url, schema
 
 
 class EtlSettings(WarehouseSettings):

@@ -51,7 +51,7 @@ def forget(site: SiteLike, person_ids: Iterable[int | str] = (), *, file: str | 
         found = count_in_build(job, ids)
         erase(job, forgotten, restage_aggregates)
         try:
-            pushed = erase_from_results(job.spark, site.results, forgotten)
+            pushed = erase_from_results(site.results, forgotten) if site.results.jdbc_url else None
         finally:
             if site.spark.catalog_database:
                 keep_registered(job.spark, job.warehouse, site.spark.catalog_database)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.postgres import DRIVER, postgres  # noqa: F401 (a fixture)
+from tests.postgres import DRIVER, pgvector, postgres  # noqa: F401 (fixtures)
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["GOMP_SPINCOUNT"] = "3000"

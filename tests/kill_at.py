@@ -7,7 +7,8 @@ import sys
 
 from pyspark.sql import DataFrameWriter, SparkSession
 
-from phevec.etl.results import push, schema
+from phevec.etl.results import push
+from phevec.etl.results.schema import ResultsSchema
 from phevec.jobs.cli import main
 from phevec.modeling.serving.registry import Registry
 from phevec.warehouse.delta import DeltaLog
@@ -19,8 +20,8 @@ WRITES = {
     DeltaLog: ("commit", "restore"),
     Location: ("write", "write_parquet", "remove", "move"),
     Registry: ("register", "set_alias", "remove_alias", "attach"),
-    push: ("update",),
-    schema: ("update",),
+    push: ("load",),
+    ResultsSchema: ("provide",),
 }
 
 

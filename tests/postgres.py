@@ -38,7 +38,7 @@ class Postgres:
 @pytest.fixture(scope="session")
 def postgres():
     installed = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
-    initdb = next(filter(None, installed), None)
+    initdb = os.environ.get("PHEVEC_TEST_INITDB") or next(filter(None, installed), None)
     if initdb is None:
         pytest.skip("PostgreSQL is not installed (Debian: apt install postgresql)")
     server = Postgres(Path(initdb).resolve().parent, *free_ports(1))
@@ -70,3 +70,13 @@ def postgres():
             yield server
         finally:
             run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+
+@pytest.fixture
+def pgvector(postgres):
+    """The extension, in a schema that is on nobody's search path."""
+    if not postgres.run("SELECT name FROM pg_available_extensions WHERE name = 'vector'"):
+        pytest.skip("PHEVEC_TEST_INITDB does not name the initdb of a PostgreSQL with pgvector")
+    postgres.run('CREATE SCHEMA "Add-ons"; CREATE EXTENSION vector SCHEMA "Add-ons"')
+    yield '"Add-ons"'
+    postgres.run('DROP SCHEMA "Add-ons" CASCADE')

@@ -1,19 +1,25 @@
 """Delete forgotten people from all that phevec pushed to a results schema."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
+import sqlalchemy as sa
 
 from phevec.errors import PhevecError, SetupError
-from phevec.etl.results.schema import ResultsSchema, column_values, ledger_of, prepared, update
+from phevec.etl.results.address import address_of
+from phevec.etl.results.failures import step
+from phevec.etl.results.schema import ResultsSchema, is_phevecs, ledger_of, results_schema
 from phevec.etl.settings import ResultsSettings
 from phevec.warehouse.forgotten import Forgotten
 
-_TABLE_OF_PEOPLE = re.compile(r"phevec_(person_embedding|person_year_embedding|subtype_assignment|staging_\w+_\d+)")
+# A push of phevec 0.1 that was killed left its staging tables.
+_TABLE_OF_PEOPLE = re.compile(
+    r"phevec_(person_(year_)?embedding(_value)?|subtype_assignment|covariate|staging_\w+_\d+)"
+)
 _PERSON_COLUMNS = ("person_id", "subject_id")
+_IDS_PER_LIST, _IDS_PER_FETCH = 1000, 50_000
+"""Oracle's lists end at 1,000."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,14 @@ class ResultsErased:
         )
 
 
-def erase_from_results(spark: SparkSession, settings: ResultsSettings, forgotten: Forgotten) -> ResultsErased | None:
-    """Delete the forgotten from all that phevec pushed. None if no database is named. Hold the warehouse's lock."""
-    if settings.jdbc_url is None:
-        return None
+def erase_from_results(settings: ResultsSettings, forgotten: Forgotten) -> ResultsErased:
+    """Hold the warehouse's lock."""
     try:
-        return _erase(ResultsSchema(spark, settings, forgotten.salt), forgotten)
+        address = address_of(settings)
+        if address.file and address.file.parent.is_dir() and not address.file.exists():
+            return ResultsErased(address.place, 0, ())
+        with results_schema(address) as schema, schema.transaction(f"Erasing from {schema.place}"):
+            return _erase(schema, forgotten)
     except PhevecError as error:
         raise SetupError(
             f"The people are erased from the warehouse, but not yet from the results database. {error} "
@@ -48,59 +56,48 @@ def erase_from_results(spark: SparkSession, settings: ResultsSettings, forgotten
 
 def _erase(schema: ResultsSchema, forgotten: Forgotten) -> ResultsErased:
     """Cohort tables are found by their ledgers, so also one that `cohort_table` no longer names."""
-    listed = schema.staging(0)
-    with schema.staging_tables(f"Erasing from {schema.place}"):
-        with schema.database.connection() as connection:
-            tables = schema.tables(connection)
-            cohort_tables = sorted(name for name in tables if ledger_of(name) in tables)
-            names = [*cohort_tables, *sorted(filter(_TABLE_OF_PEOPLE.fullmatch, tables))]
-            columns = {name: column for name in names if (column := _person_column(schema, connection, name))}
-        if not columns:
-            return ResultsErased(schema.place, 0, ())
-        people = reduce(DataFrame.union, (_people(schema, name, column) for name, column in columns.items()))
-        schema.stage(forgotten.mark(people.distinct()).where("forgotten").select("person_id"), listed)
-        rows, not_ours = 0, []
-        with schema.transaction() as connection:
-            for name, column in columns.items():
-                is_listed = f"{column} IN (SELECT {schema.database.quoted('person_id')} FROM {listed})"
-                if name in cohort_tables:
-                    deleted, changed = _erase_from_cohorts(schema, connection, name, is_listed)
+    rows, not_ours = 0, []
+    for name in sorted(schema.tables):
+        has_ledger = ledger_of(name) in schema.tables
+        if not (has_ledger or _TABLE_OF_PEOPLE.fullmatch(name)):
+            continue
+        with step(f"Erasing from {schema.named(name)}"):
+            table = schema.table(name)
+            person = next((table.c[column] for column in _PERSON_COLUMNS if column in table.c), None)
+            for is_listed in () if person is None else _lists(schema, person, forgotten):
+                if has_ledger:
+                    deleted, changed = _erase_from_cohorts(schema, name, table, is_listed)
                     rows += deleted
                     not_ours += [f"cohort {cohort_id} of {schema.named(name)}" for cohort_id in changed]
-                if _is_phevecs(name):
-                    rows += update(connection, f"DELETE FROM {schema.named(name)} WHERE {is_listed}")
-            update(connection, f"DROP TABLE {listed}")
-    return ResultsErased(schema.place, rows, tuple(not_ours))
+                if is_phevecs(name):
+                    # DuckDB's dialect does not say how many rows a statement changed.
+                    rows += schema.count(table, is_listed)
+                    schema.connection.execute(table.delete().where(is_listed))
+    return ResultsErased(schema.place, rows, tuple(dict.fromkeys(not_ours)))
 
 
-def _erase_from_cohorts(schema: ResultsSchema, connection: Any, name: str, is_listed: str) -> tuple[int, list[int]]:
+def _lists(schema: ResultsSchema, person: sa.Column, forgotten: Forgotten) -> list[sa.ColumnElement[bool]]:
+    """Conditions that between them pick the forgotten. Only their digests are kept, so every id is read."""
+    query = sa.select(person).distinct().where(person.is_not(None))
+    with schema.connection.execute(query, execution_options={"yield_per": _IDS_PER_FETCH}) as people:
+        ids = list(filter(forgotten.has, map(int, people.scalars())))
+    number = sa.type_coerce(person, sa.BigInteger())
+    return [number.in_(ids[start : start + _IDS_PER_LIST]) for start in range(0, len(ids), _IDS_PER_LIST)]
+
+
+def _erase_from_cohorts(
+    schema: ResultsSchema, name: str, table: sa.Table, is_listed: sa.ColumnElement[bool]
+) -> tuple[int, list[int]]:
     """The rows deleted, and the cohorts that were left because they are no longer what phevec wrote."""
-    table, ledger = schema.named(name), schema.named(ledger_of(name))
-    pushed = f"cohort_definition_id IN (SELECT cohort_definition_id FROM {ledger})"
-    query = f"SELECT DISTINCT cohort_definition_id FROM {table} WHERE {pushed} AND {is_listed} ORDER BY 1"
+    ledger, cohort = schema.table(ledger_of(name)), table.c.cohort_definition_id
+    pushed = sa.select(cohort).where(cohort.in_(sa.select(ledger.c.cohort_definition_id)), is_listed)
     rows, changed = 0, []
-    for cohort_id in map(int, column_values(prepared(connection, query, ()).executeQuery(), "cohort_definition_id")):
-        if _is_phevecs(name) or schema.is_as_pushed(connection, name, cohort_id):
-            own = "WHERE cohort_definition_id = ?"
-            deleted = update(connection, f"DELETE FROM {table} {own} AND {is_listed}", cohort_id)
-            update(connection, f"UPDATE {ledger} SET n_intervals = n_intervals - ? {own}", deleted, cohort_id)
-            rows += deleted
+    for cohort_id, count in sorted(Counter(map(int, schema.connection.scalars(pushed))).items()):
+        if is_phevecs(name) or schema.is_as_pushed(name, cohort_id):
+            schema.connection.execute(table.delete().where(cohort == cohort_id, is_listed))
+            own = ledger.update().where(ledger.c.cohort_definition_id == cohort_id)
+            schema.connection.execute(own.values(n_intervals=ledger.c.n_intervals - count))
+            rows += count
         else:
             changed.append(cohort_id)
     return rows, changed
-
-
-def _person_column(schema: ResultsSchema, connection: Any, name: str) -> str | None:
-    """Quoted, as the database spells it."""
-    found = prepared(connection, f"SELECT * FROM {schema.named(name)} WHERE 1 = 0", ()).executeQuery().getMetaData()
-    columns = (found.getColumnName(place + 1) for place in range(found.getColumnCount()))
-    return next((schema.database.quoted(column) for column in columns if column.lower() in _PERSON_COLUMNS), None)
-
-
-def _people(schema: ResultsSchema, name: str, column: str) -> DataFrame:
-    found = schema.read(f"SELECT DISTINCT {column} FROM {schema.named(name)}")
-    return found.select(found[0].cast("bigint").alias("person_id"))
-
-
-def _is_phevecs(table: str) -> bool:
-    return table.startswith("phevec_")

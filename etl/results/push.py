@@ -1,21 +1,23 @@
-"""Write cohorts, vectors and subtypes to a results schema, all or nothing."""
+"""Write deliveries to a results schema, all or nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+import pyarrow as pa
+import sqlalchemy as sa
 
-from phevec.errors import InputError, NotReady, PhevecError
-from phevec.etl.results.schema import ResultsSchema, ledger_of, update
+from phevec.errors import InputError, PhevecError
+from phevec.etl.results.deliveries import Delivery, dimension_of
+from phevec.etl.results.failures import step
+from phevec.etl.results.loading import load
+from phevec.etl.results.pgvector import Pgvector
+from phevec.etl.results.schema import ResultsSchema
 from phevec.etl.settings import ResultsSettings
-from phevec.query.library import names_used
-from phevec.query.on_spark import create_temporary
-from phevec.warehouse.store import Warehouse
-from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
+from phevec.progress import progress
+from phevec.warehouse.database import Database
 
-_EMBEDDING_VIEWS = ("person_embedding", "person_year_embedding", "code_embedding")
+_ROWS_PER_BATCH, _VECTORS_PER_BATCH = 200_000, 4096
 
 
 @dataclass(frozen=True)
@@ -23,122 +25,104 @@ class Pushed:
     place: str
     rows: dict[str, int]
     """Rows written, by table."""
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return "\n".join([f"Wrote to {self.place}:", *(f"  {name}: {n:,} rows" for name, n in self.rows.items())])
+        tables = (f"  {name}: {n:,} rows" for name, n in self.rows.items())
+        return "\n".join([f"Wrote to {self.place}. This is patient data.", *tables, *self.notes])
 
 
-def push_results(
-    spark: SparkSession,
-    warehouse: Warehouse,
-    settings: ResultsSettings,
-    cohorts: Sequence[int],
-    *,
-    embeddings: bool,
-    subtypes: bool,
-    replace: bool,
-) -> Pushed:
-    """Hold the warehouse's lock."""
-    schema = ResultsSchema(spark, settings, warehouse.location.url)
-    results = PendingPush(schema, settings.cohort_table)
-    if cohorts:
-        intervals = warehouse.read(spark, COHORT)
-        stored = {row[0] for row in intervals.select("cohort_definition_id").distinct().collect()}
-        if missing := sorted(set(cohorts) - stored):
-            raise NotReady(f"There is no cohort {', '.join(map(str, missing))}. Store it with `phevec cohort`.")
-        results.add_cohorts(sorted(set(cohorts)), intervals, warehouse.read(spark, COHORT_DEFINITION), replace=replace)
-    if embeddings:
-        vectors = {name: _view(spark, warehouse, name) for name in _EMBEDDING_VIEWS}
-        if vectors["person_embedding"].isEmpty():
-            raise NotReady("The view person_embedding is empty. Run `phevec embed` with a method that is dense.")
-        for name, rows in vectors.items():
-            results.add_table(name, rows)
-    if subtypes:
-        # Few databases have arrays.
-        assignments = _view(spark, warehouse, "subtype_assignment").drop("probabilities")
-        if assignments.isEmpty():
-            raise NotReady("The view subtype_assignment is empty. Run `phevec subtypes` first.")
-        results.add_table("subtype_assignment", assignments)
-    return Pushed(schema.place, results.write())
+class Push:
+    """Without `replace`, a cohort is refused if its rows in the database are not those that phevec last wrote."""
 
+    def __init__(
+        self,
+        db: Database,
+        schema: ResultsSchema,
+        settings: ResultsSettings,
+        deliveries: Sequence[Delivery],
+        *,
+        replace: bool = False,
+    ) -> None:
+        self._db, self._schema, self._settings, self._replace = db, schema, settings, replace
+        self._deliveries = [part for one in deliveries for part in ([one] if schema.has_arrays else one.in_long_form())]
+        self._with_vectors = [one for one in self._deliveries if one.key and schema.kind == "postgresql"]
+        self._pgvector: Pgvector | None = None
 
-def _view(spark: SparkSession, warehouse: Warehouse, name: str) -> DataFrame:
-    create_temporary(spark, warehouse, names_used(name))
-    return spark.table(name)
+    def write(self) -> Pushed:
+        schema, unindexed = self._schema, []
+        before = set(schema.tables)
+        try:
+            # DROP INDEX shuts readers out until its commit, so it is not part of the long transaction.
+            with schema.transaction(f"Preparing {schema.place}"):
+                for delivery in self._deliveries:
+                    self._require_own(delivery)
+                if self._with_vectors:
+                    self._pgvector = Pgvector(schema, self._settings.pgvector)
+                    unindexed = [one for one in self._with_vectors if self._pgvector.drop_index(one.table)]
+            with schema.transaction(f"Writing to {schema.place}"):
+                # Where DDL commits, it must all come before the first changed row.
+                tables = [self._provide(delivery) for delivery in self._deliveries]
+                rows = {one.table: self._fill(one, table) for one, table in zip(self._deliveries, tables, strict=True)}
+        except PhevecError:
+            # The first fault is the one to report.
+            with suppress(PhevecError):
+                self._undo_ddl(sorted(schema.tables.keys() - before))
+                self._index(unindexed)
+            raise
+        self._index(self._with_vectors)
+        return Pushed(schema.place, rows, tuple(self._pgvector.notes if self._pgvector else ()))
 
-
-@dataclass(frozen=True)
-class _Delivery:
-    rows: DataFrame
-    cohort_ids: Sequence[int] | None
-    """The cohorts that the rows replace, or None if they replace all rows."""
-
-
-class PendingPush:
-    """Rows go side by side into staging tables, and one transaction then changes the rest."""
-
-    def __init__(self, schema: ResultsSchema, cohort_table: str) -> None:
-        self._schema = schema
-        self._cohort_table = cohort_table.lower()
-        self._ledger = ledger_of(self._cohort_table)
-        self._deliveries: dict[str, _Delivery] = {}
-        self._guarded: Sequence[int] = ()
-
-    def add_table(self, name: str, rows: DataFrame) -> None:
-        self._deliveries[f"phevec_{name}"] = _Delivery(rows, None)
-
-    def add_cohorts(self, ids: Sequence[int], intervals: DataFrame, definitions: DataFrame, *, replace: bool) -> None:
-        """Without `replace`, an id is refused if its rows in the database are not those that phevec last wrote."""
-        chosen = F.col("cohort_definition_id").isin(list(ids))
-        sizes = intervals.groupBy("cohort_definition_id").agg(F.count("*").alias("n_intervals"))
-        self._deliveries[self._cohort_table] = _Delivery(intervals.where(chosen), ids)
-        # A table that an earlier push created lacks these columns.
-        definitions = definitions.drop("phecode", "min_dates", "n_removed")
-        self._deliveries[self._ledger] = _Delivery(definitions.join(sizes, "cohort_definition_id").where(chosen), ids)
-        self._guarded = () if replace else ids
-
-    def write(self) -> dict[str, int]:
-        """The rows written, by table."""
-        with self._schema.staging_tables(f"Writing to {self._schema.place}"):
-            counts = {}
-            for name, delivery in self._deliveries.items():
-                self._schema.stage(delivery.rows, self._staging(name))
-                counts[name] = delivery.rows.count()
-            self._move_into_place(counts)
-        return counts
-
-    def _move_into_place(self, counts: dict[str, int]) -> None:
-        cohort_table = self._schema.named(self._cohort_table)
-        with self._schema.transaction() as connection:
-            # Some databases commit at a CREATE, so these come before any row changes.
-            for name in self._deliveries.keys() - self._schema.tables(connection):
-                empty = f"SELECT * FROM {self._staging(name)} WHERE 1 = 0"
-                update(connection, f"CREATE TABLE {self._schema.named(name)} AS {empty}")
-            for cohort_id in self._guarded:
-                if not self._schema.is_as_pushed(connection, self._cohort_table, cohort_id):
-                    raise InputError(
-                        f"{cohort_table} has a cohort {cohort_id} that phevec did not write, or that has changed "
-                        "since. Nothing was written. Store yours under another id, or add --replace."
-                    )
-            for name, count in counts.items():
-                self._replace(connection, name, count)
-            for name in self._deliveries:
-                update(connection, f"DROP TABLE {self._staging(name)}")
-
-    def _replace(self, connection: Any, name: str, count: int) -> None:
-        delivery, table = self._deliveries[name], self._schema.named(name)
-        if delivery.cohort_ids is None:
-            update(connection, f"DELETE FROM {table}")
+    def _require_own(self, delivery: Delivery) -> None:
+        if self._replace or delivery.table != self._settings.cohort_table.lower():
+            return
         for cohort_id in delivery.cohort_ids or ():
-            update(connection, f"DELETE FROM {table} WHERE cohort_definition_id = ?", cohort_id)
-        columns = delivery.rows.columns
-        # Spark quoted the staged names, and a table of the site's own may spell them in another case.
-        staged = ", ".join(self._schema.database.quoted(column) for column in columns)
-        targets = staged if name != self._cohort_table else ", ".join(columns)
-        inserted = update(connection, f"INSERT INTO {table} ({targets}) SELECT {staged} FROM {self._staging(name)}")
-        # A task that Spark retried may have staged its rows twice.
-        if inserted != count:
-            raise PhevecError(f"{table} took {inserted:,} rows of {count:,}, so nothing was written. Push again.")
+            if not self._schema.is_as_pushed(delivery.table, cohort_id):
+                raise InputError(
+                    f"{self._schema.named(delivery.table)} has a cohort {cohort_id} that phevec did not write, or that "
+                    "has changed since. Nothing was written. Store yours under another id, or add --replace."
+                )
 
-    def _staging(self, name: str) -> str:
-        return self._schema.staging(list(self._deliveries).index(name))
+    def _provide(self, delivery: Delivery) -> sa.Table:
+        fields = delivery.rows.limit(0).to_arrow_table().schema
+        doing = "Adding missing columns to" if delivery.table in self._schema.tables else "Creating"
+        with step(f"{doing} {self._schema.named(delivery.table)}"):
+            return self._schema.provide(delivery.table, fields)
+
+    def _fill(self, delivery: Delivery, table: sa.Table) -> int:
+        schema, name = self._schema, self._schema.named(delivery.table)
+        ((count,),) = delivery.rows.aggregate("count(*)").fetchall()
+        replaced = [] if delivery.cohort_ids is None else [table.c.cohort_definition_id.in_(delivery.cohort_ids)]
+        with step(f"Deleting the old rows of {name}"):
+            # Again, since the tables before it may have taken long.
+            self._require_own(delivery)
+            schema.connection.execute(table.delete().where(*replaced))
+        as_pgvector = False
+        if self._pgvector and delivery.key:
+            with step(f"Setting the type of the vectors in {name}"):
+                as_pgvector = self._pgvector.retype(delivery.table, dimension_of(delivery.rows))
+        with step(f"Inserting into {name}"), progress(f"Writing {delivery.table}", count, "rows") as advance:
+
+            def batches() -> Iterator[pa.RecordBatch]:
+                for batch in self._db.batches(delivery.rows, _VECTORS_PER_BATCH if delivery.key else _ROWS_PER_BATCH):
+                    yield batch
+                    advance(len(batch))
+
+            load(schema, table, batches(), as_pgvector)
+            # A trigger may drop rows in silence.
+            if (found := schema.count(table, *replaced)) != count:
+                raise InputError(f"{name} took {found:,} rows of {count:,}, so nothing was written.")
+        return count
+
+    def _undo_ddl(self, created: Sequence[str]) -> None:
+        for name in created if self._schema.commits_at_ddl else ():
+            with self._schema.transaction(f"Dropping {self._schema.named(name)}"):
+                self._schema.drop(name)
+
+    def _index(self, deliveries: Sequence[Delivery]) -> None:
+        for delivery in deliveries:
+            assert self._pgvector
+            doing = f"The rows are written, but indexing {self._schema.named(delivery.table)}"
+            with self._schema.transaction(doing), progress(f"Indexing {delivery.table}"):
+                # A search of yearly vectors filters by date, which HNSW does only after it has chosen the nearest.
+                self._pgvector.create_indexes(delivery.table, is_searched="year" not in delivery.key)

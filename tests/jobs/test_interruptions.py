@@ -17,7 +17,6 @@ from phevec.warehouse.publish import Publication, publication
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables import TABLES
 from tests import cdm_edits, kill_at
-from tests.postgres import DRIVER
 from tests.published import reader_state
 
 KILLS = int(os.environ.get("PHEVEC_TEST_KILLS", 1))
@@ -131,8 +130,7 @@ def test_a_killed_push_leaves_the_database_whole(new_served_site, postgres, monk
     postgres.run("CREATE SCHEMA killed")
     monkeypatch.setenv("PHEVEC_RESULTS_PASSWORD", postgres.password)
     site = new_served_site()
-    settings = (f"results.jdbc_url={postgres.url}", "results.jdbc_schema=killed", f'spark.packages=["{DRIVER}"]')
-    settings += (f"results.jdbc_user={postgres.user}",)
+    settings = (f"results.jdbc_url={postgres.url}", "results.jdbc_schema=killed", f"results.jdbc_user={postgres.user}")
     push = ["push", "--cohort", "1", "--embeddings", "-c", str(site), *(f"--set={setting}" for setting in settings)]
 
     def store(last_id):
@@ -150,7 +148,7 @@ def test_a_killed_push_leaves_the_database_whole(new_served_site, postgres, monk
     store(80)
     after = before.replace("50|", "80|")
     assert after != before
-    for point in spread_over(range(points // 2, points - 4), KILLS):
+    for point in spread_over(range(points // 2, points), KILLS):
         done = run_until(point, *push)
         assert done.returncode == -signal.SIGKILL, f"point {point}: {done.stderr}"
         assert rows() in (before, after), f"point {point}"
