@@ -52,6 +52,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return exit_code
 
 
+def script() -> None:
+    """The entry point. Databricks ignores what one returns, and takes any `SystemExit` for a failure, even of 0."""
+    if exit_code := main():
+        sys.exit(exit_code)
+
+
 def _dispatch(arguments: dict[str, Any]) -> int:
     """Call the module's `command_line`, or else its function of the same name, and print what it gives."""
     command, name = arguments.pop("command"), arguments.pop("module")
