@@ -23,6 +23,7 @@ ARGUMENTS: dict[str, dict] = {
     "--name": {"metavar": "TEXT", "help": "its name in the view cohort_definition"},
     "-f --file": {"metavar": "FILE", "help": "read the SQL from a file"},
     "--param": {},
+    "--no-encode": {"dest": "encode", "action": "store_false", "help": "load no model: refresh encodes the entries"},
 }
 
 
@@ -38,11 +39,13 @@ def cohort(
     import_cdm: bool = False,
     source_id: int | None = None,
     name: str | None = None,
+    encode: bool = True,
 ) -> StoredCohort:
     """Replace one cohort, with the served model's vectors at its entries, and leave the others alone.
 
     Its rows come from one of: `query`, an SQL `file`, a `template`, a CSV or Parquet `import_file`, or the CDM's own
     cohort table. Of rows that carry a cohort_definition_id, those of `source_id` are taken, by default `cohort_id`.
+    Without `encode` no model is loaded, and the entries get their vectors with the next `embed` or `refresh`.
     """
     if [query, file, template, import_file, import_cdm or None].count(None) != 4:
         raise SettingsError("Give exactly one of a query, --file, --template, --import and --import-cdm.")
@@ -58,7 +61,7 @@ def cohort(
                 rows = offered.from_spark(job, imported)
         stored = stage_cohort(job, definition, rows, source_id)
         balance = balance_of(session, definition, site.min_cell_size)
-        vectors = stage_vectors_at_entry(job, site.mlflow, cohort_id)
+        vectors = stage_vectors_at_entry(job, site.mlflow, cohort_id, may_encode=encode)
         job.publish()
         balance = replace_page(job, definition, balance)
     return replace(stored, vectors=vectors, balance=balance)

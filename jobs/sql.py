@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.query.collected import to_pandas
 from phevec.query.session import QuerySession, queryable
 from phevec.query.statements import Parameters, Script
 
 if TYPE_CHECKING:
+    import pandas as pd
     from pyspark.sql import DataFrame
 
 ARGUMENTS: dict[str, dict] = {
@@ -20,15 +22,23 @@ IS_RECORDED = False
 
 
 def sql(
-    site: SiteLike, query: str | None = None, parameters: Parameters | None = None, *, file: str | Path | None = None
-) -> "DataFrame":
+    site: SiteLike,
+    query: str | None = None,
+    parameters: Parameters | None = None,
+    *,
+    file: str | Path | None = None,
+    as_pandas: bool = False,
+) -> "DataFrame | pd.DataFrame":
     """Run Spark SQL over the published state, and give the last statement's result.
 
     `parameters` are bound to `:name` markers.
+    The result is Spark's DataFrame. With `as_pandas` it is that of pandas, and an everyday query starts no Java.
     """
     script = Script.of(query, file, parameters)
     site = load_site(site)
     with QuerySession(queryable(site.warehouse), site.spark) as session:
+        if as_pandas:
+            return to_pandas(session, script)
         return [session.frame(statement, script.parameters) for statement in script.statements][-1]
 
 

@@ -44,6 +44,11 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 
 _MODULES = {found.name: found.name for found in iter_modules([f"{__path__[0]}/jobs"]) if not found.ispkg}
+if not _MODULES:
+    raise ImportError(
+        f"{__path__[0]}/jobs should be a link, and this checkout was made without links. Install it with "
+        "`pip install .` and work in another folder, or clone it with `git clone -c core.symlinks=true`."
+    )
 _MODULES["load_site"] = _MODULES.pop("site")
 del _MODULES["context"]
 __all__ = sorted([*_MODULES, "errors"])

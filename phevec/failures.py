@@ -5,7 +5,7 @@ import re
 import traceback
 from pathlib import Path
 
-from phevec.errors import PhevecError
+from phevec.errors import PhevecError, SetupError
 from phevec.limits import limit_behind
 
 
@@ -15,6 +15,9 @@ def explain(error: BaseException) -> tuple[int, str]:
         return error.exit_code, str(error)
     if isinstance(error, KeyboardInterrupt):
         return 130, "Interrupted. The views show the last job that finished."
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        remedy = "For all of phevec, run `pip install .` in its source folder."
+        return SetupError.exit_code, f"This needs {error.name.partition('.')[0]}, which is not installed. {remedy}"
     if limit := limit_behind(f"{type(error).__name__}: {error}"):
         return 1, f"The job stopped: {limit}."
     if isinstance(error, OSError) and error.errno:

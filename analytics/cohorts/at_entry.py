@@ -3,6 +3,7 @@
 import logging
 
 from phevec.errors import NotReady, SettingsError, SetupError
+from phevec.failures import explain
 from phevec.modeling.model import Model
 from phevec.modeling.serving.entry_vectors import EntryVectors, drop_entries, stage_entries
 from phevec.modeling.serving.model_table import require_same_model
@@ -14,7 +15,10 @@ from phevec.warehouse.tables.cohorts import COHORT
 log = logging.getLogger(__name__)
 
 
-def stage_vectors_at_entry(job: Publication, settings: MlflowSettings, cohort_id: int) -> EntryVectors | None:
+def stage_vectors_at_entry(
+    job: Publication, settings: MlflowSettings, cohort_id: int, *, may_encode: bool
+) -> EntryVectors | None:
+    """Unless it `may_encode`, it loads no model, and has vectors only if other cohorts had them at all its entries."""
     drop_entries(job, cohort_id)
     vectors = job.manifest.vectors_of(job.manifest.served_model or "")
     if vectors is None or not job.manifest.is_current(vectors):
@@ -22,12 +26,15 @@ def stage_vectors_at_entry(job: Publication, settings: MlflowSettings, cohort_id
         return None
 
     def load() -> Model:
+        if not may_encode:
+            raise NotReady("It was stored with --no-encode.")
         registry = Registry(settings.model_copy(update={"wait_seconds": 0}))
         require_same_model(job, version := registry.resolve(vectors.model_id))
         return registry.load(version)
 
     try:
         return stage_entries(job, vectors.model_id, load, [cohort_id], job.staged(COHORT))
-    except (SetupError, NotReady, SettingsError) as reason:
+    except (SetupError, NotReady, SettingsError, ModuleNotFoundError) as error:
+        reason = explain(error)[1]
         log.warning("The cohort has no vectors at entry until `phevec refresh` or `phevec embed`. %s", reason)
         return None

@@ -1,22 +1,24 @@
-"""The demo as a newcomer runs it: a process of its own, and then the queries that it suggests."""
+"""The demo as a newcomer runs it: from a wheel, outside the checkout, and then the queries that it suggests."""
 
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import phevec
 from phevec.jobs.cli import main
+from tests.installed import install, wheel
 from tests.served import view
 
 pytestmark = pytest.mark.slow
 
 
 def test_the_demo_runs_and_no_evaluation_puts_a_known_case_among_the_missing_diagnoses(spark, tmp_path, capsys):
-    done = subprocess.run([sys.executable, "-m", "phevec", "demo"], cwd=tmp_path, capture_output=True, text=True)
+    installed = install(wheel(tmp_path), tmp_path / "installed")
+    command = [tmp_path / "installed" / "bin" / "phevec", "demo"]
+    done = subprocess.run(command, cwd=tmp_path, env=installed, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     lines = [line.strip() for line in done.stdout.splitlines()]
     queries = [shlex.split(line)[1:] for line in lines if line.startswith("phevec sql")]
