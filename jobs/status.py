@@ -6,6 +6,7 @@ from pathlib import Path
 
 from phevec.errors import SetupError
 from phevec.etl.phecodes.site_map import map_notice
+from phevec.failures import explain
 from phevec.jobs.cli.job_log import records
 from phevec.jobs.cli.status_report import Status
 from phevec.jobs.site import Site, SiteLike, load_site
@@ -28,8 +29,8 @@ def status(site: SiteLike = "site.toml") -> Status:
     failure = next((job for job in reversed(jobs) if job.failed), None)
     try:
         models, fault = _registered(site), None
-    except SetupError as error:
-        models, fault = (), str(error)
+    except (SetupError, ModuleNotFoundError) as error:
+        models, fault = (), explain(error)[1]
     recent, notes = tuple(jobs[-_JOBS_SHOWN:]), tuple(_notes(site, manifest))
     return Status(manifest, age, models, fault, recent, failure, out_of_date(manifest), notes, index)
 

@@ -24,6 +24,7 @@ from phevec.jobs.cli import main
 print(len(phevec.sql(".", "SELECT * FROM similar_patients(42, top => 7)", as_pandas=True)), file=sys.stderr)
 commands = [
     ["status"],
+    ["status", "--set", "mlflow.tracking_uri=sqlite:///other.db"],
     ["sql", "SELECT count(*) AS n FROM person_embedding"],
     ["cohort", "1", "--template", "phecode_cases", "--param", "phecode=250.2"],
     ["cohort", "2", "--template", "matched_controls", "--param", "cohort=1"],
@@ -52,7 +53,7 @@ def test_queries_status_and_cohorts_need_no_torch_spark_or_java(new_served_site)
     command, folder = [sys.executable, "-c", ANALYST, *absent], new_served_site().parent
     done = subprocess.run(command, cwd=folder, env=os.environ | {"PATH": ""}, capture_output=True, text=True)
     lines = done.stderr.splitlines()
-    assert (lines[0], lines[-1]) == ("7", "[0, 0, 0, 0, 7]"), done.stderr
+    assert (lines[0], lines[-1]) == ("7", "[0, 0, 0, 0, 0, 7]"), done.stderr
     assert "which is not installed. For all of phevec, run `pip install .`" in lines[-2]
 
 
