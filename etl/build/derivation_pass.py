@@ -1,109 +1,137 @@
-"""The executors' part of `DerivedTables`: from a partition's coded rows, in order of person, to every derived row."""
+"""The executors' part of `DerivedTables`: from each chunk's rows to the Parquet files of the tables, and counts."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from phevec.histories import Histories, event_order, offsets_of, run_starts, spans, year_of
+from phevec.etl.build.packing import PACKS, chunks_of, packed, unpacked
+from phevec.histories import Histories, event_order, offsets_of, run_starts, spans
 from phevec.matrix_bounds import LAST_AGE_WEEK
 
 WEEKS = LAST_AGE_WEEK + 1
 SOURCES = 8
 
-_ROWS_AT_ONCE = 100_000
-_KEYS_HELD = 4_000_000
-_COUNTS = pa.list_(pa.struct({"key": pa.int64(), "n": pa.int64()}))
-_EVENT = pa.struct(
-    {
-        "event_date": pa.date32(),
-        "number": pa.int32(),
-        "value": pa.float64(),
-        "unit": pa.string(),
-        "on_admission": pa.bool_(),
-    }
-)
-# A row is a person's, or else holds some of the partition's counts. Lists keep the rows few, and so cheap for Spark.
-SCHEMA = pa.schema(
-    {
-        "person_id": pa.int64(),
-        "events": pa.list_(_EVENT),
-        "phecodes": pa.list_(pa.struct({"number": pa.int32(), "first_date": pa.date32(), "n_dates": pa.int32()})),
-        "years": pa.list_(pa.struct({"year": pa.int32(), "codes": pa.list_(pa.string()), "n_cut": pa.int32()})),
-        "weeks": _COUNTS,
-        "tally": pa.string(),
-        "counts": _COUNTS,
-    }
-)
+FILES = pa.schema({"name": pa.string(), "file": pa.binary()})
+COUNTS = pa.schema({"name": pa.string(), "outcome": pa.string(), "key": pa.int64(), "n": pa.int64()})
+OUTPUT = pa.unify_schemas([FILES, COUNTS, PACKS])
+"""A row is a file of the table `name`, or a count, or a pack of partial sums of the code matrix."""
+
+_BYTES_PER_FILE = 32 * 2**20
+
+
+class ChunkRows(NamedTuple):
+    people: pa.Table
+    """In order of person_id."""
+    coded: pa.Table
+    """Theirs: person_id, event_date, the code's `number`, source, value, unit and on_admission. An event may repeat."""
+    visits: pa.Table | None = None
+    periods: pa.Table | None = None
+    """None where they are to follow from the events."""
+    outcomes: pa.Table | None = None
+    """Some columns of `COUNTS`."""
 
 
 class CodeBook(NamedTuple):
-    """Code `i` is `names[i]`, and has the phecodes `phecode[offsets[i]:offsets[i + 1]]`. Names are in order."""
+    """Code `i` has the phecodes `phecodes[phecode[offsets[i]:offsets[i + 1]]]`."""
 
+    codes: pa.Table
+    """vocabulary_id and code."""
     names: pa.StringArray
+    """`VOCABULARY:CODE`, in order."""
+    phecodes: pa.StringArray
     offsets: np.ndarray
     phecode: np.ndarray
     test: np.ndarray
     """Equal for the levels of one test."""
 
 
-def derive_partition(book: CodeBook, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    keys: dict[str, list[np.ndarray]] = defaultdict(list)
-    for rows in _whole_people(batches):
-        histories, source, event = _distinct(rows, book.names)
-        on_admission = np.bincount(event[rows["on_admission"].to_numpy()], minlength=len(source)) > 0
-        yield _person_rows(histories, book, *_numbers(rows, event, histories, book), on_admission)
-        token = histories.token.astype(np.int64)
-        held = np.sort(histories.person * len(book.names) + token)
-        found = {
-            "weeks": token * WEEKS + histories.age_week,
-            "source": source,
-            "year": year_of(histories.day),
-            "n_events": token,
-            "n_people": held[run_starts(held)] % len(book.names),
-        }
-        for name, values in found.items():
-            keys[name].append(values)
-        if sum(map(len, keys["weeks"])) > _KEYS_HELD:
-            yield from _counted(keys)
-    yield from _counted(keys)
+def derive_partition(
+    book: CodeBook,
+    schemas: Mapping[str, pa.Schema],
+    n_buckets: int,
+    read: Callable[[Any], ChunkRows],
+    chunks: Iterable[Any],
+) -> Iterator[pa.RecordBatch]:
+    """Rows of `OUTPUT`, with the files of the tables that have a schema."""
+    files, counts = _Files(schemas), [COUNTS.empty_table()]
+    for chunk in chunks:
+        rows = read(chunk)
+        tables, keys = derive(book, rows)
+        yield from map(_as_output, files.add(tables))
+        counts += [] if rows.outcomes is None else [rows.outcomes]
+        for name, values in keys.items():
+            counted = pa.table(np.unique(values.astype(np.int64), return_counts=True), names=["key", "n"])
+            if name == "weeks":
+                yield from map(_as_output, packed(name, n_buckets, counted.to_batches()))
+            else:
+                counts.append(counted.append_column("name", pa.repeat(name, len(counted))))
+    yield from map(_as_output, files.closed())
+    yield from map(_as_output, _summed(pa.concat_tables(counts, promote_options="default")).to_batches())
 
 
-def _whole_people(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """A person's rows may run over many batches."""
-    held: list[pa.RecordBatch] = []
-    size = 0
-    for batch in batches:
-        person = batch["person_id"].to_numpy()
-        complete = int(np.searchsorted(person, person[-1])) if len(person) else 0
-        size += len(person)
-        if size >= _ROWS_AT_ONCE and complete:
-            yield pa.Table.from_batches([*held, batch.slice(0, complete)])
-            held, size = [batch.slice(complete)], len(person) - complete
-        else:
-            held.append(batch)
-    if size:
-        yield pa.Table.from_batches(held)
+def sum_weeks(codes: pa.Table, schema: pa.Schema, packs: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The `FILES` of code_week, from the packs of `derive_partition` in order of bucket."""
+    files = _Files({"code_week": schema})
+    for chunk in chunks_of(packs):
+        cells = _summed(unpacked(pack.content for pack in chunk))
+        order = np.argsort(cells["key"].to_numpy())
+        number, week = np.divmod(cells["key"].to_numpy()[order], WEEKS)
+        yield from files.add({"code_week": _table(codes.take(number), age_week=week, n=cells["n"].take(order))})
+    yield from files.closed()
 
 
-def _distinct(rows: pa.Table, names: pa.StringArray) -> tuple[Histories, np.ndarray, np.ndarray]:
-    """Also each event's source, which is the first of those that hold it, and each row's event."""
-    person_id = rows["person_id"].to_numpy()
-    birth, day, token, source = (
-        rows[name].cast(pa.int32()).to_numpy() for name in ("birth_date", "event_date", "number", "source")
+def derive(book: CodeBook, rows: ChunkRows) -> tuple[dict[str, pa.Table | None], dict[str, np.ndarray]]:
+    """A chunk's rows of each table, and for each tally the keys that it counts."""
+    tables = {"person": rows.people, "visit": rows.visits, "observation_period": rows.periods}
+    if not len(rows.coded):
+        return tables, {}
+    histories, source, event = _distinct(rows, book.names)
+    ids, token = histories.person_id, histories.token.astype(np.int64)
+    value, unit = _numbers(rows.coded, event, histories, book)
+    tables["code_event"] = _table(
+        book.codes.take(token),
+        person_id=ids[histories.person],
+        event_date=histories.day,
+        value=value,
+        unit=unit,
+        on_admission=np.bincount(event[rows.coded["on_admission"].to_numpy()], minlength=len(source)) > 0,
     )
-    starts = run_starts(person_id)
-    person = np.cumsum(starts) - 1
+    person, phecode, first, n_dates = _phecodes(histories, book)
+    tables["person_phecode"] = pa.table(
+        {"person_id": ids[person], "phecode": book.phecodes.take(phecode), "first_date": first, "n_dates": n_dates}
+    )
+    sets = histories.year_sets()
+    codes = pa.ListArray.from_arrays(sets.offsets.astype(np.int32), histories.names.take(sets.token))
+    tables["person_year_sequence"] = pa.table(
+        {"person_id": ids[sets.years.person], "year": sets.years.year, "codes": codes, "n_cut": sets.n_cut}
+    )
+    if rows.periods is None:
+        tables["observation_period"] = _periods_from_events(histories)
+    held = np.sort(histories.person * len(book.names) + token)
+    return tables, {
+        "weeks": token * WEEKS + histories.age_week,
+        "source": source,
+        "year": np.repeat(sets.years.year, sets.years.stop - sets.years.start),
+        "n_events": token,
+        "n_people": held[run_starts(held)] % len(book.names),
+    }
+
+
+def _distinct(rows: ChunkRows, names: pa.StringArray) -> tuple[Histories, np.ndarray, np.ndarray]:
+    """Also each event's source, which is the first of those that hold it, and each row's event."""
+    ids, birth = rows.people["person_id"].to_numpy(), rows.people["birth_date"].cast(pa.int32()).to_numpy()
+    day, token, source = (rows.coded[name].cast(pa.int32()).to_numpy() for name in ("event_date", "number", "source"))
+    person = pc.index_in(rows.coded["person_id"], rows.people["person_id"]).to_numpy().astype(np.int64)
     order = event_order(person, day, token.astype(np.int64) * SOURCES + source)
     is_first, event = run_starts(person[order], day[order], token[order]), np.empty_like(order)
     event[order] = np.cumsum(is_first) - 1
     order = order[is_first]
-    offsets = offsets_of(np.bincount(person[order]))
-    histories = Histories(person_id[starts], birth[starts], {}, offsets, day[order], token[order], names)
-    return histories, source[order], event
+    offsets = offsets_of(np.bincount(person[order], minlength=len(ids)))
+    return Histories(ids, birth, {}, offsets, day[order], token[order], names), source[order], event
 
 
 def _numbers(rows: pa.Table, event: np.ndarray, histories: Histories, book: CodeBook) -> tuple[pa.Array, pa.Array]:
@@ -126,18 +154,6 @@ def _numbers(rows: pa.Table, event: np.ndarray, histories: Histories, book: Code
     return values.take(positions), units.take(positions)
 
 
-def _person_rows(histories: Histories, book: CodeBook, *details: np.ndarray | pa.Array) -> pa.RecordBatch:
-    sets = histories.year_sets()
-    codes = pa.ListArray.from_arrays(sets.offsets.astype(np.int32), histories.names.take(sets.token))
-    person, *phecodes = _phecodes(histories, book)
-    return _batch(
-        person_id=pa.array(histories.person_id),
-        events=_lists("events", histories.lengths, histories.day, histories.token, *details),
-        phecodes=_lists("phecodes", np.bincount(person, minlength=len(histories)), *phecodes),
-        years=_lists("years", np.bincount(sets.years.person), sets.years.year, codes, sets.n_cut),
-    )
-
-
 def _phecodes(histories: Histories, book: CodeBook) -> tuple[np.ndarray, ...]:
     """For each person and phecode: both, the first day, and the number of days."""
     starts = book.offsets[histories.token]
@@ -155,24 +171,55 @@ def _phecodes(histories: Histories, book: CodeBook) -> tuple[np.ndarray, ...]:
     )
 
 
-def _counted(keys: dict[str, list[np.ndarray]]) -> Iterator[pa.RecordBatch]:
-    """Empties `keys`."""
-    while keys:
-        name, parts = keys.popitem()
-        key, n = np.unique(np.concatenate(parts), return_counts=True)
-        lengths = np.diff([*range(0, len(key), _ROWS_AT_ONCE), len(key)])
-        counts = _lists("counts", lengths, key, n)
-        yield _batch(weeks=counts) if name == "weeks" else _batch(counts=counts, tally=pa.array([name] * len(counts)))
-
-
-def _lists(column: str, lengths: np.ndarray, *values: np.ndarray | pa.Array) -> pa.ListArray:
-    fields = list(SCHEMA.field(column).type.value_type)
-    arrays = [pa.array(value).cast(field.type) for value, field in zip(values, fields, strict=True)]
-    return pa.ListArray.from_arrays(
-        offsets_of(lengths).astype(np.int32), pa.StructArray.from_arrays(arrays, fields=fields)
+def _periods_from_events(histories: Histories) -> pa.Table:
+    with_events = histories.take(np.flatnonzero(histories.lengths))
+    return pa.table(
+        {
+            "person_id": with_events.person_id,
+            "start_date": with_events.day[with_events.offsets[:-1]],
+            "end_date": with_events.last_day,
+            "derived": np.ones(len(with_events), bool),
+        }
     )
 
 
-def _batch(**columns: pa.Array) -> pa.RecordBatch:
-    length = len(next(iter(columns.values())))
-    return pa.record_batch([columns.get(field.name, pa.nulls(length, field.type)) for field in SCHEMA], schema=SCHEMA)
+class _Files:
+    """Parquet files in the making, in memory. They leave as rows of `FILES`, so that only Spark writes anywhere."""
+
+    def __init__(self, schemas: Mapping[str, pa.Schema]) -> None:
+        self._schemas = schemas
+        self._open: dict[str, tuple[pa.BufferOutputStream, pq.ParquetWriter]] = {}
+
+    def add(self, tables: Mapping[str, pa.Table | None]) -> Iterator[pa.RecordBatch]:
+        for name, schema in self._schemas.items():
+            if rows := tables.get(name):
+                if name not in self._open:
+                    content = pa.BufferOutputStream()
+                    self._open[name] = content, pq.ParquetWriter(content, schema, store_schema=False)
+                content, writer = self._open[name]
+                writer.write_table(rows.select(schema.names).cast(schema))
+                if content.tell() >= _BYTES_PER_FILE:
+                    yield self._close(name)
+
+    def closed(self) -> Iterator[pa.RecordBatch]:
+        return map(self._close, list(self._open))
+
+    def _close(self, name: str) -> pa.RecordBatch:
+        content, writer = self._open.pop(name)
+        writer.close()
+        return pa.record_batch([[name], [content.getvalue().to_pybytes()]], schema=FILES)
+
+
+def _summed(counts: pa.Table) -> pa.Table:
+    keys = [name for name in counts.column_names if name != "n"]
+    return counts.group_by(keys, use_threads=False).aggregate([("n", "sum")]).rename_columns({"n_sum": "n"})
+
+
+def _table(rows: pa.Table, **more: Any) -> pa.Table:
+    return pa.table({**dict(zip(rows.column_names, rows.columns, strict=True)), **more})
+
+
+def _as_output(rows: pa.RecordBatch) -> pa.RecordBatch:
+    given = rows.column_names
+    columns = [rows[field.name] if field.name in given else pa.nulls(len(rows), field.type) for field in OUTPUT]
+    return pa.record_batch(columns, schema=OUTPUT)

@@ -1,94 +1,78 @@
-"""All that a build derives from coded rows, after one shuffle by person and in one pass over each person's.
+"""All that a build derives from coded rows, in one pass over each person's.
 
 Codes travel as numbers, and the work is done by the `Histories` that models read, so the two cannot disagree.
 """
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
-from phevec.etl.build.derivation_pass import SCHEMA, WEEKS, CodeBook, derive_partition
+from phevec.etl.build.chunks import Chunks, Materializer, Tables, by_bucket, map_batches
+from phevec.etl.build.derivation_pass import COUNTS, FILES, OUTPUT, ChunkRows, CodeBook, derive_partition, sum_weeks
+from phevec.etl.build.packing import PACKS
 from phevec.histories import offsets_of
-
-Materializer = Callable[[DataFrame], DataFrame]
-"""Computes a frame once and returns it for reuse."""
+from phevec.warehouse.database import arrow_schema
+from phevec.warehouse.table import Table
+from phevec.warehouse.tables.build import CODE_WEEK
 
 _CODE = ["vocabulary_id", "code"]
-_DETAILS = ["value", "unit", "on_admission"]
+_Code = TypeVar("_Code", bound=tuple[str, str])
+
+
+def numbered(codes: Iterable[_Code]) -> dict[_Code, int]:
+    """In the order of their names."""
+    return {code: number for number, code in enumerate(sorted(set(codes), key=":".join))}
 
 
 @dataclass(frozen=True)
 class DerivedTables:
-    _rows: DataFrame
+    files: DataFrame
+    """Among its rows are the `FILES` of the tables."""
     _codes: pd.DataFrame
-    _numbered: DataFrame
     _book: CodeBook
-    _phecodes: list[str]
 
     @classmethod
     def of(
         cls,
-        coded: DataFrame,
+        chunks: Chunks,
+        read: Callable[[Tables], ChunkRows],
         codes: Iterable[tuple[str, str]],
-        people: DataFrame,
         links: pa.Table | None,
+        tables: Sequence[Table],
         keep: Materializer,
     ) -> Self:
-        """`coded` has the columns of code_event, with repeats, and each row's `source`, a small number.
-
-        `codes` has at least its codes, once each, and `links` are the rows of phecode_map.
-        """
+        """`read` runs on the executors. `codes` are `numbered`, and `links` are the rows of phecode_map."""
         known = pd.DataFrame(list(codes), columns=_CODE, dtype=object)
-        known = known.assign(name=known["vocabulary_id"] + ":" + known["code"]).sort_values("name", ignore_index=True)
-        known["number"] = np.arange(len(known), dtype=np.int32)
-        numbered = _from_driver(coded, known, "vocabulary_id string, code string, number int")
+        known = known.assign(name=known["vocabulary_id"] + ":" + known["code"], number=np.arange(len(known)))
         linked = pd.DataFrame({"number": np.empty(0, int), "phecode": []})
         if links is not None:
             linked = links.select([*_CODE, "phecode"]).to_pandas().merge(known).sort_values("number")
         phecode, phecodes = pd.factorize(linked["phecode"], sort=True)
-        offsets = offsets_of(np.bincount(linked["number"], minlength=len(known)))
-        tests = pd.factorize(known["name"].str.replace(r"\..*", "", regex=True))[0]
-        book = CodeBook(pa.array(known["name"], pa.string()), offsets, phecode, tests)
-        by_person = (
-            coded.join(numbered, _CODE)
-            .select("person_id", "event_date", "number", "source", *_DETAILS)
-            .repartition("person_id")
-            .join(people.select("person_id", "birth_date"), "person_id")
-            .sortWithinPartitions("person_id")
+        book = CodeBook(
+            codes=pa.table({name: pa.array(known[name], pa.string()) for name in _CODE}),
+            names=pa.array(known["name"], pa.string()),
+            phecodes=pa.array(list(phecodes), pa.string()),
+            offsets=offsets_of(np.bincount(linked["number"], minlength=len(known))),
+            phecode=phecode,
+            test=pd.factorize(known["name"].str.replace(r"\..*", "", regex=True))[0],
         )
-        rows = keep(by_person.mapInArrow(partial(derive_partition, book), from_arrow_schema(SCHEMA)))
-        return cls(rows, known, numbered, book, list(phecodes))
+        schemas = {table.name: arrow_schema(table) for table in tables}
+        return cls(
+            keep(chunks.map(partial(derive_partition, book, schemas, chunks.n_buckets, read), OUTPUT)), known, book
+        )
 
     @property
-    def events(self) -> DataFrame:
-        """The rows of code_event."""
-        events = self._rows.select("person_id", F.inline("events"))
-        return events.join(self._numbered, "number").select("person_id", "event_date", *_CODE, *_DETAILS)
-
-    @property
-    def person_phecodes(self) -> DataFrame:
-        """One row per person and phecode. Two codes on one day count once."""
-        names = pd.DataFrame({"number": np.arange(len(self._phecodes)), "phecode": self._phecodes})
-        held = self._rows.select("person_id", F.inline("phecodes"))
-        return held.join(_from_driver(held, names, "number int, phecode string"), "number").drop("number")
-
-    @property
-    def year_sequences(self) -> DataFrame:
-        return self._rows.select("person_id", F.inline("years"))
-
-    @property
-    def code_weeks(self) -> DataFrame:
-        cells = self._rows.select(F.inline("weeks")).groupBy("key").agg(F.sum("n").alias("n"))
-        weeks = cells.selectExpr(f"int(key DIV {WEEKS}) AS number", f"int(key % {WEEKS}) AS age_week", "n")
-        return weeks.join(self._numbered, "number").drop("number")
+    def code_week_files(self) -> DataFrame:
+        packs = by_bucket(self.files.where("bucket IS NOT NULL").select(*PACKS.names))
+        return map_batches(packs, partial(sum_weeks, self._book.codes, arrow_schema(CODE_WEEK)), FILES)
 
     @cached_property
     def codes(self) -> pd.DataFrame:
@@ -103,14 +87,13 @@ class DerivedTables:
         rows = self._tallies[self._tallies["name"] == name].sort_values("key")
         return dict(zip(rows["key"].tolist(), rows["n"].tolist(), strict=True))
 
+    @property
+    def outcomes(self) -> Counter[tuple[str, str]]:
+        """The sums of `ChunkRows.outcomes`."""
+        rows = self._tallies.dropna(subset="outcome")
+        return Counter({(row.name, row.outcome): int(row.n) for row in rows.itertuples()})
+
     @cached_property
     def _tallies(self) -> pd.DataFrame:
-        tallies = self._rows.select(F.col("tally").alias("name"), F.inline("counts"))
-        return tallies.groupBy("name", "key").agg(F.sum("n").alias("n")).toArrow().to_pandas()
-
-
-def _from_driver(beside: DataFrame, rows: pd.DataFrame, schema: str) -> DataFrame:
-    names = [field.split()[0] for field in schema.split(", ")]
-    spark = beside.sparkSession
-    made = spark.createDataFrame(pa.Table.from_pandas(rows[names], preserve_index=False) if len(rows) else [], schema)
-    return F.broadcast(made.coalesce(1))
+        summed = self.files.where("n IS NOT NULL").groupBy(*COUNTS.names[:-1]).agg(F.sum("n").alias("n"))
+        return summed.toArrow().to_pandas(integer_object_nulls=True)

@@ -1,124 +1,108 @@
 """Everything that a build takes from a CDM. `phevec check` runs the same steps on a sample."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 from datetime import date
-from functools import reduce
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from phevec.etl.build import row_outcomes
-from phevec.etl.build.deaths import credible_deaths, credible_own_deaths, last_alive, restored
-from phevec.etl.build.derived_tables import DerivedTables, Materializer
-from phevec.etl.build.events import SOURCE_TABLES, CodedRows, coded_rows, dated_rows
+from phevec.etl.build import measurements, row_outcomes
+from phevec.etl.build.chunks import Chunks, Materializer
+from phevec.etl.build.derived_tables import DerivedTables
+from phevec.etl.build.events import SOURCE_TABLES, CodedRows, coded_rows
+from phevec.etl.build.judging.events import RESULTS
+from phevec.etl.build.judging.passes import DAYS, DOUBTED, Judge
 from phevec.etl.build.measurements import RangeSource
-from phevec.etl.build.people import judge_deaths, judge_deprivation, judge_people, person_table
-from phevec.etl.build.placeholders import ENDS, STARTS, Placeholders, count_days
-from phevec.etl.build.spans import judge_periods, judge_visits, longest_visits, periods_from_events
+from phevec.etl.build.people import person_rows
+from phevec.etl.build.placeholders import STARTS, Placeholders
+from phevec.etl.build.source_rows import source_rows
 from phevec.etl.build.tolerances import Audit
 from phevec.etl.phecodes.mapping import all_links
 from phevec.etl.phecodes.maps import PhecodeMap
 from phevec.etl.settings import CdmSettings
 from phevec.etl.sources import tables
 from phevec.etl.sources.reader import Cdm
+from phevec.progress import progress
+from phevec.split import SplitSettings
 from phevec.warehouse.forgotten import Forgotten
+from phevec.warehouse.tables import build
+
+ABOUT_PEOPLE = (
+    build.PERSON,
+    build.OBSERVATION_PERIOD,
+    build.VISIT,
+    build.CODE_EVENT,
+    build.PERSON_PHECODE,
+    build.PERSON_YEAR_SEQUENCE,
+)
 
 
 @dataclass(frozen=True)
 class Extract:
-    people: DataFrame
     coded: CodedRows
     derived: DerivedTables
+    """With the files of the tables `ABOUT_PEOPLE`."""
     links: pa.Table
     """The rows of phecode_map."""
-    visits: DataFrame
-    periods: DataFrame
+    ranges: pa.Table | None
+    """The rows of measurement_range, if measurements are read."""
     audit: Audit
     n_doubted: int
     """People whose care goes on after a death, which is set aside."""
-
-
-def extract(
-    cdm: Cdm,
-    settings: CdmSettings,
-    phecodes: PhecodeMap,
-    keep: Materializer,
-    *,
-    as_of: date | None,
-    forgotten: Forgotten,
-    range_source: RangeSource,
-    is_small: bool = False,
-) -> Extract:
-    """`is_small`: events and visits stay in Spark's memory, which is faster than the files that `keep` may write."""
-    keep_events = in_memory if is_small else keep
-
-    def kept(table: tables.CdmTable, rows: DataFrame, keep: Materializer = keep) -> DataFrame:
-        return keep(rows) if cdm.has(table) else rows
-
-    persons = keep(judge_people(forgotten.mark(cdm.read(tables.PERSON)), as_of))
-    listed = persons.where("outcome <=> absence")
-    deaths = kept(tables.DEATH, judge_deaths(cdm.read(tables.DEATH), listed, as_of))
-    deprivation = kept(tables.DEPRIVATION, judge_deprivation(cdm.read(tables.DEPRIVATION), listed))
-    known = keep(person_table(listed, _usable(deaths), _usable(deprivation), as_of))
-    rows = keep_events(dated_rows(cdm, known, settings, as_of))
-    visits = judge_visits(cdm.read(tables.VISIT), cdm.read(tables.CONCEPT_ANCESTOR), known, as_of)
-    visits = kept(tables.VISIT, visits, keep_events)
-    periods = kept(tables.OBSERVATION_PERIOD, judge_periods(cdm.read(tables.OBSERVATION_PERIOD), known, as_of))
-
-    care = rows.select("person_id", "source_table", F.col("event_date").alias("day"), "outcome")
-    if cdm.has(tables.VISIT):
-        care = care.union(visits.select("person_id", F.lit(tables.VISIT.name), "start_date", "outcome"))
-    dated = [care.drop("person_id"), known.select(F.lit(tables.DEATH.name), "death_date", "absence")]
-    if cdm.has(tables.OBSERVATION_PERIOD):
-        dated.append(periods.selectExpr(f"stack(2, '{STARTS}', start_date, '{ENDS}', end_date)", "outcome"))
-    days, outlived = count_days(dated)
-    placeholders = Placeholders.of(days)
-    alive = last_alive(care, placeholders)
-    n_doubted = (alive := keep(alive)).count() if outlived else 0
-    if n_doubted or any(day in placeholders for day in days.get(tables.DEATH.name, ())):
-        deaths = kept(tables.DEATH, credible_deaths(deaths, alive, placeholders))
-        listed = credible_own_deaths(listed, alive, placeholders)
-        before, known = known, keep(person_table(listed, _usable(deaths), _usable(deprivation), as_of))
-        revived = keep(known.select("person_id", "death_date").exceptAll(before.select("person_id", "death_date")))
-        rows = restored(rows, "event_date", revived)
-        visits = kept(tables.VISIT, longest_visits(restored(visits, "start_date", revived)))
-    rows, visits = placeholders.set_aside(rows, "event_date"), placeholders.set_aside(visits, "start_date")
-    open_ended = placeholders.include(F.col("end_date"))
-    visits = visits.withColumn("end_date", F.when(open_ended, F.col("start_date")).otherwise(F.col("end_date")))
-
-    coded = coded_rows(cdm, rows, settings, range_source, keep)
-    links = all_links(phecodes, cdm, coded.codes, coded.concepts)
-    derived = DerivedTables.of(coded.rows, coded.codes, known, links, keep_events)
-    judged = {
-        tables.PERSON: persons,
-        tables.DEATH: deaths,
-        tables.DEPRIVATION: deprivation,
-        tables.VISIT: visits,
-        tables.OBSERVATION_PERIOD: periods,
-    }
-    audit = _audit(coded.counts, derived.tally("source"), {t.name: found for t, found in judged.items() if cdm.has(t)})
-    people = known.where("absence IS NULL").drop("absence")
-    periods = _usable(periods) if tables.OBSERVATION_PERIOD.name in audit else periods_from_events(derived.events)
-    return Extract(people, coded, derived, links, _usable(visits), periods, audit, n_doubted)
 
 
 def in_memory(rows: DataFrame) -> DataFrame:
     return rows.localCheckpoint()
 
 
-def _usable(rows: DataFrame) -> DataFrame:
-    return rows.where("outcome IS NULL").drop("outcome")
+def extract(
+    cdm: Cdm,
+    settings: CdmSettings,
+    phecodes: PhecodeMap,
+    *,
+    as_of: date | None,
+    forgotten: Forgotten,
+    split: SplitSettings,
+    range_source: RangeSource,
+    keep: Materializer = in_memory,
+    keep_result: Materializer = in_memory,
+) -> Extract:
+    """What went through `keep` is no longer needed afterwards."""
+    people = person_rows(forgotten.mark(cdm.read(tables.PERSON)), split)
+    frames = {tables.PERSON.name: people.withColumn("is_training", range_source.is_training)}
+    frames |= source_rows(cdm, settings)
+    with progress("Reading the CDM"):
+        chunks = Chunks.of(frames, keep, empty=frames.keys() - cdm.frames.keys())
+    with progress("Finding the dates and codes in use"):
+        sources = {name: source for source, name in enumerate(SOURCE_TABLES) if name in frames}
+        judge = _knowing_days(chunks, Judge(as_of, sources))
+        if settings.reads_measurements and cdm.has(tables.MEASUREMENT):
+            results = chunks.counted(judge.count_results, RESULTS)
+            judge = replace(judge, ranges=measurements.ranges(results, range_source.earlier))
+        coded = coded_rows(cdm, chunks, judge, settings, keep)
+        links = all_links(phecodes, cdm, coded.codes, coded.concepts)
+    with progress("Deriving the tables"):
+        derived = DerivedTables.of(chunks, coded.judge.rows, coded.numbers, links, ABOUT_PEOPLE, keep_result)
+    counts = coded.counts + derived.outcomes
+    n_doubted = counts.pop((DOUBTED, DOUBTED), 0)
+    return Extract(coded, derived, links, judge.ranges, _audit(counts, derived.tally("source")), n_doubted)
 
 
-def _audit(event_counts: Counter[tuple[str, str]], distinct: dict[int, int], judged: dict[str, DataFrame]) -> Audit:
-    others = (
-        rows.select(F.lit(name).alias("source_table"), F.coalesce("outcome", F.lit(row_outcomes.KEPT)).alias("outcome"))
-        for name, rows in judged.items()
-    )
-    counted = reduce(DataFrame.union, others).groupBy("source_table", "outcome").count().collect()
-    counts = event_counts + Counter({(table, outcome): n_rows for table, outcome, n_rows in counted})
+def _knowing_days(chunks: Chunks, judge: Judge) -> Judge:
+    # One row for each table and day of the calendar, however many people there are.
+    found = chunks.counted(judge.count_days, DAYS).toArrow().to_pydict()
+    days: dict[str, dict[date, int]] = defaultdict(dict)
+    for name, day, _, n_rows in zip(*found.values(), strict=True):
+        if day:
+            days[name][day] = n_rows
+    placeholders = Placeholders.of(days)
+    is_outlived = row_outcomes.AFTER_DEATH in found["outcome"]
+    doubts_deaths = is_outlived or any(day in placeholders for day in days[tables.DEATH.name])
+    return replace(judge, placeholders=placeholders, doubts_deaths=doubts_deaths, has_periods=STARTS in found["name"])
+
+
+def _audit(counts: Counter[tuple[str, str]], distinct: dict[int, int]) -> Audit:
     for source, table in enumerate(SOURCE_TABLES):
         counts[table, row_outcomes.KEPT] = distinct.get(source, 0)
         counts[table, row_outcomes.DUPLICATE] -= distinct.get(source, 0)

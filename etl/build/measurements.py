@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from phevec.etl.build.judging.events import level_of
 from phevec.etl.codes.forms import FIRST_LOCAL_CONCEPT, LOCAL
 from phevec.units import LARGEST_RESULT, NO_RESULT
 
-RESULT = ["level", "stated", "number", "unit", "written_unit"]
+RESULT = ["test", "level", "stated", "number", "unit", "written_unit"]
 """The columns that `with_own_level` makes."""
 
 # SNOMED's qualifiers and LOINC's answers, so that a result is spelled alike whichever a site maps to.
@@ -36,7 +38,8 @@ class RangeSource(NamedTuple):
 def with_own_level(rows: DataFrame) -> DataFrame:
     """Turn the value's columns into `level` by the row's own range, or else the `unit` by which a range is found.
 
-    `stated` is the result that value_as_concept_id gives. `written_unit` is the number's, for `unit_name`.
+    The laboratory's word outranks percentiles, so it is a level too. `stated` is any other value_as_concept_id.
+    `written_unit` is the number's, for `unit_name`.
     """
     number, unit_id = F.col("number"), F.col("unit_concept_id")
     rows = rows.withColumn("number", F.when(~number.isin(NO_RESULT) & (F.abs(number) < LARGEST_RESULT), number))
@@ -45,7 +48,7 @@ def with_own_level(rows: DataFrame) -> DataFrame:
     )
     # Exports write 0 to 0 for "no range".
     has_range = ~F.coalesce(F.col("range_low") >= F.col("range_high"), F.lit(False))
-    level = F.when(has_range, _level(F.col("number"), F.col("range_low"), F.col("range_high")))
+    level = F.when(has_range, F.expr(level_of("number", "range_low", "range_high")))
     unit = F.coalesce(F.nullif("unit_concept_id", F.lit(0)).cast("string"), F.lower("unit_source_value"), F.lit(""))
     # Tests without any concept all have the id 0, so their names keep their ranges apart.
     has_concept = F.greatest("concept_id", "source_concept_id", F.lit(0)) > 0
@@ -54,46 +57,28 @@ def with_own_level(rows: DataFrame) -> DataFrame:
     named = (F.when(concept.isin(*concepts), name) for name, concepts in _STATED.items())
     return rows.withColumn("level", level).withColumns(
         {
-            "stated": F.coalesce(*named, F.when(concept > 0, concept.cast("string"))),
-            "written_unit": F.when(number.isNotNull(), F.coalesce(shared, "unit_source_value", own)),
+            "test": F.when(F.col("concept_id") > 0, F.col("concept_id")).otherwise(
+                F.greatest("source_concept_id", F.lit(0))
+            ),
+            "level": F.coalesce("level", *named),
+            "stated": F.when(concept > 0, concept.cast("string")),
+            "written_unit": F.coalesce(
+                F.when(number.isNotNull(), F.coalesce(shared, "unit_source_value", own)), F.lit("")
+            ),
             "unit": F.when(F.isnull("level"), unit),
         }
     )
 
 
-def ranges(rows: DataFrame, range_source: RangeSource) -> DataFrame:
-    """The rows of measurement_range. An earlier range stays, or every build would rewrite people's pasts."""
-    values = rows.dropna(subset=["number", "unit"]).where(range_source.is_training).withColumn("concept_id", _test())
-    if range_source.earlier is not None:
-        values = values.join(range_source.earlier, _KIND, "left_anti")
-    common = values.groupBy(*_KIND).agg(F.count_distinct("person_id").alias("n")).where(F.col("n") >= _FEWEST_PEOPLE)
+def ranges(results: DataFrame, earlier: DataFrame | None) -> pa.Table:
+    """The rows of measurement_range, from those of `RESULTS`.
+
+    An `earlier` range stays, or every build would rewrite people's pasts.
+    """
+    results = results if earlier is None else results.join(earlier, _KIND, "left_anti")
     # An exact percentile holds every distinct value, and four digits keep those few.
-    counted = values.join(common, _KIND).groupBy(
-        *_KIND, F.format_string("%.3e", "number").cast("double").alias("number")
-    )
-    limits = (
-        F.percentile("number", share, F.col("count")).alias(name) for name, share in (("low", _LOW), ("high", _HIGH))
-    )
-    found = counted.count().groupBy(*_KIND).agg(*limits)
-    return found if range_source.earlier is None else found.unionByName(range_source.earlier)
-
-
-def with_level(rows: DataFrame, known: DataFrame) -> DataFrame:
-    """`level` is empty where there is no result, or no range for it. The laboratory's word outranks percentiles."""
-    word = F.when(F.col("stated").isin(*_STATED), F.col("stated"))
-    level = F.coalesce("level", word, _level(F.col("number"), F.col("low"), F.col("high")), "stated", F.lit(""))
-    return (
-        rows.withColumn("test", _test())
-        .join(F.broadcast(known.withColumnRenamed("concept_id", "test")), ["test", "unit"], "left")
-        .withColumn("level", level)
-        .drop("test", "stated", "unit", "low", "high")
-    )
-
-
-def _test() -> Column:
-    return F.when(F.col("concept_id") > 0, F.col("concept_id")).otherwise(F.greatest("source_concept_id", F.lit(0)))
-
-
-def _level(number: Column, low: Column, high: Column) -> Column:
-    is_judged = number.isNotNull() & F.coalesce(low, high).isNotNull()
-    return F.when(number < low, "LOW").when(number > high, "HIGH").when(is_judged, "NORMAL")
+    rounded = F.when(F.isnotnull("number"), F.format_string("%.3e", "number").cast("double"))
+    limits = (F.percentile(rounded, share, F.col("n")).alias(name) for name, share in (("low", _LOW), ("high", _HIGH)))
+    found = results.groupBy(*_KIND).agg(*limits, F.sum(F.when(F.isnull("number"), F.col("n"))).alias("n_people"))
+    found = found.where(F.col("n_people") >= _FEWEST_PEOPLE).drop("n_people")
+    return (found if earlier is None else found.unionByName(earlier)).toArrow()

@@ -1,18 +1,15 @@
 """Dates that stand for "unknown", such as 2099-12-31. They are judged by the data, which may lie in any century."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
-from functools import reduce
 from typing import Self
 
 import numpy as np
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
 
 from phevec.etl.build import row_outcomes
-from phevec.etl.build.people import is_in_calendar, on_day
+from phevec.etl.build.judging.chunk import first_that_holds, on_day
 
 STARTS, ENDS = "period starts", "period ends"
 Days = Mapping[str, Mapping[date, int]]
@@ -61,27 +58,14 @@ class Placeholders:
     def __contains__(self, day: date) -> bool:
         return day in self.days or day.year > self.after_year
 
-    def include(self, day: Column) -> Column:
-        return (day > on_day(date(min(self.after_year, date.max.year), 12, 31))) | day.isin([*map(on_day, self.days)])
+    def include(self, day: str) -> str:
+        """The same in DuckDB's SQL."""
+        last = on_day(date(min(self.after_year, date.max.year), 12, 31))
+        early = f" OR {day} IN ({', '.join(map(on_day, sorted(self.days)))})" if self.days else ""
+        return f"({day} > {last}{early})"
 
-    def set_aside(self, rows: DataFrame, day: str) -> DataFrame:
-        """Give the rows that would be used, and have such a `day`, their outcome."""
-        is_used = F.isnull("outcome") | (F.col("outcome") == row_outcomes.DUPLICATE)
-        found = F.when(is_used & self.include(F.col(day)), row_outcomes.PLACEHOLDER)
-        return rows.withColumn("outcome", F.coalesce(found, "outcome"))
-
-
-def count_days(dated: Iterable[DataFrame]) -> tuple[Days, bool]:
-    """Of frames of a table's name, a day and an outcome. Also whether any row lies long after its person's death."""
-    rows = reduce(DataFrame.union, dated).toDF("table", "day", "outcome")
-    counted = rows.where(f"day IS NOT NULL AND (outcome IS NULL OR outcome = '{row_outcomes.AFTER_DEATH}')")
-    # One row for each table and day of the calendar, however many people there are.
-    found = counted.where(is_in_calendar("day")).groupBy(*rows.columns).count().toArrow().to_pydict()
-    days: dict[str, dict[date, int]] = defaultdict(dict)
-    for table, day, outcome, n_rows in zip(*found.values(), strict=True):
-        if outcome is None:
-            days[table][day] = n_rows
-    return dict(days), any(found["outcome"])
+    def outcome(self, day: str) -> str:
+        return first_that_holds({row_outcomes.PLACEHOLDER: self.include(day)})
 
 
 def _eras(by_table: list[Counter[int]], gap: int) -> list[range]:

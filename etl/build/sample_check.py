@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from phevec.driver import collect
 from phevec.errors import InputError
 from phevec.etl.build import row_outcomes
-from phevec.etl.build.extract import extract, in_memory
+from phevec.etl.build.extract import extract
 from phevec.etl.build.findings import CdmFindings
 from phevec.etl.build.measurements import RangeSource
 from phevec.etl.build.tolerances import Audit, mostly_lost, plausibility, require_usable_rows
@@ -67,7 +67,9 @@ class Checked:
 
 def check_sample(cdm: Cdm, site: EtlSettings, phecodes: PhecodeMap, categories: pa.Table) -> Checked:
     sample, range_source = _first_rows(cdm), RangeSource(F.lit(True))
-    found = extract(sample, site.cdm, phecodes, in_memory, as_of=None, forgotten=Forgotten(), range_source=range_source)
+    found = extract(
+        sample, site.cdm, phecodes, as_of=None, forgotten=Forgotten(), split=site.split, range_source=range_source
+    )
     findings = CdmFindings.of(found, categories, site.cdm, site.min_cell_size)
     problems, losses = _problems(found.audit, site), tuple(mostly_lost(found.audit, site.cdm))
     return Checked(cdm.identity()[1], tuple(cdm.frames), findings, problems, site.min_cell_size, losses)

@@ -2,6 +2,7 @@
 
 import logging
 from datetime import date
+from functools import partial
 
 import pyarrow as pa
 from pyspark.sql import functions as F
@@ -9,10 +10,12 @@ from pyspark.sql import functions as F
 from phevec.code_spelling import UNITS
 from phevec.errors import ValidationFailed
 from phevec.etl.build.built import Built
+from phevec.etl.build.chunks import Chunks
 from phevec.etl.build.code_names import code_names
-from phevec.etl.build.derived_tables import DerivedTables
-from phevec.etl.build.extract import extract
+from phevec.etl.build.derived_tables import DerivedTables, numbered
+from phevec.etl.build.extract import ABOUT_PEOPLE, extract
 from phevec.etl.build.findings import CdmFindings
+from phevec.etl.build.judging.passes import published_rows
 from phevec.etl.build.measurements import RangeSource
 from phevec.etl.build.people import split_of
 from phevec.etl.build.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
@@ -26,6 +29,7 @@ from phevec.warehouse.departures import stage_departures
 from phevec.warehouse.erasure import share_forgotten
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication
+from phevec.warehouse.scratch import Scratch
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables import build as tables
 
@@ -39,11 +43,23 @@ def groupings_of(site: EtlSettings, warehouse: Warehouse) -> tuple[PhecodeMap, p
 
 def restage_aggregates(job: Publication) -> None:
     """Stage code_week and code_name from the job's events, after people have left: a rare code can be one person's."""
-    events = job.read(tables.CODE_EVENT).withColumn("source", F.lit(0))
     codes = job.db.keep(job.db.sql("SELECT DISTINCT vocabulary_id, code FROM {code_event}"))
-    derived = DerivedTables.of(events, codes.fetchall(), job.read(tables.PERSON), None, job.scratch)
-    job.stage(tables.CODE_WEEK, derived.code_weeks)
+    numbers = numbered(codes.fetchall())
+    frames = {
+        "person": job.read(tables.PERSON).select("person_id", "birth_date"),
+        "code_event": job.read(tables.CODE_EVENT).select(*tables.CODE_EVENT.key),
+    }
+    read = partial(published_rows, pa.array(map(":".join, numbers), pa.string()))
+    with Scratch(job.scratch_folder()) as scratch:
+        derived = DerivedTables.of(Chunks.of(frames, scratch.keep), read, numbers, None, (), scratch.keep)
+        _stage_code_weeks(job, derived)
     job.stage(tables.CODE_NAME, names_in_use(job.db, job.db.read(tables.CODE_NAME), codes.union(_units(job.db))))
+
+
+def _stage_code_weeks(job: Publication, derived: DerivedTables) -> None:
+    with Scratch(job.scratch_folder()) as scratch:
+        scratch.keep(derived.code_week_files)
+        job.stage_files([tables.CODE_WEEK], scratch.drained("name", "file"))
 
 
 def _units(db: Database) -> Relation:
@@ -70,35 +86,33 @@ def stage_build(
     share_forgotten(site, job.warehouse)
     phecodes, categories = groupings
     log.info("Reading %s", ", ".join(cdm.frames))
-    found = extract(
-        cdm,
-        site.cdm,
-        phecodes,
-        job.scratch,
-        as_of=as_of,
-        forgotten=job.warehouse.forgotten,
-        range_source=_range_source(job, site, as_of),
-        is_small=site.spark.small_data,
-    )
+    results = Scratch(job.scratch_folder())
+    with Scratch(job.scratch_folder()) as scratch:
+        found = extract(
+            cdm,
+            site.cdm,
+            phecodes,
+            as_of=as_of,
+            forgotten=job.warehouse.forgotten,
+            split=site.split,
+            range_source=_range_source(job, site, as_of),
+            keep=scratch.keep,
+            keep_result=results.keep,
+        )
     require_usable_rows(found.audit)
     _stage_audit(job, site, found.audit, as_of)
 
     log.info("Writing the tables")
-    job.stage(tables.PERSON, found.people.withColumn("split", split_of(F.col("person_id"), site.split)))
-    job.stage(tables.CODE_EVENT, found.derived.events)
+    _stage_code_weeks(job, found.derived)
+    job.stage_files(ABOUT_PEOPLE, results.drained("name", "file"))
     codes, is_synthetic = found.derived.codes, cdm.identity()[0] == SYNTHETIC_SOURCE
     in_use = [*zip(codes["vocabulary_id"], codes["code"], strict=True), *_units(job.db).fetchall()]
     job.stage(tables.CODE_NAME, code_names(cdm, in_use, found.coded.spellings, is_synthetic=is_synthetic))
-    job.stage(tables.VISIT, found.visits)
-    job.stage(tables.OBSERVATION_PERIOD, found.periods)
     job.stage(tables.PHECODE, phecodes.phecodes)
     job.stage(tables.CATEGORY_MAP, categories)
     job.stage(tables.PHECODE_MAP, found.links)
-    job.stage(tables.PERSON_PHECODE, found.derived.person_phecodes)
-    job.stage(tables.PERSON_YEAR_SEQUENCE, found.derived.year_sequences)
-    job.stage(tables.CODE_WEEK, found.derived.code_weeks)
-    if found.coded.ranges is not None or job.warehouse.has(tables.MEASUREMENT_RANGE):
-        job.stage(tables.MEASUREMENT_RANGE, pa.table({}) if found.coded.ranges is None else found.coded.ranges)
+    if found.ranges is not None or job.warehouse.has(tables.MEASUREMENT_RANGE):
+        job.stage(tables.MEASUREMENT_RANGE, pa.table({}) if found.ranges is None else found.ranges)
 
     record = Build(
         build_id=job.job_id,

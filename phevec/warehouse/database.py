@@ -21,7 +21,7 @@ from phevec.warehouse.location import Location
 from phevec.warehouse.table import StoredRows, Table
 from phevec.warehouse.tables import TABLES
 
-__all__ = ["Database", "Relation", "collect", "connect", "constant", "from_spark_sql"]
+__all__ = ["Database", "Relation", "arrow_schema", "collect", "connect", "constant", "from_spark_sql"]
 
 _BASE_MB, _THREAD_MB = 1024, 256
 _READER_MB, _READER_THREADS = 3072, 8
@@ -169,6 +169,11 @@ def constant(value: Any) -> str:
     return (
         f"{value!r}::DOUBLE".replace("inf", "'inf'") if type(value) is float else str(duckdb.ConstantExpression(value))
     )
+
+
+def arrow_schema(table: Table) -> pa.Schema:
+    with closing(duckdb.connect()) as connection:
+        return connection.sql(from_spark_sql(table.empty_query)).to_arrow_table().schema
 
 
 @cache

@@ -2,12 +2,13 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, overload
+from uuid import uuid4
 
 import pyarrow as pa
 
@@ -138,6 +139,13 @@ class Publication:
         staged.scopes.append(replace or {})
         staged.rules += rules
         return self._in_process(table, [folder]) if isinstance(rows, Relation) else self._on_spark(table, [folder])
+
+    def stage_files(self, tables: Sequence[Table], files: Iterable[tuple[str, bytes]]) -> None:
+        """Replace whole tables by the Parquet files that Spark's tasks made, each given with its table's name."""
+        folders = {table.name: self.scratch_folder() for table in tables}
+        for number, (name, content) in enumerate(files):
+            (folders[name] / f"part-{number}-{uuid4()}.parquet").write(content)
+        self._staged |= {table.name: _Staged(table, [folders[table.name]], [{}], by_spark=True) for table in tables}
 
     def drop(self, table: Table, scope: Scope | None = None) -> None:
         """Remove the published rows that `scope` picks, or all."""

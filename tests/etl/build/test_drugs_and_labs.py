@@ -1,3 +1,4 @@
+import pyarrow.compute as pc
 import pytest
 from pyspark.sql import functions as F
 
@@ -65,7 +66,10 @@ def cdm(spark, tmp_path_factory):
 
 def events_in(cdm, year):
     found = rows(
-        cdm.events.where(f"person_id = 100 AND year(event_date) = {year}"), "event_date", "vocabulary_id", "code"
+        cdm.events.filter((pc.field("person_id") == 100) & (pc.year(pc.field("event_date")) == year)),
+        "event_date",
+        "vocabulary_id",
+        "code",
     )
     return [(int(day[-2:]), f"{vocabulary}:{code}") for day, vocabulary, code in found]
 
@@ -90,7 +94,7 @@ def test_a_result_is_judged_by_its_own_range_and_else_by_training_people_in_its_
         (15, "LAB:local/hdl 2_0.LOW"),
     ]
     tenths = (pytest.approx(6.9), pytest.approx(54.1))
-    assert rows(cdm.found.coded.ranges) == [
+    assert rows(cdm.found.ranges) == [
         (0, "local/hdl 2.0 8840", *tenths),
         (500, "8840", *tenths),
         (600, "8840", 1, 2),
@@ -109,7 +113,9 @@ def test_a_row_is_counted_once_however_many_events_it_gives(cdm):
 
 
 def test_a_day_has_one_number_of_a_test_in_each_unit_and_a_sentinel_is_none(cdm):
-    assert rows(cdm.found.derived.events.where("year(event_date) = 2022"), "event_date", "code", "value", "unit") == [
+    assert rows(
+        cdm.tables["code_event"].filter(pc.year(pc.field("event_date")) == 2022), "event_date", "code", "value", "unit"
+    ) == [
         ("2022-01-01", "700.HIGH", 120, "8840"),
         ("2022-01-01", "700.NORMAL", 5.1, "8753"),
         ("2022-01-02", "700", None, None),

@@ -3,6 +3,7 @@
 from datetime import date
 from textwrap import dedent
 
+import pyarrow.compute as pc
 import pytest
 
 from tests.etl.cdms import extracted, rows, write_tables
@@ -150,7 +151,7 @@ def phecodes(cdm):
 
 @pytest.fixture(scope="module")
 def people(cdm):
-    return {row.person_id: row for row in cdm.found.people.collect()}
+    return {row.person_id: row for row in cdm.tables["person"].to_pandas().itertuples()}
 
 
 def test_four_spellings_and_a_source_concept_are_one_code(events):
@@ -222,11 +223,14 @@ def test_traits(people):
 
 
 def test_periods_that_overlap_or_touch_are_one(cdm):
-    assert rows(cdm.found.periods) == [(1, "2010-01-01", "2016-12-31", False), (1, "2018-01-01", "2020-12-31", False)]
+    assert rows(cdm.tables["observation_period"]) == [
+        (1, "2010-01-01", "2016-12-31", False),
+        (1, "2018-01-01", "2020-12-31", False),
+    ]
 
 
 def test_visits_take_their_kind_from_their_ancestors(cdm):
-    assert rows(cdm.found.visits, "start_date", "end_date", "kind") == [
+    assert rows(cdm.tables["visit"], "start_date", "end_date", "kind") == [
         ("2016-08-01", "2016-08-20", "inpatient"),
         ("2017-01-01", "2017-01-01", "emergency-inpatient"),
         ("2018-01-01", "2018-01-01", "emergency"),
@@ -276,18 +280,18 @@ class TestAsOfWithOnePersonErased:
 
     def test_nothing_is_later(self, early):
         assert max(rows(early.events, "event_date")) == ("2012-02-01",)
-        assert rows(early.found.visits) == [(1, "2016-08-01", self.DAY, "inpatient")]
-        assert rows(early.found.periods) == [(1, "2010-01-01", self.DAY, False)]
-        people = dict(rows(early.found.people, "person_id", "death_date"))
+        assert rows(early.tables["visit"]) == [(1, "2016-08-01", self.DAY, "inpatient")]
+        assert rows(early.tables["observation_period"]) == [(1, "2010-01-01", self.DAY, False)]
+        people = dict(rows(early.tables["person"], "person_id", "death_date"))
         assert 9 not in people
         assert people[7] is None
 
     def test_a_later_code_settles_no_earlier_one(self, early, events):
         assert ("2016-08-01", "ICD10CM", "E88.09") in events(10)
-        assert rows(early.events.where("person_id = 10")) == []
+        assert rows(early.events.filter(pc.field("person_id") == 10)) == []
 
     def test_the_erased_person_is_in_the_audit_alone(self, early):
-        assert (6,) not in rows(early.found.people, "person_id") + rows(early.events, "person_id")
+        assert (6,) not in rows(early.tables["person"], "person_id") + rows(early.events, "person_id")
         erased = {table: counts.get("person erased on request") for table, counts in early.audit.items()}
         assert {table: n for table, n in erased.items() if n} == {"person": 1, "condition_occurrence": 2, "death": 2}
 
@@ -350,4 +354,4 @@ class TestSnomedOnlySite:
         assert rows(site.person_phecodes, "phecode") == [("250",), ("250.2",)]
 
     def test_periods_come_from_events_where_the_cdm_has_none(self, site):
-        assert rows(site.found.periods) == [(1, "2020-01-01", "2020-01-05", True)]
+        assert rows(site.tables["observation_period"]) == [(1, "2020-01-01", "2020-01-05", True)]

@@ -1,6 +1,7 @@
 from collections import Counter
 from datetime import date, timedelta
 
+import pyarrow.compute as pc
 import pytest
 
 from phevec.etl.build.placeholders import ENDS, STARTS, Placeholders
@@ -102,16 +103,26 @@ person_id,condition_start_date,condition_source_value,condition_status_concept_i
 
 
 def test_several_days_of_care_set_a_death_aside_and_a_later_one_takes_its_place(cdm):
-    assert rows(cdm.found.people.dropna(subset="death_date"), "person_id", "death_date") == [
+    assert rows(cdm.tables["person"].filter(pc.field("death_date").is_valid()), "person_id", "death_date") == [
         (3, "2020-04-01"),
         (4, "2018-01-01"),
     ]
-    assert rows(cdm.events.groupBy("person_id").count()) == [(1, 1), (2, 2), (3, 2), (5, 3), (6, 1)]
+    assert rows(cdm.events.group_by("person_id").aggregate([([], "count_all")])) == [
+        (1, 1),
+        (2, 2),
+        (3, 2),
+        (5, 3),
+        (6, 1),
+    ]
     assert cdm.found.n_doubted == 3
 
 
 def test_a_visit_with_a_placeholder_for_its_end_lasts_a_day(cdm):
-    assert rows(cdm.found.visits, "person_id", "end_date") == [(1, "2019-01-01"), (2, "2020-03-02"), (3, "2020-03-01")]
+    assert rows(cdm.tables["visit"], "person_id", "end_date") == [
+        (1, "2019-01-01"),
+        (2, "2020-03-02"),
+        (3, "2020-03-01"),
+    ]
 
 
 def test_each_row_that_is_set_aside_is_counted(cdm):
@@ -127,5 +138,5 @@ def test_each_row_that_is_set_aside_is_counted(cdm):
 
 
 def test_sex_comes_from_a_concept_and_else_from_a_word(cdm):
-    sexes = [sex for _, sex in rows(cdm.found.people, "person_id", "sex")]
+    sexes = [sex for _, sex in rows(cdm.tables["person"], "person_id", "sex")]
     assert sexes == ["female", "male", "female", "unknown", "unknown", "male"]

@@ -45,7 +45,7 @@ def test_in_nhds_every_diagnosis_is_icd9_and_no_procedure_is(cdm):
     audit = cdm("nhds").audit
     conditions, procedures = audit["condition_occurrence"], audit["procedure_occurrence"]
     assert conditions["kept"] + conditions["duplicate"] == 988_521
-    by_vocabulary = rows(cdm("nhds").events.groupBy("vocabulary_id").count())
+    by_vocabulary = rows(cdm("nhds").events.group_by("vocabulary_id").aggregate([([], "count_all")]))
     assert by_vocabulary == [("ICD9CM", conditions["kept"]), ("ICD9Proc", procedures["kept"])]
 
 
@@ -59,7 +59,7 @@ def test_phecodes_in_nhds_equal_an_independent_computation_from_its_diagnoses_al
         .groupby(["person_id", "phecode"], as_index=False)
         .condition_start_date.agg(first_date="min", n_dates="nunique")
     )
-    found = cdm("nhds").person_phecodes.toArrow().to_pandas(date_as_object=False).astype(expected.dtypes)
+    found = cdm("nhds").person_phecodes.to_pandas(date_as_object=False).astype(expected.dtypes)
     pd.testing.assert_frame_equal(found.sort_values(["person_id", "phecode"], ignore_index=True), expected)
 
 

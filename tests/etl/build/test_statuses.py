@@ -35,6 +35,6 @@ def test_a_diagnosis_is_on_admission_only_where_a_status_says_so(spark, tmp_path
     header = "person_id,condition_start_date,condition_source_value,"
     header += "condition_status_concept_id,condition_status_source_value"
     cdm = write_tables(tmp_path, person=SMALLEST["person"], condition_occurrence="\n".join([header, *lines, ""]))
-    found = rows(extracted(spark, cdm).found.derived.events, "event_date", "code", "on_admission")
+    found = rows(extracted(spark, cdm).tables["code_event"], "event_date", "code", "on_admission")
     assert [flag for *_, flag in found[:-3]] == [True] * len(KNOWN) + [False] * len(NOT_KNOWN)
     assert [row[1:] for row in found[-3:]] == [("E11.9", False), ("E88.09", True), ("I10", True)]
