@@ -31,7 +31,7 @@ class CdmSettings(Settings):
     """Where the OMOP CDM is, and how to read it."""
 
     location: Place
-    """A folder or Hadoop URL of tables; a zip, SQLite or DuckDB file; catalog://DATABASE; or a JDBC URL."""
+    """A folder or Hadoop URL of tables or of MEDS; a zip, SQLite or DuckDB file; catalog://DATABASE; or a JDBC URL."""
     vocabulary: Place | None = None
     """Where CONCEPT and its companions are, if not with the other tables: an Athena download, for example."""
     deprivation: Place | None = None
@@ -50,6 +50,8 @@ class CdmSettings(Settings):
     """The same for measurements."""
     skip_tables: tuple[EventTable, ...] = ()
     """Event tables not to read."""
+    subject_splits: bool = True
+    """Let a MEDS dataset's own splits decide who trains, validates and tests. [split] decides for anyone unlisted."""
     date_order: DateOrder | None = None
     """How to read 01/02/2020: day-first or month-first. Needed only when no date in the table settles it."""
     encoding: str = "utf-8"

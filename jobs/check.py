@@ -13,7 +13,7 @@ def check(site: SiteLike = "site.toml") -> Checked:
     """Run a build's own reading on a sample. A table or column that is missing is an error, as it is in a build."""
     context = Context(site, needs_build=False)
     groupings = groupings_of(context.site, context.warehouse)
-    with context.spark() as spark, open_cdm(spark, context.site.cdm) as cdm:
+    with context.spark() as spark, open_cdm(spark, context.site.cdm, is_sample=True) as cdm:
         return check_sample(cdm, context.site, *groupings)
 
 

@@ -11,7 +11,7 @@ from phevec.warehouse.location import Location
 
 ARGUMENTS: dict[str, dict] = {
     "directory": {"metavar": "DIR"},
-    "--cdm": {"required": True, "metavar": "LOCATION", "help": "where the OMOP CDM is"},
+    "--cdm": {"required": True, "metavar": "LOCATION", "help": "where the OMOP CDM or the MEDS dataset is"},
 }
 
 NEW_SITE = {"method": "timeline", "cdm.drugs_and_tests": True}
@@ -26,7 +26,9 @@ def init(directory: str | Path, *, cdm: str | Path, overrides: Mapping[str, Any]
     location = Site.parse({"cdm": {"location": str(cdm)}}).cdm.location
     if Path(location).is_absolute():
         if not Path(location).exists():
-            raise InputError(f"There is no folder or file {location}. Give --cdm the one that holds the CDM's tables.")
+            raise InputError(
+                f"There is no folder or file {location}. Give --cdm the one that holds the CDM or MEDS data."
+            )
         if Path(location).is_relative_to(path.parent):
             location = str(Path(location).relative_to(path.parent))
     values = overridden({"cdm": {"location": location}}, {**NEW_SITE, **(overrides or {})})

@@ -36,7 +36,7 @@ def status(site: SiteLike = "site.toml") -> Status:
 
 
 def _notes(site: Site, manifest: Manifest) -> Iterator[str]:
-    if manifest.build and manifest.build.split != site.split:
+    if manifest.build and manifest.build.split.as_set != site.split:
         yield (
             "The [split] settings are not those of the build. Put them back, or draw the new split with "
             "`phevec build`, `phevec train` and `phevec promote`."

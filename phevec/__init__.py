@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from phevec.jobs.evaluate import evaluate as evaluate
     from phevec.jobs.explain import explain as explain
     from phevec.jobs.export import export as export
+    from phevec.jobs.export_meds import export_meds as export_meds
     from phevec.jobs.forget import forget as forget
     from phevec.jobs.import_kit import import_kit as import_kit
     from phevec.jobs.init import init as init

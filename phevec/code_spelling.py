@@ -47,6 +47,11 @@ def as_stored(code: str) -> str:
     return f"{vocabulary}:{dotted(vocabulary, re.sub(DECORATION, '', text))}"
 
 
+def local_name(source_value: str) -> str:
+    """What follows `LOCAL`. A dot would be taken for the start of a test's result."""
+    return " ".join(source_value.lower().split()).replace(".", "_")
+
+
 def is_local(token: str) -> bool:
     """Whether `VOCABULARY:CODE` is a drug or test by a site's own concept or text, which means nothing elsewhere."""
     vocabulary, _, code = token.partition(":")

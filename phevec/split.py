@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 
 from phevec.settings import Settings
 
+_LISTED = ", subject_splits "
+
 
 class SplitSettings(Settings):
     """The shares of people held out from training."""
@@ -22,6 +24,19 @@ class SplitSettings(Settings):
         if self.validation + self.test >= 1:
             raise ValueError("validation and test must add up to less than 1")
         return self
+
+    def with_list(self, digest: str) -> Self:
+        """Where a dataset lists its own splits. Like another salt, another list is another split."""
+        return self.model_copy(update={"salt": f"{self.salt}{_LISTED}{digest}"}) if digest else self
+
+    @property
+    def list_digest(self) -> str:
+        return self.salt.partition(_LISTED)[2]
+
+    @property
+    def as_set(self) -> Self:
+        """Without any list."""
+        return self.model_copy(update={"salt": self.salt.partition(_LISTED)[0]})
 
     def holds_out(self, other: Self, *, validation: bool = False) -> bool:
         """Whether a model trained under this split has seen none of the test people of `other`.

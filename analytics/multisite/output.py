@@ -1,7 +1,8 @@
 """Write a kit, a result folder or a report: whole or not at all, and never over somebody else's files."""
 
-import tempfile
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from phevec.errors import SettingsError
@@ -27,14 +28,30 @@ def output_file(place: str | Path, is_ours: Callable[[Path], bool], kind: str) -
 
 
 def replace_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    with tempfile.TemporaryDirectory(prefix=".phevec-", dir=folder.parent) as scratch:
+    with replacing(folder) as draft:
         for name, content in files.items():
-            file = Path(scratch, "new", name)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content)
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).write_bytes(content)
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """An empty folder, which takes the place of `folder` if the block succeeds. The next run clears up after a kill."""
+    scratch = folder.with_name(f".phevec-draft-{folder.name}")
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        (scratch / "new").mkdir(parents=True)
+    except OSError as error:
+        raise SettingsError(
+            f"Nothing can be written in {folder.parent}: {error.strerror}. Name another place."
+        ) from None
+    try:
+        yield scratch / "new"
         if folder.exists():
-            folder.rename(Path(scratch, "old"))
-        Path(scratch, "new").rename(folder)
+            folder.rename(scratch / "old")
+        (scratch / "new").rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _with_parent(path: Path) -> Path:

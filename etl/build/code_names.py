@@ -55,7 +55,7 @@ def _name(vocabulary: str, code: str, concepts: Mapping[str, _Concept]) -> str |
         rest = (name or "").upper().removeprefix(vocabulary.upper()).strip(" :")
         return name if name and rest not in (code, code.replace(".", "")) else icd.name_of(vocabulary, code)
     subject, _, result = code.partition(".")
-    name = subject.removeprefix(LOCAL) if subject.startswith(LOCAL) else concepts.get(subject, _UNKNOWN).name
+    name = concepts.get(subject, _UNKNOWN).name or (subject.removeprefix(LOCAL) if subject.startswith(LOCAL) else None)
     return f"{name}: {concepts.get(result, _UNKNOWN).name or result.lower()}" if name and result else name
 
 
@@ -72,7 +72,7 @@ def _completed(concepts: dict[str, _Concept], spellings: Spellings) -> dict[str,
     for (vocabulary, code), value, table in sorted(standard):
         known = completed.get(key := _keys(vocabulary, code)[0], _UNKNOWN)
         # The source value of a condition or a procedure is a code of some other system, and no name.
-        name = value.removeprefix(UNPADDED) if value and vocabulary in (DRUGS, LABS) else None
+        name = value.removeprefix(UNPADDED) if value and vocabulary in (DRUGS, LABS) and key.isdecimal() else None
         domain = "condition" if table == CONDITION.name else None
         completed[key] = _Concept(known.name or name, known.domain or domain)
     return completed
@@ -95,7 +95,9 @@ def _concepts(cdm: "Cdm", keys: set[str]) -> dict[str, _Concept]:
     if not keys or not (cdm.has(CONCEPT) or cdm.has(CONCEPT_CPT4)):
         return {}
     code = "IF(upper(vocabulary_id) LIKE 'ICD%', translate(concept_code, '.', ''), concept_code)"
-    key = f"explode(array(string(concept_id), upper(concat(vocabulary_id, ':', {code})))) AS key"
+    # A MEDS dataset describes its own drugs and tests, under the vocabulary `local`.
+    by_id = f"IF(vocabulary_id || '/' = '{LOCAL}', '{LOCAL}' || concept_code, string(concept_id))"
+    key = f"explode(array({by_id}, upper(concat(vocabulary_id, ':', {code})))) AS key"
     wanted = cdm.spark.createDataFrame(pa.table({"key": list(keys)})).coalesce(1)
     found = (
         cdm.read(CONCEPT)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from phevec.code_spelling import local_name
 from phevec.driver import collect
 from phevec.etl.build import row_outcomes
 from phevec.etl.build.chunks import Chunks, Materializer
@@ -127,8 +128,7 @@ def _drug_or_test(
         reading.events and not spelling.has_standard and not level
     ):
         return []
-    # A dot would be taken for the start of a test's result.
-    text = " ".join(spelling.value.lower().removeprefix(UNPADDED).split()).replace(".", "_")
+    text = local_name(spelling.value.removeprefix(UNPADDED))
     concept = next((id_ for id_ in (spelling.concept_id, spelling.source_concept_id) if id_ > 0), None)
     if concept is None and not spelling.has_value:
         return []

@@ -17,6 +17,7 @@ from phevec.etl.build.measurements import RangeSource
 from phevec.etl.build.people import person_rows
 from phevec.etl.build.placeholders import STARTS, Placeholders
 from phevec.etl.build.source_rows import source_rows
+from phevec.etl.build.splits import with_listed_splits
 from phevec.etl.build.tolerances import Audit
 from phevec.etl.phecodes.mapping import all_links
 from phevec.etl.phecodes.maps import PhecodeMap
@@ -50,6 +51,7 @@ class Extract:
     audit: Audit
     n_doubted: int
     """People whose care goes on after a death, which is set aside."""
+    source_notes: tuple[str, ...]
 
 
 def in_memory(rows: DataFrame) -> DataFrame:
@@ -69,7 +71,7 @@ def extract(
     keep_result: Materializer = in_memory,
 ) -> Extract:
     """What went through `keep` is no longer needed afterwards."""
-    people = person_rows(forgotten.mark(cdm.read(tables.PERSON)), split)
+    people = with_listed_splits(person_rows(forgotten.mark(cdm.read(tables.PERSON)), split), cdm)
     frames = {tables.PERSON.name: people.withColumn("is_training", range_source.is_training)}
     frames |= source_rows(cdm, settings)
     with progress("Reading the CDM"):
@@ -86,7 +88,9 @@ def extract(
         derived = DerivedTables.of(chunks, coded.judge.rows, coded.numbers, links, ABOUT_PEOPLE, keep_result)
     counts = coded.counts + derived.outcomes
     n_doubted = counts.pop((DOUBTED, DOUBTED), 0)
-    return Extract(coded, derived, links, judge.ranges, _audit(counts, derived.tally("source")), n_doubted)
+    audit = _audit(counts, derived.tally("source"))
+    audit = {**audit, row_outcomes.OTHER_MEDS_ROWS: cdm.extras.other_rows} if cdm.extras.other_rows else audit
+    return Extract(coded, derived, links, judge.ranges, audit, n_doubted, cdm.extras.notes)
 
 
 def _knowing_days(chunks: Chunks, judge: Judge) -> Judge:

@@ -130,7 +130,7 @@ def _notes(
             categories.num_rows > 0 and codes.merge(categories.to_pandas()).empty
         ),
     }
-    return [note for note, applies in notes.items() if applies]
+    return [*extract.source_notes, *(note for note, applies in notes.items() if applies)]
 
 
 def _look_like_who(codes: "pd.DataFrame") -> bool:

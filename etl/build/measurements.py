@@ -48,7 +48,7 @@ def with_own_level(rows: DataFrame) -> DataFrame:
     )
     # Exports write 0 to 0 for "no range".
     has_range = ~F.coalesce(F.col("range_low") >= F.col("range_high"), F.lit(False))
-    level = F.when(has_range, F.expr(level_of("number", "range_low", "range_high")))
+    level = F.coalesce("given_level", F.when(has_range, F.expr(level_of("number", "range_low", "range_high"))))
     unit = F.coalesce(F.nullif("unit_concept_id", F.lit(0)).cast("string"), F.lower("unit_source_value"), F.lit(""))
     # Tests without any concept all have the id 0, so their names keep their ranges apart.
     has_concept = F.greatest("concept_id", "source_concept_id", F.lit(0)) > 0

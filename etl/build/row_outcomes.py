@@ -28,7 +28,16 @@ UNCONFIRMED = "ruled out or only suspected"
 HISTORY = "history, not a diagnosis"
 NO_LEVEL = "no level"
 
-USED = (KEPT, DUPLICATE, MERGED)
+OTHER_MEDS_ROWS = "other_meds_rows"
+"""In an audit, stands for a table: the rows of a MEDS dataset that are no row of a CDM. They have these outcomes."""
+JOINED = "joined to a person, visit or period"
+NO_START = "ends what never started"
+STATIC = "without a time, and no trait"
+UNKNOWN_TRAIT = "unknown race or ethnicity"
+NO_EVENT = "not a kind of event that is read"
+NO_MEDS_CODE = "no code"
+
+USED = (KEPT, DUPLICATE, MERGED, JOINED)
 LEFT_OUT = (LATER, FORGOTTEN)
 """Left out on purpose, so no sign of a fault."""
 BROKEN = (MALFORMED_ROW, NO_PERSON_ID, UNKNOWN_PERSON, SHARED_ID, NO_BIRTH_YEAR, NO_DATE, BACKWARDS)

@@ -17,13 +17,14 @@ from phevec.etl.build.extract import ABOUT_PEOPLE, extract
 from phevec.etl.build.findings import CdmFindings
 from phevec.etl.build.judging.passes import published_rows
 from phevec.etl.build.measurements import RangeSource
-from phevec.etl.build.people import split_of
+from phevec.etl.build.splits import settled_splits
 from phevec.etl.build.tolerances import Audit, Baseline, continuity, plausibility, reading_of, require_usable_rows
 from phevec.etl.phecodes.maps import PhecodeMap, load_categories
 from phevec.etl.phecodes.site_map import map_notice, site_map
 from phevec.etl.settings import EtlSettings
 from phevec.etl.sources.reader import Cdm
 from phevec.etl.sources.tables import SYNTHETIC_SOURCE
+from phevec.split import SplitSettings
 from phevec.warehouse.database import Database, Relation
 from phevec.warehouse.departures import stage_departures
 from phevec.warehouse.erasure import share_forgotten
@@ -86,6 +87,7 @@ def stage_build(
     share_forgotten(site, job.warehouse)
     phecodes, categories = groupings
     log.info("Reading %s", ", ".join(cdm.frames))
+    cdm, split = settled_splits(cdm, site.split)
     results = Scratch(job.scratch_folder())
     with Scratch(job.scratch_folder()) as scratch:
         found = extract(
@@ -95,7 +97,7 @@ def stage_build(
             as_of=as_of,
             forgotten=job.warehouse.forgotten,
             split=site.split,
-            range_source=_range_source(job, site, as_of),
+            range_source=_range_source(job, site, split, as_of),
             keep=scratch.keep,
             keep_result=results.keep,
         )
@@ -117,7 +119,7 @@ def stage_build(
     record = Build(
         build_id=job.job_id,
         as_of=as_of,
-        split=site.split,
+        split=split,
         phecodes=phecodes.name,
         phecode_map_hash=phecodes.hash,
         synthetic=is_synthetic,
@@ -129,10 +131,10 @@ def stage_build(
     return Built(record, findings, years, site.min_cell_size, stage_departures(job), map_notice=notice)
 
 
-def _range_source(job: Publication, site: EtlSettings, as_of: date | None) -> RangeSource:
+def _range_source(job: Publication, site: EtlSettings, split: SplitSettings, as_of: date | None) -> RangeSource:
     """Earlier ranges are kept, unless they saw people who no longer train, or days after `as_of`."""
-    is_training, before = split_of(F.col("person_id"), site.split) == "train", job.warehouse.manifest.build
-    holds = before and before.split == site.split and (before.as_of or date.max) <= (as_of or date.max)
+    is_training, before = F.col("split") == "train", job.warehouse.manifest.build
+    holds = before and before.split == split and (before.as_of or date.max) <= (as_of or date.max)
     has_ranges = holds and site.cdm.reads_measurements and job.warehouse.has(tables.MEASUREMENT_RANGE)
     return RangeSource(is_training, job.read(tables.MEASUREMENT_RANGE) if has_ranges else None)
 

@@ -28,7 +28,7 @@ _FEWEST_CODED = 0.05
 _ADVICE = {
     row_outcomes.MALFORMED_ROW: "Quote the cells that hold the separator.",
     row_outcomes.NO_PERSON_ID: "Export person_id as a whole number, not through floating point.",
-    row_outcomes.UNKNOWN_PERSON: "Export the table and person from the same release.",
+    row_outcomes.UNKNOWN_PERSON: "Export the table and person from the same release. In MEDS, add their MEDS_BIRTH.",
     row_outcomes.SHARED_ID: "Give each person an id of their own.",
     row_outcomes.NO_BIRTH_YEAR: "Fill in year_of_birth.",
     row_outcomes.NO_DATE: "Export dates as YYYY-MM-DD, and check cdm.date_order.",

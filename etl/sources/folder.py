@@ -48,6 +48,14 @@ class FolderSource:
         """The file or folder itself, as one table."""
         return self._read([self._files.root], table)
 
+    def read_entries(self, entries: Sequence[FileEntry], table: CdmTable) -> list[TablePart]:
+        """These of `files`, as one table."""
+        return self._read(entries, table)
+
+    @property
+    def files(self) -> HadoopFiles:
+        return self._files
+
     def _report_near_misses(self, table: CdmTable, read: list[FileEntry]) -> None:
         alike = re.compile(
             rf"(.*[\W_])?{table.name}(?!_period|_definition)([\W_].*)?\.(csv|tsv|parquet)(\.\w+)?", re.IGNORECASE

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 
 from pyspark.sql import DataFrame, SparkSession
 
 from phevec.errors import InputError
+from phevec.etl.meds.dataset import MedsDataset
+from phevec.etl.meds.source import MedsSource
 from phevec.etl.settings import CdmSettings
 from phevec.etl.sources import tables
 from phevec.etl.sources.catalog import SCHEME, CatalogSource
@@ -16,7 +18,7 @@ from phevec.etl.sources.folder import FolderSource
 from phevec.etl.sources.jdbc import JdbcSource
 from phevec.etl.sources.packed import unpacked
 from phevec.etl.sources.refusal import refusals
-from phevec.etl.sources.source import MALFORMED, CdmSource, TablePart
+from phevec.etl.sources.source import MALFORMED, CdmSource, Extras, TablePart
 from phevec.etl.sources.tables import CdmTable
 from phevec.etl.sources.typed import no_rows, typed
 from phevec.spark import properties
@@ -40,6 +42,7 @@ class Cdm:
     """The typed rows of each table that was found."""
     columns: dict[str, set[str]]
     """The columns that each is stored with."""
+    extras: Extras = field(default_factory=Extras)
 
     def has(self, table: CdmTable) -> bool:
         return table.name in self.frames
@@ -51,6 +54,8 @@ class Cdm:
     def identity(self) -> tuple[str | None, str]:
         """The name that the CDM gives itself, and its version: stated, or else judged by its columns."""
         row = self.read(tables.CDM_SOURCE).first() if self.has(tables.CDM_SOURCE) else None
+        if row and (row.cdm_version or "").startswith("MEDS"):
+            return row.cdm_source_name, row.cdm_version
         stated = row and row.cdm_version and row.cdm_version.lower().removeprefix("cdm").strip(" v")
         return row.cdm_source_name if row else None, stated or self._version_by_columns()
 
@@ -66,16 +71,20 @@ class Cdm:
 
 
 @contextmanager
-def open_cdm(spark: SparkSession, settings: CdmSettings) -> Iterator[Cdm]:
-    """The frames can be computed only inside the block, which also turns a fault in a file into a plain message."""
+def open_cdm(spark: SparkSession, settings: CdmSettings, *, is_sample: bool = False) -> Iterator[Cdm]:
+    """The frames can be computed only inside the block, which also turns a fault in a file into a plain message.
+
+    `is_sample`: the first shards of a MEDS dataset will do.
+    """
     with properties(spark, _READ_CONF), refusals(), ExitStack() as stack:
-        parts = _find(spark, settings, stack)
+        meds = _meds(spark, settings, stack, is_sample=is_sample)
+        parts = _find(spark, settings, stack, meds)
         frames = {
             table.name: reduce(DataFrame.union, (typed(part, table, settings.date_order) for part in found))
             for table, found in parts.items()
         }
         columns = {table.name: {c for part in found for c in part.frame.columns} for table, found in parts.items()}
-        yield Cdm(spark, frames, columns)
+        yield Cdm(spark, frames, columns, meds.extras() if meds else Extras())
 
 
 @contextmanager
@@ -99,9 +108,21 @@ def open_cohort_table(spark: SparkSession, settings: CdmSettings, file: str | Pa
         yield rows.drop(*(field.name for field in table.fields if stored.isdisjoint(field.columns)))
 
 
-def _find(spark: SparkSession, settings: CdmSettings, stack: ExitStack) -> dict[CdmTable, list[TablePart]]:
+def _meds(spark: SparkSession, settings: CdmSettings, stack: ExitStack, *, is_sample: bool) -> MedsSource | None:
+    if settings.location.startswith(("jdbc:", SCHEME)) or not (dataset := MedsDataset.find(spark, settings)):
+        return None
+    wanted = [table for table in tables.TABLES if table.is_vocabulary]
+    vocabulary = _source(spark, settings, stack, wanted) if settings.vocabulary else None
+    return MedsSource(dataset, vocabulary, settings, stack, is_sample=is_sample)
+
+
+def _find(
+    spark: SparkSession, settings: CdmSettings, stack: ExitStack, meds: CdmSource | None
+) -> dict[CdmTable, list[TablePart]]:
     wanted = [table for table in tables.TABLES if table.name not in settings.skip_tables]
-    if settings.vocabulary or settings.jdbc_vocabulary_schema:
+    if meds:
+        source = vocabulary = meds
+    elif settings.vocabulary or settings.jdbc_vocabulary_schema:
         source = _source(spark, settings, stack, [table for table in wanted if not table.is_vocabulary])
         vocabulary = _source(spark, settings, stack, [table for table in wanted if table.is_vocabulary])
     else:
@@ -118,7 +139,8 @@ def _find(spark: SparkSession, settings: CdmSettings, stack: ExitStack) -> dict[
     if not parts[tables.PERSON]:
         raise InputError(
             f"{source.place} has no person table. "
-            "Point the setting cdm.location at the folder or database that holds the CDM's tables."
+            "Point the setting cdm.location at the folder or database that holds the CDM's tables, or at the folder "
+            "that holds a MEDS dataset's `data` and `metadata`."
         )
     if not any(parts.get(table) for table in tables.EVENT_TABLES):
         names = ", ".join(table.name for table in tables.EVENT_TABLES if table in parts)

@@ -1,7 +1,7 @@
 """What folders, catalogs and databases have in common."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from phevec.etl.sources.tables import CdmTable
@@ -22,6 +22,17 @@ class TablePart:
     frame: "DataFrame"
     head: Mapping[str, Sequence[str]] | None = None
     """The first values of each column, where the source has seen them anyway."""
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a MEDS dataset gives besides tables."""
+
+    other_rows: Mapping[str, int] = field(default_factory=dict)
+    """By outcome, its rows that are no row of a table."""
+    notes: tuple[str, ...] = ()
+    splits: "DataFrame | None" = None
+    """person_id and split, once for each person who is listed."""
 
 
 class CdmSource(Protocol):

@@ -13,6 +13,7 @@ from pyarrow.fs import FileType
 
 from phevec import __version__
 from phevec.errors import PhevecError
+from phevec.etl.meds.layout import meds_layout
 from phevec.etl.settings import EtlSettings
 from phevec.etl.sources.file_names import DATABASE, FileEntry, entries_of, locate
 from phevec.etl.sources.tables import CONCEPT, PERSON, TABLES, CdmTable
@@ -65,6 +66,8 @@ def source_stamp(settings: EtlSettings) -> str | None:
 def _tables(place: str, beside: CdmTable) -> list[FileEntry]:
     """Only the tables count, so a warehouse or a log in the same folder does not."""
     root = _entry(place)
+    if beside is PERSON and (layout := meds_layout(root, _children)):
+        return list(filter(None, layout))
     if root.is_folder:
         folder, listed, prefix = locate(beside, root, _children, "")
         return [entry for table in TABLES for entry in entries_of(table, listed, prefix, folder.place)]

@@ -140,6 +140,8 @@ MEASUREMENT = _events(
     *_same("number", "range_low", "range_high"),
     *_same("integer", "unit_concept_id", "value_as_concept_id"),
     *_same("text", "unit_source_value"),
+    # No column of a CDM: the level that a MEDS row states, which is final. It is empty for a test that has none.
+    CdmField("given_level", "code", ("phevec_level",)),
 )
 DRUG = _events("drug_exposure", "drug", "drug_exposure_start")
 PROCEDURE = _events("procedure_occurrence", "procedure", "procedure")

@@ -48,7 +48,7 @@ class Champions:
         self._served = served = registry.resolve(site.method)
         others = [found for vectors in job.manifest.of_kind("vectors") if (found := registry.find(vectors.model_id))]
         models = {version: registry.load(version) for version in (served, *others) if CHAMPION in version.aliases}
-        planned = job.build.model_copy(update={"split": site.split})
+        planned = job.build.model_copy(update={"split": site.split.with_list(job.build.split.list_digest)})
         require_unseen_test_people(served.model_id, models[served], planned)
         self._models = {version: model for version, model in models.items() if is_fit_for(model, planned)}
 

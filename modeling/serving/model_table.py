@@ -23,6 +23,8 @@ def require_unseen_test_people(model_id: str, model: Model, build: Build) -> Non
     then, now = model.build.split, build.split
     same_salt = then.salt == now.salt
     cause = f"when split.test was {then.test:g}, and it is now {now.test:g}" if same_salt else "with another split.salt"
+    if then.list_digest != now.list_digest:
+        cause = "under other subject_splits than the MEDS dataset now gives"
     raise InputError(
         f"{model_id} was fitted on people who are now test people, which would flatter it: it was trained {cause}. "
         "Put the [split] settings back and build, or run `phevec build`, `phevec train` and `phevec promote`."

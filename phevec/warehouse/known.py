@@ -9,32 +9,57 @@ from datetime import date
 import pyarrow as pa
 
 from phevec.histories import TRAITS
-from phevec.warehouse.database import Database, Relation
+from phevec.warehouse.database import Database, Relation, constant
 from phevec.warehouse.history_batches import history_batches
 
 WITHHELD = ("person_id", "index_date", "event_date", "vocabulary_id", "code")
 
 
+def stay_is_over(as_of: date | None) -> str:
+    """SQL for the first day by whose end a row of `visit` is over. Null unless it is a hospital stay.
+
+    A build's `as_of` cuts stays short, so one that ends on that day may have gone on.
+    """
+    last = f"end_date + (end_date IS NOT DISTINCT FROM {constant(as_of)})::INTEGER"
+    return f"CASE WHEN kind IN ('inpatient', 'emergency-inpatient') THEN {last} END"
+
+
 def withheld_events(db: Database, rows: Relation, as_of: date | None = None, **tables: Relation) -> Relation:
     """The columns `WITHHELD`, for the diagnoses of a hospital stay that is still going on.
 
-    They are often dated at admission and written at discharge. A build's `as_of` cuts stays short, so one that ends
-    on that day may have gone on.
+    They are often dated at admission and written at discharge.
     """
     return db.sql(
-        """SELECT DISTINCT person_id, index_date, event_date, vocabulary_id, code
+        f"""SELECT DISTINCT person_id, index_date, event_date, vocabulary_id, code
         FROM (
           SELECT person_id, index_date, min(start_date) AS admitted
-          FROM (SELECT person_id, index_date FROM {rows}) JOIN {visit} USING (person_id)
-          WHERE kind IN ('inpatient', 'emergency-inpatient') AND start_date <= index_date
-            AND (index_date < end_date OR index_date = end_date AND end_date = {as_of})
+          FROM (SELECT person_id, index_date FROM {{rows}}) JOIN {{visit}} USING (person_id)
+          WHERE start_date <= index_date AND index_date < {stay_is_over(as_of)}
           GROUP BY ALL
         )
-        JOIN {code_event} USING (person_id)
-        ANTI JOIN (FROM {code_name} WHERE NOT is_diagnosis) USING (vocabulary_id, code)
+        JOIN {{code_event}} USING (person_id)
+        ANTI JOIN (FROM {{code_name}} WHERE NOT is_diagnosis) USING (vocabulary_id, code)
         WHERE event_date BETWEEN admitted AND index_date AND on_admission IS NOT TRUE""",
         rows=rows,
-        as_of=as_of,
+        **tables,
+    )
+
+
+def dated_when_known(db: Database, as_of: date | None = None, **tables: Relation) -> Relation:
+    """The columns of `code_event`, with `known_date`: the first index date at which each is among `known_events`."""
+    return db.sql(
+        f"""WITH
+          stays AS (
+            SELECT person_id, start_date, {stay_is_over(as_of)} AS known FROM {{visit}} WHERE known > start_date
+          ),
+          days AS (
+            SELECT person_id, event_date, max(known) AS known FROM {{code_event}} JOIN stays USING (person_id)
+            WHERE start_date <= event_date AND event_date < known GROUP BY ALL
+          )
+        SELECT code_event.*,
+          coalesce(IF(is_diagnosis IS NOT false AND on_admission IS NOT true, known, NULL), event_date) AS known_date
+        FROM {{code_event}} LEFT JOIN {{code_name}} USING (vocabulary_id, code)
+        LEFT JOIN days USING (person_id, event_date)""",
         **tables,
     )
 

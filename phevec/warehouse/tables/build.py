@@ -24,7 +24,12 @@ PERSON = Table(
         Column("ethnicity", "string", "The ethnicity concept's name or id, or `unknown`."),
         Column("deprivation", "string", "The level in the site's deprivation table, or `unknown`."),
         Column("site", "string", "The care_site_id, or `unknown`."),
-        Column("split", "string", "Fixed by a hash of person_id.", values=("train", "validation", "test")),
+        Column(
+            "split",
+            "string",
+            "Fixed by a hash of person_id, or by a MEDS dataset's list.",
+            values=("train", "validation", "test"),
+        ),
     ),
     key=("person_id",),
     may_be_empty=False,
