@@ -2,9 +2,9 @@
 
 import tomllib
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from phevec.errors import SettingsError
 from phevec.modeling.methods import DEFAULT_METHOD, method_named
@@ -25,8 +25,12 @@ class MlflowSettings(Settings):
     """Folder of the embedded store: a SQLite file and the artifacts. With a server, of what it could not be sent."""
     tracking_uri: str | None = None
     """A tracking server to use instead of the embedded store."""
+    registry_uri: str | None = None
+    """Where models are registered, if not where runs are: another server, or `databricks-uc` for Unity Catalog."""
+    catalog_schema: str | None = Field(None, pattern=r"^[\w-]+\.[\w-]+$")
+    """Such as `main.phevec`, which gives three-level names: `main.phevec.timeline`. Unity Catalog needs it."""
     experiment: str = "phevec"
-    """The experiment that runs are logged to."""
+    """The experiment that runs are logged to. On Databricks it is a path, such as `/Shared/phevec`."""
     prefix: str = Field("", pattern=r"^[\w.-]*$")
     """Put before each registered model's name, where several warehouses share a server."""
     wait_seconds: float = Field(300, ge=0)
@@ -35,6 +39,20 @@ class MlflowSettings(Settings):
     @property
     def uri(self) -> str:
         return self.tracking_uri or f"sqlite:///{self.folder}/mlflow.db"
+
+    def registered_name(self, method: str) -> str:
+        return (f"{self.catalog_schema}." if self.catalog_schema else "") + self.prefix + method
+
+    @model_validator(mode="after")
+    def _can_register(self) -> Self:
+        scheme = (self.registry_uri or "").partition(":")[0]
+        if scheme == "databricks-uc" and self.registered_name("").count(".") != 2:
+            raise ValueError("Unity Catalog needs three-level names. Set mlflow.catalog_schema, as in main.phevec")
+        if scheme == "uc":
+            raise ValueError("the open-source Unity Catalog has no aliases, and so no champion. Name another registry")
+        if scheme in ("http", "https") and not self.tracking_uri:
+            raise ValueError("a registry's server cannot reach the embedded store's files. Set mlflow.tracking_uri too")
+        return self
 
 
 class RefreshSettings(Settings):

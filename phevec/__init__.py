@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from phevec.jobs.import_kit import import_kit as import_kit
     from phevec.jobs.init import init as init
     from phevec.jobs.leave_out import leave_out as leave_out
+    from phevec.jobs.package import package as package
     from phevec.jobs.pool import pool as pool
     from phevec.jobs.predict import predict as predict
     from phevec.jobs.promote import promote as promote

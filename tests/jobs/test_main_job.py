@@ -16,7 +16,8 @@ import pytest
 import phevec
 from phevec.jobs.cli import main
 from phevec.modeling.method import Split
-from phevec.modeling.serving.registry import Registry, _mlflow
+from phevec.modeling.serving.mlflow_api.store import library
+from phevec.modeling.serving.registry import Registry
 from phevec.modeling.training.snapshot import Snapshot
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables import TABLES
@@ -143,7 +144,7 @@ numpy.save("vectors.npy", model.predict(pandas.read_parquet("people.parquet")))
 
 def test_mlflow_has_the_settings_curves_figures_and_data_version(story):
     settings = phevec.load_site(story.site).mlflow
-    run = _mlflow().MlflowClient(settings.uri).get_run(Registry(settings).resolve("three-stage/2").run_id).data
+    run = library().MlflowClient(settings.uri).get_run(Registry(settings).resolve("three-stage/2").run_id).data
     build = manifest(story.site).build
     assert run.params["data.build_id"] == build.build_id
     assert run.params["data.versions.code_event"] == str(build.versions["code_event"])

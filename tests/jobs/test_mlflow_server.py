@@ -1,27 +1,22 @@
-import os
-import sys
 from types import SimpleNamespace
 
 import pytest
 
 import phevec
 from phevec.errors import SetupError
-from phevec.modeling.serving.registry import MlflowSettings, Registry, _mlflow
+from phevec.modeling.serving.mlflow_api.store import library
+from phevec.modeling.serving.registry import MlflowSettings, Registry
 from phevec.modeling.training import fitting
 from tests.published import manifest
-from tests.servers import free_ports, relay, server
+from tests.servers import mlflow_server, relay
 
 
 @pytest.fixture(scope="module")
 def tracking(tmp_path_factory):
-    folder, (port,) = tmp_path_factory.mktemp("server"), free_ports(1)
-    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
-    command += ["--backend-store-uri", f"sqlite:///{folder}/server.db", "--artifacts-destination", folder / "files"]
-    # The server would otherwise start a pool of processes for features that are not used here.
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with server(command, port, folder / "server.log", env=environment, cwd=folder), relay(port) as network:
+    folder = tmp_path_factory.mktemp("server")
+    with mlflow_server(folder) as port, relay(port) as network:
         uri = f"http://127.0.0.1:{network.server_address[1]}"
-        yield SimpleNamespace(uri=uri, files=folder / "files", network=network, client=_mlflow().MlflowClient(uri))
+        yield SimpleNamespace(uri=uri, files=folder / "files", network=network, client=library().MlflowClient(uri))
 
 
 @pytest.fixture
@@ -69,7 +64,7 @@ def test_training_promotion_and_rollback_work_against_a_tracking_server(new_site
 def test_training_goes_on_without_the_server_and_waits_for_it_at_the_end(unsteady, tracking, monkeypatch):
     site, _ = unsteady
     clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: setattr(tracking.network, "is_cut", False))
-    monkeypatch.setattr("phevec.modeling.serving.registry.time", clock)
+    monkeypatch.setattr("phevec.modeling.serving.mlflow_api.store.time", clock)
     assert_logged_whole(tracking, site, phevec.train(site))
 
 

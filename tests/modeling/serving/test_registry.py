@@ -1,6 +1,9 @@
 import json
+import re
 import shutil
+import traceback
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +15,8 @@ from phevec.errors import InputError, NotReady, SettingsError, SetupError
 from phevec.modeling.methods import method_named
 from phevec.modeling.model import Model
 from phevec.modeling.pyfunc import CodeListEncoder
-from phevec.modeling.serving.registry import MlflowSettings, Registry, _mlflow
+from phevec.modeling.serving.mlflow_api.store import library
+from phevec.modeling.serving.registry import MlflowSettings, Registry
 from phevec.modeling.training.in_memory import MemoryCorpus, MemoryJournal
 from phevec.modeling.vocabulary import Vocabulary
 from phevec.split import SplitSettings
@@ -64,8 +68,8 @@ def test_a_wrong_reference_gets_the_remedy(registry, reference, error, message):
 
 
 def test_versions_and_aliases_are_those_of_mlflows_own_client_after_it_changes_them(registry, model):
-    settings = registry._settings.model_copy(update={"prefix": "other-"})
-    other, client = Registry(settings), _mlflow().MlflowClient(settings.uri, settings.uri)
+    settings = registry.store.settings.model_copy(update={"prefix": "other-"})
+    other, client = Registry(settings), library().MlflowClient(settings.uri, settings.uri)
     for _ in range(3):
         with other.run("train", {"people": {"train": 60}}) as run:
             other.register(model, run)
@@ -86,7 +90,7 @@ def test_the_embedded_store_is_read_without_mlflow_and_listed_without_any_method
     opening = f"""
         from phevec.modeling.methods import METHODS
         from phevec.modeling.serving.registry import MlflowSettings, Registry
-        registry = Registry(MlflowSettings(folder={registry._settings.folder!r}))
+        registry = Registry(MlflowSettings(folder={registry.store.settings.folder!r}))
         assert sum(len(registry.versions(method)) for method in METHODS) == 2
         version = registry.resolve("svd")
     """
@@ -135,19 +139,19 @@ def test_a_copied_or_moved_store_uses_only_its_own_files(model, tmp_path):
     shutil.rmtree(first)
     assert copy.attachment(version, "probes/onset.bin") == b"copy"
     assert copy.load(version).to_files() == model.to_files()
-    _mlflow().set_tracking_uri(settings.uri)
+    library().set_tracking_uri(settings.uri)
     try:
         for name in ("svd@champion", "svd/2"):
-            loaded = _mlflow().pyfunc.load_model(f"models:/{name}")
+            loaded = library().pyfunc.load_model(f"models:/{name}")
             np.testing.assert_array_equal(loaded.predict([CODES]), CodeListEncoder(model).predict([CODES]))
     finally:
-        _mlflow().set_tracking_uri(None)
+        library().set_tracking_uri(None)
 
 
 def test_a_model_is_plain_files_and_a_newer_format_is_refused(model, registry, tmp_path):
     model.save(tmp_path)
     assert {file.suffix for file in Path(tmp_path).iterdir()} == {".json", ".safetensors"}
-    stored = [file for file in Path(registry._settings.folder, "artifacts").rglob("model/**/*") if file.is_file()]
+    stored = [file for file in Path(registry.store.settings.folder, "artifacts").rglob("model/**/*") if file.is_file()]
     assert "MLmodel" in {file.name for file in stored}
     assert [file.name for file in stored if not is_plain_data(file.name, file.read_bytes())] == []
     description = json.loads((tmp_path / "model.json").read_text())
@@ -155,6 +159,93 @@ def test_a_model_is_plain_files_and_a_newer_format_is_refused(model, registry, t
     (tmp_path / "model.json").write_text(json.dumps(description | {"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade phevec"):
         Model.load(tmp_path)
+
+
+def test_a_registry_of_its_own_takes_three_level_names(registry, model, tmp_path):
+    shutil.copy(Path(registry.store.settings.folder, "mlflow.db"), tmp_path / "registry.db")  # to skip its migrations
+    own = {"registry_uri": f"sqlite:///{tmp_path}/registry.db", "catalog_schema": "main.phevec"}
+    apart = Registry(MlflowSettings(folder=registry.store.settings.folder, **own))
+    with apart.run("train", {}) as run:
+        version = apart.register(model, run)
+    assert version == apart.resolve("main.phevec.svd@champion") == apart.resolve("models:/main.phevec.svd/1")
+    assert apart.load(version).to_files() == model.to_files()
+    assert apart.store.client.get_model_version_by_alias("main.phevec.svd", "champion").run_id == version.run_id
+    assert registry.store.embedded.versions("main.phevec.svd") == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"registry_uri": "databricks-uc"}, "needs three-level names"),
+        ({"registry_uri": "http://127.0.0.1:1"}, "Set mlflow.tracking_uri too"),
+        ({"catalog_schema": "main"}, "catalog_schema"),
+    ],
+)
+def test_a_registry_that_could_not_take_a_model_is_refused_at_once(settings, message):
+    with pytest.raises(SettingsError, match=message):
+        MlflowSettings.parse(settings)
+
+
+@pytest.fixture(scope="module")
+def saved(registry):
+    return str(registry.store.embedded.artifacts(registry.resolve("svd").run_id) / "model")
+
+
+def test_a_version_passes_unity_catalogs_check_and_takes_every_shape_of_request(saved, model):
+    from mlflow.store._unity_catalog.registry.rest_store import UcModelRegistryStore
+
+    UcModelRegistryStore._validate_model_signature(None, saved)
+    loaded, days = library().pyfunc.load_model(saved), [date(2010, 1, 1)] * 2
+    assert loaded.metadata.get_input_schema().required_input_names() == ["codes"]
+    assert loaded.predict(loaded.input_example).shape == (1, model.encoder.dimension)
+    expected = CodeListEncoder(model).predict([CODES[:2]])
+    for request in (
+        [CODES[:2]],
+        {"codes": ["e119", "I10"], "vocabulary": "ICD10CM"},
+        {"codes": [CODES[:2]], "dates": [days]},
+        [{"codes": np.array(CODES[:2]), "dates": np.array(days, "datetime64[ns]"), "sex": np.nan}],
+        pd.DataFrame({"person_id": [7], "codes": [CODES[:2]], "dates": [days], "birth_date": pd.Timestamp("1950")}),
+    ):
+        np.testing.assert_array_equal(loaded.predict(request), expected)
+
+
+def test_a_version_carries_its_code_under_a_name_of_its_own(saved):
+    library().pyfunc.load_model(saved)
+    (package,) = Path(saved, "code").iterdir()
+    assert package.name != "phevec"
+    assert not [file for file in package.rglob("*") if file.is_symlink()]
+    assert sum(file.stat().st_size for file in package.rglob("*.py")) < 300_000
+    required = {line.partition("==")[0] for line in Path(saved, "requirements.txt").read_text().split()}
+    assert "mlflow" in required
+    assert not required & {"phevec", "torch", "pyspark", "duckdb"}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"codes": ["ICD10CM:B20"], "dates": ["1987-13-45"]},
+        {"codes": ["B20"], "birth_date": "1987-06-05"},
+        {"codes": ["ICD10CM:B20"], "sex": ["1987"]},
+    ],
+)
+def test_the_server_neither_logs_nor_repeats_a_bad_request(saved, record, caplog):
+    from mlflow.pyfunc import scoring_server
+
+    loaded, body = library().pyfunc.load_model(saved), json.dumps({"dataframe_records": [record]})
+    with pytest.raises(library().MlflowException) as caught:
+        scoring_server.invocations(body, "application/json", loaded, loaded.metadata.get_input_schema())
+    assert caught.value.get_http_status_code() == 400
+    assert "Row 0" in (answer := caught.value.serialize_as_json())
+    assert not re.search("B20|1987", answer + caplog.text)
+
+
+def test_an_unforeseen_error_of_a_loaded_model_keeps_its_text_to_itself(saved, monkeypatch):
+    loaded = library().pyfunc.load_model(saved)
+    monkeypatch.delenv("PHEVEC_DEBUG", raising=False)
+    monkeypatch.setattr(loaded._model_impl.model.encoder, "encode", lambda _: int("ICD10CM:B20"))
+    with pytest.raises(library().MlflowException, match="Unexpected ValueError") as caught:
+        loaded.predict([CODES])
+    assert "B20" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_code_list_may_be_undotted_or_lower_case(model):
@@ -214,7 +305,8 @@ def test_a_code_list_may_have_numbers_in_any_spelling_of_their_unit_and_an_index
         (pd.DataFrame({"code": [CODES]}), "needs the column codes"),
         (pd.DataFrame({"codes": [CODES], "dates": [["2010-01-01"]]}), "differ in length"),
         (pd.DataFrame({"codes": [CODES[:1]], "dates": [["01/02/2010"]]}), "2020-12-31"),
-        (pd.DataFrame({"codes": [CODES[:1]], "values": [[1, 2]]}), "one of values and one of units per code"),
+        (pd.DataFrame({"codes": [CODES[:1]], "dates": [[1401011200000]]}), "2020-12-31"),
+        (pd.DataFrame({"codes": [CODES[:1]], "values": [[1, 2]]}), "values and codes that differ in length"),
         (pd.DataFrame({"codes": [["LAB:1"]], "values": [["high"]]}), "a value that is no number"),
         (pd.DataFrame({"codes": [CODES[:1]], "values": [[1]]}), "no test"),
         (pd.DataFrame({"codes": [CODES[:1]], "dates": [["2010-01-02"]], "index_date": ["2010-01-01"]}), "on or before"),

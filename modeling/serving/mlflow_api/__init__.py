@@ -1,0 +1,1 @@
+"""Every call to MLflow. Nothing outside this package imports it."""
