@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 from phevec.analytics.evaluation.risks import CANNOT_RENEW, Scoring, in_scoring_order
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.analytics.subtypes.explorer.page import write_explorer
 from phevec.analytics.subtypes.run import SubtypeRun
 from phevec.analytics.subtypes.selection import COHORT_PREFIX, Request
-from phevec.modeling.model import Model
-from phevec.modeling.serving.registry import LoadedModel, ModelVersion, Registry
+from phevec.modeling.serving.external import model_or_external
+from phevec.modeling.serving.registry import LoadedModel, Registry
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import Result
 from phevec.warehouse.tables.evaluation import PREDICTION
@@ -24,7 +24,7 @@ class Renewal:
 
     def __init__(self, job: Publication, site: AnalyticsSettings, registry: Registry) -> None:
         self._job, self._site, self._registry = job, site, registry
-        self._load: Callable[[ModelVersion], Model] = cache(registry.load)
+        self._loaded: Callable[[str], LoadedModel] = cache(partial(model_or_external, job, registry))
 
     @property
     def is_owed(self) -> bool:
@@ -40,8 +40,7 @@ class Renewal:
         scoring = Scoring(job, self._registry)
         for result in self._still_wanted(stored):
             try:
-                version = self._registry.resolve(result.model_id)
-                loaded = LoadedModel(version, self._load(version))
+                loaded = self._loaded(result.model_id)
                 if result.kind == "risks":
                     scoring.renew(loaded, result)
                 else:

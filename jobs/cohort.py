@@ -10,6 +10,7 @@ from phevec.analytics.cohorts.stored import CohortDefinition, StoredCohort, stag
 from phevec.errors import SettingsError
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
+from phevec.modeling.serving.site_registry import showing
 from phevec.query.session import QuerySession
 from phevec.query.statements import Parameters
 
@@ -24,6 +25,7 @@ ARGUMENTS: dict[str, dict] = {
     "-f --file": {"metavar": "FILE", "help": "read the SQL from a file"},
     "--param": {},
     "--no-encode": {"dest": "encode", "action": "store_false", "help": "load no model: refresh encodes the entries"},
+    "--model": {"help": "the model or imported vectors that the query searches; default: the served model"},
 }
 
 
@@ -40,6 +42,7 @@ def cohort(
     source_id: int | None = None,
     name: str | None = None,
     encode: bool = True,
+    model: str | None = None,
 ) -> StoredCohort:
     """Replace one cohort, with the served model's vectors at its entries, and leave the others alone.
 
@@ -51,7 +54,11 @@ def cohort(
         raise SettingsError("Give exactly one of a query, --file, --template, --import and --import-cdm.")
     definition, context = CohortDefinition.of(cohort_id, name, query, file, template, parameters), Context(site)
     site = context.site
-    with context.publishing("cohort") as job, QuerySession(job.warehouse, site.spark, job.db) as session:
+    with (
+        context.publishing("cohort") as job,
+        QuerySession(shown := showing(job.warehouse, site.mlflow, model), site.spark, job.db) as session,
+    ):
+        definition = replace(definition, model_id=shown.manifest.served_model)
         if definition.script:
             rows = offered.from_script(job, session, definition.script)
         else:
@@ -64,4 +71,4 @@ def cohort(
         vectors = stage_vectors_at_entry(job, site.mlflow, cohort_id, may_encode=encode)
         job.publish()
         balance = replace_page(job, definition, balance)
-    return replace(stored, vectors=vectors, balance=balance)
+    return replace(stored, vectors=vectors, balance=balance, external=shown.shown_external)

@@ -28,9 +28,9 @@ class Context:
 
     @cached_property
     def registry(self) -> "Registry":
-        from phevec.modeling.serving.registry import Registry
+        from phevec.modeling.serving.site_registry import SiteRegistry
 
-        return Registry(self.site.mlflow)
+        return SiteRegistry(self.site.mlflow, self.warehouse)
 
     def model(self, reference: str | None = None) -> "LoadedModel":
         """By default the champion of the site's method."""

@@ -7,7 +7,10 @@ from phevec.modeling.serving.pruning import Pruned, drop_retired, remove_trainin
 
 ARGUMENTS: dict[str, dict] = {
     "--keep-days": {"type": "int", "metavar": "N", "help": "keep what was replaced since then; default: 7"},
-    "--models": {"action": "store_true", "help": "also drop the vectors of models with no alias"},
+    "--models": {
+        "action": "store_true",
+        "help": "also drop the vectors of models with no alias, and superseded imports",
+    },
 }
 
 MAX_KEEP_DAYS = 36_500

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from phevec.jobs.site import Site, SiteLike, load_site
+from phevec.modeling.serving.site_registry import showing
 from phevec.query.collected import to_pandas
 from phevec.query.session import QuerySession, queryable
 from phevec.query.statements import Parameters, Script
@@ -17,6 +18,7 @@ ARGUMENTS: dict[str, dict] = {
     "--format": {"choices": ["table", "csv", "json"], "help": "default: table, which shows 100 rows"},
     "-f --file": {"metavar": "FILE", "help": "read the SQL from a file"},
     "--param": {},
+    "--model": {"help": "the model or imported vectors that the embedding views show; default: the served model"},
 }
 IS_RECORDED = False
 
@@ -27,16 +29,17 @@ def sql(
     parameters: Parameters | None = None,
     *,
     file: str | Path | None = None,
+    model: str | None = None,
     as_pandas: bool = False,
 ) -> "DataFrame | pd.DataFrame":
     """Run Spark SQL over the published state, and give the last statement's result.
 
-    `parameters` are bound to `:name` markers.
+    `parameters` are bound to `:name` markers. With `model`, the embedding views and searches show that one.
     The result is Spark's DataFrame. With `as_pandas` it is that of pandas, and an everyday query starts no Java.
     """
     script = Script.of(query, file, parameters)
     site = load_site(site)
-    with QuerySession(queryable(site.warehouse), site.spark) as session:
+    with QuerySession(showing(queryable(site.warehouse), site.mlflow, model), site.spark) as session:
         if as_pandas:
             return to_pandas(session, script)
         return [session.frame(statement, script.parameters) for statement in script.statements][-1]

@@ -10,6 +10,7 @@ from phevec.analytics.subtypes.selection import Request
 from phevec.analytics.subtypes.summary import Subtyped
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
+from phevec.modeling.serving.external import model_or_external
 from phevec.modeling.serving.model_table import stage_models
 
 ARGUMENTS: dict[str, dict] = {
@@ -46,8 +47,9 @@ def subtypes(
     named, compared = ([given] if isinstance(given, str) else list(map(str, given)) for given in (phecodes, outcomes))
     request = Request(named, cohort, every, assign, outcomes=compared)
     context = Context(site)
-    loaded, folder = context.model(model), None if figures is None else figure_folder(figures)
+    folder = None if figures is None else figure_folder(figures)
     with context.publishing("subtypes") as job:
+        loaded = model_or_external(job, context.registry, model or context.site.method)
         stage_models(job, context.registry, {loaded.version: loaded.model})
         run = SubtypeRun(job, context.site, context.registry, loaded, folder)
         run.stage(request)
@@ -56,4 +58,6 @@ def subtypes(
             # After publishing, so that a job that fails validation replaces no stored mixture.
             run.stored.keep_as_latest(run.subtypes.values())
         page = write_explorer(job, loaded.model_id, context.site.min_cell_size, first=next(iter(run.findings)))
-    return Subtyped(loaded.model_id, run.findings, page, folder, job.build.synthetic)
+    return Subtyped(
+        loaded.model_id, run.findings, page, folder, job.build.synthetic, job.manifest.is_external(loaded.model_id)
+    )

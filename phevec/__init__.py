@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from phevec.jobs.export_meds import export_meds as export_meds
     from phevec.jobs.forget import forget as forget
     from phevec.jobs.import_kit import import_kit as import_kit
+    from phevec.jobs.import_vectors import import_vectors as import_vectors
     from phevec.jobs.init import init as init
     from phevec.jobs.leave_out import leave_out as leave_out
     from phevec.jobs.package import package as package

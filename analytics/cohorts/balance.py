@@ -128,7 +128,8 @@ def replace_page(job: Publication, definition: CohortDefinition, balance: Balanc
 
     if drawn := love_plot(balance, definition.cohort_id):
         figure.write(f"{drawn}\n".encode())
-    page.write(balance_page(balance, definition, job.build, drawn, figure.name).encode())
+    external = [one.model_id for one in job.manifest.external if one.model_id == definition.model_id]
+    page.write(balance_page(balance, definition, job.build, drawn, figure.name, external).encode())
     return replace(balance, page=page.for_user)
 
 

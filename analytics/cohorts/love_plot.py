@@ -1,6 +1,7 @@
 """The page of a cohort of matched controls: a Love plot and the balance table."""
 
 import textwrap
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
@@ -49,12 +50,18 @@ def love_plot(balance: Balance, cohort_id: int) -> Markup | None:
 
 
 def balance_page(
-    balance: Balance, definition: CohortDefinition, build: Build, plot: Markup | None, plot_file: str
+    balance: Balance,
+    definition: CohortDefinition,
+    build: Build,
+    plot: Markup | None,
+    plot_file: str,
+    external: Sequence[str] = (),
 ) -> str:
     return render(
         "cohorts/balance.html",
         title=f"Balance of cohort {definition.cohort_id}{f': {definition.name}' if definition.name else ''}",
         synthetic=build.synthetic,
+        external=external,
         min_cell_size=balance.cells.minimum,
         balance=balance,
         parameters=definition.script.parameters if definition.script else {},

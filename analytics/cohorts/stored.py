@@ -9,6 +9,7 @@ from phevec.analytics.cohorts.templates import file_name, phecode_of_cases, temp
 from phevec.errors import SettingsError
 from phevec.query.statements import Parameters, Script
 from phevec.warehouse.database import Relation, constant
+from phevec.warehouse.external import caveat
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import cohort_subjects
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
@@ -32,6 +33,8 @@ class CohortDefinition:
     phecode: str | None = None
     is_of_controls: bool = False
     """It comes from the template `matched_controls`."""
+    model_id: str | None = None
+    """What the embedding views show to its query."""
 
     @property
     def min_dates(self) -> int | None:
@@ -75,11 +78,19 @@ class StoredCohort:
     """None if they could not be made now."""
     balance: "Balance | None" = None
     """Of matched controls against their cases."""
+    external: str | None = None
+    """The imported vectors that its query searched."""
 
     def __str__(self) -> str:
         stored = f"Cohort {self.cohort_id} now has {self.people:,} people in {self.intervals:,} intervals."
         tallies = (f"  {count:,} {text}" for text, count in self.tallies.items())
-        return "\n".join([stored, *tallies, *map(str, filter(None, [self.vectors, self.balance]))])
+        return "\n".join(
+            [
+                stored,
+                *tallies,
+                *map(str, filter(None, [self.vectors, self.balance, self.external and caveat([self.external])])),
+            ]
+        )
 
 
 def stage_cohort(
@@ -106,7 +117,7 @@ def _definition_row(job: Publication, definition: CohortDefinition) -> Relation:
         "origin": definition.origin,
         "created_at": job.started.isoformat(),
         "build_id": job.build.build_id,
-        "served_model_id": job.manifest.served_model,
+        "served_model_id": definition.model_id,
         "phecode": definition.phecode,
         "min_dates": definition.min_dates,
         "n_removed": 0,

@@ -14,16 +14,18 @@ from phevec.analytics.evaluation.comparison.compare import ALL_BASELINES
 from phevec.analytics.evaluation.comparison.protocols import HeldOut
 from phevec.analytics.evaluation.comparison.tables import attrition_rows, prediction_rows, result_rows
 from phevec.analytics.evaluation.entrants import compare_entrants, entrants, fitted_probes
+from phevec.analytics.evaluation.external import prepare, study_data, with_differences
 from phevec.analytics.evaluation.kept_probes import keep_as_latest
 from phevec.analytics.evaluation.metrics.bootstrap import Interval, interval
 from phevec.analytics.evaluation.report.page import report
 from phevec.analytics.evaluation.report.summary import metrics_of, summary_text
 from phevec.analytics.evaluation.settings import EvaluateSettings, StudySettings
-from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.evaluation.tasks.task import Task
 from phevec.analytics.settings import AnalyticsSettings
+from phevec.modeling.serving.external import model_or_external
 from phevec.modeling.serving.model_table import require_unseen_test_people, stage_models
 from phevec.modeling.serving.registry import LoadedModel, Registry
+from phevec.warehouse.external import caveat
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.results import Scope
 from phevec.warehouse.table import Table
@@ -54,7 +56,11 @@ class Evaluated:
 
 def named_models(job: Publication, registry: Registry, references: Sequence[str]) -> list[LoadedModel]:
     """Without the baselines that have yet to be trained."""
-    models = [registry.loaded(name) for name in references if name not in ALL_BASELINES or registry.find(name)]
+    models = [
+        model_or_external(job, registry, name)
+        for name in references
+        if name not in ALL_BASELINES or registry.find(name)
+    ]
     for version, model in models:
         require_unseen_test_people(version.model_id, model, job.build)
     return models
@@ -66,17 +72,22 @@ def stage_analysis(
     index_date: date,
     tables: Mapping[Table, pa.Table],
     replace: Scope | None = None,
+    external: Sequence[str] = (),
 ) -> None:
-    """Add the columns that are the same throughout an analysis. By default it replaces no other's rows."""
+    """Add the columns that are the same throughout an analysis. By default it replaces no other's rows.
+
+    `external` are the model_ids of the imported vectors that narrowed its population.
+    """
     build_id, described = job.build.build_id, settings.model_dump_json()
     # A study's cohorts can change under the same build and settings.
     cohorts = job.manifest.cohorts if isinstance(settings, StudySettings) else ""
+    population = f"{build_id} {index_date} {described}{cohorts}{sorted(external) or ''}"
     shared = {
         "analysis_id": job.job_id,
         "build_id": build_id,
         "index_date": index_date,
         "settings": described,
-        "study_id": hashlib.sha256(f"{build_id} {index_date} {described}{cohorts}".encode()).hexdigest()[:16],
+        "study_id": hashlib.sha256(population.encode()).hexdigest()[:16],
     }
     for table, rows in tables.items():
         added = ", ".join(f"{{{name}}} AS {name}" for name in shared if name not in rows.column_names)
@@ -95,10 +106,11 @@ class Evaluation:
         job, site = self.job, self.site
         models = self._models(references)
         # First, so that no baseline is trained for a task that the data cannot support.
-        studies = task.prepare(StudyData.of(job), index_date, site.evaluate)
+        studies = prepare(task, study_data(job, models), index_date, site.evaluate, site.min_cell_size)
         self.entered = entrants(job, site, self.registry, models, [*references, *baselines])
         stage_models(job, self.registry, dict(self.entered.values()))
-        self.comparisons = compare_entrants(studies, self.entered, site.evaluate, site.min_cell_size)
+        compared = compare_entrants(studies, self.entered, site.evaluate, site.min_cell_size)
+        self.comparisons = list(map(with_differences, compared))
         # Before publishing, so that a report which fails leaves no figures without their page.
         self._files = self._report()
         self._stage_tables()
@@ -119,12 +131,14 @@ class Evaluation:
         studies = {comparison.study.task: comparison.study for comparison in comparisons}
         index_date, settings = comparisons[0].study.index_date, self.site.evaluate
         figures = {EVALUATION_RESULT: result_rows(comparisons), ATTRITION: attrition_rows(list(studies.values()))}
-        stage_analysis(self.job, settings, index_date, figures)
+        stage_analysis(self.job, settings, index_date, figures, external=comparisons[0].external)
         if (risks := prediction_rows(comparisons)) is not None:
             model_ids = [contender.model_id for contender in self.entered]
             same_day = {} if comparisons[0].study.survival else {"index_date": [str(index_date)]}
             same_risks = {"model_id": model_ids, "task": list(studies), **same_day}
-            stage_analysis(self.job, settings, index_date, {EVALUATION_PREDICTION: risks}, same_risks)
+            stage_analysis(
+                self.job, settings, index_date, {EVALUATION_PREDICTION: risks}, same_risks, comparisons[0].external
+            )
 
     def finish(self) -> Evaluated:
         """Once published: write the report, keep each model's probes with it, and log the run in MLflow."""
@@ -132,7 +146,8 @@ class Evaluation:
         for path, text in self._files.items():
             (job.warehouse.reports / path).write(text.encode())
         file = job.warehouse.reports / next(iter(self._files))
-        for comparison in comparisons:
+        # Probes that were fitted only on people with an imported vector must not score everyone.
+        for comparison in (one for one in comparisons if not one.external):
             for contender, (version, _) in self.entered.items() if comparison.protocol == HeldOut.protocol else ():
                 keep_as_latest(self.registry, version, fitted_probes(comparison, contender, job.job_id, job.build))
         self._log_run()
@@ -141,7 +156,7 @@ class Evaluation:
             job.job_id,
             decisive.study.index_date,
             Path(file.path) if file.is_local else str(file),
-            self._summary(),
+            f"{self._summary()}\n{caveat(decisive.external)}".rstrip(),
             result_rows(comparisons).to_pandas(),
             {contender.model_id: decisive.mean_auroc(contender) for contender in decisive.trials},
         )

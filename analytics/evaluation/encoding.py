@@ -14,6 +14,7 @@ from phevec.errors import InputError
 from phevec.histories import offsets_of, run_starts
 from phevec.modeling.model import Model
 from phevec.modeling.serving.encoding import ENCODED, Level, as_matrix, encode_batches
+from phevec.modeling.serving.external import stored_vectors
 from phevec.progress import progress
 
 _CHANGED_PER_PASS = 100_000
@@ -22,6 +23,9 @@ _PEOPLE_PER_THREAD = 512
 
 def study_vectors(model: Model, prepared: PreparedStudy) -> Iterator[Vectors]:
     """One matrix for each part of the study, with a row for each of its rows."""
+    if stored := stored_vectors(model):
+        yield stored.at(prepared.study.rows)
+        return
     study, model = prepared.study, model.on_gpu(0)
     whole = encoded(model, prepared.histories(), len(study.rows), "years" if study.is_by_year else "people")
     if prepared.hidden is None:

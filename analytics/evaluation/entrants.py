@@ -5,7 +5,14 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from phevec.analytics.disclosure import significant
-from phevec.analytics.evaluation.comparison.compare import ALL_BASELINES, BASELINES, Comparison, Contender, compare
+from phevec.analytics.evaluation.comparison.compare import (
+    ALL_BASELINES,
+    BASELINES,
+    UNKNOWN_INPUT,
+    Comparison,
+    Contender,
+    compare,
+)
 from phevec.analytics.evaluation.comparison.protocols import HeldOut
 from phevec.analytics.evaluation.encoding import study_vectors
 from phevec.analytics.evaluation.metrics.bootstrap import standard_error
@@ -13,6 +20,7 @@ from phevec.analytics.evaluation.probes.frozen import Origin, Probes
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.task import PreparedStudy
 from phevec.modeling.methods import method_named
+from phevec.modeling.serving.external import stored_vectors
 from phevec.modeling.serving.registry import CHAMPION, LoadedModel, Registry
 from phevec.modeling.settings import ModelingSettings
 from phevec.warehouse.manifest import Build
@@ -23,7 +31,8 @@ Entrants = dict[Contender, LoadedModel]
 
 def contender_of(loaded: LoadedModel, *, stands_for_method: bool = False) -> Contender:
     label = loaded.version.method if stands_for_method else loaded.model_id
-    return Contender(label, loaded.model_id, loaded.version.method, loaded.model.vocabulary.kind)
+    tokens = UNKNOWN_INPUT if stored_vectors(loaded.model) else loaded.model.vocabulary.kind
+    return Contender(label, loaded.model_id, loaded.version.method, tokens)
 
 
 def entrants(

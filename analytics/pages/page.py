@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from phevec.analytics.disclosure import Disclosure
+from phevec.warehouse.external import caveat
 
 MISSING = "\N{EN DASH}"
 _MINUS = "\N{MINUS SIGN}"
@@ -52,11 +53,13 @@ def render(
     min_cell_size: int,
     scripts: Sequence[str] = (),
     interactive: bool = False,
+    external: Iterable[str] = (),
     **content: Any,
 ) -> str:
     """A whole page. `template` and any further `scripts` are paths under `analytics`.
 
     An `interactive` page carries Plotly, which adds 2 MB, and one of its `scripts` calls `drawPlots`.
+    `external` are the model_ids of the imported vectors that it shows.
     """
     shared = ["pages/tables.js", *(("pages/saving.js", "pages/plots.js") if interactive else ())]
     sources = [_asset(path) for path in (*shared, *scripts)]
@@ -66,6 +69,7 @@ def render(
         min_cell_size=min_cell_size,
         title=title,
         synthetic=synthetic,
+        caveat=caveat(external),
         style=_asset("pages/style.css"),
         scripts=sources,
         packed_plotly=packed_plotly,

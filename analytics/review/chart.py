@@ -24,6 +24,8 @@ class Finding:
     towards: list[Driver] = field(default_factory=list)
     away: list[Driver] = field(default_factory=list)
     is_explained: bool = False
+    is_external: bool = False
+    """It rests on imported vectors, which no code can be left out of."""
 
 
 @dataclass(kw_only=True)

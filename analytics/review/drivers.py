@@ -58,7 +58,7 @@ class Drivers:
         manifest = self._job.manifest
         for result in filter(manifest.is_current, manifest.of_kind("subtypes")):
             own = [one for one in places if one.model_id == result.model_id and one.phecode in result.subjects]
-            if not (own := [place for place in own if place.n_groups > 1]):
+            if manifest.is_external(result.model_id) or not (own := [place for place in own if place.n_groups > 1]):
                 continue
             from phevec.analytics.subtypes.stored import StoredSubtypes
 

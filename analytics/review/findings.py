@@ -64,7 +64,7 @@ def _target_names(job: Publication, result: Result) -> dict[str, str]:
 
 def served_places(job: Publication, people: Relation) -> list[Place]:
     own = RowsByPerson(_cases(job).join(people, "person_id", "semi"), "disease, analysis_id, axis", "subtypes")
-    return [Place(**row) for row in own.table.to_pylist()]
+    return [Place(**row, is_external=job.manifest.is_external(row["model_id"])) for row in own.table.to_pylist()]
 
 
 def _cases(job: Publication) -> Relation:

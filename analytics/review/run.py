@@ -95,6 +95,7 @@ class ChartReview:
         page = partial(
             render,
             synthetic=job.build.synthetic,
+            external=sorted({place.model_id for chart in self.charts for place in chart.places if place.is_external}),
             min_cell_size=min_cell_size,
             build=job.build,
             written=job.started,

@@ -33,6 +33,7 @@ def index_page(warehouse: Warehouse, state: IndexState, min_cell_size: int) -> s
         "site_index/page.html",
         title="This site's reports and data",
         synthetic=build.synthetic,
+        external=[one.model_id for one in manifest.stored_external],
         min_cell_size=min_cell_size,
         manifest=manifest,
         build=build,

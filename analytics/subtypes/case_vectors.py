@@ -16,7 +16,7 @@ from phevec.warehouse.history_batches import history_batches
 
 _PEOPLE_PER_BATCH = 256
 _VECTOR = pa.struct([ENCODED.field("embedding"), ENCODED.field("tokens")])
-_SCHEMA = pa.schema(
+CASE_VECTORS = pa.schema(
     {"phecode": pa.string(), "person_id": pa.int64(), "onset_date": pa.date32(), "landmark": pa.date32()}
     | {"is_sampled": pa.bool_(), "n_events": pa.int32(), "n_codes": pa.int32()}
     | {"vector": _VECTOR, "later_vector": _VECTOR}
@@ -40,7 +40,7 @@ def case_vectors(
         cases=cases,
         later_years=later_years,
     )
-    yield _SCHEMA.empty_table()
+    yield CASE_VECTORS.empty_table()
     for batch in history_batches(db, seen, people):
         ids = batch["person_id"]
         own = cases.filter(f"person_id BETWEEN {ids[0]} AND {ids[-1]}").to_arrow_table()
@@ -77,13 +77,13 @@ def encode_cases(model: Model, rows: pa.RecordBatch, cases: pa.Table, later_year
     added = {
         "n_events": end - start,
         "n_codes": codes_before[end] - codes_before[start],
-        "vector": _packed(vectors),
-        "later_vector": _packed(mean_of_later @ yearly),
+        "vector": packed(vectors),
+        "later_vector": packed(mean_of_later @ yearly),
     }
-    return pa.table({name: cases[name] for name in cases.column_names} | added, _SCHEMA)
+    return pa.table({name: cases[name] for name in cases.column_names} | added, CASE_VECTORS)
 
 
-def _packed(vectors: Vectors) -> pa.ChunkedArray:
+def packed(vectors: Vectors) -> pa.ChunkedArray:
     return pa.table(as_lists(vectors)).to_struct_array()
 
 

@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.tasks.outcome import Death, Outcome, follow
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.subtypes.case_vectors import case_vectors, unpacked
 from phevec.analytics.subtypes.cases import YEAR, Cases, Disease, FollowUp, Holdings
+from phevec.analytics.subtypes.external_cases import dates_note, stored_case_vectors, with_a_vector
 from phevec.analytics.subtypes.mixture import Mixture
 from phevec.analytics.subtypes.selection import Selection
 from phevec.analytics.subtypes.settings import SubtypeSettings
@@ -20,6 +22,7 @@ from phevec.analytics.subtypes.strata import Strata
 from phevec.errors import SettingsError
 from phevec.modeling.method import Vectors
 from phevec.modeling.model import Model
+from phevec.modeling.serving.external import stored_vectors
 from phevec.progress import tracked
 from phevec.warehouse.database import Relation, collect, constant
 from phevec.warehouse.hashing import define_xxhash64
@@ -34,14 +37,12 @@ _MAX_PHECODE_ROWS = 50_000_000
 _REMEDY = "Lower the setting subtypes.max_cases."
 
 # The landmark is the last day that a case's vector may see. Only a cohort's member can be without an event by then.
-_CASES = """WITH cases AS (
-  SELECT onsets.*, make_date(year(onset_date) + years, 12, 31) AS landmark,
-    xxhash64({seed}::INTEGER, phecode, person_id) AS draw
-  FROM {onsets} JOIN {asked} USING (phecode)
-)
-SELECT cases.* EXCLUDE (draw),
+_LANDMARKS = """SELECT onsets.*, make_date(year(onset_date) + years, 12, 31) AS landmark,
+  xxhash64({seed}::INTEGER, phecode, person_id) AS draw
+FROM {onsets} JOIN {asked} USING (phecode)"""
+_CASES = """SELECT cases.* EXCLUDE (draw),
   row_number() OVER (PARTITION BY phecode ORDER BY draw, person_id) <= {max_cases} AS is_sampled
-FROM cases JOIN (SELECT person_id, min(event_date) AS first_event FROM {events} GROUP BY person_id) USING (person_id)
+FROM {cases} JOIN (SELECT person_id, min(event_date) AS first_event FROM {events} GROUP BY person_id) USING (person_id)
 WHERE first_event <= landmark"""
 # One disease's cases with their traits. `observed_until` ends the observation period that holds the landmark, and
 # `discharge` the hospital stay that holds the onset.
@@ -86,9 +87,16 @@ class EncodedCases:
         events = selection.read(CODE_EVENT).filter(outside(model.vocabulary.ignored))
         define_xxhash64(db)
         asked = pa.table({"phecode": list(landmark_years), "years": list(landmark_years.values())})
-        sampling = settings.model_dump(include={"seed", "max_cases"})
-        cases = db.sql(_CASES, onsets=selection.onsets, asked=asked, events=events, **sampling)
-        rows = db.keep_all(case_vectors(db, model, cases, events, people, settings.follow_up_years))
+        cases, stored = (
+            db.sql(_LANDMARKS, onsets=selection.onsets, asked=asked, seed=settings.seed),
+            stored_vectors(model),
+        )
+        cases = with_a_vector(db, stored, cases) if stored else cases
+        cases = db.sql(_CASES, cases=cases, events=events, max_cases=settings.max_cases)
+        if stored:
+            rows = db.keep_all(stored_case_vectors(db, stored, cases, events, settings.follow_up_years))
+        else:
+            rows = db.keep_all(case_vectors(db, model, cases, events, people, settings.follow_up_years))
         # In this order, a query for one disease skips the row groups of the others.
         self._rows = db.keep(rows.order("phecode")) if len(landmark_years) > 1 else rows
         self.n_encoded = dict.fromkeys(landmark_years, 0) | dict(rows.aggregate("phecode, count(*)").fetchall())
@@ -118,6 +126,11 @@ class EncodedCases:
             trained_on = rows["is_training"].to_numpy() if self._model.encoder.learns_outcomes else None
             matrix = _holdings(rows, codes, "item").matrix
             yield disease, replace(cases, codes=matrix, outcomes=followed, trained_on=trained_on)
+
+    def dates_note(self, phecode: str, landmark_years: int, cells: Disclosure) -> str | None:
+        """How old imported vectors were at the landmark. None for a model that encodes."""
+        stored = stored_vectors(self._model)
+        return dates_note(stored, self._of(phecode).filter("is_sampled"), landmark_years, cells) if stored else None
 
     def assigned(self, mixtures: Mapping[str, Mixture]) -> Iterator[pa.Table]:
         """Stream every case's subtype, whether or not it was in the sample that its mixture was fitted on."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.tasks.outcome import Outcome
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.settings import AnalyticsSettings
@@ -86,7 +87,7 @@ class SubtypeRun:
             analyse(disease, cases, selection.catalogue, settings, minimum, self.subtypes.get(disease.phecode))
             for disease, cases in encoded
         )
-        results = db.keep_all(self._record(one, selection.n_cases, encoded.n_encoded, run) for one in analyses)
+        results = db.keep_all(self._record(one, selection.n_cases, encoded, run) for one in analyses)
         assigned = db.keep_all(encoded.assigned({code: subtypes.mixture for code, subtypes in self.subtypes.items()}))
         verdicts = results.select("analysis_id, model_id, build_id, phecode, verdict, flagged")
         replace = {"model_id": [self.loaded.model_id], "phecode": list(self.findings)}
@@ -96,7 +97,7 @@ class SubtypeRun:
         strata = db.keep_all(encoded.stratified(rules)).join(verdicts, "phecode") if rules else pa.table({})
         self.job.stage(STRATUM_ASSIGNMENT, strata, replace=replace)
 
-    def _record(self, analysis: Analysis, n_cases: dict[str, int], n_assigned: dict[str, int], run: Run) -> pa.Table:
+    def _record(self, analysis: Analysis, n_cases: dict[str, int], encoded: EncodedCases, run: Run) -> pa.Table:
         """Keep the disease's subtypes and finding, and return its row of `subtype_result`."""
         phecode, build, minimum = analysis.disease.phecode, self.job.build, self.site.min_cell_size
         analysis_id = f"{self.job.job_id}-{self.loaded.model_id}-{phecode}"
@@ -109,12 +110,13 @@ class SubtypeRun:
             analysed_at=self.job.started,
             fitted_by=self.subtypes[phecode].analysis_id,
             n_cases=n_cases[phecode],
-            n_assigned=n_assigned[phecode],
+            n_assigned=encoded.n_encoded[phecode],
             min_cell_size=minimum,
             synthetic=build.synthetic,
             years_accumulate=self.loaded.model.encoder.years_accumulate,
+            external_dates=encoded.dates_note(phecode, analysis.settings.landmark_years, Disclosure(minimum)),
         )
-        self.findings[phecode] = finding_of(analysis, minimum)
+        self.findings[phecode] = finding_of(analysis, minimum, provenance.external_notes)
         log_to(run, analysis, minimum)
         page = {"page": section(analysis, provenance, self.figures), "page_cell_size": minimum}
         return result_row(analysis, vars(provenance) | page)

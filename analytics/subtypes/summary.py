@@ -13,6 +13,7 @@ from phevec.analytics.subtypes.enrichment import ALPHA
 from phevec.analytics.subtypes.shown import OLDEST, ShownAnalysis, ShownGroups
 from phevec.analytics.subtypes.verdict import Verdict
 from phevec.modeling.serving.run import Run
+from phevec.warehouse.external import caveat
 
 _MOST_LISTED = 10
 
@@ -41,6 +42,7 @@ class Subtyped:
     """A path, or a URL where the warehouse is in an object store."""
     figures: Path | None
     synthetic: bool
+    is_external: bool = False
 
     def __str__(self) -> str:
         lines = [f"Subtypes with {self.model_id}{', on synthetic data' if self.synthetic else ''}:"]
@@ -49,12 +51,14 @@ class Subtyped:
         else:
             verdicts = Counter(finding.verdict.outcome for finding in self.findings.values())
             lines += [f"  {verdict}: {count:,} diseases" for verdict, count in sorted(verdicts.items())]
+        if self.is_external:
+            lines.append(caveat([self.model_id]))
         if self.figures:
             lines.append(f"Figures: {self.figures}")
         return "\n".join([*lines, f"Explorer: {self.explorer}"])
 
 
-def finding_of(analysis: Analysis, min_cell_size: int) -> Finding:
+def finding_of(analysis: Analysis, min_cell_size: int, notes: Sequence[str] = ()) -> Finding:
     shown = ShownAnalysis(analysis, Disclosure(min_cell_size))
     labels, sizes = analysis.profiles["label"].tolist(), list(map(shown.cells.span, shown.sizes))
     lines = _group_lines(shown)
@@ -66,7 +70,7 @@ def finding_of(analysis: Analysis, min_cell_size: int) -> Finding:
         ends = {"low": axis.low_end, "high": axis.high_end}
         lines += [f"  Commoner at the {end} end: {names or 'no condition'}" for end, names in ends.items()]
         lines += [f"  {line}" for line in _group_lines(strata)]
-    return Finding(analysis.disease, analysis.verdict, labels, sizes, lines)
+    return Finding(analysis.disease, analysis.verdict, labels, sizes, [*notes, *lines])
 
 
 def _group_lines(shown: ShownGroups) -> list[str]:

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from phevec.errors import InputError, require_at_most
 from phevec.etl.settings import DateOrder
-from phevec.etl.sources.dates import leading_numbers, read_date, require_calendar_dates, shown_order
-from phevec.etl.sources.person_ids import read_id, text_of
+from phevec.etl.sources.dates import read_dates
+from phevec.etl.sources.person_ids import id_of, text_of
 from phevec.etl.sources.text_table import column_names, cut_short, find_layout
 
 Rows: TypeAlias = Iterable[tuple[Any, Any]] | pd.DataFrame | pa.Table | pa.RecordBatch | str | Path
@@ -40,11 +40,8 @@ def dated_people(rows: Rows, order: DateOrder | None, limit: int) -> pa.Table:
         cells = _from_table(rows, limit)
     else:
         cells = _from_pairs(rows, limit)
-    texts = {value.strip() for value in cells.dates if isinstance(value, str)}
-    require_calendar_dates(texts, cells.place)
-    order = shown_order(leading_numbers(texts), cells.place) or order
-    days = {text: read_date(text, order, cells.place) for text in texts}
-    ids = _read(cells, cells.ids, _person_id, "person_id, which is a whole number with all its digits")
+    days = read_dates({value.strip() for value in cells.dates if isinstance(value, str)}, order, cells.place)
+    ids = _read(cells, cells.ids, id_of, "person_id, which is a whole number with all its digits")
     dates = _read(cells, cells.dates, lambda value: _day(value, days), "date, such as 2020-12-31")
     return pa.table({"person_id": pa.array(ids, pa.int64()), "index_date": pa.array(dates, pa.date32())})
 
@@ -137,13 +134,6 @@ def _read(cells: _Cells, values: Sequence[Any], read: Callable[[Any], Any], what
         others = f" Nor have {len(faults) - 1:,} more." if faults[1:] else ""
         raise InputError(f"{first} of {cells.place} has no {what}.{others} Mend them or leave them out.")
     return found
-
-
-def _person_id(value: Any) -> int | None:
-    if isinstance(value, float | np.floating):
-        # From here on, a float stands for several whole numbers.
-        return int(value) if value.is_integer() and abs(np.spacing(value)) <= 1 else None
-    return read_id(str(value))
 
 
 def _day(value: Any, days: dict[str, date | None]) -> date | None:

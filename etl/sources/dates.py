@@ -1,7 +1,7 @@
 """Read dates that were stored as text. The day is the one written, whatever time and zone follow it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import date
 
@@ -89,6 +89,13 @@ def read_date(text: str, order: DateOrder | None, place: str) -> date | None:
     year_last = {"day-first": day_first, "month-first": month_first, None: day_first or month_first}[order]
     others = ((_YEAR_FIRST, 1, 2, 3), (_COMPACT, 1, 2, 3), (_DAY_MONTH_NAME, 3, 2, 1), (_MONTH_NAME_DAY, 3, 1, 2))
     return year_last or next(filter(None, (_spelled(text, *spelling) for spelling in others)), None)
+
+
+def read_dates(texts: Collection[str], order: DateOrder | None, place: str) -> dict[str, date | None]:
+    """All the texts of one column, which may show the order of day and month."""
+    require_calendar_dates(texts, place)
+    order = shown_order(leading_numbers(texts), place) or order
+    return {text: read_date(text, order, place) for text in texts}
 
 
 def _spelled(text: str, pattern: str, *year_month_day: int) -> date | None:

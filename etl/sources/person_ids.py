@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
+
 from phevec.errors import InputError
 from phevec.etl.sources.text_table import TextLayout, decode, find_layout
 
@@ -30,6 +32,14 @@ def read_person_ids(given: Iterable[int | str], file: str | Path | None, undone:
 def read_id(text: str) -> int | None:
     found = _ID.fullmatch(text.strip(_AROUND))
     return int(found[1]) if found and -(2**63) <= int(found[1]) < 2**63 else None
+
+
+def id_of(value: object) -> int | None:
+    """From a cell of any type."""
+    if isinstance(value, float | np.floating):
+        # From here on, a float stands for several whole numbers.
+        return int(value) if value.is_integer() and abs(np.spacing(value)) <= 1 else None
+    return read_id(str(value))
 
 
 def text_of(content: bytes) -> str:

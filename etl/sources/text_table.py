@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal
 
 from phevec.errors import InputError
@@ -28,14 +29,14 @@ class TextLayout:
     preamble: tuple[tuple[str, ...], ...]
     """The cells of each line down to the header, which is the last."""
 
-    def rows(self, text: str, place: str) -> Iterator[tuple[int, list[str]]]:
-        """The line number and the trimmed cells of each row below the header that is not empty."""
-        lines = list(io.StringIO(text, newline=None))[len(self.preamble) :]
-        reader = _reader(lines, self.separator, self.quoted)
+    def rows(self, text: str | Iterable[str], place: str) -> Iterator[tuple[int, list[str]]]:
+        """The line number and the trimmed cells of each row below the header that is not empty. `text` may be lines."""
+        lines = islice(io.StringIO(text, newline=None) if isinstance(text, str) else text, len(self.preamble), None)
+        reader, header = _reader(lines, self.separator, self.quoted), [cell.strip() for cell in self.preamble[-1]]
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row]
-                if any(cells) and cells != [cell.strip() for cell in self.preamble[-1]]:
+                if any(cells) and cells != header:
                     yield len(self.preamble) + reader.line_num, cells
         except csv.Error:
             raise InputError(unclosed_quote(place)) from None
@@ -118,6 +119,6 @@ def _plain(name: str, known: Collection[str]) -> str:
     return last if last in known and whole not in known else whole
 
 
-def _reader(lines: list[str], separator: str, quoted: bool) -> Any:
+def _reader(lines: Iterable[str], separator: str, quoted: bool) -> Any:
     quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)

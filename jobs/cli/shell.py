@@ -12,6 +12,7 @@ from tabulate import tabulate
 from phevec.errors import PhevecError
 from phevec.jobs.cli.output import FORMATS
 from phevec.jobs.site import Site
+from phevec.modeling.serving.site_registry import showing
 from phevec.query import library, printed, statements
 from phevec.query.session import QuerySession, queryable
 from phevec.query.statements import Parameters, Script
@@ -31,9 +32,10 @@ def print_sql(
     parameters: Parameters | None = None,
     file: str | Path | None = None,
     format: str = "table",
+    model: str | None = None,
 ) -> None:
     """With no query or file, a terminal gets the shell, and a pipe is read as a script."""
-    with QuerySession(queryable(site.warehouse), site.spark) as session:
+    with QuerySession(showing(queryable(site.warehouse), site.mlflow, model), site.spark) as session:
         if query is None and file is None:
             if sys.stdin.isatty():
                 return Shell(session, partial(_print_results, session, parameters or {}, format)).converse()

@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from phevec.jobs.cli.job_log import JobRecord
 from phevec.modeling.serving.registry import ModelVersion
+from phevec.warehouse.external import caveat
 from phevec.warehouse.manifest import Manifest
 from phevec.warehouse.out_of_date import OutOfDate, describe, stale_listing
 
@@ -33,6 +34,7 @@ class Status:
         parts = [
             self._builds(),
             self.registry_fault or self._models(),
+            self._external(),
             self._current(),
             stale_listing(self.stale),
             *self.notes,
@@ -41,6 +43,14 @@ class Status:
             f"All of this site's reports: {self.index}" if self.index else "",
         ]
         return "\n\n".join(filter(None, parts))
+
+    def _external(self) -> str:
+        stored = self.manifest.stored_external
+        rows = [
+            (one.model_id, one.dimension, _time(datetime.fromisoformat(one.job_id.split("-")[0]))) for one in stored
+        ]
+        table = tabulate(rows, ("Imported vectors", "Dimension", "Imported"))
+        return f"{table}\n{caveat(one.model_id for one in stored)} No build or refresh renews them." if rows else ""
 
     def _current(self) -> str:
         results = [result for result in self.manifest.results if result.subjects and self.manifest.is_current(result)]

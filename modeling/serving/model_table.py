@@ -51,6 +51,8 @@ def stage_models(job: Publication, registry: Registry, models: Mapping[ModelVers
     listed = job.db.read(MODEL).to_arrow_table().to_pylist() if job.warehouse.has(MODEL) else []
     rows = {row["model_id"]: row for row in listed}
     for version, model in models.items():
+        if job.manifest.is_external(version.model_id):
+            continue
         require_same_model(job, version)
         rows[version.model_id] = {
             "model_id": version.model_id,

@@ -36,12 +36,15 @@ def _stored(db: Database, name: str, warehouse: Warehouse | None) -> tuple[str, 
     if name == library.SERVED_MODEL and warehouse:
         served = warehouse.manifest.served_model
         return f"SELECT {constant(served or '')} WHERE {served is not None}", [Field("model_id", STRING)]
+    if warehouse and (file := library.external_views(warehouse).get(name)):
+        rows = Translator(db, lambda name: _stored(db, name, warehouse)).translate(file.tree, {})
+        return rows.relation().sql_query(), rows.step.fields
     # A view of the served model has a file, whose semi join makes DuckDB expect a fifth of the rows.
     is_served_view = warehouse and name in TABLES and TABLES[name].every_model and TABLES[name].holds == "vectors"
     table = TABLES[name] if is_served_view else library.WHOLE_TABLES.get(name)
     if table is None or (table.holds and not warehouse):
         return None
-    condition = from_spark_sql(warehouse.served_rows(table)) if warehouse and table.holds else "true"
+    condition = from_spark_sql(warehouse.served_rows(table)) if warehouse else "true"
     if warehouse and is_served_view:
         condition += f" AND model_id = {constant(warehouse.manifest.served_model)}"
     fields = [Field(column.name, declared_type(column.type)) for column in table.columns]

@@ -13,6 +13,7 @@ from phevec.query.statements import parse, tokens
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.table import Table
 from phevec.warehouse.tables import TABLES
+from phevec.warehouse.tables.embeddings import CODE_EMBEDDING
 
 SERVED_MODEL = "served_model"
 WHOLE_TABLES = {table.view: table for table in TABLES.values()}
@@ -62,6 +63,11 @@ def derived_views() -> dict[str, SqlFile]:
     return sql_files("views")
 
 
+def external_views(warehouse: Warehouse) -> dict[str, SqlFile]:
+    """The views that have another definition while the warehouse shows imported vectors."""
+    return sql_files("external") if warehouse.shown_external else {}
+
+
 def functions() -> dict[str, SqlFile]:
     return sql_files("functions")
 
@@ -87,8 +93,14 @@ def tables_behind(name: str) -> list[Table]:
 
 def not_ready(name: str, warehouse: Warehouse) -> NotReady | None:
     """The error for a view or function that rests on a table which no job has filled."""
-    job = next((table.job for table in tables_behind(name) if warehouse.awaits(table)), None)
-    kind = "table function" if name in functions() else "view"
+    behind, kind = tables_behind(name), "table function" if name in functions() else "view"
+    if name not in WHOLE_TABLES and (replaced := external_views(warehouse)):
+        if CODE_EMBEDDING in behind:
+            return NotReady(
+                f"The {kind} {name} needs an encoder's code vectors, and {warehouse.shown_external} has none."
+            )
+        behind = [table for table in behind if table.name not in replaced]
+    job = next((table.job for table in behind if warehouse.awaits(table)), None)
     return NotReady(f"The {kind} {name} has no rows yet. Run `phevec {job}` first.") if job else None
 
 

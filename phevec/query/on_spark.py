@@ -19,6 +19,9 @@ def create_temporary(spark: SparkSession, warehouse: Warehouse, names: Iterable[
     for name in names:
         if name in library.functions():
             spark.sql(function_statement(name))
+        elif file := library.external_views(warehouse).get(name):
+            create_temporary(spark, warehouse, library.names_used(file.code))
+            spark.sql(file.code).createOrReplaceTempView(name)
         elif (table := library.WHOLE_TABLES.get(name)) and warehouse.has(table):
             # Quicker than Delta's reader. The filter keeps Spark from passing an INSERT through the view.
             warehouse.read(spark, table).where(warehouse.served_rows(table)).createOrReplaceTempView(name)

@@ -14,6 +14,7 @@ from phevec.query.translation.queries import Matches, Translated
 from phevec.query.translation.values import NeedsSpark, require
 from phevec.settings import SparkSettings
 from phevec.warehouse.database import Database
+from phevec.warehouse.external import caveat
 from phevec.warehouse.out_of_date import entry_vectors_notice
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.embeddings import ENTRY_TABLES
@@ -125,6 +126,8 @@ class QuerySession(ExitStack):
 
     def _warn_about(self, names: list[str]) -> None:
         manifest, new = self._warehouse.manifest, set(names) - self._named
+        if new and not self._named and (external := self._warehouse.shown_external):
+            log.warning("%s", caveat([external]))
         self._named |= new
         if library.SERVED_MODEL in new and manifest.served_model is None:
             log.warning("No model is served, so the embedding views are empty. `phevec embed` serves the champion.")

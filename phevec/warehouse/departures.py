@@ -1,4 +1,4 @@
-"""Stored cohorts, evaluations and chart reviews outlast a build, except that people who left the CDM leave them."""
+"""Cohorts, evaluations, imported vectors and reviews outlast a build, but people who left the CDM leave them."""
 
 import logging
 from datetime import date
@@ -12,6 +12,7 @@ from phevec.warehouse.reviews import remove_reviews
 from phevec.warehouse.tables.build import PERSON
 from phevec.warehouse.tables.cohorts import COHORT, COHORT_DEFINITION
 from phevec.warehouse.tables.evaluation import EVALUATION_PREDICTION
+from phevec.warehouse.tables.external import EXTERNAL_EMBEDDING
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ def stage_departures(job: Publication) -> dict[int, int]:
     if reviews := remove_reviews(job.warehouse, lambda people: _departed_among(job, people)):
         log.warning("Chart reviews that named people who have left the CDM, and were deleted: %d.", reviews)
     removed: dict[int, int] = {}
-    for table in filter(job.warehouse.has, (COHORT, EVALUATION_PREDICTION)):
+    for table in filter(job.warehouse.has, (COHORT, EVALUATION_PREDICTION, EXTERNAL_EMBEDDING)):
         rows, column = job.read(table), str(table.person_column)
         named = rows.select(F.col(column).alias("person_id")).distinct()
         departed = _departed(job, named).withColumnRenamed("person_id", column)

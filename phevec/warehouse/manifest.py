@@ -6,7 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field, computed_field
 
+from phevec.errors import NotReady
 from phevec.split import SplitSettings
+from phevec.warehouse.external import ExternalVectors
 from phevec.warehouse.results import Kind, Result, cohort_subjects
 from phevec.warehouse.tables.build import TABLES as BUILD_TABLES
 
@@ -63,6 +65,8 @@ class Manifest(BaseModel, frozen=True):
     """For each method, the model_id that had that alias at the last job."""
     served_model: str | None = None
     """The model_id that the embedding views show."""
+    external: tuple[ExternalVectors, ...] = ()
+    """Every import of vectors made elsewhere, oldest first. They are input, like cohorts, so no build outdates them."""
 
     def is_current(self, result: Result) -> bool:
         """The one rule. Models and kept probes never change, and replacing a cohort empties what was made from it."""
@@ -83,6 +87,24 @@ class Manifest(BaseModel, frozen=True):
 
     def vectors_of(self, model_id: str) -> Result | None:
         return next((result for result in self.of_kind("vectors") if result.model_id == model_id), None)
+
+    @property
+    def stored_external(self) -> list[ExternalVectors]:
+        return [one for one in self.external if not one.is_removed]
+
+    def is_external(self, model_id: str | None) -> bool:
+        return any(one.model_id == model_id for one in self.external)
+
+    def external_named(self, reference: str) -> ExternalVectors | None:
+        """`name`, which means the latest, or `name/version`. None if no vectors were imported under that name."""
+        name = reference.lower().replace("@", "/").partition("/")[0]
+        if all(one.name != name for one in self.external):
+            return None
+        stored = [one for one in self.stored_external if one.name == name]
+        if found := [one for one in stored if reference.lower() in (name, one.model_id)]:
+            return found[-1]
+        others = f"Name {' or '.join(one.model_id for one in stored)}" if stored else "They were removed"
+        raise NotReady(f"There are no vectors {reference}. {others}; `phevec import-vectors` stores a file of them.")
 
     @property
     def cohorts_without_vectors(self) -> list[int]:

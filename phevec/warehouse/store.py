@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from copy import copy as shallow_copy
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +18,7 @@ from phevec.warehouse.location import Location
 from phevec.warehouse.manifest import FORMAT_VERSION, Build, Manifest
 from phevec.warehouse.table import StoredRows, Table, literal
 from phevec.warehouse.tables import TABLES
+from phevec.warehouse.tables.external import EXTERNAL_EMBEDDING
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -34,6 +37,7 @@ class Warehouse:
         self.reports = self.location / "reports"
         self.index_page = self.reports / "index.html"
         self.reviews = self.location / "reviews"
+        self.external = self.location / "external"
         self.set_aside = self.location / "set-aside"
         self.journal = self.location / "journal"
         self.forgotten_file = self.location / "forgotten.json"
@@ -89,6 +93,22 @@ class Warehouse:
             raise NotReady(f"There is no build in {self.location} yet. Run `phevec build` first.")
         return self.manifest.build
 
+    def showing(self, model_id: str) -> "Warehouse":
+        """The same state, for a reader whose embedding views show this model in place of the served one."""
+        shown = shallow_copy(self)
+        if model_id != self.manifest.served_model:
+            # No job owes it vectors at the entries of cohorts.
+            shown.manifest = self.manifest.changed(served_model=model_id, stored_cohorts=())
+        return shown
+
+    @property
+    def shown_external(self) -> str | None:
+        """The model_id of the imported vectors that the embedding views show, if they show any."""
+        return self.manifest.served_model if self.manifest.is_external(self.manifest.served_model) else None
+
+    def explorer_page(self, model_id: str) -> Location:
+        return self.reports / f"subtypes-{model_id.replace('/', '-')}.html"
+
     def folder(self, name: str) -> Location:
         return self.location / "tables" / name
 
@@ -122,6 +142,10 @@ class Warehouse:
 
     def served_rows(self, table: Table) -> str:
         """The condition on which a view shows a row of the table."""
+        if table is EXTERNAL_EMBEDDING:
+            last_day = (self.manifest.build and self.manifest.build.as_of) or date.max
+            own = f" AND model_id = {literal(self.shown_external)}" if self.shown_external else ""
+            return f"vector_date <= DATE '{last_day}'{own}"
         if table.holds is None:
             return "true"
         builds = ", ".join(map(literal, self.manifest.current_builds))

@@ -56,7 +56,7 @@ class Table:
     @property
     def is_record(self) -> bool:
         """Whether its rows tell of the past, so that no job could make them again."""
-        return self.job.split()[0] in ("cohort", "evaluate", "study")
+        return self.job.split()[0] in ("cohort", "evaluate", "study", "import-vectors")
 
     @property
     def view(self) -> str:

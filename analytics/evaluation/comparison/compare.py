@@ -28,6 +28,8 @@ COUNTS, DEMOGRAPHICS = BASELINES = ("counts", "demographics")
 """In every comparison."""
 ALL_BASELINES = (BOOSTING, *BASELINES)
 """Strongest first."""
+UNKNOWN_INPUT = "unknown input"
+"""The `tokens` of imported vectors."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Contender:
     @property
     def is_baseline(self) -> bool:
         return self.label in ALL_BASELINES
+
+    @property
+    def is_external(self) -> bool:
+        return self.tokens == UNKNOWN_INPUT
 
     @property
     def yardstick(self) -> str:
@@ -60,6 +66,11 @@ class Comparison:
     @property
     def protocol(self) -> str:
         return next(iter(self.trials.values())).protocol
+
+    @property
+    def external(self) -> list[str]:
+        """The model_ids of imported vectors."""
+        return [one.model_id for one in self.trials if one.is_external]
 
     @cached_property
     def figures(self) -> pd.DataFrame:
@@ -118,11 +129,11 @@ def compare(
 
 
 def _is_yardstick(other: Contender, contender: Contender) -> bool:
-    """Each is set against the baselines below it, and against other versions of its own method."""
+    """Each is set against the baselines below it, and other versions of its method. Imported vectors meet all."""
     if contender.is_baseline and other.is_baseline:
         return ALL_BASELINES.index(other.label) > ALL_BASELINES.index(contender.label)
     return (
         other != contender
         and contender.label != DEMOGRAPHICS
-        and (other.is_baseline or other.method == contender.method)
+        and (other.is_baseline or other.method == contender.method or contender.is_external)
     )

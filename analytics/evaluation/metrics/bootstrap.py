@@ -46,7 +46,8 @@ def interval(draws: np.ndarray, n_rarer: int | None = None) -> Interval:
 
 def share_interval(draws: np.ndarray, n_rarer: int | None = None) -> Interval:
     """For a figure between 0 and 1. The logit scale keeps the limits inside, and skews them as the figure is."""
-    value, margin = float(draws[0]), _margin(draws, n_rarer)
+    # Sums in single precision can put a perfect AUROC just above 1.
+    value, margin = float(np.clip(draws[0], 0, 1)), _margin(draws, n_rarer)
     if not 1e-6 < value < 1 - 1e-6:
         return Interval(value, max(value - margin, 0), min(value + margin, 1))
     margin /= value * (1 - value)

@@ -18,6 +18,7 @@ def report(comparisons: Sequence[Comparison], analysis_id: str, build: Build, mi
         "evaluation/report/report.html",
         title=StudyFindings(first).task.heading,
         synthetic=build.synthetic,
+        external=first.external,
         min_cell_size=min_cell_size,
         scripts=["evaluation/report/report.js"],
         interactive=True,

@@ -13,10 +13,10 @@ from phevec.analytics.evaluation.analysis import Evaluated, named_models, stage_
 from phevec.analytics.evaluation.comparison.figures import COLUMNS
 from phevec.analytics.evaluation.comparison.tables import attrition_rows, typed_results
 from phevec.analytics.evaluation.entrants import entrants
+from phevec.analytics.evaluation.external import age_notes, study_data
 from phevec.analytics.evaluation.similarity.comparison import Similarity
 from phevec.analytics.evaluation.similarity.diseases import RAREST
 from phevec.analytics.evaluation.similarity.findings import TF_IDF, SimilarityFindings
-from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.analytics.settings import AnalyticsSettings
 from phevec.modeling.serving.model_table import stage_models
 from phevec.modeling.serving.registry import Registry
@@ -34,7 +34,8 @@ def evaluate_similarity(
     models = named_models(job, registry, [name for name in references if name != TF_IDF])
     # A figure that rests on fewer people than a cell could not be shown, so it is not made.
     fewest = {"min_test_cases": max(site.evaluate.min_test_cases, site.min_cell_size)}
-    similarity = Similarity(StudyData.of(job), index_date, site.evaluate.model_copy(update=fewest))
+    data = study_data(job, models)
+    similarity = Similarity(data, index_date, site.evaluate.model_copy(update=fewest))
     entered = entrants(job, site, registry, models, references, always=[TF_IDF])
     stage_models(job, registry, dict(entered.values()))
     draws, frames = {}, []
@@ -43,15 +44,19 @@ def evaluate_similarity(
         draws[one] = similarity.measure(loaded.model)
     *_, plain = entered
     for one, own in draws.items():
-        versions = {other.yardstick: draws[other] for other in draws if other != one and other.method == one.method}
+        rivals = (other for other in draws if other.method == one.method or (one.is_external and other != plain))
+        versions = {other.yardstick: draws[other] for other in rivals if other != one}
         figures = similarity.figures(own, {} if one == plain else versions | {TF_IDF: draws[plain]})
         frame = pd.DataFrame(list(figures), columns=list(COLUMNS)).astype(dict.fromkeys(_TEXT, object))
         frames.append(frame.assign(**asdict(one), is_baseline=one.is_baseline or one == plain))
     study, figures_of_all = similarity.study, pd.concat(frames, ignore_index=True)
-    findings = SimilarityFindings(similarity, list(entered), figures_of_all)
+    findings = SimilarityFindings(
+        similarity, list(entered), figures_of_all, [*age_notes(study, data, site.min_cell_size)]
+    )
     page = findings.page(job.job_id, job.build, site.min_cell_size)
     rows = typed_results(figures_of_all.assign(task=study.task, protocol="held-out"))
-    stage_analysis(job, site.evaluate, study.index_date, {EVALUATION_RESULT: rows, ATTRITION: attrition_rows([study])})
+    tables = {EVALUATION_RESULT: rows, ATTRITION: attrition_rows([study])}
+    stage_analysis(job, site.evaluate, study.index_date, tables, external=findings.external)
     job.publish()
     file = job.warehouse.reports / f"{study.task}-{job.job_id}.html"
     file.write(page.encode())

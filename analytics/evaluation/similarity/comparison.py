@@ -6,11 +6,12 @@ from datetime import date
 import numpy as np
 
 from phevec.analytics.evaluation.comparison.figures import Figure, figure, judged, paired_test
+from phevec.analytics.evaluation.external import no_hidden_form
 from phevec.analytics.evaluation.metrics.bootstrap import resample
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.similarity.deaths import DEATH, ForetoldDeaths
 from phevec.analytics.evaluation.similarity.diseases import SharedDiseases
-from phevec.analytics.evaluation.tasks.index_date import Coverage
+from phevec.analytics.evaluation.tasks.index_date import Coverage, index_date_of
 from phevec.analytics.evaluation.tasks.phenotyping import MAX_EVENTS
 from phevec.analytics.evaluation.tasks.population import WITHOUT_HISTORY, Population, everyone_on, select, with_history
 from phevec.analytics.evaluation.tasks.study import AttritionStep, Labels, Study, Target
@@ -31,7 +32,7 @@ class Similarity:
     def __init__(
         self, data: StudyData, index_date: date | None, settings: EvaluateSettings, split: str = "test"
     ) -> None:
-        day = Coverage.read(data).history_index(index_date)
+        day = index_date_of(data, index_date, Coverage.read(data).history_index)
         limits = {"protocol": "held-out", "max_people": min(settings.max_people, MAX_CANDIDATES)}
         self.settings = settings = settings.model_copy(update=limits)
         people = data.db.keep(with_history(data, everyone_on(data, day)))
@@ -61,7 +62,9 @@ class Similarity:
                 AttritionStep("no disease, or outside the sample of patients", size - len(asked), len(asked)),
                 AttritionStep("no other code, or family not sampled", int((~asked).sum()), int(asked.sum())),
             ][: 3 if target.category == "hidden" else 2]
-            if (target, None) not in self._groups:
+            if data.external and target.category == "hidden":
+                attrition[target], skipped[target] = attrition[target][:2], no_hidden_form(data)
+            elif (target, None) not in self._groups:
                 skipped[target] = f"fewer than {settings.min_test_cases} patients"
         self.chance = self._means(chance)
         self.deaths: ForetoldDeaths | None = None

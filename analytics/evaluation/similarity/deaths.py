@@ -15,6 +15,7 @@ from phevec.analytics.evaluation.tasks.population import Population
 from phevec.analytics.evaluation.tasks.study import AttritionStep, Target
 from phevec.errors import Unsupported
 from phevec.modeling.model import Model
+from phevec.modeling.serving.external import stored_vectors
 
 DEATH = Target("death", "Death", "death")
 _HORIZONS = {1826: "five years", 365: "a year", 30: "30 days"}
@@ -60,8 +61,11 @@ class ForetoldDeaths:
 
     def auroc(self, model: Model, weights: np.ndarray) -> np.ndarray:
         """In each sample of test people, who are weighted by the inverse of their chance of not being censored."""
-        histories = chain.from_iterable(population.histories() for population in self._populations)
-        vectors = encoded(model.on_gpu(0), as_served(histories), len(self._days))
+        if stored := stored_vectors(model):
+            vectors = np.vstack([stored.at(population.rows) for population in self._populations])
+        else:
+            histories = chain.from_iterable(population.histories() for population in self._populations)
+            vectors = encoded(model.on_gpu(0), as_served(histories), len(self._days))
         risks = neighbour_risks(vectors, self._patients, self._candidates, self._days, self._dies)
         weights = weights[self._patients] / self._uncensored()[:, None].astype(np.float32)
         return Ranking(risks, self._dies[self._patients], np.arange(len(risks)), weights).auroc()

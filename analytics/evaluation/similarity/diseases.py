@@ -54,7 +54,8 @@ class SharedDiseases:
         self.questions = Questions(*map(np.concatenate, zip(*both, strict=True)))
         family = np.array([disease.family for disease in self.diseases])[self.questions.disease]
         names = np.sort(np.random.default_rng(settings.seed).permutation(np.unique(family))[: settings.max_phecodes])
-        copies = WithoutFamilies(population, names.tolist())
+        # Imported vectors cannot be made again without a family's codes.
+        copies = WithoutFamilies(population, [] if population.data.external else names.tolist())
         self._families, parts = [], []
         for number, changed in copies.covariates().groupby("part"):
             emptied = changed.index[changed["n_codes"] == 0].to_numpy()

@@ -7,6 +7,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from phevec.analytics.evaluation.comparison.compare import Contender
+from phevec.analytics.evaluation.external import difference_notes
 from phevec.analytics.evaluation.report.summary import with_interval
 from phevec.analytics.evaluation.similarity.comparison import Similarity
 from phevec.analytics.evaluation.similarity.deaths import DEATH
@@ -14,17 +15,28 @@ from phevec.analytics.evaluation.similarity.diseases import MIN_PEOPLE
 from phevec.analytics.evaluation.similarity.measures import NEIGHBOURS, NEIGHBOURS_FOR_DEATH
 from phevec.analytics.evaluation.tasks.study import Target
 from phevec.analytics.pages.page import render
+from phevec.warehouse.external import caveat
 from phevec.warehouse.manifest import Build
 
 TF_IDF = "tf-idf"
 
 
 class SimilarityFindings:
-    def __init__(self, similarity: Similarity, contenders: Sequence[Contender], figures: pd.DataFrame) -> None:
+    def __init__(
+        self, similarity: Similarity, contenders: Sequence[Contender], figures: pd.DataFrame, notes: Sequence[str] = ()
+    ) -> None:
         """TF-IDF is the last of `contenders`."""
         self.similarity, self.study, self.contenders = similarity, similarity.study, contenders
+        self.external = [one.model_id for one in contenders if one.is_external]
         shown = figures[figures["name"] != "prevalence"].fillna({"level": "", "against": ""})
         self._rows = {(row.model_id, row.target, row.level, row.against): row for row in shown.itertuples()}
+        self.notes = [*difference_notes(contenders[:-1], self._gains), *notes]
+
+    def _gains(self, one: Contender, other: Contender) -> dict[str, Any]:
+        return {
+            self.similarity.name_of(target): self._rows[one.model_id, target.id, "", other.yardstick]
+            for target in self.study.labels.targets
+        }
 
     def get(self, one: Contender, target: Target, category: str = "") -> Any:
         return self._rows.get((one.model_id, target.id, category, ""))
@@ -57,13 +69,15 @@ class SimilarityFindings:
             f"the share of a test patient's {NEIGHBOURS} nearest test people who have the patient's disease."
         )
         skipped = [f"Skipped: {target.name}, with {reason}." for target, reason in self.study.labels.skipped.items()]
-        return "\n".join([heading, *(f"  {line}" for line in table.splitlines()), *skipped])
+        lines = [heading, *(f"  {line}" for line in table.splitlines()), *skipped, *self.notes, caveat(self.external)]
+        return "\n".join(filter(None, lines))
 
     def page(self, analysis_id: str, build: Build, min_cell_size: int) -> str:
         return render(
             "evaluation/similarity/page.html",
             title="Are a patient's neighbours like the patient?",
             synthetic=build.synthetic,
+            external=self.external,
             min_cell_size=min_cell_size,
             findings=self,
             analysis_id=analysis_id,

@@ -33,6 +33,7 @@ def study_report(
         "evaluation/studies/report.html",
         title=findings.title,
         synthetic=build.synthetic,
+        external=comparison.external,
         min_cell_size=min_cell_size,
         findings=findings,
         study=study,

@@ -44,7 +44,9 @@ def recorded_study(job: Publication, name: str) -> RecordedStudy | None:
     ).fetchall()
     if not rows or "question" not in (settings := json.loads(rows[0][-1])):
         return None
-    ordered = sorted(rows, key=lambda row: (ALL_BASELINES.index(row[1]) if row[2] else -1, row[0]))
+    ordered = sorted(
+        rows, key=lambda row: (ALL_BASELINES.index(row[1]) if row[2] else -1, job.manifest.is_external(row[0]), row[0])
+    )
     return RecordedStudy(Question.parse(settings["question"]), [row[0] for row in ordered])
 
 

@@ -33,7 +33,7 @@ class StudyRun(Evaluation):
             raise
         # The baselines learn only which codes exist.
         for version, model in (one for one in models if one.version.method not in ALL_BASELINES):
-            if day and model.build.last_day > day:
+            if day and model.build.last_day > day and not self.job.manifest.is_external(version.model_id):
                 raise InputError(
                     f"{version.model_id} was trained on records up to {model.build.last_day}, so it has seen the years "
                     f"after {day}. Train one that has not: `phevec build --as-of {day}`, `phevec train "

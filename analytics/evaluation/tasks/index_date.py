@@ -1,7 +1,8 @@
 """The dates that the data covers, and the index dates that it allows."""
 
 from calendar import monthrange
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from typing import Self
@@ -106,6 +107,16 @@ class Coverage:
             if staying and 2 * staying >= periods["n"][entering].sum():
                 followed[year] = staying
         return [year for year, count in followed.items() if 10 * count >= max(followed.values())]
+
+
+def index_date_of(data: StudyData, chosen: date | None, allowed: Callable[[date | None], date]) -> date:
+    """By `allowed`, a method of `Coverage`. Its default gives way to a date that all imported vectors share."""
+    day, dates = allowed(chosen), [vectors.entry.shared_dates for vectors in data.external]
+    shared = [one for one in dates[0] if all(one in own for own in dates)] if dates and not chosen else []
+    for candidate in () if day in shared else shared:
+        with suppress(SettingsError):
+            return allowed(candidate)
+    return day
 
 
 def day_of(when: date) -> int:

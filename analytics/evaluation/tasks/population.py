@@ -128,6 +128,9 @@ def select(
     start: str = "people in the warehouse",
 ) -> Population:
     """Those of `candidates` to whom no removal applies, or a seeded sample of them. `columns` are collected too."""
+    for number, vectors in enumerate(data.external):
+        candidates = vectors.dated(candidates, column := f"vector_date_{number}")
+        removals = {**removals, f"no vector of {vectors.model_id} at the index date": f"{column} IS NULL"}
     if settings.protocol == "cross-validation":
         removals = {**removals, "training or validation people, whom the models saw": "split <> 'test'"}
     wanted = ("person_id", "index_date", "split", "site", *TRAITS, "age", "n_codes", *columns)

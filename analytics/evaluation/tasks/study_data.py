@@ -15,6 +15,7 @@ from phevec.warehouse.table import Table
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, PERSON_PHECODE, VISIT
 
 if TYPE_CHECKING:
+    from phevec.modeling.serving.external import StoredVectors
     from phevec.warehouse.publish import Publication
 
 _DEATHS_WITHIN_LAG = 0.9
@@ -26,6 +27,8 @@ class StudyData:
     as_of: date | None = None
     replaced: Mapping[str, Relation] = field(default_factory=dict)
     """By the name of a table, the rows that are read in its place."""
+    external: "tuple[StoredVectors, ...]" = ()
+    """The imported vectors among the contenders. A study takes only the rows at which each of them has one."""
 
     @classmethod
     def of(cls, job: "Publication") -> Self:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from phevec.analytics.evaluation.settings import EvaluateSettings, StudySettings
-from phevec.analytics.evaluation.tasks.index_date import Coverage
+from phevec.analytics.evaluation.tasks.index_date import Coverage, index_date_of
 from phevec.analytics.evaluation.tasks.study import Study
 from phevec.analytics.evaluation.tasks.study_data import StudyData
 from phevec.warehouse.database import Relation
@@ -70,9 +70,11 @@ class Task:
         coverage = Coverage.read(data)
         if self.is_forecast:
             others = (data.visits, data.deaths) if self.reads_visits_and_deaths else ()
-            index_date = coverage.forecast_index(index_date, [other for other in others if other])
+            index_date = index_date_of(
+                data, index_date, lambda day: coverage.forecast_index(day, [*filter(None, others)])
+            )
         else:
-            index_date = coverage.history_index(index_date)
+            index_date = index_date_of(data, index_date, coverage.history_index)
         notes = (
             [_DERIVED_PERIODS]
             if (self.is_forecast or isinstance(settings, StudySettings)) and coverage.periods["derived"].any()

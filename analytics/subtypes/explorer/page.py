@@ -23,8 +23,9 @@ def write_explorer(job: Publication, model_id: str, min_cell_size: int, first: s
         model_id=model_id,
     )
     current = [_under_current_rules(job, model_id, row) for row in rows.to_dicts()]
-    file = job.warehouse.reports / f"subtypes-{model_id.replace('/', '-')}.html"
-    file.write(explorer(current, first, model_id, job.build, min_cell_size).encode())
+    file = job.warehouse.explorer_page(model_id)
+    is_external = job.manifest.is_external(model_id)
+    file.write(explorer(current, first, model_id, job.build, min_cell_size, is_external=is_external).encode())
     return Path(file.path) if file.is_local else str(file)
 
 
@@ -36,7 +37,15 @@ def _under_current_rules(job: Publication, model_id: str, row: dict[str, Any]) -
     return row | {"page": redrawn(whole)}
 
 
-def explorer(rows: Sequence[Mapping[str, Any]], first: str, model_id: str, build: Build, min_cell_size: int) -> str:
+def explorer(
+    rows: Sequence[Mapping[str, Any]],
+    first: str,
+    model_id: str,
+    build: Build,
+    min_cell_size: int,
+    *,
+    is_external: bool = False,
+) -> str:
     """`rows` are those of `subtype_result`. The phecode `first` is open, and its text and tables need no JavaScript."""
     drawn = {
         row["phecode"]: row
@@ -47,6 +56,7 @@ def explorer(rows: Sequence[Mapping[str, Any]], first: str, model_id: str, build
         "subtypes/explorer/page.html",
         title="Disease subtypes",
         synthetic=build.synthetic,
+        external=[model_id] * is_external,
         min_cell_size=min_cell_size,
         scripts=["subtypes/explorer/page.js"],
         interactive=True,

@@ -21,7 +21,13 @@ from phevec.warehouse.tables.subtypes import LISTS
 
 def redrawn(row: Mapping[str, Any]) -> bytes:
     """The row holds no case's vector, so there is no map."""
-    facts = {**row, "min_cell_size": row["page_cell_size"], "synthetic": False, "years_accumulate": False}
+    facts = {
+        **row,
+        "min_cell_size": row["page_cell_size"],
+        "synthetic": False,
+        "years_accumulate": False,
+    }
+    facts["external_dates"] = None
     tests = _frame(row, "enrichment")
     divisions = [
         Stability(one["valley"], one["adjusted_rand"], [one["weakest_jaccard"]] * one["n_subtypes"])

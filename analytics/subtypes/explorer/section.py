@@ -40,6 +40,16 @@ class Provenance:
     min_cell_size: int
     synthetic: bool
     years_accumulate: bool
+    external_dates: str | None = None
+    """How old imported vectors were at the landmark. None for a model that encodes."""
+
+    @property
+    def external_notes(self) -> list[str]:
+        if self.external_dates is None:
+            return []
+        lacking = Disclosure(self.min_cell_size).span(self.n_cases - self.n_assigned)
+        left_out = f"{lacking} cases have no vector, or no coded event by its date, and so no subtype."
+        return list(filter(None, [left_out * (self.n_assigned < self.n_cases), self.external_dates]))
 
 
 def section(analysis: Analysis, provenance: Provenance, folder: Path | None = None) -> bytes:
@@ -61,7 +71,7 @@ def section(analysis: Analysis, provenance: Provenance, folder: Path | None = No
         plots, colourings = [*plots, *maps.plots()], maps.colourings
     figures = {plot.name: plot for plot in plots if plot}
     if folder:
-        _save(figures.values(), folder, analysis, next(iter(colourings), None), synthetic=provenance.synthetic)
+        _save(figures.values(), folder, analysis, next(iter(colourings), None), provenance)
     html = fragment(
         "subtypes/explorer/section.html",
         min_cell_size=provenance.min_cell_size,
@@ -109,7 +119,9 @@ def _plots(shown: ShownAnalysis, whole: Division, divisions: list[Division]) -> 
     ]
 
 
-def _save(plots: Iterable[Plot], folder: Path, analysis: Analysis, colouring: str | None, *, synthetic: bool) -> None:
+def _save(
+    plots: Iterable[Plot], folder: Path, analysis: Analysis, colouring: str | None, provenance: Provenance
+) -> None:
     from phevec.analytics.pages.plot_files import save
 
     stem = frozen.file_name(analysis.disease.phecode).removesuffix(".json").replace("=3A", "-")
@@ -117,6 +129,7 @@ def _save(plots: Iterable[Plot], folder: Path, analysis: Analysis, colouring: st
     for file in folder.iterdir():
         if re.fullmatch(rf"{re.escape(stem)}-{_FIGURES}\.(svg|png)", file.name):
             file.unlink()
+    marks = ", synthetic data" * provenance.synthetic + ", imported vectors" * (provenance.external_dates is not None)
     for plot in plots:
-        marked = replace(plot, subject=plot.subject + ", synthetic data" * synthetic)
+        marked = replace(plot, subject=plot.subject + marks)
         save(marked, folder / f"{stem}-{plot.name}", colouring)

@@ -29,7 +29,7 @@ EVALUATION_RESULT = Table(
         _INDEX_DATE,
         MODEL_ID,
         Column("method", "string", "The model's method."),
-        Column("tokens", "string", "What the model reads: codes, phecodes, categories or lineage."),
+        Column("tokens", "string", "What the model reads: codes, phecodes, categories, lineage or unknown input."),
         Column("is_baseline", "boolean", "Whether the model served as `boosting`, `counts` or `demographics`."),
         Column(
             "kind",

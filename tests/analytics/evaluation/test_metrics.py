@@ -86,3 +86,8 @@ def test_repeating_each_persons_row_does_not_narrow_an_interval():
     weights, person = resample(500, 100, seed=0), np.repeat(np.arange(500), 6)
     once = Ranking(logits, is_case, np.arange(500), weights).auroc()
     np.testing.assert_allclose(Ranking(logits[person], is_case[person], person, weights).auroc(), once)
+
+
+def test_a_perfect_auroc_that_rounding_put_above_one_lies_in_its_interval():
+    value, lower, upper = share_interval(np.array([1 + 1.5e-8, 1, 1 + 1.5e-8, 1 - 3e-8]))
+    assert lower <= value == upper == 1

@@ -1,0 +1,1 @@
+"""A file of vectors that were made elsewhere: reading it, and judging each of its rows."""
