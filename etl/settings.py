@@ -31,7 +31,7 @@ class CdmSettings(Settings):
     """Where the OMOP CDM is, and how to read it."""
 
     location: Place
-    """A folder or Hadoop URL of tables or of MEDS; a zip, SQLite or DuckDB file; catalog://DATABASE; or a JDBC URL."""
+    """A folder or URL of tables or of MEDS; a zip, SQLite or DuckDB file; catalog://[CATALOG.]SCHEMA; a JDBC URL."""
     vocabulary: Place | None = None
     """Where CONCEPT and its companions are, if not with the other tables: an Athena download, for example."""
     deprivation: Place | None = None
@@ -65,7 +65,7 @@ class CdmSettings(Settings):
     jdbc_user: str | None = None
     """The database user. The password comes from the environment variable PHEVEC_CDM_PASSWORD."""
     jdbc_driver: str | None = None
-    """Class of the JDBC driver. It is known for PostgreSQL, SQL Server, Oracle, Redshift, Snowflake and MySQL."""
+    """Class of the JDBC driver. It is known for PostgreSQL, SQL Server, Oracle, Redshift, Snowflake, MySQL, MariaDB."""
     jdbc_partitions: int = Field(8, ge=1, le=1024)
     """Ranges of person_id in which each table is read, and so the most connections open at once for it."""
 

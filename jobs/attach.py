@@ -17,5 +17,5 @@ def attach(spark: SparkSession, site: SiteLike = "site.toml", *, model: str | No
     """
     site = load_site(site)
     warehouse = showing(queryable(site.warehouse), site.mlflow, model)
-    with session(site.spark):
+    with session(site.spark, spark):
         create_temporary(spark, warehouse, library.every_name())

@@ -19,5 +19,5 @@ def register(site: SiteLike = "site.toml") -> Registered:
 
             with context.spark() as spark:
                 keep_registered(spark, warehouse, database)
-                warn_if_in_memory(spark)
+                warn_if_in_memory(spark, database)
     return Registered(str(warehouse.location / SCRIPT), database)

@@ -42,7 +42,9 @@ def sql(
     with QuerySession(showing(queryable(site.warehouse), site.mlflow, model), site.spark) as session:
         if as_pandas:
             return to_pandas(session, script)
-        return [session.frame(statement, script.parameters) for statement in script.statements][-1]
+        from phevec.spark_conf import analysed_now
+
+        return analysed_now([session.frame(statement, script.parameters) for statement in script.statements][-1])[0]
 
 
 def command_line(site: Site, **arguments: Any) -> None:

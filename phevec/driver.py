@@ -4,8 +4,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from phevec.errors import require_at_most
+from phevec.spark_conf import property_of
 
 _MANY_ROWS = 50_000
+_SPARKS_DEFAULT_TASKS = 200
 
 
 def collect(frame: DataFrame, *, limit: int, what: str, remedy: str) -> pa.Table:
@@ -18,4 +20,6 @@ def collect(frame: DataFrame, *, limit: int, what: str, remedy: str) -> pa.Table
 
 
 def shuffle_tasks(frame: DataFrame) -> int:
-    return int(frame.sparkSession.conf.get("spark.sql.shuffle.partitions") or 1)
+    """Databricks says `auto`."""
+    tasks = property_of(frame.sparkSession, "spark.sql.shuffle.partitions") or ""
+    return int(tasks) if tasks.isdigit() else _SPARKS_DEFAULT_TASKS

@@ -2,23 +2,26 @@
 
 import ast
 import inspect
-import os
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 from pydantic_core import ErrorDetails, to_jsonable_python
 
 from phevec.errors import SettingsError
 
 _S3_CONNECTOR = "org.apache.hadoop:hadoop-aws:3.4.2"
+S3_FILESYSTEM = "spark.hadoop.fs.s3.impl"
+"""The property by which a session's settings say that it must reach S3."""
+TOKEN_VARIABLE = "SPARK_CONNECT_AUTHENTICATE_TOKEN"
 
 
 def _anchor(value: str, info: ValidationInfo) -> str:
-    if "://" in value or value.startswith(("jdbc:", "file:")):
+    if "://" in value or value.startswith(("jdbc:", "file:", "dbfs:")):
         return value
     base = (info.context or {}).get("base", Path.cwd())
     return str(Path(base, Path(value).expanduser()).resolve())
@@ -106,6 +109,8 @@ class SparkSettings(Settings):
 
     master: str | None = None
     """Spark master URL. By default Spark runs embedded, on every core that has 1 GB of memory beyond the first 4."""
+    remote: str | None = None
+    """A Spark Connect server, as `sc://HOST:PORT`. By default that of SPARK_REMOTE. It has its own memory and jars."""
     memory: str | None = Field(None, pattern=r"^\d+[mg]$")
     """Heap of the Spark driver, such as `8g`. By default 1,536 MB and 384 for each core in use; on a cluster, 3 GB."""
     small_data: bool = False
@@ -116,19 +121,27 @@ class SparkSettings(Settings):
     """More Maven coordinates to load, such as a JDBC driver."""
     conf: dict[str, str | int | bool] = Field(default_factory=dict)
     """Further Spark properties, with quoted names."""
-    catalog_database: str | None = Field(None, pattern=r"^[A-Za-z_]\w*$")
-    """A database of Spark's catalog in which every publish registers the views and functions."""
+    catalog_database: str | None = Field(None, pattern=r"^([\w-]+\.)?[\w-]+$")
+    """A database, or `catalog.schema`, in which every publish registers the views and functions."""
     log_level: str = Field("OFF", pattern=r"^(OFF|ERROR|WARN|INFO|DEBUG)$")
     """Spark's own log, on standard error. It is off because Spark quotes row values in its errors."""
+
+    @model_validator(mode="after")
+    def _names_one_spark_and_no_token(self) -> Self:
+        if "spark.remote" in self.conf or (self.master or "").startswith("sc://"):
+            raise ValueError("name a Spark Connect server in the setting spark.remote")
+        if self.remote and re.search(
+            r"@|;[\w-]*(token|secret|password|authorization)[\w-]*=", self.remote, re.IGNORECASE
+        ):
+            raise ValueError(f"take the token out of spark.remote, and put it in the variable {TOKEN_VARIABLE}")
+        if self.remote and self.master:
+            raise ValueError("master and remote both name a Spark. Remove one")
+        return self
 
     def with_s3(self) -> Self:
         """With Hadoop's S3 connector, which must match the Hadoop inside Spark 4.1."""
         connector = () if self.jars or any("hadoop-aws" in name for name in self.packages) else (_S3_CONNECTOR,)
-        # A store other than Amazon's seldom has a host name per bucket.
-        conf: dict[str, str | bool] = (
-            {"spark.hadoop.fs.s3a.path.style.access": True} if os.environ.get("AWS_ENDPOINT_URL") else {}
-        )
-        conf |= {"spark.hadoop.fs.s3.impl": "org.apache.hadoop.fs.s3a.S3AFileSystem"}
+        conf = {S3_FILESYSTEM: "org.apache.hadoop.fs.s3a.S3AFileSystem"}
         return self.model_copy(update={"packages": (*self.packages, *connector), "conf": {**conf, **self.conf}})
 
 

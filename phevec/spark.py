@@ -1,4 +1,4 @@
-"""Start or adopt a Spark session that can read Delta, and keep Spark's errors from quoting rows."""
+"""Start, connect to or adopt a Spark session that can read Delta, and keep Spark's errors from quoting rows."""
 
 import logging
 import os
@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from types import FrameType
@@ -18,13 +18,17 @@ from typing import IO
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
+from pyspark.sql import SparkSession, is_remote
 
+from phevec import s3
 from phevec.errors import PhevecError, SetupError
 from phevec.limits import limit_behind, memory_limit, memory_ulimit, tight_ulimit
-from phevec.settings import SparkSettings
+from phevec.settings import S3_FILESYSTEM, SparkSettings
+from phevec.spark_conf import is_unreachable, properties
+from phevec.spark_connect import connect
 from phevec.spark_jars import delta_package, jar_conf, start_with_jars
 from phevec.spark_size import size_conf
+from phevec.spark_versions import DELTA_EXTENSION, require_delta_jars, require_pyspark, require_supported
 
 SHORT_JOB_JAVA = (
     "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -XX:MetaspaceSize=256m -XX:NewSize=256m"
@@ -33,7 +37,6 @@ SHORT_JOB_JAVA = (
 
 _FEW_ADDRESSES_JAVA = "-XX:CompressedClassSpaceSize=256m"
 _FULL_GPU = "the GPU ran out of memory (run fewer tasks at once, or hide it with an empty CUDA_VISIBLE_DEVICES)"
-_DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 
 # Results depend on these, so they hold during a job even in a session that somebody else started.
 _JOB_CONF = {
@@ -49,21 +52,23 @@ _JOB_CONF = {
 
 
 @contextmanager
-def session(settings: SparkSettings) -> Iterator[SparkSession]:
-    """The running session, or a new one. It stays up afterwards, with its own properties restored."""
-    spark = SparkSession.getActiveSession() or _start(settings)
-    if _DELTA_EXTENSION not in (spark.conf.get("spark.sql.extensions", "") or ""):
-        raise SetupError(
-            f"The running Spark session cannot read Delta tables. Start it with the package {delta_package()} and "
-            f"spark.sql.extensions={_DELTA_EXTENSION}, or stop it and let phevec start its own."
-        )
+def session(settings: SparkSettings, spark: SparkSession | None = None) -> Iterator[SparkSession]:
+    """`spark`, the running session, or a new one. It stays up afterwards, with its own properties restored."""
+    require_pyspark()
     # These two print a failed query's message, which may quote a row.
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True
-    with _reporting_interrupts(), _reporting_death(spark), properties(spark, _JOB_CONF):
+    spark = spark or _running() or _start(settings)
+    with _reporting_interrupts(), _reporting_death(spark):
         try:
-            yield spark
+            require_supported(spark, delta_package())
+            with properties(spark, _JOB_CONF):
+                yield spark
         except (PySparkException, Py4JError) as error:
+            if is_unreachable(error):
+                raise PhevecError(
+                    "The Spark Connect server stopped answering during the job. Run it again when the server is up."
+                ) from None
             if os.environ.get("PHEVEC_DEBUG"):
                 raise
             raise PhevecError(
@@ -72,14 +77,23 @@ def session(settings: SparkSettings) -> Iterator[SparkSession]:
             ) from None
 
 
+def _running() -> SparkSession | None:
+    with suppress(PySparkException, ImportError):
+        return SparkSession.active()
+    # A job on Databricks is handed its session, and may start no other.
+    return SparkSession.builder.getOrCreate() if "DATABRICKS_RUNTIME_VERSION" in os.environ else None
+
+
 @contextmanager
 def _reporting_death(spark: SparkSession) -> Iterator[None]:
     """Java exits when a task exhausts its heap, and Python sees only a broken connection."""
     try:
         yield
     except Exception:
+        if is_remote():
+            raise
         try:
-            _ = spark.version
+            spark.conf.get("spark.master")
         except (ConnectionError, Py4JError):
             raise PhevecError(
                 f"Spark's Java process ended during the job, most likely for lack of memory: {_more_memory()}, or run "
@@ -112,26 +126,16 @@ def _reporting_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
 
 
-@contextmanager
-def properties(spark: SparkSession, values: dict[str, str]) -> Iterator[None]:
-    """Set runtime properties for the length of a block."""
-    before = {name: spark.conf.get(name, None) for name in values}
-    for name, value in values.items():
-        spark.conf.set(name, value)
-    try:
-        yield
-    finally:
-        for name, previous in before.items():
-            if previous is None:
-                spark.conf.unset(name)
-            else:
-                spark.conf.set(name, previous)
+def text_of(error: BaseException) -> str:
+    """The message with its causes, to be searched and never shown."""
+    causes = getattr(error, "getStackTrace", None) if is_remote() else None
+    return f"{error}\n{causes() if causes else ''}"
 
 
 def condition_of(error: BaseException) -> str:
     """What went wrong, from a fixed list of phrases and Spark's error class, so never a row's value."""
-    text = str(error)
-    if limit := limit_behind(text):
+    text = text_of(error)
+    if not is_remote() and (limit := limit_behind(text)):
         return limit
     for sign, meaning in (
         ("No space left on device", "the disk is full"),
@@ -140,6 +144,15 @@ def condition_of(error: BaseException) -> str:
         ("OutOfMemoryError", f"it ran out of memory ({_more_memory()})"),
         ("Permission denied", "it may not read or write a file"),
         ("No module named 'phevec", "phevec is not installed in the executors' Python"),
+        ("No module named 'pyarrow", "phevec's dependencies are not installed in the executors' Python"),
+        (
+            "PYTHON_VERSION_MISMATCH",
+            f"the executors' Python is not {sys.version_info[0]}.{sys.version_info[1]}, as this one is",
+        ),
+        ("[PATH_NOT_FOUND]", "a file or folder is missing where Spark runs"),
+        ("S3AFileSystem not found", "it has no connector for S3 (org.apache.hadoop:hadoop-aws)"),
+        ("NoAuthWithAWSException", "it found no credentials for S3"),
+        ("AccessDeniedException", "it may not read or write a file"),
     ):
         if sign in text:
             return meaning
@@ -147,13 +160,21 @@ def condition_of(error: BaseException) -> str:
 
 
 def _more_memory() -> str:
+    if is_remote():
+        return "give the server's driver and executors more"
     limit = memory_limit()
     return f"{limit}, so raise that limit, and spark.memory if it is set" if limit else "raise the setting spark.memory"
 
 
 def _start(settings: SparkSettings) -> SparkSession:
+    own_conf = {
+        name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in settings.conf.items()
+    }
+    if url := settings.remote or os.environ.get("SPARK_REMOTE"):
+        origin = "spark.remote" if settings.remote else "SPARK_REMOTE"
+        return connect(url, origin, {name: value for name, value in own_conf.items() if name != S3_FILESYSTEM})
     conf = {
-        "spark.sql.extensions": _DELTA_EXTENSION,
+        "spark.sql.extensions": DELTA_EXTENSION,
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.log.level": settings.log_level,
         "spark.ui.enabled": "false",
@@ -168,15 +189,15 @@ def _start(settings: SparkSettings) -> SparkSession:
     if not is_submitted:
         _require_java()
         conf |= size_conf(settings) | jar_conf(settings)
+        require_delta_jars(conf.get("spark.jars", ""), f"{settings.jars} (setting spark.jars)", delta_package())
+        require_delta_jars(",".join(settings.packages), "The setting spark.packages", delta_package())
         if memory_ulimit():
             # By default Java reserves a gigabyte for classes, and glibc 64 MB for each thread.
             conf["spark.driver.defaultJavaOptions"] = _FEW_ADDRESSES_JAVA
             os.environ.setdefault("SPARK_LAUNCHER_OPTS", _FEW_ADDRESSES_JAVA)
             os.environ.setdefault("MALLOC_ARENA_MAX", "2")
         conf |= {"spark.driver.extraJavaOptions": SHORT_JOB_JAVA} if settings.small_data else {}
-    conf |= {
-        name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in settings.conf.items()
-    }
+    conf |= (s3.spark_conf() if S3_FILESYSTEM in own_conf else {}) | own_conf
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     launch = partial(_launch, is_quiet=settings.log_level == "OFF")
     return launch(conf) if is_submitted else start_with_jars(conf, launch)

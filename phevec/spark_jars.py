@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -14,6 +13,9 @@ from pyspark.sql import SparkSession
 
 from phevec.errors import SetupError
 from phevec.settings import SparkSettings
+from phevec.spark_versions import SPARK
+
+_DELTA = "4.4.1"
 
 # Delta depends on these. Spark has its own, which come first on the class path.
 _IN_SPARK = (
@@ -31,9 +33,8 @@ _IN_SPARK = (
 
 
 def delta_package() -> str:
-    """Maven coordinates of the Delta jar for the installed Spark."""
-    minor = ".".join(version("pyspark").split(".")[:2])
-    return f"io.delta:delta-spark_{minor}_2.13:{version('delta-spark')}"
+    """Maven coordinates of the Delta jar for the supported Spark."""
+    return f"io.delta:delta-spark_{SPARK}_2.13:{_DELTA}"
 
 
 def jar_conf(settings: SparkSettings) -> dict[str, str]:

@@ -7,6 +7,7 @@ from hypothesis import settings
 from tests.postgres import DRIVER, pgvector, postgres  # noqa: F401 (fixtures)
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["GOMP_SPINCOUNT"] = "3000"
 # These tests expect the same weights from the same seed, which a GPU does not give. unittest runs test_gpu.py on one.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""

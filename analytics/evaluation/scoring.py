@@ -44,6 +44,7 @@ def _on_spark(
 
     from phevec.history_rows import history_rows
     from phevec.modeling.serving.scoring import spread
+    from phevec.warehouse.parcels import parcel, parcels
 
     scored = job.scratch(people.select("person_id", "index_date", "split", "birth_date", *TRAITS, "age", "n_codes"))
     events = job.read(CODE_EVENT).join(scored.select("person_id", "index_date"), "person_id")
@@ -52,7 +53,7 @@ def _on_spark(
     histories = history_rows(known.drop("index_date"), scored.drop("index_date"))
     histories = histories.join(scored.select("person_id", "index_date", "age", "n_codes"), "person_id")
     rows = spread(histories).mapInArrow(
-        partial(_partition, model.to_files(), probes.to_bytes()), from_arrow_schema(RISKS)
+        partial(_partition, parcels(job, model.to_files()), parcel(job, probes.to_bytes())), from_arrow_schema(RISKS)
     )
     rows = rows.join(job.scratch(ruled_out), ["person_id", "target"], "anti")
     return rows.withColumns({name: F.lit(value) for name, value in shared.items()})

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 import pyarrow as pa
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
 from phevec.etl.build import measurements, row_outcomes
@@ -55,7 +56,13 @@ class Extract:
 
 
 def in_memory(rows: DataFrame) -> DataFrame:
-    return rows.localCheckpoint()
+    try:
+        return rows.localCheckpoint()
+    except PySparkException as error:
+        # Serverless compute may keep nothing, and then computes the rows again for each use.
+        if "[NOT_SUPPORTED" not in str(error):
+            raise
+        return rows
 
 
 def extract(

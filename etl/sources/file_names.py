@@ -14,6 +14,7 @@ DATED = re.compile(r"(?<![^\W_])((19|20)\d\d(\d\d){0,5}|\d{4}(19|20)\d\d|[12]\d[
 READABLE = re.compile(r"[^.]*|.*\.(csv|tsv|txt|parquet|pq|\d+)(\.gz|\.bz2)?|[^.]*\.gz", re.IGNORECASE)
 DATABASE = re.compile(r".*\.(sqlite3?|duckdb|ddb|db)", re.IGNORECASE)
 _OTHER_DATA = re.compile(r".*\.(xlsx?|zip|zst|xz|orc|avro|jsonl?|sas7bdat|rds|feather)", re.IGNORECASE)
+HEAD_BYTES = 64 * 1024
 _FOLDERS_DEEP, _FOLDERS_WIDE = 4, 100
 
 
@@ -30,6 +31,12 @@ class FileEntry:
     @property
     def place(self) -> str:
         return self.url.removeprefix("file:")
+
+    @property
+    def compression(self) -> str:
+        """`gz`, `bz2` or nothing. Spark goes by the name."""
+        ending = self.name.lower().rpartition(".")[2]
+        return ending if ending in ("gz", "bz2") else ""
 
     @property
     def pattern(self) -> str:

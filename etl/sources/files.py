@@ -1,78 +1,113 @@
-"""List and peek into files through Hadoop, so that any URL that Spark can read will do."""
+"""List and peek into a CDM's files: directly on a disk or S3, and through Spark wherever only Spark can read."""
 
-from typing import Any
+import bz2
+import gzip
+import re
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from py4j.protocol import Py4JJavaError
+from pyarrow import fs
 from pyspark.sql import SparkSession
 
+from phevec import s3
 from phevec.errors import InputError, SetupError
-from phevec.etl.sources.file_names import FileEntry
+from phevec.etl.sources.file_names import HEAD_BYTES, FileEntry
 from phevec.etl.sources.refusal import unreadable
+from phevec.etl.sources.spark_files import SparkFiles
+from phevec.spark_conf import property_of
+from phevec.warehouse.location import Location, is_s3
 
-HEAD_BYTES = 64 * 1024
-PARQUET_MAGIC = b"PAR1"
+_DECOMPRESSORS = {"gz": gzip.open, "bz2": bz2.open}
 
 
-class HadoopFiles:
-    def __init__(self, spark: SparkSession, place: str, setting: str) -> None:
-        jvm: Any = spark._jvm
-        self._path = jvm.org.apache.hadoop.fs.Path
-        conf = spark._jsparkSession.sessionState().newHadoopConf()
-        self._codecs = jvm.org.apache.hadoop.io.compress.CompressionCodecFactory(conf)
-        try:
-            root = self._path(f"file:{place}" if place.startswith("/") else place)
-            self._filesystem = root.getFileSystem(conf)
-            self.root = _entry(self._filesystem.getFileStatus(root))
-        except Py4JJavaError as error:
-            cause = error.java_exception.getClass().getSimpleName()
-            if cause == "FileNotFoundException":
-                raise InputError(f"{place} does not exist. Correct the setting {setting}.") from None
-            raise SetupError(
-                f"Spark cannot reach {place} ({cause}). Check the setting {setting}, and that spark.packages and "
-                "spark.conf give the connector and credentials of its filesystem."
-            ) from None
+class Files(Protocol):
+    root: FileEntry
 
-    def children(self, folder: FileEntry) -> list[FileEntry]:
-        try:
-            entries = [_entry(status) for status in self._filesystem.listStatus(self._path(folder.url))]
-        except Py4JJavaError:
-            raise InputError(unreadable(folder.place)) from None
-        return sorted(entries, key=lambda entry: entry.url)
+    def children(self, folder: FileEntry) -> list[FileEntry]: ...
+
+    def is_delta(self, folder: FileEntry) -> bool: ...
 
     def head(self, file: FileEntry) -> bytes:
         """The first bytes, decompressed."""
-        return self._read(file, 0, HEAD_BYTES)
+        ...
 
     def tail(self, file: FileEntry) -> bytes | None:
-        """The last bytes. None if the file is compressed, and so can only be read from its start."""
-        if self._codecs.getCodec(self._path(file.url)):
+        """The last bytes. None if the file can only be read from its start."""
+        ...
+
+    def parquet_schema(self, file: FileEntry) -> pa.Schema: ...
+
+
+def files_at(spark: SparkSession, place: str, setting: str) -> Files:
+    """Spark takes a job to look into each file, so it is asked only for what this process does not find."""
+    path = re.sub("^file:(//)?", "", place)
+    if path.startswith("/"):
+        with suppress(FileNotFoundError, PermissionError):
+            return DirectFiles(Location(str(Path(path))))
+        place = Location(path).url
+    elif is_s3(place):
+        bucket, _, key = place.split("://", 1)[1].rstrip("/").partition("/")
+        with suppress(OSError, SetupError):
+            # With an endpoint of its own, Spark reads another store.
+            if _endpoint_of(spark, bucket) in (None, s3.endpoint()):
+                return DirectFiles(Location(f"{bucket}/{key}".rstrip("/"), is_local=False))
+    return SparkFiles(spark, place, setting)
+
+
+def _endpoint_of(spark: SparkSession, bucket: str) -> str | None:
+    scopes = (f"spark.hadoop.fs.s3a.bucket.{bucket}", "fs.s3a", "spark.hadoop.fs.s3a")
+    return next(filter(None, (property_of(spark, f"{scope}.endpoint") for scope in scopes)), None)
+
+
+class DirectFiles:
+    def __init__(self, root: Location) -> None:
+        self._place = root
+        info = root.filesystem.get_file_info(root.path)
+        if info.type == fs.FileType.NotFound:
+            raise FileNotFoundError
+        self.root = self._entry(info)
+
+    def children(self, folder: FileEntry) -> list[FileEntry]:
+        try:
+            listed = self._place.filesystem.get_file_info(fs.FileSelector(self._path(folder)))
+        except OSError:
+            raise InputError(unreadable(folder.place)) from None
+        return sorted(map(self._entry, listed), key=lambda entry: entry.url)
+
+    def is_delta(self, folder: FileEntry) -> bool:
+        return any(child.name == "_delta_log" for child in self.children(folder))
+
+    def head(self, file: FileEntry) -> bytes:
+        decompressor = _DECOMPRESSORS.get(file.compression)
+        try:
+            with self._open(file) as stream:
+                return (decompressor(stream) if decompressor else stream).read(HEAD_BYTES)
+        except (OSError, EOFError, zlib.error):
+            raise InputError(unreadable(file.place)) from None
+
+    def tail(self, file: FileEntry) -> bytes | None:
+        if file.compression:
             return None
-        return self._read(file, max(file.size - HEAD_BYTES, 0), HEAD_BYTES)
+        with self._open(file) as stream:
+            return stream.read_at(HEAD_BYTES, max(file.size - HEAD_BYTES, 0))
 
     def parquet_schema(self, file: FileEntry) -> pa.Schema:
-        length = int.from_bytes(self._read(file, file.size - 8, 4), "little")
         try:
-            footer = self._read(file, file.size - 8 - length, length + 8) if length < file.size else b""
-            return pq.read_schema(pa.BufferReader(PARQUET_MAGIC + footer))
+            with self._open(file) as stream:
+                return pq.read_schema(stream)
         except (pa.ArrowException, OSError):
             raise InputError(unreadable(file.place)) from None
 
-    def _read(self, file: FileEntry, start: int, length: int) -> bytes:
-        path = self._path(file.url)
-        try:
-            stream = self._filesystem.open(path)
-            try:
-                stream.seek(start)
-                if codec := self._codecs.getCodec(path):
-                    stream = codec.createInputStream(stream)
-                return bytes(stream.readNBytes(length))
-            finally:
-                stream.close()
-        except Py4JJavaError:
-            raise InputError(unreadable(file.place)) from None
+    def _open(self, file: FileEntry) -> pa.NativeFile:
+        return self._place.filesystem.open_input_file(self._path(file))
 
+    def _entry(self, info: fs.FileInfo) -> FileEntry:
+        url = Location(info.path, self._place.is_local).url
+        return FileEntry(url, info.type == fs.FileType.Directory, info.size or 0)
 
-def _entry(status: Any) -> FileEntry:
-    return FileEntry(status.getPath().toString(), status.isDirectory(), status.getLen())
+    def _path(self, entry: FileEntry) -> str:
+        return self._place.path + entry.url.removeprefix(self.root.url)

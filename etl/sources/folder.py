@@ -14,14 +14,16 @@ from pyspark.sql import functions as F
 
 from phevec.errors import InputError
 from phevec.etl.settings import CdmSettings
-from phevec.etl.sources.file_names import DATED, READABLE, FileEntry, entries_of, locate
-from phevec.etl.sources.files import HEAD_BYTES, PARQUET_MAGIC, HadoopFiles
+from phevec.etl.sources.file_names import DATED, HEAD_BYTES, READABLE, FileEntry, entries_of, locate
+from phevec.etl.sources.files import Files, files_at
 from phevec.etl.sources.source import TablePart, named_part
 from phevec.etl.sources.tables import CdmTable
 from phevec.etl.sources.text import read_text
 from phevec.etl.sources.text_table import TextLayout, cut_short, decode, find_layout
 
 log = logging.getLogger(__name__)
+
+PARQUET_MAGIC = b"PAR1"
 
 
 class FolderSource:
@@ -32,7 +34,7 @@ class FolderSource:
     ) -> None:
         self._spark = spark
         self._settings = settings
-        self._files = HadoopFiles(spark, place, setting)
+        self._files = files_at(spark, place, setting)
         root = self._files.root
         folder, self._entries, self._prefix = (
             locate(beside, root, self._files.children, setting) if beside else (root, [], "")
@@ -53,7 +55,7 @@ class FolderSource:
         return self._read(entries, table)
 
     @property
-    def files(self) -> HadoopFiles:
+    def files(self) -> Files:
         return self._files
 
     def _report_near_misses(self, table: CdmTable, read: list[FileEntry]) -> None:
@@ -72,7 +74,7 @@ class FolderSource:
         files = [entry for entry in entries if not entry.is_folder]
         parts = self._read_files(files, table, None)
         for folder in (entry for entry in entries if entry.is_folder):
-            if any(child.name == "_delta_log" for child in self._files.children(folder)):
+            if self._files.is_delta(folder):
                 parts.append(named_part(self._spark.read.format("delta").load(folder.url), table, folder.place))
             else:
                 files += (shards := self._shards(folder))
@@ -169,7 +171,7 @@ def text_head(head: bytes, table: CdmTable, place: str, encoding: str = "utf-8")
 
 def _require_one_export(parts: Sequence[TablePart], table: CdmTable) -> None:
     """Two exports of a table, read as its shards, would bring back the rows that were deleted between them."""
-    columns = (rf"regexp_replace(string({table.row_id}), r'\.0*$', '') AS id", "input_file_name() AS file")
+    columns = (rf"regexp_replace(string({table.row_id}), r'\.0*$', '') AS id", "_metadata.file_path AS file")
     ids = [part.frame.selectExpr(*columns) for part in parts if table.row_id in part.frame.columns]
     if not ids:
         return

@@ -1,112 +1,129 @@
-"""Reach a relational database over JDBC, and say what went wrong without its password or its rows."""
+"""Ask a relational database through Spark's JDBC reader, and say what went wrong without its password or its rows."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import NamedTuple
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from phevec.errors import InputError, SettingsError, SetupError
+from phevec.etl.settings import PASSWORD_VARIABLE, CdmSettings
+from phevec.spark import text_of
+from phevec.spark_conf import is_unreachable
 
-_DRIVERS = {
-    "postgresql": "org.postgresql.Driver",
-    "sqlserver": "com.microsoft.sqlserver.jdbc.SQLServerDriver",
-    "oracle": "oracle.jdbc.OracleDriver",
-    "redshift": "com.amazon.redshift.jdbc42.Driver",
-    "snowflake": "net.snowflake.client.jdbc.SnowflakeDriver",
-    "mysql": "com.mysql.cj.jdbc.Driver",
+
+class Dialect(NamedTuple):
+    driver: str
+    tables: str
+    """A query for the `table_schema` and `table_name` of each table and view."""
+    quote: str = '"'
+
+
+_STANDARD = "SELECT table_schema, table_name FROM information_schema.tables"
+_OWN_DATABASE = f"{_STANDARD} WHERE table_schema = coalesce(database(), table_schema)"
+_DIALECTS = {
+    # Its information_schema leaves out materialized views, and tables that the user may not read.
+    "postgresql": Dialect(
+        "org.postgresql.Driver",
+        "SELECT nspname::text AS table_schema, relname::text AS table_name FROM pg_catalog.pg_class "
+        "JOIN pg_catalog.pg_namespace AS n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f')",
+    ),
+    "sqlserver": Dialect(
+        "com.microsoft.sqlserver.jdbc.SQLServerDriver",
+        "SELECT schema_name(schema_id) AS table_schema, name AS table_name "
+        "FROM sys.objects WHERE type IN ('U', 'V', 'SN')",
+    ),
+    "oracle": Dialect(
+        "oracle.jdbc.OracleDriver",
+        "SELECT owner AS table_schema, object_name AS table_name FROM all_objects "
+        "WHERE object_type IN ('TABLE', 'VIEW', 'SYNONYM')",
+    ),
+    "redshift": Dialect("com.amazon.redshift.jdbc42.Driver", "SELECT table_schema, table_name FROM svv_tables"),
+    "snowflake": Dialect("net.snowflake.client.jdbc.SnowflakeDriver", _STANDARD),
+    "mysql": Dialect("com.mysql.cj.jdbc.Driver", _OWN_DATABASE, "`"),
+    "mariadb": Dialect("org.mariadb.jdbc.Driver", _OWN_DATABASE, "`"),
 }
-_LOGIN = "Check {section}.jdbc_user and the environment variable {variable}."
-_RIGHTS = {
-    "cdm": "this user may not read it. Grant SELECT on the CDM's tables, and USAGE on their schema.",
-    "results": "this user may not write there. Grant USAGE and CREATE on the schema, and all rights on its tables.",
-}
-# Keyed by the start of the SQLSTATE. A driver's own message may quote the URL or a row.
+# Spark passes on a driver's message and not its SQLSTATE. The message may quote the URL or a row.
 _CAUSES = {
-    "28": f"it refused the login. {_LOGIN}",
-    "08004": f"it refused the connection. {_LOGIN}",
-    "08": "it could not be reached. Check the host and port in the URL.",
-    "3D": "the server has no such database. Check the URL.",
-    "42501": "{rights}",
-    "23": "a row breaks one of a table's constraints.",
-    "42703": "a table lacks a column that is needed.",
-    "53100": "its disk is full.",
+    r"authentication failed|password-based authentication|pg_hba|Login failed|ORA-01017|Access denied for user"
+    r"|Incorrect username": (
+        f"it refused the login. Check cdm.jdbc_user and the environment variable {PASSWORD_VARIABLE}."
+    ),
+    r"database \S+ (does not exist|not found)|Cannot open database|Unknown database|ORA-1251[45]": (
+        "the server has no such database. Check the URL."
+    ),
+    r"permission (was )?denied|ORA-01031|command denied|Insufficient privileges|does not have \w+ permission": (
+        "this user may not read it. Grant SELECT on the CDM's tables, and USAGE on their schema."
+    ),
+    r"ConnectException|UnknownHost|SocketTimeout|Connection refused|TCP/IP connection|link failure|ORA-12541": (
+        "it could not be reached from where Spark runs. Check the host and port in the URL."
+    ),
 }
+_NO_TABLE = re.compile(r"does not exist|no such table|not found|_NOT_FOUND|undefined name|SQLCODE=-204", re.IGNORECASE)
+_FETCH_ROWS = 10_000
 
 
 class JdbcDatabase:
-    """`section` is the group of settings that describes it: `cdm` or `results`."""
-
-    def __init__(
-        self, spark: SparkSession, url: str, section: str, user: str | None, password_variable: str, driver: str | None
-    ) -> None:
+    def __init__(self, spark: SparkSession, url: str, settings: CdmSettings) -> None:
         self.place = re.split(r"[?;]", url)[0]
-        self._spark = spark
-        self._url = url
-        self._wording = {"section": section, "variable": password_variable, "rights": _RIGHTS[section]}
-        login = {"user": user, "password": os.environ.get(password_variable)}
-        self._login = {name: value for name, value in login.items() if value}
-        self._driver = _load_driver(spark, driver or _DRIVERS.get(url.split(":")[1]), section)
-        with self.explained(f"Connecting to {self.place}"), self.connection() as connection:
-            self._quote = connection.getMetaData().getIdentifierQuoteString().strip()
+        self._spark, self._dialect = spark, _DIALECTS.get(url.split(":")[1])
+        self._driver = settings.jdbc_driver or (self._dialect.driver if self._dialect else None)
+        if self._driver is None:
+            raise SettingsError("This kind of JDBC URL needs the class of its driver in the setting cdm.jdbc_driver.")
+        login = {"user": settings.jdbc_user, "password": os.environ.get(PASSWORD_VARIABLE)}
+        self._options = {"url": url, "driver": self._driver, **{name: value for name, value in login.items() if value}}
 
-    @property
-    def options(self) -> dict[str, str]:
-        """For Spark's JDBC reader and writer."""
-        return {"url": self._url, "driver": self._driver, **self._login}
+    def load(self, **options: str) -> DataFrame:
+        # Read as an instant, a timestamp without a zone would move by the offset of the JVM's zone.
+        reader = self._spark.read.format("jdbc").options(fetchsize=_FETCH_ROWS, preferTimestampNTZ=True)
+        return reader.options(**self._options, **options).load()
 
     def quoted(self, name: str) -> str:
-        return f"{self._quote}{name.replace(self._quote, self._quote * 2)}{self._quote}"
+        """A database of an unknown kind is left to find names in its own case."""
+        quote = self._dialect.quote if self._dialect else ""
+        return f"{quote}{name.replace(quote, quote * 2)}{quote}"
 
-    @contextmanager
-    def connection(self) -> Iterator[Any]:
-        """A java.sql.Connection."""
-        jvm: Any = self._spark._jvm
-        login = jvm.java.util.Properties()
-        for key, value in self._login.items():
-            login.setProperty(key, value)
-        connection = jvm.java.sql.DriverManager.getConnection(self._url, login)
-        try:
-            yield connection
-        finally:
-            connection.close()
+    def find(self, names: Sequence[str], schema: str | None) -> list[tuple[str, str]]:
+        """The schema and spelling of each table that has one of the lower-case `names`."""
+        if self._dialect is None:
+            return [(schema or "", name) for name in names if self._exists(f"{schema}.{name}" if schema else name)]
+        listed = ", ".join(f"'{name}'" for name in names)
+        query = f"SELECT table_schema, table_name FROM ({self._dialect.tables}) t WHERE lower(table_name) IN ({listed})"
+        rows = self.load(query=query).collect()
+        return [(own, name) for own, name in rows if schema is None or own.lower() == schema.lower()]
 
     @contextmanager
     def explained(self, doing: str) -> Iterator[None]:
         try:
             yield
         except (PySparkException, Py4JError) as error:
-            state = _sql_state(self._spark, error)
-            cause = next((text for start, text in _CAUSES.items() if state.startswith(start)), "see the server's log.")
-            raise InputError(
-                f"{doing} failed (SQLSTATE {state or 'unknown'}): {cause.format(**self._wording)}"
-            ) from None
+            if is_unreachable(error):
+                raise
+            text = text_of(error)
+            if re.search(rf"ClassNotFoundException\W+{re.escape(self._driver or '')}", text):
+                raise SetupError(
+                    f"Spark has no JDBC driver {self._driver}. Add its Maven coordinates to the setting spark.packages "
+                    "(PostgreSQL: org.postgresql:postgresql:42.7.15), or its jar to the folder spark.jars. A Spark "
+                    "that is already running must have been started with it."
+                ) from None
+            kind = re.search(r"\b\w*SQL\w*Exception\b", text)
+            cause = _cause(text) or f"the driver raised {kind[0] if kind else 'an error'}. See the server's log."
+            raise InputError(f"{doing} failed: {cause}") from None
+
+    def _exists(self, table: str) -> bool:
+        try:
+            return bool(self.load(dbtable=table).columns)
+        except (PySparkException, Py4JError) as error:
+            # Any other fault must not pass for a table that the CDM lacks.
+            text = text_of(error)
+            if _NO_TABLE.search(text) and not _cause(text):
+                return False
+            raise
 
 
-def _load_driver(spark: SparkSession, driver: str | None, section: str) -> str:
-    if driver is None:
-        raise SettingsError(
-            f"This kind of JDBC URL needs the class of its driver in the setting {section}.jdbc_driver."
-        )
-    jvm: Any = spark._jvm
-    try:
-        jvm.org.apache.spark.sql.execution.datasources.jdbc.DriverRegistry.register(driver)
-    except (PySparkException, Py4JError):
-        raise SetupError(
-            f"Spark has no JDBC driver {driver}. Add its Maven coordinates to the setting spark.packages (PostgreSQL: "
-            "org.postgresql:postgresql:42.7.15), or its jar to the folder spark.jars."
-        ) from None
-    return driver
-
-
-def _sql_state(spark: SparkSession, error: Exception) -> str:
-    jvm: Any = spark._jvm
-    sql_exception = jvm.java.lang.Class.forName("java.sql.SQLException")
-    cause = getattr(error, "java_exception", None) or getattr(error, "_origin", None)
-    while cause is not None and not sql_exception.isInstance(cause):
-        cause = cause.getCause()
-    return (cause.getSQLState() if cause is not None else None) or ""
+def _cause(text: str) -> str | None:
+    return next((cause for signs, cause in _CAUSES.items() if re.search(signs, text, re.IGNORECASE)), None)

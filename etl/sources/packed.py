@@ -12,7 +12,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark import SparkFiles
 from pyspark.sql import SparkSession
 
 from phevec.errors import InputError, SettingsError, SetupError
@@ -20,6 +19,7 @@ from phevec.etl.sources.file_names import DATABASE
 from phevec.etl.sources.refusal import unreadable
 from phevec.etl.sources.tables import CdmTable
 from phevec.etl.sources.text_table import column_names
+from phevec.spark_conf import is_embedded
 
 _ROWS_AT_ONCE = 100_000
 # SQLite has no type for dates. Each way of writing them as a number has a size of its own.
@@ -42,8 +42,13 @@ def unpacked(
     if not file.is_absolute() or not file.is_file():
         yield place
         return
-    if not re.fullmatch(r"local(\[.*\])?", spark.conf.get("spark.master") or ""):
-        raise SettingsError(f"A cluster cannot read the file {file}. Name a folder of its tables in {setting}.")
+    if not is_embedded(spark):
+        raise SettingsError(
+            f"A cluster or a Spark Connect server cannot read the file {file}. "
+            f"Name a folder of its tables in {setting}."
+        )
+    from pyspark import SparkFiles
+
     # Spark removes its own folder when it stops, so no copy outlives a job that is killed.
     with TemporaryDirectory(dir=SparkFiles.getRootDirectory()) as folder:
         try:

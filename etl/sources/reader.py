@@ -21,7 +21,7 @@ from phevec.etl.sources.refusal import refusals
 from phevec.etl.sources.source import MALFORMED, CdmSource, Extras, TablePart
 from phevec.etl.sources.tables import CdmTable
 from phevec.etl.sources.typed import no_rows, typed
-from phevec.spark import properties
+from phevec.spark_conf import analysed_now, dropping, properties
 
 _READ_CONF = {
     "spark.sql.legacy.parquet.nanosAsLong": "true",
@@ -79,10 +79,7 @@ def open_cdm(spark: SparkSession, settings: CdmSettings, *, is_sample: bool = Fa
     with properties(spark, _READ_CONF), refusals(), ExitStack() as stack:
         meds = _meds(spark, settings, stack, is_sample=is_sample)
         parts = _find(spark, settings, stack, meds)
-        frames = {
-            table.name: reduce(DataFrame.union, (typed(part, table, settings.date_order) for part in found))
-            for table, found in parts.items()
-        }
+        frames = {table.name: _typed(found, table, settings, stack) for table, found in parts.items()}
         columns = {table.name: {c for part in found for c in part.frame.columns} for table, found in parts.items()}
         yield Cdm(spark, frames, columns, meds.extras() if meds else Extras())
 
@@ -102,10 +99,18 @@ def open_cohort_table(spark: SparkSession, settings: CdmSettings, file: str | Pa
         if not parts:
             raise InputError(f"{place} has no cohort table.")
         stored = {column for part in parts for column in part.frame.columns}
-        rows = reduce(DataFrame.union, (typed(part, table, settings.date_order) for part in parts))
+        rows = _typed(parts, table, settings, stack)
         if malformed := rows.where(MALFORMED).count():
             raise InputError(f"{malformed:,} rows of the cohort table have the wrong number of cells. Mend them.")
         yield rows.drop(*(field.name for field in table.fields if stored.isdisjoint(field.columns)))
+
+
+def _typed(parts: Sequence[TablePart], table: CdmTable, settings: CdmSettings, stack: ExitStack) -> DataFrame:
+    """Its files are listed, or its database is asked for the columns, once and not for each query."""
+    rows, view = analysed_now(reduce(DataFrame.union, (typed(part, table, settings.date_order) for part in parts)))
+    if view:
+        stack.enter_context(dropping(rows.sparkSession, view))
+    return rows
 
 
 def _meds(spark: SparkSession, settings: CdmSettings, stack: ExitStack, *, is_sample: bool) -> MedsSource | None:

@@ -14,6 +14,7 @@ from phevec.history_rows import history_rows
 from phevec.modeling.model import Model
 from phevec.modeling.serving.embedding_tables import person_rows, person_schema, tables_of
 from phevec.modeling.serving.history_hash import hashed_frame
+from phevec.warehouse.parcels import parcels
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, outside
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def encoded_on_spark(
         unchanged = job.scratch(before[0].join(histories, ["person_id", "history_hash"], "semi").select("person_id"))
         kept = [rows.join(unchanged, "person_id", "semi") for rows in before]
         histories = histories.join(unchanged, "person_id", "anti")
-    files = model.to_files()
+    files = parcels(job, model.to_files())
     encoded = spread(histories).mapInArrow(
         lambda batches: person_rows(on_executor(files), origin, batches),
         from_arrow_schema(person_schema(model, origin)),

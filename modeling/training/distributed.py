@@ -66,8 +66,10 @@ def distribute(
     """On the driver's host under a local master, and otherwise on as many executors' task slots."""
     from pyspark.ml.torch.distributor import TorchDistributor
 
+    from phevec.spark_conf import is_embedded
+
     Registry(site.mlflow).connect()
-    is_local = str(spark.sparkContext.master).startswith("local")
+    is_local = is_embedded(spark)
     distributor = TorchDistributor(processes, local_mode=is_local, use_gpu=_assigns_gpus(spark, is_local))
     try:
         # It prints its processes' logs, and standard output is for results.
@@ -84,9 +86,11 @@ def distribute(
 
 def _assigns_gpus(spark: "SparkSession", is_local: bool) -> bool:
     """On one host, processes take its GPUs even if Spark assigns none."""
+    from phevec.spark_conf import property_of
+
     if is_local:
-        return bool(spark.conf.get("spark.driver.resource.gpu.amount", None))
-    amount = spark.conf.get(_TASK_GPUS, None)
+        return bool(property_of(spark, "spark.driver.resource.gpu.amount"))
+    amount = property_of(spark, _TASK_GPUS)
     if amount is None:
         log.warning("Training on the executors' CPUs. For their GPUs, set %s=1.", _TASK_GPUS)
     elif amount != "1":

@@ -30,7 +30,7 @@ def view_query(name: str, warehouse: Warehouse, database: str | None = None, pin
 
 
 def function_statement(name: str, database: str | None = None) -> str:
-    """The statement that creates a function in `database`, or for one session."""
+    """The statement that creates a function in `database`, which is quoted, or for one session."""
     code = _qualified(library.functions()[name], database).removeprefix("CREATE")
     body = next(token.start for token in tokens(code) if token.text == "RETURN")
     verb = "CREATE OR REPLACE" if database else "CREATE OR REPLACE TEMPORARY"
@@ -44,5 +44,7 @@ def _qualified(file: library.SqlFile, database: str | None) -> str:
         # Spark 4.1 allows no database before a table function, and finds it in the current one.
         if not (node.name in library.functions() and isinstance(node.parent, exp.Table)):
             start = node.meta["start"]
-            code = f"{code[:start]}`{database}`.{code[start:]}"
+            # It allows no catalog before a call inside a function, either.
+            qualifier = (database or "").rpartition(".")[2] if node.name in library.functions() else database
+            code = f"{code[:start]}{qualifier}.{code[start:]}"
     return code

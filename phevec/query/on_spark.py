@@ -6,10 +6,11 @@ from contextlib import contextmanager
 
 from py4j.protocol import Py4JError
 from pyspark.errors import AnalysisException, PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession, is_remote
 
 from phevec.errors import InputError, NotReady
 from phevec.query import library, statements
+from phevec.query.binding import with_constants
 from phevec.query.definitions import function_statement, view_query
 from phevec.warehouse.store import Warehouse
 
@@ -42,6 +43,8 @@ class SparkQueries:
             if name not in self._provided:
                 self._provide(name)
         try:
+            if is_remote():
+                return self.spark.sql(with_constants(statement, parameters))
             return self.spark.sql(statement, args=dict(parameters) or None)
         except AnalysisException as error:
             raise self._explain(error, f"{statement} {list(map(str, parameters.values()))}") from None

@@ -117,7 +117,7 @@ class QuerySession(ExitStack):
         if self._db:
             self._db.connection.interrupt()
         if self._spark:
-            self._spark.spark.sparkContext.cancelAllJobs()
+            self._spark.spark.interruptAll()
 
     def _spark_session(self) -> Any:
         from phevec.spark import session

@@ -104,15 +104,19 @@ def is_finished(text: str) -> bool:
 
 
 def markers(text: str) -> set[str]:
-    """The names of the `:name` parameters. `x::int`, `json:field` and `struct<a:int>` have none."""
-    return {
-        text[name.start : name.end + 1]
+    return {name for _, name in marker_places(text)}
+
+
+def marker_places(text: str) -> list[tuple[int, str]]:
+    """The start and name of each `:name` parameter. `x::int`, `json:field` and `struct<a:int>` have none."""
+    return [
+        (colon.start, text[name.start : name.end + 1])
         for colon, name in pairwise(tokens(text))
         if colon.token_type == TokenType.COLON
         and name.start == colon.end + 1
         and text[name.start : name.end + 1].isidentifier()
         and not ((before := text[: colon.start][-1:]).isalnum() or before in ("_", "]"))
-    }
+    ]
 
 
 def first_word(statement: str) -> str:

@@ -15,6 +15,7 @@ import pyarrow as pa
 import sqlglot
 from duckdb import DuckDBPyRelation as Relation
 
+from phevec import s3
 from phevec.errors import PhevecError, require_at_most
 from phevec.limits import limit_behind, memory_limit
 from phevec.warehouse.location import Location
@@ -114,9 +115,7 @@ class Database:
     def _reach(self, place: Location) -> None:
         """DuckDB's own S3 client is a download, so it reads through the warehouse's filesystem."""
         if not (place.is_local or self.connection.filesystem_is_registered("s3")):
-            from fsspec.implementations.arrow import ArrowFSWrapper
-
-            self.connection.register_filesystem(ArrowFSWrapper(place.filesystem, skip_instance_cache=True))
+            self.connection.register_filesystem(s3.fsspec_filesystem())
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """One Delta table's log, through delta-rs: its files at a version, commits, and deleting what no version needs."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import pyarrow.parquet as pq
 from deltalake import CommitProperties, DeltaTable, Schema
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
+from phevec import s3
 from phevec.warehouse.location import Location
 from phevec.warehouse.table import StoredRows
 
@@ -109,9 +109,7 @@ class DeltaLog:
 
     @property
     def _options(self) -> dict[str, str] | None:
-        """Credentials, region and endpoint come from the same variables that Spark and pyarrow read."""
-        is_plain = not self.folder.is_local and os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
-        return {"allow_http": "true"} if is_plain else None
+        return None if self.folder.is_local else s3.delta_options()
 
     def _entries(self) -> dict[int, Location]:
         files = (self.folder / "_delta_log").children()

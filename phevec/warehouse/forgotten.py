@@ -34,7 +34,7 @@ class Forgotten(BaseModel, frozen=True):
     def of_site(cls, own: Location, in_warehouse: Location) -> "Forgotten":
         """Everyone in the site's `own` list or in its warehouse's."""
         # Format 1 kept the list in the warehouse alone, so a site that has moved on may have it only in the first one.
-        first = Location(own.filesystem, own.path.rpartition("/")[0]) / "warehouse" / in_warehouse.name
+        first = Location(own.path.rpartition("/")[0], own.is_local) / "warehouse" / in_warehouse.name
         return cls.read(in_warehouse).merged(cls.read(own)).merged(cls.read(first))
 
     def write(self, file: Location) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 from uuid import uuid4
@@ -11,26 +11,28 @@ from uuid import uuid4
 import pyarrow as pa
 from pyarrow import fs
 
+from phevec import s3
 from phevec.errors import SettingsError
 
 # Spark reads these in a path as a pattern or a separator, and delta-rs reads % as an escape.
 _UNSAFE = "[]{}*?\\%`#:"
 _ROWS_PER_GROUP = 100_000
+_DISK = fs.LocalFileSystem()
 
 
 @dataclass(frozen=True)
 class Location:
-    filesystem: fs.FileSystem
     path: str
+    is_local: bool = True
 
     @classmethod
     def of(cls, place: str | Path) -> Self:
         on_s3 = is_s3(str(place))
-        if "://" in str(place) and not on_s3:
+        if ("://" in str(place) or str(place).startswith("dbfs:")) and not on_s3:
             raise SettingsError("The warehouse must be a folder on a local or mounted disk, or an s3:// URL.")
         if on_s3 and "@" in str(place):
             raise SettingsError(
-                "The warehouse URL holds a key. Use AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead."
+                "The warehouse URL holds a key. Use AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
         path = str(place).split("://")[1].rstrip("/") if on_s3 else str(Path(place).resolve())
         if found := [character for character in _UNSAFE if character in path]:
@@ -38,21 +40,26 @@ class Location:
                 f"The warehouse path {path} contains {' '.join(found)}, which Spark or Delta readers misread. "
                 "Choose another folder in the setting warehouse."
             )
-        return cls(_s3() if on_s3 else fs.LocalFileSystem(), path)
+        return cls(path, not on_s3)
 
     @classmethod
     def plain(cls, path: str | Path) -> Self:
         """A file or folder that only Python opens, so that any path will do."""
-        return cls.of(path) if is_s3(str(path)) else cls(fs.LocalFileSystem(), str(Path(path).resolve()))
+        return cls.of(path) if is_s3(str(path)) else cls(str(Path(path).resolve()))
 
     @property
-    def is_local(self) -> bool:
-        return isinstance(self.filesystem, fs.LocalFileSystem)
+    def filesystem(self) -> fs.FileSystem:
+        return _DISK if self.is_local else s3.filesystem()
 
     @property
     def url(self) -> str:
         """The name that Spark knows it by, whatever the cluster's default filesystem."""
-        return f"file:{self.path}" if self.is_local else f"s3a://{self.path}"
+        if not self.is_local:
+            return f"s3a://{self.path}"
+        # Databricks mounts these for Python, and closes the mounts to Spark.
+        if self.path.startswith(("/Volumes/", "/dbfs/")) and "DATABRICKS_RUNTIME_VERSION" in os.environ:
+            return f"dbfs:{self.path.removeprefix('/dbfs')}"
+        return f"file:{self.path}"
 
     def __str__(self) -> str:
         return self.path if self.is_local else f"s3://{self.path}"
@@ -67,7 +74,7 @@ class Location:
         return self.path.rsplit("/", 1)[-1]
 
     def __truediv__(self, name: str) -> Self:
-        return type(self)(self.filesystem, f"{self.path}/{name}")
+        return replace(self, path=f"{self.path}/{name}")
 
     def exists(self) -> bool:
         return self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound
@@ -110,7 +117,7 @@ class Location:
     def parquet_files(self) -> list[Self]:
         """In the folder and below."""
         paths = sorted(file.path for file in self.files() if file.base_name.endswith(".parquet"))
-        return [type(self)(self.filesystem, path) for path in paths]
+        return [replace(self, path=path) for path in paths]
 
     def write_parquet(self, rows: pa.RecordBatchReader, partition: Sequence[str] = ()) -> None:
         """Add files that have names of their own, laid out as Spark would."""
@@ -146,8 +153,3 @@ class Location:
 
 def is_s3(place: str) -> bool:
     return place.startswith(("s3://", "s3a://"))
-
-
-def _s3() -> fs.S3FileSystem:
-    """Spark reads the same variables, so both reach the same store."""
-    return fs.S3FileSystem(endpoint_override=os.environ.get("AWS_ENDPOINT_URL"), region=os.environ.get("AWS_REGION"))

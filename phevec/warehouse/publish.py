@@ -80,7 +80,11 @@ class Publication:
     @cached_property
     def spark(self) -> "SparkSession":
         """Java starts only when a job first asks for this."""
-        return self._start_spark()
+        from phevec.warehouse.cluster_probe import require_reach
+
+        spark = self._start_spark()
+        require_reach(spark, self.warehouse.location, self.scratch_folder())
+        return spark
 
     @property
     def build(self) -> Build:

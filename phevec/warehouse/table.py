@@ -1,5 +1,6 @@
 """One declaration per table. The Spark schema, the expectations and the reference page all derive from it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -97,6 +98,12 @@ def literal(text: str) -> str:
     """`text` as a Spark SQL string, for the few places that take no bound parameter."""
     escaped = text.replace("\\", "\\\\").replace("'", "\\'").replace("$", "\\u0024")
     return f"'{escaped}'"
+
+
+def database_name(name: str) -> str:
+    """A user's `database` or `catalog.schema`, quoted for Spark SQL. A part may be between backticks already."""
+    parts = re.findall(r"`(?:[^`]|``)+`|[^.]+", name)
+    return ".".join(part if re.fullmatch(r"`([^`]|``)+`", part) else f"`{part.replace('`', '``')}`" for part in parts)
 
 
 PERSON_ID = Column("person_id", "bigint", "The CDM's person_id.")

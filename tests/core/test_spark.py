@@ -2,14 +2,17 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from py4j.protocol import Py4JError
 
+from phevec import spark_versions
 from phevec.driver import collect
-from phevec.errors import InputError, PhevecError
+from phevec.errors import InputError, PhevecError, SetupError
 from phevec.settings import SparkSettings
 from phevec.spark import session
+from phevec.spark_jars import delta_package
 
 START = """
 import sys
@@ -66,6 +69,26 @@ def test_a_ulimit_is_named_and_not_java_or_the_settings(tmp_path):
 
 def test_a_jar_folder_without_delta_is_named(tmp_path):
     assert f"{tmp_path} (setting spark.jars) holds no delta-spark" in start(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("jar", "message"),
+    [("delta-spark_2.13-3.2.0", "has Delta 3.2.0, and"), ("delta-spark_4.0_2.13-4.4.1", "4.4.1 for Spark 4.0, not")],
+)
+def test_a_jar_of_another_delta_is_named(jar, message):
+    with pytest.raises(SetupError, match=message):
+        spark_versions.require_delta_jars(f"file:/jars/io.delta_{jar}.jar", "The folder", delta_package())
+
+
+def test_a_running_spark_or_delta_of_another_version_is_named(spark, monkeypatch):
+    monkeypatch.setattr(spark_versions, "_accepted", set())
+    monkeypatch.setattr(spark_versions, "_OLDEST_DELTA", (4, 99))
+    assert delta_package().endswith(f":{version('delta-spark')}")
+    with pytest.raises(SetupError, match=f"session has Delta {version('delta-spark')}, and"), session(SparkSettings()):
+        pass
+    monkeypatch.setattr(spark, "version", "3.5.6")
+    with pytest.raises(SetupError, match=r"runs Spark 3\.5\.6, and .* only on Spark 4\.1"), session(SparkSettings()):
+        pass
 
 
 def test_losing_java_is_named_with_its_likely_cause():

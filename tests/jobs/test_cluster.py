@@ -4,11 +4,11 @@ import re
 import subprocess
 import sys
 from contextlib import ExitStack
-from datetime import date
 from importlib.resources import files
 from pathlib import Path
 from urllib.request import urlopen
 
+import numpy as np
 import pyspark
 import pytest
 
@@ -16,14 +16,15 @@ import phevec
 from phevec.modeling.serving.registry import Registry
 from phevec.spark import SHORT_JOB_JAVA
 from phevec.spark_jars import delta_package
-from tests import cdm_edits
-from tests.published import published
+from tests import on_spark
+from tests.published import manifest, published
 from tests.servers import free_ports, server, wait_until
 
 BIN = Path(pyspark.__file__).parent / "bin"
+SUBMIT = files("phevec") / "conf" / "submit.py"
 
 
-def submit(tmp_path, *arguments):
+def submit(tmp_path, *arguments, program=SUBMIT):
     """Run a command through spark-submit, on a master and two workers of one core each."""
     port, page, *worker_ports = free_ports(6)
     master = f"spark://127.0.0.1:{port}"
@@ -62,7 +63,7 @@ def submit(tmp_path, *arguments):
             SHORT_JOB_JAVA,
             *(f"--conf={name}={value}" for name, value in conf.items()),
         ]
-        command += [files("phevec") / "conf" / "submit.py", *arguments]
+        command += [program, *arguments]
         done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
         state = cluster()
@@ -72,15 +73,13 @@ def submit(tmp_path, *arguments):
 
 
 @pytest.mark.slow
-def test_spark_submit_refreshes_on_a_standalone_cluster(new_served_site, tmp_path):
-    site = new_served_site()
-    cdm_edits.append(
-        site.parent / "cdm",
-        "condition_occurrence",
-        [cdm_edits.condition(cdm_edits.PLANTED_ID, date(2024, 1, 1), "ICD10CM:I10")],
-    )
-    submit(tmp_path, "refresh", "-c", site)
-    assert published(site, "refresh_result")["n_encoded"].tolist() == [1]
+def test_the_main_job_on_two_workers_gives_an_embedded_sparks_results(new_served_site, tmp_path):
+    embedded = new_served_site()
+    site = phevec.init(tmp_path, cdm=embedded.parent / "cdm", overrides={"preset": "demo", "method": "svd"})
+    submit(tmp_path, "build", "+", "train", "+", "embed", program=on_spark.__file__)
+    assert manifest(site).data == manifest(embedded).data
+    own, others = (np.stack(published(one, "person_embedding")["embedding"]) for one in (site, embedded))
+    np.testing.assert_allclose(own, others, atol=1e-4)
 
 
 @pytest.mark.slow

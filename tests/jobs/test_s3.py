@@ -9,6 +9,8 @@ import pytest
 from pyarrow import fs
 
 import phevec
+from phevec.errors import SetupError
+from phevec.s3 import delta_options, spark_conf
 from tests import cdm_edits
 from tests.jobs.conftest import FEW_CASES
 from tests.published import files_holding
@@ -49,32 +51,60 @@ def s3(tmp_path):
 
     with server(command, ports["s3.port"], tmp_path / "weed.log", cwd=tmp_path):
         wait_until(takes_a_file, "the bucket")
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_REGION": "us-east-1",
-            "AWS_ENDPOINT_URL": endpoint,
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "XDG_CACHE_HOME": str(tmp_path / "cache"),
-        }
-        yield store, environment
+        yield store, endpoint
 
 
 @pytest.fixture(autouse=True)
-def no_metadata_service(monkeypatch):
+def shared_files(monkeypatch, tmp_path):
+    """Returns a function that writes AWS's two files, whose default profile has the wrong keys."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def write(endpoint):
+        (tmp_path / "config").write_text(f"[profile site]\nregion = eu-west-2\nendpoint_url = {endpoint}\n")
+        keys = {"default": ("other", "wrong"), "site": (KEY, SECRET)}
+        entries = (f"[{name}]\naws_access_key_id = {a}\naws_secret_access_key = {b}\n" for name, (a, b) in keys.items())
+        (tmp_path / "credentials").write_text("".join(entries))
+        monkeypatch.setenv("AWS_PROFILE", "site")
+
+    return write
+
+
+def test_variables_come_before_a_profile_and_java_is_given_no_key(shared_files, monkeypatch):
+    shared_files("http://127.0.0.1:1")
+    own = {"aws_region": "eu-west-2", "aws_endpoint_url": "http://127.0.0.1:1", "allow_http": "true"}
+    assert delta_options() == own | {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET}
+    assert SECRET not in str(spark_conf())
+    variables = {"aws_access_key_id": "a", "aws_secret_access_key": "b", "aws_region": "eu-north-1"}
+    variables |= {"aws_endpoint_url": "https://127.0.0.1:2"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name.upper(), value)
+    assert delta_options() == variables
+    assert {"eu-north-1", "https://127.0.0.1:2"} < set(spark_conf().values())
+
+
+def test_missing_credentials_and_a_missing_profile_are_named(monkeypatch):
+    with pytest.raises(SetupError, match="No credentials for S3"):
+        delta_options()
+    monkeypatch.setenv("AWS_PROFILE", "misspelt")
+    with pytest.raises(SetupError, match="no profile misspelt"):
+        delta_options()
 
 
 @pytest.mark.slow
-def test_run_and_refresh_work_with_the_cdm_and_the_warehouse_on_s3(s3, tmp_path):
-    store, environment = s3
+def test_run_and_refresh_work_with_the_cdm_and_the_warehouse_on_s3_under_a_profile(s3, shared_files, tmp_path):
+    store, endpoint = s3
+    shared_files(endpoint)
     cdm = phevec.synth(tmp_path / "site" / "cdm", persons=1500)
     cdm_edits.plant(cdm)
 
     def command(*arguments):
         done = subprocess.run(
             [sys.executable, "-m", "phevec", *arguments],
-            env=environment,
             cwd=cdm.parent,
             capture_output=True,
             text=True,

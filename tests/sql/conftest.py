@@ -15,7 +15,7 @@ from phevec.query.on_spark import explained
 from phevec.query.translation.allow_list import allowed_tree
 from phevec.query.translation.queries import Translator
 from phevec.query.translation.values import Field, declared_type
-from phevec.spark import properties
+from phevec.spark_conf import properties
 from phevec.warehouse.database import connect
 
 # On a few rows, compiling and re-planning cost far more than they save.

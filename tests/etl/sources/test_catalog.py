@@ -12,7 +12,7 @@ def test_a_catalog_database_is_a_cdm(spark, tmp_path):
         spark.sql("""CREATE TABLE omop_source.condition_occurrence USING parquet AS
             SELECT 1.0 AS person_id, TIMESTAMP'2020-01-15 23:00:00' AS condition_start_datetime,
                 'I10' AS condition_source_value""")
-        assert read(spark, "catalog://omop_source", CONDITION, "person_id", "date", "value") == [
+        assert read(spark, "catalog://spark_catalog.`omop_source`", CONDITION, "person_id", "date", "value") == [
             (1, "2020-01-15", "I10")
         ]
     finally:

@@ -6,6 +6,7 @@ import pytest
 from phevec.errors import InputError
 from phevec.etl.sources.source import MALFORMED
 from phevec.etl.sources.tables import CONDITION, DEPRIVATION, PERSON
+from phevec.spark_conf import properties
 from tests.etl.cdms import SMALLEST, read, write_tables
 
 HEADER = "person_id,condition_start_date,condition_source_value"
@@ -164,6 +165,15 @@ def test_a_folder_that_cannot_be_read_says_why(spark, folder, files, message):
     with pytest.raises(InputError, match=message) as error:
         conditions(spark, folder)
     assert "987654" not in str(error.value)
+
+
+def test_a_url_that_only_spark_reads_gives_the_same_rows(spark, folder, shards):
+    (shards / "0.csv").write_text(f"{HEADER}\r\n0,2020-01-15,008", newline="")
+    late = pd.to_datetime(["2020-01-15 23:59:59.123456789"])
+    columns = {"person_id": [1], "condition_start_datetime": late, "condition_source_value": ["008"]}
+    pd.DataFrame(columns).to_parquet(shards / "1.parquet")
+    with properties(spark, {"fs.viewfs.mounttable.lake.link./omop": folder.parent.as_uri()}):
+        assert conditions(spark, "viewfs://lake/omop") == [(person, "2020-01-15", "008", False) for person in (0, 1)]
 
 
 def test_a_missing_folder_names_its_setting(spark, folder):

@@ -68,6 +68,19 @@ def test_reads_are_split_by_person_and_the_plan_shows_no_password(spark, url, lo
     assert PASSWORD not in plan
 
 
+def test_a_database_of_another_kind_is_asked_for_each_table(spark, tmp_path):
+    url, driver = f"jdbc:derby:memory:{tmp_path.name}", "org.apache.derby.jdbc.EmbeddedDriver"
+    spark._jvm.java.lang.System.setProperty("derby.stream.error.file", str(tmp_path / "derby.log"))
+    tables = {
+        "person": "1 AS PERSON_ID, 1950 AS YEAR_OF_BIRTH",
+        "condition_occurrence": "1 AS PERSON_ID, DATE'2020-01-15' AS CONDITION_START_DATE, 5 AS CONDITION_CONCEPT_ID",
+    }
+    for name, columns in tables.items():
+        spark.sql(f"SELECT {columns}").write.jdbc(f"{url};create=true", f"omop.{name}", properties={"driver": driver})
+    found = read(spark, url, CONDITION, "person_id", "date", jdbc_driver=driver, jdbc_schema="omop")
+    assert found == [(1, "2020-01-15")]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

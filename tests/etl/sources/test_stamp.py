@@ -115,7 +115,7 @@ def test_a_zip_has_a_stamp_unless_it_holds_a_database_of_whatever_name(tmp_path,
 
 def test_files_on_s3_have_a_stamp_only_if_python_finds_them(tmp_path, monkeypatch):
     store = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
-    monkeypatch.setattr(fs, "S3FileSystem", lambda **_: store)
+    monkeypatch.setattr("phevec.s3.filesystem", lambda: store)
     assert stamp_of("s3://bucket/cdm") is None
     write(tmp_path / "bucket/cdm/person/0.csv")
     before = stamp_of("s3://bucket/cdm")
