@@ -24,6 +24,23 @@ _SHARED: dict[str, dict[str, Any]] = {
 """Keywords that an option has in every command that lists it."""
 
 
+class _CommandParser(argparse.ArgumentParser):
+    """Takes options between positional arguments. argparse offers that only to a parser without subcommands."""
+
+    _is_intermixing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        # In Python 3.11, intermixed parsing calls this method again. It may also lose a `--`, so it comes second.
+        found, left_over = super().parse_known_args(args, namespace)
+        if self._is_intermixing or not left_over:
+            return found, left_over
+        self._is_intermixing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._is_intermixing = False
+
+
 def parser() -> argparse.ArgumentParser:
     """Each argument's name is that of the Python function's parameter, and `module` that of the function."""
     top = argparse.ArgumentParser(
@@ -33,7 +50,7 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"phevec {phevec.__version__}")
     _add_site_options(top)
-    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND", parser_class=_CommandParser)
     for module, heading, arguments in _declarations():
         name, _, does = heading.removeprefix("`phevec ").removesuffix(".").partition("`: ")
         # An argument that is left out is not passed on, so the function's default is the only one.

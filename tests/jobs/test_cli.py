@@ -141,6 +141,21 @@ def test_init_keeps_what_was_set(site):
     assert tomllib.loads((site.parent / "new" / "site.toml").read_text())["split"] == {"test": 0.3, "salt": "010"}
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("cohort 2 --name X Q", {"cohort_id": 2, "name": "X", "query": "Q"}),
+        ("cohort 2 --param a=1 Q --param b=2", {"query": "Q", "parameters": [("a", "1"), ("b", "2")]}),
+        ("cohort 2 --name X -- --Q", {"cohort_id": 2, "query": "--Q"}),
+        ("forget 1 -c site -2 3", {"person_ids": ["1", "-2", "3"], "config": "site"}),
+        ("export-meds --study a -- -folder", {"directory": "-folder", "studies": ["a"]}),
+    ],
+)
+def test_an_option_may_come_between_positional_arguments(line, expected):
+    found = vars(parser().parse_args(line.split()))
+    assert {name: found[name] for name in expected} == expected
+
+
 def test_every_command_is_a_python_function_that_takes_its_arguments():
     (commands,) = parser()._subparsers._group_actions
     for name, command in commands.choices.items():
