@@ -9,7 +9,10 @@ import argparse
 import os
 import tempfile
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
+
+from benchmarks.table import print_rows
 
 ROWS = {
     "answers": "answers",
@@ -21,9 +24,8 @@ ROWS = {
     "embed": "jobs",
     "study": "study",
     "boosting": "study",
-    "growth": "growth",
-    "giant": "growth",
-    "vocabulary": "growth",
+    "commands": "commands",
+    "scale": "scale",
     "gpu": "gpu",
 }
 
@@ -35,15 +37,11 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"there is no row {unknown.pop()}")
-    print(
-        f"On {os.cpu_count()} cores.\n\n| Work | phevec | Baseline | Ratio | Target |\n| --- | --- | --- | --- | --- |"
-    )
+    print(f"On {os.cpu_count()} cores.\n")
     with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.rows or ROWS:
-            for cells in getattr(import_module(f"benchmarks.{ROWS[name]}"), name)(
-                (arguments.dir or Path(scratch)).resolve()
-            ):
-                print(f"| {' | '.join(cells)} |", flush=True)
+        folder = (arguments.dir or Path(scratch)).resolve()
+        rows = (getattr(import_module(f"benchmarks.{ROWS[name]}"), name)(folder) for name in arguments.rows or ROWS)
+        print_rows(("Work", "phevec", "Baseline", "Ratio", "Target"), chain.from_iterable(rows))
 
 
 if __name__ == "__main__":

@@ -5,22 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.growth import LARGE, recent_cdm
+from benchmarks.populations import write_copies
 from benchmarks.processes import Run, command, python
 from benchmarks.release import CHECKOUT, versions
+from benchmarks.steps import QUERIES
 from benchmarks.workloads import Cells
 
-_SEARCH = "SELECT * FROM similar_patients(42, top => 10)"
-_CASES = ["cohort", "1", "--template", "phecode_cases", "--param", "phecode=153"]
 _QUERIES = {
-    "SELECT 1": "SELECT 1",
-    "a view": "SELECT * FROM phecode_coverage",
-    "phecode_status": "SELECT status, count(*) FROM phecode_status WHERE phecode = '250.2' GROUP BY ALL",
-    "similar_patients": _SEARCH,
-    "similar_codes": "SELECT * FROM similar_codes('ICD10CM', 'E11.9')",
-    "look_alikes": "SELECT * FROM look_alikes(1, top => 100)",
-    "matched_controls": "SELECT * FROM matched_controls(1, ratio => 4)",
+    name: query.format(person=42, phecode="250.2", vocabulary="ICD10CM", code="E11.9")
+    for name, query in QUERIES.items()
 }
+_SEARCH = _QUERIES["similar_patients"]
+_CASES = ["cohort", "1", "--template", "phecode_cases", "--param", "phecode=153"]
 # In an order in which each finds what it reads: the arguments, and the ratio to reach on the demo's site.
 _COMMANDS = {
     "`cohort`": (_CASES, 5),
@@ -57,7 +53,7 @@ def answers_at_scale(folder: Path) -> Iterator[Cells]:
     """Each side works on a copy of what the release built. A command of the release is stopped once it has lost."""
     codes, original = versions(folder), folder / "million"
     if not (original / "warehouse" / "tables" / "person_embedding").exists():
-        recent_cdm(original / "cdm", LARGE)
+        write_copies(original / "cdm", 1_000_000, years=6)
         python("-m", "phevec", "init", original, "--cdm", original / "cdm", "--set=preset=demo", code=codes["release"])
         for job in ("build", "train", "embed"):
             command(original, job, code=codes["release"])

@@ -6,10 +6,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -29,40 +29,72 @@ class Run(NamedTuple):
     def peak_gb(self) -> float:
         return max(self.python_gb, self.java_gb)
 
+    @property
+    def last_line(self) -> str:
+        """Of the output, as it fits a table's cell."""
+        return self.output.strip().rpartition("\n")[2].replace("|", "/")[:200]
+
+
+class Failed(RuntimeError):
+    def __init__(self, measured: Run) -> None:
+        super().__init__(measured.output)
+        self.run = measured
+
 
 def run(
-    *arguments: str | Path, cwd: Path | None = None, limit: float = math.inf, env: Mapping[str, str] | None = None
+    *arguments: str | Path,
+    cwd: Path | None = None,
+    limit: float = math.inf,
+    env: Mapping[str, str] | None = None,
+    may_go_on: Callable[[], bool] = lambda: True,
 ) -> Run:
-    """The program is stopped after `limit` seconds."""
-    started, cpu, peaks = time.perf_counter(), {}, {False: 0.0, True: 0.0}
+    """The program is stopped after `limit` seconds, or once `may_go_on` says no."""
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(arguments, stdout=output, stderr=subprocess.STDOUT, cwd=cwd, env=env)
-        while process.poll() is None and (elapsed := time.perf_counter() - started) < limit:
-            # Java outlives its parent, so the kernel's totals for reaped children would miss it.
-            for member in _tree(process):
-                with suppress(psutil.Error), member.oneshot():
-                    is_java, cpu[member] = member.name() == "java", sum(member.cpu_times()[:2])
-                    peaks[is_java] = max(peaks[is_java], member.memory_info().rss / 1e9)
-            # Often enough to time a short command, and seldom enough not to slow a long one.
-            time.sleep(min(0.2, max(0.01, elapsed / 50)))
-        seconds = time.perf_counter() - started
+        measured = watch(process, lambda: process.poll() is None and may_go_on(), limit, {})
         if was_stopped := process.poll() is None:
-            _kill(process)
+            kill(process)
         output.seek(0)
-        text = output.read()
+        measured = measured._replace(output=output.read(), was_stopped=was_stopped)
     if process.returncode and not was_stopped:
-        raise RuntimeError(text)
-    return Run(seconds, sum(cpu.values()), peaks[False], peaks[True], text, was_stopped)
+        raise Failed(measured)
+    return measured
 
 
-def python(*arguments: str | Path, code: Path | None = None, limit: float = math.inf) -> Run:
+def python(*arguments: str | Path, code: Path | None = None, **watching: Any) -> Run:
     """`code` is the checkout whose phevec runs, in Spark's Python workers too."""
     env = os.environ | {"PYTHONPATH": str(code)} if code else None
-    return run(sys.executable, *arguments, cwd=code, limit=limit, env=env)
+    return run(sys.executable, *arguments, cwd=code, env=env, **watching)
 
 
-def command(site: Path, *arguments: str | Path, code: Path | None = None, limit: float = math.inf) -> Run:
-    return python("-m", "phevec", *arguments, "-c", site / "site.toml", code=code, limit=limit)
+def command(site: Path, *arguments: str | Path, code: Path | None = None, **watching: Any) -> Run:
+    return python("-m", "phevec", *arguments, "-c", site / "site.toml", code=code, **watching)
+
+
+def watch(
+    process: psutil.Process, is_busy: Callable[[], bool], limit: float, spent: Mapping[psutil.Process, float]
+) -> Run:
+    """Sample a process tree while it is busy. `spent` is its `cpu_times` from before this work."""
+    started, cpu, peaks = time.perf_counter(), {}, {False: 0.0, True: 0.0}
+    while True:
+        goes_on, elapsed = is_busy(), time.perf_counter() - started
+        # Java outlives its parent, so the kernel's totals for reaped children would miss it.
+        for member in _tree(process):
+            with suppress(psutil.Error), member.oneshot():
+                is_java, cpu[member] = member.name() == "java", sum(member.cpu_times()[:2]) - spent.get(member, 0)
+                peaks[is_java] = max(peaks[is_java], member.memory_info().rss / 1e9)
+        if not goes_on or elapsed >= limit:
+            return Run(elapsed, sum(cpu.values()), peaks[False], peaks[True], "", goes_on)
+        # Often enough to time a short command, and seldom enough not to slow a long one.
+        time.sleep(min(0.2, max(0.01, elapsed / 50)))
+
+
+def cpu_times(process: psutil.Process) -> dict[psutil.Process, float]:
+    spent = {}
+    for member in _tree(process):
+        with suppress(psutil.Error):
+            spent[member] = sum(member.cpu_times()[:2])
+    return spent
 
 
 def _tree(process: psutil.Process) -> list[psutil.Process]:
@@ -71,7 +103,7 @@ def _tree(process: psutil.Process) -> list[psutil.Process]:
     return []
 
 
-def _kill(process: psutil.Process) -> None:
+def kill(process: psutil.Process) -> None:
     for member in (tree := _tree(process)):
         with suppress(psutil.Error):
             member.kill()
