@@ -1,7 +1,7 @@
 """Refresh a phevec site every night. On Sundays and in a run by hand, also retrain, promote and free space.
 
-Copy this file to the dags folder of Airflow 3, and set two Airflow variables: `phevec_site`, the path of the site
-file, and `phevec_command`, the path of `phevec` in its own Python environment. Every worker must reach both.
+Copy this file to the dags folder of Airflow 3.3 or later, and set two Airflow variables: `phevec_site`, the path of
+the site file, and `phevec_command`, the path of `phevec` in its own Python environment. Every worker must reach both.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -54,6 +54,6 @@ with DAG(
     max_active_runs=1,
     # The first delay is Airflow's default_task_retry_delay, five minutes.
     default_args={"retries": 5, "retry_exponential_backoff": 2, "max_retry_delay": timedelta(hours=1)},
-):
+) as dag:
     refresh, train, promote, prune = (PhevecOperator(task_id=name) for name in ("refresh", "train", "promote", "prune"))
     refresh >> is_time_to_retrain() >> train >> promote >> prune
