@@ -1,22 +1,14 @@
 """The nearest people by the served vectors, as `similar_patients` finds them, and what each pair shares."""
 
-from collections.abc import Iterable
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from phevec.analytics.review.records import PackagedName, named_codes
 from phevec.analytics.review.rows_by_person import RowsByPerson
+from phevec.query.nearest import nearest
 from phevec.warehouse.database import Database, Relation
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables.embeddings import PERSON_EMBEDDING
 
 NEIGHBOURS = 10
 _SHARED_SHOWN = 8
-_ROWS_PER_BATCH = 4096
-# Equal vectors must tie, though a matrix product sums different rows in different orders.
-_DECIMALS = 10
 
 
 def neighbours(db: Database, warehouse: Warehouse, people: Relation, names: PackagedName) -> RowsByPerson | None:
@@ -29,36 +21,9 @@ def neighbours(db: Database, warehouse: Warehouse, people: Relation, names: Pack
     vectors = db.sql(query, model_id=served.model_id)
     if not vectors.limit(1).fetchall():
         return None
-    own = vectors.join(people, "person_id", "semi").to_arrow_table()
-    pairs = db.keep(nearest(own, db.batches(vectors, _ROWS_PER_BATCH) if len(own) else (), NEIGHBOURS))
+    found = nearest(db, vectors.join(people, "person_id", "semi"), vectors, NEIGHBOURS)
+    pairs = db.keep(db.keep(found).select("subject_id AS person_id, person_id AS neighbour, similarity"))
     return RowsByPerson(_described(db, pairs, people, names), "similarity DESC, neighbour", "neighbours")
-
-
-def nearest(own: pa.Table, everyone: Iterable[pa.RecordBatch], top: int) -> pa.Table:
-    """For each of `own`, the `top` other people by cosine, from one pass over everyone. Ties go to the lower id."""
-    ids, queries = own["person_id"].to_numpy(), _unit_vectors(own)
-    row, other, similarity = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0)
-    floor = np.full(len(ids), -2.0)
-    for batch in filter(len, everyone):
-        others = batch["person_id"].to_numpy()
-        cosines = (queries @ _unit_vectors(batch).T).round(_DECIMALS)
-        cosines[ids[:, None] == others] = -np.inf
-        if len(others) > top and floor.min() < -1.5:
-            floor = np.maximum(floor, np.partition(cosines, -top, axis=1)[:, -top])
-        rows, columns = np.nonzero(cosines >= floor[:, None])
-        row, other = np.append(row, rows), np.append(other, others[columns])
-        similarity = np.append(similarity, cosines[rows, columns])
-        order = np.lexsort((other, -similarity, row))
-        rank = np.arange(len(order)) - np.searchsorted(row[order], row[order])
-        floor[row[order[rank == top - 1]]] = similarity[order[rank == top - 1]]
-        kept = order[rank < top]
-        row, other, similarity = row[kept], other[kept], similarity[kept]
-    return pa.table({"person_id": ids[row], "neighbour": other, "similarity": similarity})
-
-
-def _unit_vectors(rows: pa.Table | pa.RecordBatch) -> np.ndarray:
-    values = np.asarray(pc.list_flatten(rows["embedding"]), np.float64)
-    return values.reshape(len(rows), -1 if len(rows) else 0) / np.asarray(rows["norm"])[:, None]
 
 
 def _described(db: Database, pairs: Relation, people: Relation, packaged_name: PackagedName) -> Relation:

@@ -99,6 +99,23 @@ def test_similar_patients_stay_in_one_model_and_ties_go_to_the_lower_id(people, 
     assert found == [(1, 3, cosine(20)), (2, 4, cosine(20)), (3, 5, cosine(44))]
 
 
+@pytest.mark.parametrize("as_of", ["NULL", "'2015-06-01'"])
+def test_each_member_gets_their_similar_patients_and_one_with_no_vector_keeps_a_row(people, ask, as_of):
+    found = ask(f"SELECT subject_id, rank, person_id, similarity FROM similar_to_each(10, 2, {as_of})")
+    alone = "SELECT {0}L AS id, rank, person_id, similarity FROM similar_patients({0}, 2, {1})"
+    expected = ask(" UNION ALL ".join(alone.format(member, as_of) for member in (1, 2)))
+    assert len(expected) == 4
+    lacking = [row for row in found if row[0] == 6]
+    assert sorted(set(found) - set(lacking)) == sorted(expected)
+    assert as_of == "NULL" or lacking == [(6, None, None, None)]
+
+
+@pytest.mark.parametrize(("arguments", "fault"), [("9", "has no member"), ("7, top => 0", "top must be")])
+def test_neighbours_of_no_cohort_or_of_no_number_are_an_error(people, ask, arguments, fault):
+    with pytest.raises(InputError, match=fault):
+        ask(f"SELECT * FROM similar_to_each({arguments})")
+
+
 def test_similar_patients_on_a_day_are_observed_then_and_compared_as_they_were(people, from_template):
     found = from_template("similar_patients", person="1", index_date="2015-06-01")
     assert found == [(2, date(2015, 6, 1)), (3, date(2015, 6, 1))]

@@ -21,7 +21,7 @@ from phevec.query.translation.values import Field, NeedsSpark, Value, quoted, re
 from phevec.warehouse.database import Database, Relation
 
 _NUMBERS = itertools.count()
-_KERNELS = {"matched": "greedy_matching", "balanced": "balanced_matching"}
+_KERNELS = {"matched": "greedy_matching", "balanced": "balanced_matching", "nearest": "nearest"}
 """The module whose kernel stands in for a step of that name in a function's file."""
 _JOINS = {"": "", "INNER": "", "CROSS": "CROSS", "LEFT SEMI": "SEMI", "LEFT ANTI": "ANTI"}
 _JOINS |= {f"{side}{outer}": side for side in ("LEFT", "RIGHT", "FULL") for outer in ("", " OUTER")}

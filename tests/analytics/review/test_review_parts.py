@@ -2,13 +2,7 @@ import csv
 import io
 from datetime import date
 
-import numpy as np
-import pyarrow as pa
-import pytest
-from sklearn.metrics.pairwise import cosine_similarity
-
 from phevec.analytics.review.chart import Chart, Place
-from phevec.analytics.review.neighbours import nearest
 from phevec.analytics.review.records import Records
 from phevec.analytics.review.selection import Selection
 from phevec.analytics.review.worklist import worklist_csv
@@ -16,20 +10,6 @@ from phevec.etl.sources.person_ids import read_person_ids
 from tests.small_tables import database_of
 
 MAY, JUNE = date(2020, 5, 1), date(2020, 6, 1)
-
-
-@pytest.mark.parametrize(("n_people", "batch"), [(300, 7), (300, 1000), (4, 2)])
-def test_neighbours_are_those_of_a_full_sort_with_ties_to_the_lower_id(n_people, batch):
-    draw = np.random.default_rng(0)
-    kind, ids = draw.integers(40, size=n_people), draw.permutation(n_people) - 2**62
-    distinct = draw.normal(size=(40, 6))
-    vectors, cosines = distinct[kind], cosine_similarity(distinct)[kind][:, kind]
-    everyone = pa.table({"person_id": ids, "embedding": list(vectors), "norm": np.linalg.norm(vectors, axis=1)})
-    found = nearest(everyone[:3], everyone.to_batches(batch), 10)
-    expected = [
-        ids[other] for one in range(3) for other in [o for o in np.lexsort((ids, -cosines[one])) if o != one][:10]
-    ]
-    assert found["neighbour"].to_pylist() == expected
 
 
 def test_a_record_names_each_entry_and_gives_a_test_its_value_unit_and_result(tmp_path):
