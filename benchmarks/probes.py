@@ -91,7 +91,7 @@ def memory(n_targets: int) -> None:
     )
     study = Study("onset", date(2020, 12, 31), rows, label(rows, definitions, settings), [])
     contenders = [Contender(name, f"{name}/1", name) for name in ("model", "demographics")]
-    figures = result_rows(compare(study, contenders, lambda _: [vectors], settings, 11))
+    figures = result_rows(compare([study], contenders, lambda _: [vectors], settings, 11))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(
         f"{len(study.labels.targets):,} targets on {PEOPLE:,} people: {figures.num_rows:,} figures in "

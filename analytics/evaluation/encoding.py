@@ -1,14 +1,15 @@
 """A model's vectors for the rows of a study, encoded in this process."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, groupby, pairwise
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 
 from phevec.analytics.evaluation.probes.batches import on_threads
+from phevec.analytics.evaluation.probes.changes import with_rows
 from phevec.analytics.evaluation.probes.design import Vectors
+from phevec.analytics.evaluation.tasks.study import Study
 from phevec.analytics.evaluation.tasks.task import PreparedStudy
 from phevec.errors import InputError
 from phevec.histories import offsets_of, run_starts
@@ -23,32 +24,35 @@ _PEOPLE_PER_THREAD = 512
 
 def study_vectors(model: Model, prepared: PreparedStudy) -> Iterator[Vectors]:
     """One matrix for each part of the study, with a row for each of its rows."""
+    matrices = vectors_and_changes(model, [prepared])
+    whole = next(matrices)
+    for part in prepared.study.parts:
+        yield whole if part.changed is None else with_rows(whole, part.changed.index.to_numpy(), next(matrices))
+
+
+def vectors_and_changes(model: Model, studies: Sequence[PreparedStudy]) -> Iterator[Vectors]:
+    """For each study, the vectors of all its rows, and then those of each hidden part's changed rows."""
     if stored := stored_vectors(model):
-        yield stored.at(prepared.study.rows)
+        yield from (stored.at(prepared.study.rows) for prepared in studies)
         return
-    study, model = prepared.study, model.on_gpu(0)
-    whole = encoded(model, prepared.histories(), len(study.rows), "years" if study.is_by_year else "people")
-    if prepared.hidden is None:
-        yield whole
-        return
-    rows = [np.empty(0, int) if part.changed is None else part.changed.index.to_numpy() for part in study.parts]
-    offsets = offsets_of(np.array([len(changed) for changed in rows]))
+    model = model.on_gpu(0)
+    for histories, alike in groupby(studies, lambda prepared: prepared.histories):
+        whole = None
+        for study, _, hidden in alike:
+            if whole is None:
+                whole = encoded(model, histories(), len(study.rows), "years" if study.is_by_year else "people")
+            yield whole
+            yield from _changed_vectors(model, study, hidden) if hidden else ()
+
+
+def _changed_vectors(
+    model: Model, study: Study, histories: Callable[[range], Iterator[pa.RecordBatch]]
+) -> Iterator[Vectors]:
+    offsets = offsets_of(np.array([0 if part.changed is None else len(part.changed) for part in study.hidden]))
     starts = np.flatnonzero(run_starts(offsets[1:] // _CHANGED_PER_PASS)).tolist()
-    for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
-        changed = encoded(model, prepared.hidden(range(start, stop)), offsets[stop] - offsets[start])
-        within = offsets - offsets[start]
-        for part in range(start, stop):
-            yield with_rows(whole, rows[part], changed[within[part] : within[part + 1]])
-
-
-def with_rows(whole: Vectors, rows: np.ndarray, changed: Vectors) -> Vectors:
-    if isinstance(whole, np.ndarray):
-        copy = whole.copy()
-        copy[rows] = changed
-        return copy
-    order = np.arange(whole.shape[0])
-    order[rows] = whole.shape[0] + np.arange(len(rows))
-    return sparse.vstack([whole, changed], format="csr")[order]
+    for start, stop in pairwise([*starts, len(study.hidden)]):
+        changed = encoded(model, histories(range(start, stop)), offsets[stop] - offsets[start])
+        yield from (changed[low:high] for low, high in pairwise(offsets[start : stop + 1] - offsets[start]))
 
 
 def encoded(model: Model, histories: Iterable[pa.RecordBatch], count: int, level: Level = "people") -> Vectors:

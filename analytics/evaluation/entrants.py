@@ -14,7 +14,7 @@ from phevec.analytics.evaluation.comparison.compare import (
     compare,
 )
 from phevec.analytics.evaluation.comparison.protocols import HeldOut
-from phevec.analytics.evaluation.encoding import study_vectors
+from phevec.analytics.evaluation.encoding import vectors_and_changes
 from phevec.analytics.evaluation.metrics.bootstrap import standard_error
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
 from phevec.analytics.evaluation.settings import EvaluateSettings
@@ -60,11 +60,8 @@ def entrants(
 def compare_entrants(
     studies: Sequence[PreparedStudy], entered: Entrants, settings: EvaluateSettings, min_cell_size: int
 ) -> list[Comparison]:
-    comparisons = []
-    for prepared in studies:
-        vectors = {contender: study_vectors(loaded.model, prepared) for contender, loaded in entered.items()}
-        comparisons += compare(prepared.study, list(vectors), vectors.__getitem__, settings, min_cell_size)
-    return comparisons
+    vectors = {contender: vectors_and_changes(loaded.model, studies) for contender, loaded in entered.items()}
+    return compare([one.study for one in studies], list(vectors), vectors.pop, settings, min_cell_size)
 
 
 def fitted_probes(comparison: Comparison, contender: Contender, analysis_id: str, build: Build) -> Probes:

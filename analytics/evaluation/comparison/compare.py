@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
@@ -13,14 +14,14 @@ from phevec.analytics.evaluation.comparison.figures import COLUMNS, Figure, diff
 from phevec.analytics.evaluation.comparison.horizons import AtHorizons
 from phevec.analytics.evaluation.comparison.protocols import PROTOCOLS, Trial
 from phevec.analytics.evaluation.metrics.bootstrap import mean_of
+from phevec.analytics.evaluation.probes.changes import Change
 from phevec.analytics.evaluation.probes.covariates import Covariates
-from phevec.analytics.evaluation.probes.design import Vectors
-from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.probes.design import Columns, Vectors
 from phevec.analytics.evaluation.probes.learners import BOOSTING, learner_of
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.study import Study
 from phevec.errors import SettingsError
-from phevec.progress import tracked
+from phevec.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ ALL_BASELINES = (BOOSTING, *BASELINES)
 """Strongest first."""
 UNKNOWN_INPUT = "unknown input"
 """The `tokens` of imported vectors."""
+_CHANGED_ROWS, _TARGETS = 400_000, 480
 
 
 @dataclass(frozen=True)
@@ -94,38 +96,71 @@ class Comparison:
 
 
 def compare(
-    study: Study,
+    studies: Sequence[Study],
     contenders: Sequence[Contender],
     vectors: Callable[[Contender], Iterable[Vectors]],
     settings: EvaluateSettings,
     min_cell_size: int,
 ) -> list[Comparison]:
-    """One comparison for each form of the protocol.
+    """One comparison for each study and form of the protocol.
 
-    `vectors` gives a contender's matrix for each of the study's parts, and only one is held at a time. It is not
-    asked for `demographics`, whose columns are the covariates that every probe has.
+    For each study in turn, `vectors` gives a contender's matrix, and then that of each hidden part's changed rows. It
+    is not asked for `demographics`, whose columns are the covariates that every probe has.
     """
     if settings.protocol != "held-out" and any(one.method == BOOSTING for one in contenders):
         raise SettingsError(
             "boosting is tuned on validation people, and cross-validation has none. Set evaluate.protocol to held-out."
         )
+    by_study = [_comparisons(study, contenders, settings, min_cell_size) for study in studies]
+    for contender in contenders:
+        matrices = repeat(None) if contender.method == DEMOGRAPHICS else iter(vectors(contender))
+        for comparisons in by_study:
+            _run(contender, comparisons, matrices)
+    return [comparison for comparisons in by_study for comparison in comparisons]
+
+
+def _comparisons(
+    study: Study, contenders: Sequence[Contender], settings: EvaluateSettings, min_cell_size: int
+) -> list[Comparison]:
+    """With trials that have yet to run."""
     training = study.split("train" if settings.protocol == "held-out" else "test")
     covariates = Covariates.fit(study.rows.iloc[training], min_cell_size)
     examination = Examination(study.rows.iloc[study.split("test")], settings)
-    forms = (AtHorizons,) if study.survival else PROTOCOLS[settings.protocol]
     learners = {one: learner_of(one.method, min_cell_size, study.person) for one in contenders}
-    trials = {one: [form(study, examination, settings, learners[one]) for form in forms] for one in contenders}
-    for contender in contenders:
-        log.info("Fitting %s probes of %s on %s", f"{len(study.labels.targets):,}", study.task, contender.model_id)
-        matrices = [None] * len(study.parts) if contender.method == DEMOGRAPHICS else vectors(contender)
-        parts = zip(study.parts, matrices, strict=True)
-        for part, features in tracked(parts, f"Probes on {contender.model_id}", total=len(study.parts)):
-            for trial in trials[contender] if len(part.columns) else ():
-                trial.run(Columns(covariates.matrix(study.rows_of(part)), features), part.columns)
-    return [
-        Comparison(study, covariates, {contender: trials[contender][form] for contender in contenders}, settings)
-        for form in range(len(forms))
-    ]
+    forms = (AtHorizons,) if study.survival else PROTOCOLS[settings.protocol]
+    trials = ({one: form(study, examination, settings, learners[one]) for one in contenders} for form in forms)
+    return [Comparison(study, covariates, own, settings) for own in trials]
+
+
+def _run(contender: Contender, comparisons: Sequence[Comparison], matrices: Iterator[Vectors | None]) -> None:
+    study, covariates = comparisons[0].study, comparisons[0].covariates
+    trials, n_targets = [comparison.trials[contender] for comparison in comparisons], len(study.labels.targets)
+    log.info("Fitting %s probes of %s on %s", f"{n_targets:,}", study.task, contender.model_id)
+    whole = Columns(covariates.matrix(study.rows), next(matrices))
+    if not study.hidden:
+        for trial in trials:
+            trial.run(whole, np.arange(n_targets))
+        return
+    with progress(f"Probes on {contender.model_id}", n_targets, "targets") as advance:
+        for changes in _changes(study, covariates, matrices):
+            for trial in trials:
+                trial.run_changed(whole, changes)
+            advance(sum(len(change.targets) for change in changes))
+
+
+def _changes(study: Study, covariates: Covariates, matrices: Iterator[Vectors | None]) -> Iterator[list[Change]]:
+    """As many at a time as keep several threads busy, within a bound on memory."""
+    held: list[Change] = []
+    for part in study.hidden:
+        features = next(matrices)
+        if part.changed is not None and len(part.columns):
+            columns = Columns(covariates.matrix(study.changed_rows(part)), features)
+            held.append(Change(part.columns, part.changed.index.to_numpy(), columns))
+        if sum(len(one.rows) for one in held) > _CHANGED_ROWS or sum(len(one.targets) for one in held) > _TARGETS:
+            yield held
+            held = []
+    if held:
+        yield held
 
 
 def _is_yardstick(other: Contender, contender: Contender) -> bool:

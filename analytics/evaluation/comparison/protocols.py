@@ -1,7 +1,7 @@
 """Fit one representation's probes under a protocol, and measure them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import expit
@@ -10,8 +10,9 @@ from phevec.analytics.evaluation.comparison.examination import Examination, Meas
 from phevec.analytics.evaluation.comparison.few_labels import FewLabelCurve
 from phevec.analytics.evaluation.comparison.figures import Figure, by_target, calibration_curve, summaries
 from phevec.analytics.evaluation.probes.batches import in_batches
-from phevec.analytics.evaluation.probes.design import CASE, CONTROL
-from phevec.analytics.evaluation.probes.fitting import Columns, CrossValidator, Scorer
+from phevec.analytics.evaluation.probes.changes import Change, among_targets, changed_logits
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, Columns
+from phevec.analytics.evaluation.probes.fitting import CrossValidator, Scorer, Tuner
 from phevec.analytics.evaluation.probes.hazards import Hazards
 from phevec.analytics.evaluation.probes.learners import NewLearner
 from phevec.analytics.evaluation.settings import EvaluateSettings
@@ -33,6 +34,11 @@ class Trial(ABC):
     @abstractmethod
     def run(self, columns: Columns, targets: np.ndarray) -> None:
         """Fit and measure the targets with these numbers."""
+
+    def run_changed(self, whole: Columns, changes: Sequence[Change]) -> None:
+        """The same for the targets of these changes, which differ for each."""
+        for change in changes:
+            self.run(change.applied_to(whole), change.targets)
 
     @property
     def results(self) -> dict[Target, Measured]:
@@ -61,24 +67,43 @@ class HeldOut(Trial):
         """Of the test rows, by the number of each headline target."""
 
     def run(self, columns: Columns, targets: np.ndarray) -> None:
-        study = self._study
-        tuner = self._learner(columns, study.split("train"), study.split("validation"))
-        test = study.split("test")
-        tested = columns.take(test)
+        study, test = self._study, self._study.split("test")
+        tuner, tested = self._learner(columns, study.split("train"), study.split("validation")), columns.take(test)
 
         def fit(batch: np.ndarray) -> None:
             labels = study.labels.values.take(batch, axis=1)
             fitted = tuner.fit(labels)
-            logits = fitted.logits(tested)
-            self._measure(batch, logits, labels[test])
-            for column, target in enumerate(batch):
-                self._fits[target] = fitted.only([column])
-                if target in self._headline:
-                    self.risks[target] = expit(logits[:, column])
+            self._keep(batch, fitted, fitted.logits(tested), labels[test])
 
         in_batches(fit, targets, tuner.targets_at_once)
         if len(headline := np.intersect1d(targets, self._headline)):
             self._curve.add(columns, study.labels.values.take(headline, axis=1))
+
+    def run_changed(self, whole: Columns, changes: Sequence[Change]) -> None:
+        """Linear probes share their passes over the rows that are the same for all."""
+        if self._learner is not Tuner:
+            super().run_changed(whole, changes)
+            return
+        study, test = self._study, self._study.split("test")
+        tuner, tested = Tuner(whole, study.split("train"), study.split("validation")), whole.take(test)
+
+        def fit(batch: np.ndarray) -> None:
+            labels, own = study.labels.values.take(batch, axis=1), among_targets(changes, batch)
+            fitted = tuner.fit(labels, changes=own)
+            logits = changed_logits(tested, [change.among_rows(test) for change in own], fitted.weights)
+            self._keep(batch, fitted, logits, labels[test])
+
+        in_batches(fit, np.concatenate([change.targets for change in changes]))
+        for change in changes:
+            if len(headline := np.intersect1d(change.targets, self._headline)):
+                self._curve.add(change.applied_to(whole), study.labels.values.take(headline, axis=1))
+
+    def _keep(self, targets: np.ndarray, fitted: Scorer, logits: np.ndarray, labels: np.ndarray) -> None:
+        self._measure(targets, logits, labels)
+        for column, target in enumerate(targets):
+            self._fits[target] = fitted.only([column])
+            if target in self._headline:
+                self.risks[target] = expit(logits[:, column])
 
     @property
     def fitted(self) -> Scorer | Hazards:

@@ -1,7 +1,8 @@
 """The columns of a logistic or Poisson regression, and its loss for many targets in one pass over the rows."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,13 +18,31 @@ For a hazard they are float32: the row's exposure, with the sign of its label. T
 
 # A block of rows by a batch of targets stays in the processor's cache between the steps of a pass.
 _BLOCK_ROWS = 2048
+_ROUNDING = 1e-10
+
+
+class Columns(NamedTuple):
+    """What a probe reads. Without features it is the covariates' own model."""
+
+    covariates: np.ndarray
+    features: Vectors | None
+
+    def take(self, rows: np.ndarray) -> "Columns":
+        return Columns(self.covariates[rows], None if self.features is None else self.features[rows])
+
+    def logits(self, weights: np.ndarray) -> np.ndarray:
+        """`weights` has one column per target, and rows for the intercept, the covariates and the features."""
+        split = 1 + self.covariates.shape[1]
+        logits = weights[0] + self.covariates @ weights[1:split]
+        return logits if self.features is None else logits + self.features @ weights[split:]
 
 
 class Penalty(NamedTuple):
     """The loss gains half of this times each squared weight. The intercept is free."""
 
     covariates: float
-    features: float
+    features: float | np.ndarray
+    """One for all targets, or one for each."""
 
 
 class Pass(NamedTuple):
@@ -43,19 +62,16 @@ class Design:
     """An intercept, covariates, then features. Dense columns are centred, and sparse ones stay sparse."""
 
     def __init__(self, covariates: np.ndarray, features: Vectors | None = None) -> None:
-        n_rows, self.n_covariates = covariates.shape
-        features = np.empty((n_rows, 0), np.float32) if features is None else features
-        self.n_features = features.shape[1]
-        is_dense = isinstance(features, np.ndarray)
-        dense = np.hstack([np.ones((n_rows, 1)), covariates, *([features] if is_dense else [])], dtype=np.float32)
+        self._n_rows, self.n_covariates = covariates.shape
+        self.n_features = 0 if features is None else features.shape[1]
+        self.is_dense = not sparse.issparse(features)
+        dense = _dense(Columns(covariates, features))
         self._centre = dense[:, 1:].mean(axis=0, dtype=np.float64).astype(np.float32)
-        dense[:, 1:] -= self._centre
-        self._blocks = [slice(start, start + _BLOCK_ROWS) for start in range(0, n_rows, _BLOCK_ROWS)]
-        self._dense = dense
-        self._moments = sum(_gram(dense[block]) for block in self._blocks) / n_rows
-        self._sparse = [] if is_dense else [_SparseBlock.of(features[block]) for block in self._blocks]
-        self._preconditioners: dict[Penalty, Preconditioner] = {}
-        variances = np.diag(self._moments)[1 + self.n_covariates :] if is_dense else _variances(features)
+        self._blocks = self._blocks_of(dense, features, 0)
+        self._moments = sum(_gram(block.dense) for block in self._blocks) / self._n_rows
+        self._sums = np.zeros((2, 0)) if features is None else _sums(features)
+        self._eigen: dict[tuple[float, float], tuple[np.ndarray, np.ndarray]] = {}
+        variances = np.diag(self._moments)[1 + self.n_covariates :] if self.is_dense else self._variances(self._sums)
         self.spread = float(variances.sum())
         """The features' total variance."""
 
@@ -63,13 +79,25 @@ class Design:
     def width(self) -> int:
         return 1 + self.n_covariates + self.n_features
 
-    @property
-    def is_dense(self) -> bool:
-        return not self._sparse
+    def extended(self, parts: Sequence[Columns]) -> Self:
+        """With more rows, which should be like the others. Both designs share the rows that they have in common."""
+        design = copy.copy(self)
+        design._blocks = list(self._blocks)
+        for part in parts:
+            design._blocks += self._blocks_of(_dense(part), part.features, design._blocks[-1].rows.stop)
+        return design
 
-    def strengths(self, penalty: Penalty) -> np.ndarray:
-        """The penalty of each column."""
-        return np.repeat([0, *penalty], [1, self.n_covariates, self.n_features]).astype(np.float32)
+    def spread_with(self, old: Vectors, new: Vectors) -> float:
+        """The `spread` if some rows of the features were replaced."""
+        sums = self._sums - _sums(old) + _sums(new)
+        spread = float(self._variances(sums).sum())
+        return spread if spread > _ROUNDING * sums[1].sum() / self._n_rows else 0
+
+    def strengths(self, penalty: Penalty, n_targets: int) -> np.ndarray:
+        """The penalty of each column, for each target."""
+        strengths = np.zeros((self.width, n_targets), np.float32)
+        strengths[1:], strengths[1 + self.n_covariates :] = penalty
+        return strengths
 
     def uncentred(self, weights: np.ndarray) -> np.ndarray:
         """The same model as weights of the columns as they were given."""
@@ -79,43 +107,52 @@ class Design:
 
     def evaluate(self, weights: np.ndarray, labels: np.ndarray) -> Pass:
         """The negative log-likelihood of each column of `weights`, without the penalty."""
-        split, n_targets = self._dense.shape[1], weights.shape[1]
+        split, n_targets = 1 + len(self._centre), weights.shape[1]
         weights = np.ascontiguousarray(weights)
         loss, gradient = np.zeros(n_targets), np.zeros_like(weights)
         curvature = np.zeros((1 + self.width - split, n_targets), np.float32)
-        for number, block in enumerate(self._blocks):
-            dense = self._dense[block]
-            logits = dense @ weights[:split]
-            if self._sparse:
-                logits += self._sparse[number].rows @ weights[split:]
-            losses, residuals, variances = _terms(logits, labels[block])
-            ones = np.ones(len(dense), np.float32)
-            loss += ones @ losses
-            gradient[:split] += dense.T @ residuals
-            curvature[0] += ones @ variances
-            if self._sparse:
-                gradient[split:] += self._sparse[number].columns @ residuals
-                curvature[1:] += self._sparse[number].squares @ variances
+        for block, targets in self._in_use(labels):
+            logits = block.dense @ weights[:split, targets]
+            if block.sparse:
+                logits += block.sparse.rows @ weights[split:, targets]
+            losses, residuals, variances = _terms(logits, labels[block.rows, targets])
+            ones = np.ones(len(logits), np.float32)
+            loss[targets] += ones @ losses
+            gradient[:split, targets] += block.dense.T @ residuals
+            curvature[0, targets] += ones @ variances
+            if block.sparse:
+                gradient[split:, targets] += block.sparse.columns @ residuals
+                curvature[1:, targets] += block.sparse.squares @ variances
         return Pass(loss, gradient, curvature)
 
-    def preconditioner(self, penalty: Penalty) -> Preconditioner:
+    def preconditioner(self, penalty: Penalty, n_targets: int) -> Preconditioner:
         """Takes each target's Hessian to be a multiple of one shared matrix, which is then factorised only once."""
-        if penalty not in self._preconditioners:
-            self._preconditioners[penalty] = self._factorise(penalty)
-        return self._preconditioners[penalty]
+        split, own = 1 + len(self._centre), np.broadcast_to(penalty.features, n_targets)
+        # The nearest power of two serves as well, and is shared more often.
+        key = penalty.covariates, float(2 ** np.log2(max(own.mean(), 1e-6)).round())
+        if key not in self._eigen:
+            scale = np.maximum(self.strengths(Penalty(*key), 1)[:split].astype(np.float64), 1e-6) ** -0.5
+            values, vectors = np.linalg.eigh(scale * self._moments * scale.T)
+            self._eigen[key] = scale * vectors, np.maximum(values, 0)[:, None]
+        basis, values = self._eigen[key]
 
-    def exact_preconditioner(self, penalty: Penalty, weights: np.ndarray, labels: np.ndarray) -> Preconditioner:
+        def apply(gradient: np.ndarray, curvature: np.ndarray, targets: np.ndarray) -> np.ndarray:
+            dense = basis @ (basis.T @ gradient[:split] / (values * curvature[0] + 1))
+            return np.vstack([dense, gradient[split:] / (curvature[1:] + own[targets])], dtype=np.float32)
+
+        return apply
+
+    def exact_preconditioner(self, strengths: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> Preconditioner:
         """Each target's own Hessian at `weights`, for a dense design. It costs about `width / 5` passes."""
         hessians = np.zeros((weights.shape[1], self.width, self.width))
-        for block in self._blocks:
-            dense = self._dense[block]
-            *_, variances = _terms(dense @ weights, labels[block])
-            for hessian, root in zip(hessians, np.sqrt(variances.T), strict=True):
-                weighted = dense * root[:, None]
+        for block, targets in self._in_use(labels):
+            *_, variances = _terms(block.dense @ weights[:, targets], labels[block.rows, targets])
+            for hessian, root in zip(hessians[targets], np.sqrt(variances.T), strict=True):
+                weighted = block.dense * root[:, None]
                 hessian += weighted.T @ weighted
         # Inflating the diagonal by more than its rounding error keeps the matrix positive definite.
         hessians *= 1 + 1e-4 * np.eye(self.width)
-        inverses = np.linalg.inv(hessians + np.diag(self.strengths(penalty) + 1e-6))
+        inverses = np.linalg.inv(hessians + (strengths.T[:, None] + 1e-6) * np.eye(self.width))
 
         def apply(gradient: np.ndarray, curvature: np.ndarray, targets: np.ndarray) -> np.ndarray:
             steps = [inverses[target] @ column for target, column in zip(targets, gradient.T, strict=True)]
@@ -123,17 +160,28 @@ class Design:
 
         return apply
 
-    def _factorise(self, penalty: Penalty) -> Preconditioner:
-        split = self._dense.shape[1]
-        scale = np.maximum(self.strengths(penalty)[:split].astype(np.float64), 1e-6) ** -0.5
-        values, vectors = np.linalg.eigh(scale[:, None] * self._moments * scale)
-        basis, values = scale[:, None] * vectors, np.maximum(values, 0)[:, None]
+    def _blocks_of(self, dense: np.ndarray, features: Vectors | None, first: int) -> list["_Block"]:
+        dense[:, 1:] -= self._centre
+        cuts = (slice(start, min(start + _BLOCK_ROWS, len(dense))) for start in range(0, len(dense), _BLOCK_ROWS))
+        return [
+            _Block(
+                slice(first + cut.start, first + cut.stop),
+                dense[cut],
+                None if self.is_dense or features is None else _SparseBlock.of(features[cut]),
+            )
+            for cut in cuts
+        ]
 
-        def apply(gradient: np.ndarray, curvature: np.ndarray, targets: np.ndarray) -> np.ndarray:
-            dense = basis @ (basis.T @ gradient[:split] / (values * curvature[0] + 1))
-            return np.vstack([dense, gradient[split:] / (curvature[1:] + penalty.features)], dtype=np.float32)
+    def _in_use(self, labels: np.ndarray) -> Iterator[tuple["_Block", slice]]:
+        """Each block, with the targets that have labels in it. Added rows have them for few."""
+        for block in self._blocks:
+            if block.rows.start < self._n_rows:
+                yield block, slice(None)
+            elif len(labelled := np.flatnonzero(np.bitwise_or.reduce(labels[block.rows] != 0))):
+                yield block, slice(labelled[0], labelled[-1] + 1)
 
-        return apply
+    def _variances(self, sums: np.ndarray) -> np.ndarray:
+        return np.maximum(sums[1] / self._n_rows - (sums[0] / self._n_rows) ** 2, 0)
 
 
 class _SparseBlock(NamedTuple):
@@ -145,6 +193,12 @@ class _SparseBlock(NamedTuple):
     def of(cls, rows: sparse.csr_array) -> "_SparseBlock":
         rows = rows.astype(np.float32)
         return cls(rows, rows.T, rows.power(2).T)
+
+
+class _Block(NamedTuple):
+    rows: slice
+    dense: np.ndarray
+    sparse: _SparseBlock | None
 
 
 def is_exposure(labels: np.ndarray) -> bool:
@@ -186,6 +240,14 @@ def _gram(rows: np.ndarray) -> np.ndarray:
     return exact.T @ exact
 
 
-def _variances(features: sparse.csr_array) -> np.ndarray:
+def _dense(columns: Columns) -> np.ndarray:
+    parts = [part for part in columns if isinstance(part, np.ndarray)]
+    return np.hstack([np.ones((len(columns.covariates), 1)), *parts], dtype=np.float32)
+
+
+def _sums(features: Vectors) -> np.ndarray:
+    """Of each column, and of its squares."""
+    if isinstance(features, np.ndarray):
+        return np.array([features.sum(axis=0, dtype=float), np.einsum("ij,ij->j", features, features, dtype=float)])
     exact = features.astype(np.float64)
-    return np.maximum(exact.power(2).mean(axis=0) - exact.mean(axis=0) ** 2, 0)
+    return np.array([exact.sum(axis=0), exact.power(2).sum(axis=0)])

@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from phevec.analytics.evaluation.probes.batches import TARGETS_PER_BATCH
-from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Design, Penalty, Vectors, total_loss
+from phevec.analytics.evaluation.probes.changes import Change, among_targets, changed_logits
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Columns, Design, Penalty, total_loss
 from phevec.analytics.evaluation.probes.solver import solve
 
 COVARIATE_PENALTY = 0.1
@@ -19,22 +20,6 @@ FOLDS = 4
 _CLEARLY_WORSE = 3.0
 # A weaker penalty must gain this much validation log-likelihood to be preferred.
 _NEGLIGIBLE = 0.01
-
-
-class Columns(NamedTuple):
-    """What a probe reads. Without features it is the covariates' own model."""
-
-    covariates: np.ndarray
-    features: Vectors | None
-
-    def take(self, rows: np.ndarray) -> "Columns":
-        return Columns(self.covariates[rows], None if self.features is None else self.features[rows])
-
-    def logits(self, weights: np.ndarray) -> np.ndarray:
-        """`weights` has one column per target, and rows for the intercept, the covariates and the features."""
-        split = 1 + self.covariates.shape[1]
-        logits = weights[0] + self.covariates @ weights[1:split]
-        return logits if self.features is None else logits + self.features @ weights[split:]
 
 
 class Scorer(Protocol):
@@ -90,33 +75,41 @@ class Tuner:
     targets_at_once = TARGETS_PER_BATCH
 
     def __init__(self, columns: Columns, train: np.ndarray, validation: np.ndarray) -> None:
-        training = columns.take(train)
+        self._training = training = columns.take(train)
         self._train, self._validation = train, validation
         self._covariates, self._design = Design(training.covariates), Design(*training)
         self._held_out = columns.take(validation)
 
-    def fit(self, labels: np.ndarray, *, refines: bool = False) -> Fitted:
+    def fit(self, labels: np.ndarray, *, refines: bool = False, changes: Sequence[Change] = ()) -> Fitted:
         """A target without a training case and control gets zero weights: it ranks nobody.
 
         With `refines`, exposures already hold a score, and weights stay zero unless validation rows gain by them.
+        With `changes`, each target gets the probe that it would get on its own columns, in far fewer passes.
         """
         train, validation = labels[self._train], labels[self._validation]
         best = Fitted(np.zeros((self._design.width, labels.shape[1])), np.full(labels.shape[1], np.inf))
         active = np.flatnonzero((train > 0).any(axis=0) & (train < 0).any(axis=0))
         if not len(active):
             return best
-        alone = solve(self._covariates, train.take(active, axis=1), Penalty(COVARIATE_PENALTY, 0))
-        best.weights[: len(alone), active] = self._covariates.uncentred(alone)
-        lowest = total_loss(self._held_out.logits(best.weights), validation)
+        covariates, design, train, spreads = self._with(train, [one.among_rows(self._train) for one in changes])
+        changes = [one.among_rows(self._validation) for one in changes]
+        train = train.take(active, axis=1)
+        alone = solve(covariates, train, Penalty(COVARIATE_PENALTY, 0))
+        best.weights[: len(alone), active] = covariates.uncentred(alone)
+        lowest = total_loss(changed_logits(self._held_out, changes, best.weights), validation)
         if refines:
             unrefined = total_loss(np.zeros(validation.shape), validation)
             best.weights[:, unrefined <= lowest] = 0
-        weights = np.pad(alone, ((0, self._design.n_features), (0, 0)))
-        for strength in STRENGTHS if self._design.spread > 0 else ():
-            penalty = Penalty(COVARIATE_PENALTY, strength * self._design.spread)
-            weights = solve(self._design, train.take(active, axis=1), penalty, weights)
-            raw = self._design.uncentred(weights)
-            loss = total_loss(self._held_out.logits(raw), validation.take(active, axis=1))
+        weights, hopeful = np.pad(alone, ((0, design.n_features), (0, 0))), spreads[active] > 0
+        for strength in STRENGTHS:
+            if not hopeful.all():
+                active, weights, train = active[hopeful], weights[:, hopeful], train.compress(hopeful, axis=1)
+            if not len(active):
+                break
+            weights = solve(design, train, Penalty(COVARIATE_PENALTY, strength * spreads[active]), weights)
+            raw = design.uncentred(weights)
+            logits = changed_logits(self._held_out, among_targets(changes, active), raw)
+            loss = total_loss(logits, validation.take(active, axis=1))
             better = loss < lowest[active] - _NEGLIGIBLE
             lowest[active[better]] = loss[better]
             if refines:
@@ -124,10 +117,22 @@ class Tuner:
             best.weights[:, active[better]] = raw[:, better]
             best.strength[active[better]] = strength
             hopeful = loss < lowest[active] + _CLEARLY_WORSE
-            active, weights = active[hopeful], weights[:, hopeful]
-            if not len(active):
-                break
         return best
+
+    def _with(self, labels: np.ndarray, changes: Sequence[Change]) -> tuple[Design, Design, np.ndarray, np.ndarray]:
+        """Both designs and the labels, with changed rows added below, and each target's total variance of features.
+
+        A target has a label either on a training row or on its changed copy.
+        """
+        spreads, copied = np.full(labels.shape[1], self._design.spread), []
+        for targets, rows, columns in changes:
+            copied.append(np.zeros((len(rows), labels.shape[1]), labels.dtype))
+            copied[-1][:, targets], labels[np.ix_(rows, targets)] = labels[np.ix_(rows, targets)], NEITHER
+            if self._training.features is not None and columns.features is not None:
+                spreads[targets] = self._design.spread_with(self._training.features[rows], columns.features)
+        added = [change.columns for change in changes]
+        covariates = self._covariates.extended([Columns(columns.covariates, None) for columns in added])
+        return covariates, self._design.extended(added), np.vstack([labels, *copied]), spreads
 
 
 class CrossValidator:

@@ -2,8 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,19 @@ _MAX_STEPS = 1000
 _MAX_RETREATS = 30
 _ROUNDING = 2e-6
 
-Objective = Callable[[np.ndarray, np.ndarray], Pass]
+
+class _Objective(NamedTuple):
+    design: Design
+    labels: np.ndarray
+    strengths: np.ndarray
+
+    def at(self, weights: np.ndarray) -> Pass:
+        loss, gradient, curvature = self.design.evaluate(weights, self.labels)
+        pull = self.strengths * weights
+        return Pass(loss + _dot(pull, weights) / 2, gradient + pull, curvature)
+
+    def only(self, targets: np.ndarray) -> "_Objective":
+        return _Objective(self.design, *_only(targets, (self.labels, self.strengths)))
 
 
 class _CurvaturePair(NamedTuple):
@@ -35,60 +46,49 @@ def solve(
     design: Design, labels: np.ndarray, penalty: Penalty, start: np.ndarray | None = None, tolerance: float = TOLERANCE
 ) -> np.ndarray:
     """Weights of the centred design, one column per target. Every target needs a case and a control."""
-    objective = partial(_objective, design, design.strengths(penalty)[:, None])
+    objective = _Objective(design, labels, design.strengths(penalty, labels.shape[1]))
     weights = _intercepts(design, labels) if start is None else start.astype(np.float32)
-    active, precondition = np.arange(labels.shape[1]), design.preconditioner(penalty)
+    active, precondition = np.arange(labels.shape[1]), design.preconditioner(penalty, labels.shape[1])
     # The shared preconditioner misleads when cases sit in a corner of the space. Once a target has used as many
     # passes as its own Hessian would cost, it gets one.
     steps = 4 + design.width // 5 if design.is_dense else _MAX_STEPS
     for _ in range(0, _MAX_STEPS, steps):
         weights[:, active], unsettled = _descend(
-            objective, precondition, weights.take(active, axis=1), labels, steps, tolerance
+            objective, precondition, weights.take(active, axis=1), steps, tolerance
         )
-        active, labels = active[unsettled], labels.take(unsettled, axis=1)
-        if not len(active):
+        if not len(unsettled):
             return weights
+        active, objective = active[unsettled], objective.only(np.isin(np.arange(len(active)), unsettled))
         if design.is_dense:
-            precondition = design.exact_preconditioner(penalty, weights.take(active, axis=1), labels)
+            precondition = design.exact_preconditioner(objective.strengths, weights[:, active], objective.labels)
     log.warning("%d probes had not converged after %d steps, so their figures may be low", len(active), _MAX_STEPS)
     return weights
 
 
 def _descend(
-    objective: Objective,
-    precondition: Preconditioner,
-    weights: np.ndarray,
-    labels: np.ndarray,
-    steps: int,
-    tolerance: float,
+    objective: _Objective, precondition: Preconditioner, weights: np.ndarray, steps: int, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weights after at most `steps`, and the targets that have not converged. The others leave the batch."""
-    solution, active = weights.copy(), np.arange(labels.shape[1])
-    current = objective(weights, labels)
+    solution, active = weights.copy(), np.arange(weights.shape[1])
+    current = objective.at(weights)
     pairs: deque[_CurvaturePair] = deque(maxlen=_MEMORY)
     for _ in range(steps):
         direction = _direction(current, pairs, precondition, active)
         unsettled = -_dot(direction, current.gradient) / 2 > tolerance
         if not unsettled.all():
             solution[:, active] = weights
-            active, labels, weights, direction = _only(unsettled, (active, labels, weights, direction))
+            active, weights, direction = _only(unsettled, (active, weights, direction))
             if not len(active):
                 break
-            current = Pass(*_only(unsettled, current))
+            objective, current = objective.only(unsettled), Pass(*_only(unsettled, current))
             pairs = deque((_CurvaturePair(*_only(unsettled, pair)) for pair in pairs), maxlen=_MEMORY)
-        step, reached = _line_search(objective, weights, labels, direction, current)
+        step, reached = _line_search(objective, weights, direction, current)
         change = reached.gradient - current.gradient
         bend = _dot(step, change)
         pairs.append(_CurvaturePair(step, change, np.divide(1, bend, out=np.zeros_like(bend), where=bend > 1e-20)))
         weights, current = weights + step, reached
     solution[:, active] = weights
     return solution, active
-
-
-def _objective(design: Design, strengths: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> Pass:
-    loss, gradient, curvature = design.evaluate(weights, labels)
-    pull = strengths * weights
-    return Pass(loss + _dot(pull, weights) / 2, gradient + pull, curvature)
 
 
 def _intercepts(design: Design, labels: np.ndarray) -> np.ndarray:
@@ -112,14 +112,10 @@ def _direction(
 
 
 def _line_search(
-    objective: Objective,
-    weights: np.ndarray,
-    labels: np.ndarray,
-    step: np.ndarray,
-    current: Pass,
+    objective: _Objective, weights: np.ndarray, step: np.ndarray, current: Pass
 ) -> tuple[np.ndarray, Pass]:
     """Take the whole step, and shorten it for the targets whose loss does not fall."""
-    reached = objective(weights + step, labels)
+    reached = objective.at(weights + step)
     for _ in range(_MAX_RETREATS):
         slope = _dot(step, current.gradient)
         rise = reached.loss - current.loss
@@ -128,7 +124,7 @@ def _line_search(
             break
         to_minimum_of_parabola = -slope[failed] / (2 * (rise - slope)[failed])
         step[:, failed] *= np.clip(np.nan_to_num(to_minimum_of_parabola), 0.1, 0.5)
-        for whole, part in zip(reached, objective(*_only(failed, (weights + step, labels))), strict=True):
+        for whole, part in zip(reached, objective.only(failed).at((weights + step)[:, failed]), strict=True):
             whole[..., failed] = part
     return step, reached
 

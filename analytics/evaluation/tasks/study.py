@@ -115,6 +115,10 @@ class Study:
         rows.loc[part.changed.index, part.changed.columns] = part.changed
         return rows
 
+    def changed_rows(self, part: Part) -> pd.DataFrame:
+        assert part.changed is not None
+        return self.rows.iloc[part.changed.index].assign(**part.changed)
+
     def scored(self, number: int) -> np.ndarray:
         """The rows that count in one target's figures."""
         return self.survival.measured[:, number] if self.survival else self.labels.values[:, number] != NEITHER

@@ -82,4 +82,4 @@ def studied(tables, codes, own, contenders=(MODEL, BOOSTING, COUNTS, DEMOGRAPHIC
     with data_of(**tables) as data:
         study = prepare_study(data, None, own)[0].study
     dense = codes[study.rows["person_id"]].astype(np.float32)
-    return compare(study, contenders, lambda one: [dense if one == MODEL else sparse.csr_array(dense)], own, 11)[0]
+    return compare([study], contenders, lambda one: [dense if one == MODEL else sparse.csr_array(dense)], own, 11)[0]

@@ -42,7 +42,7 @@ def study_of(rows, cases, settings=QUICK, task="onset"):
 
 def compared(study, matrices, settings=QUICK):
     """`matrices` maps each contender but demographics to its vectors."""
-    return compare(study, [*matrices, DEMOGRAPHICS], lambda one: [matrices[one]], settings, 11)
+    return compare([study], [*matrices, DEMOGRAPHICS], lambda one: [matrices[one]], settings, 11)
 
 
 def planted(count=4000, seed=0):
