@@ -18,7 +18,11 @@ For a hazard they are float32: the row's exposure, with the sign of its label. T
 
 # A block of rows by a batch of targets stays in the processor's cache between the steps of a pass.
 _BLOCK_ROWS = 2048
+# Each sparse block costs a pass over all the weights, so there are fewer.
+_SPARSE_ROWS = 8192
 _ROUNDING = 1e-10
+_SAMPLED_PER_COLUMN, _SAMPLED_AT_LEAST = 8, 1024
+_SHARED_PART = 0.01
 
 
 class Columns(NamedTuple):
@@ -70,7 +74,6 @@ class Design:
         self._blocks = self._blocks_of(dense, features, 0)
         self._moments = sum(_gram(block.dense) for block in self._blocks) / self._n_rows
         self._sums = np.zeros((2, 0)) if features is None else _sums(features)
-        self._eigen: dict[tuple[float, float], tuple[np.ndarray, np.ndarray]] = {}
         variances = np.diag(self._moments)[1 + self.n_covariates :] if self.is_dense else self._variances(self._sums)
         self.spread = float(variances.sum())
         """The features' total variance."""
@@ -125,16 +128,12 @@ class Design:
                 curvature[1:, targets] += block.sparse.squares @ variances
         return Pass(loss, gradient, curvature)
 
-    def preconditioner(self, penalty: Penalty, n_targets: int) -> Preconditioner:
-        """Takes each target's Hessian to be a multiple of one shared matrix, which is then factorised only once."""
+    def shared_preconditioner(self, penalty: Penalty, n_targets: int) -> Preconditioner:
+        """For a sparse design. Each target's Hessian is taken to be a multiple of one matrix, and a diagonal."""
         split, own = 1 + len(self._centre), np.broadcast_to(penalty.features, n_targets)
-        # The nearest power of two serves as well, and is shared more often.
-        key = penalty.covariates, float(2 ** np.log2(max(own.mean(), 1e-6)).round())
-        if key not in self._eigen:
-            scale = np.maximum(self.strengths(Penalty(*key), 1)[:split].astype(np.float64), 1e-6) ** -0.5
-            values, vectors = np.linalg.eigh(scale * self._moments * scale.T)
-            self._eigen[key] = scale * vectors, np.maximum(values, 0)[:, None]
-        basis, values = self._eigen[key]
+        scale = np.maximum(self.strengths(Penalty(penalty.covariates, 0), 1)[:split].astype(np.float64), 1e-6) ** -0.5
+        values, vectors = np.linalg.eigh(scale * self._moments * scale.T)
+        basis, values = scale * vectors, np.maximum(values, 0)[:, None]
 
         def apply(gradient: np.ndarray, curvature: np.ndarray, targets: np.ndarray) -> np.ndarray:
             dense = basis @ (basis.T @ gradient[:split] / (values * curvature[0] + 1))
@@ -142,17 +141,24 @@ class Design:
 
         return apply
 
-    def exact_preconditioner(self, strengths: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> Preconditioner:
-        """Each target's own Hessian at `weights`, for a dense design. It costs about `width / 5` passes."""
-        hessians = np.zeros((weights.shape[1], self.width, self.width))
+    def own_preconditioner(self, strengths: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> Preconditioner:
+        """Each target's own Hessian at `weights`, for a dense design.
+
+        It comes from a systematic sample of the rows, in proportion to their variances. That costs a few passes.
+        """
+        variances = np.zeros(labels.shape[::-1], np.float32)
         for block, targets in self._in_use(labels):
-            *_, variances = _terms(block.dense @ weights[:, targets], labels[block.rows, targets])
-            for hessian, root in zip(hessians[targets], np.sqrt(variances.T), strict=True):
-                weighted = block.dense * root[:, None]
-                hessian += weighted.T @ weighted
-        # Inflating the diagonal by more than its rounding error keeps the matrix positive definite.
-        hessians *= 1 + 1e-4 * np.eye(self.width)
-        inverses = np.linalg.inv(hessians + (strengths.T[:, None] + 1e-6) * np.eye(self.width))
+            variances[targets, block.rows] = _terms(block.dense @ weights[:, targets], labels[block.rows, targets])[2].T
+        size, inverses = _SAMPLED_PER_COLUMN * self.width + _SAMPLED_AT_LEAST, []
+        for own, penalty in zip(variances, strengths.T, strict=True):
+            running = own.cumsum(dtype=np.float64)
+            share = running[-1] / size
+            rows = np.unique(running.searchsorted((np.arange(size) + 0.5) * share))
+            weighted = self._rows(rows) * np.sqrt(np.maximum(own[rows], np.float32(share)))[:, None]
+            # A column that few rows have may be missing from the sample.
+            hessian = weighted.T @ weighted + _SHARED_PART * running[-1] * self._moments
+            # Inflating the diagonal by more than its rounding error keeps the matrix positive definite.
+            inverses.append(np.linalg.inv(hessian + np.diag(1e-4 * np.diag(hessian) + penalty + 1e-6)))
 
         def apply(gradient: np.ndarray, curvature: np.ndarray, targets: np.ndarray) -> np.ndarray:
             steps = [inverses[target] @ column for target, column in zip(targets, gradient.T, strict=True)]
@@ -162,7 +168,8 @@ class Design:
 
     def _blocks_of(self, dense: np.ndarray, features: Vectors | None, first: int) -> list["_Block"]:
         dense[:, 1:] -= self._centre
-        cuts = (slice(start, min(start + _BLOCK_ROWS, len(dense))) for start in range(0, len(dense), _BLOCK_ROWS))
+        size = _BLOCK_ROWS if self.is_dense else _SPARSE_ROWS
+        cuts = (slice(start, min(start + size, len(dense))) for start in range(0, len(dense), size))
         return [
             _Block(
                 slice(first + cut.start, first + cut.stop),
@@ -171,6 +178,11 @@ class Design:
             )
             for cut in cuts
         ]
+
+    def _rows(self, rows: np.ndarray) -> np.ndarray:
+        """Of the dense columns. `rows` are in order."""
+        parts = np.split(rows, rows.searchsorted([block.rows.start for block in self._blocks[1:]]))
+        return np.vstack([block.dense[own - block.rows.start] for block, own in zip(self._blocks, parts, strict=True)])
 
     def _in_use(self, labels: np.ndarray) -> Iterator[tuple["_Block", slice]]:
         """Each block, with the targets that have labels in it. Added rows have them for few."""

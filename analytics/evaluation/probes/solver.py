@@ -16,6 +16,7 @@ TOLERANCE = 1e-3
 
 _MEMORY = 12
 _MAX_STEPS = 1000
+_STEPS_PER_HESSIAN = 12
 _MAX_RETREATS = 30
 _ROUNDING = 2e-6
 
@@ -48,19 +49,19 @@ def solve(
     """Weights of the centred design, one column per target. Every target needs a case and a control."""
     objective = _Objective(design, labels, design.strengths(penalty, labels.shape[1]))
     weights = _intercepts(design, labels) if start is None else start.astype(np.float32)
-    active, precondition = np.arange(labels.shape[1]), design.preconditioner(penalty, labels.shape[1])
-    # The shared preconditioner misleads when cases sit in a corner of the space. Once a target has used as many
-    # passes as its own Hessian would cost, it gets one.
-    steps = 4 + design.width // 5 if design.is_dense else _MAX_STEPS
+    active, steps = np.arange(labels.shape[1]), _STEPS_PER_HESSIAN if design.is_dense else _MAX_STEPS
     for _ in range(0, _MAX_STEPS, steps):
+        precondition = (
+            design.own_preconditioner(objective.strengths, weights[:, active], objective.labels)
+            if design.is_dense
+            else design.shared_preconditioner(penalty, len(active))
+        )
         weights[:, active], unsettled = _descend(
             objective, precondition, weights.take(active, axis=1), steps, tolerance
         )
         if not len(unsettled):
             return weights
         active, objective = active[unsettled], objective.only(np.isin(np.arange(len(active)), unsettled))
-        if design.is_dense:
-            precondition = design.exact_preconditioner(objective.strengths, weights[:, active], objective.labels)
     log.warning("%d probes had not converged after %d steps, so their figures may be low", len(active), _MAX_STEPS)
     return weights
 
