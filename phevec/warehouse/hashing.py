@@ -1,21 +1,16 @@
 """Spark's `xxhash64` on DuckDB. Samples and matching pools follow from its values, so both engines must agree."""
 
-from collections.abc import Callable
-from struct import Struct
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from duckdb import func, sqltypes
-from xxhash import xxh64_intdigest
 
 from phevec.warehouse.database import Database
+from phevec.xxh64 import hash_numbers, hash_texts
 
 _SEED = 42
-_BYTES_OF: dict[str, Callable[[Any], bytes]] = {
-    "BIGINT": Struct("<q").pack,
-    "INTEGER": Struct("<i").pack,
-    "VARCHAR": str.encode,
-}
+_KINDS = ("BIGINT", "INTEGER", "VARCHAR")
 
 
 def define_xxhash64(db: Database) -> None:
@@ -24,10 +19,10 @@ def define_xxhash64(db: Database) -> None:
     if connection.sql("FROM duckdb_functions() WHERE function_name = 'xxhash64'").fetchall():
         return
     options: dict[str, Any] = {"type": func.ARROW, "null_handling": func.SPECIAL}
-    for kind, to_bytes in _BYTES_OF.items():
+    for kind in _KINDS:
         parameters: list[Any] = [connection.sqltype(kind), sqltypes.BIGINT]
-        connection.create_function(f"xxhash_{kind}", _hasher(to_bytes), parameters, sqltypes.BIGINT, **options)
-    branches = " ".join(f"WHEN '{kind}' THEN xxhash_{kind}(item::{kind}, seed)" for kind in _BYTES_OF)
+        connection.create_function(f"xxhash_{kind}", _hashes, parameters, sqltypes.BIGINT, **options)
+    branches = " ".join(f"WHEN '{kind}' THEN xxhash_{kind}(item::{kind}, seed)" for kind in _KINDS)
     connection.execute(
         f"CREATE MACRO xxhash_next(item, seed) AS CASE typeof(item) {branches} ELSE error('unhashable type') END"
     )
@@ -38,10 +33,12 @@ def define_xxhash64(db: Database) -> None:
     )
 
 
-def _hasher(to_bytes: Callable[[Any], bytes]) -> Callable[[pa.ChunkedArray, pa.ChunkedArray], pa.Array]:
-    def hashes(items: pa.ChunkedArray, seeds: pa.ChunkedArray) -> pa.Array:
-        pairs = zip(items.to_pylist(), seeds.combine_chunks().view(pa.uint64()).to_pylist(), strict=True)
-        found = [seed if item is None else xxh64_intdigest(to_bytes(item), seed) for item, seed in pairs]
-        return pa.array(found, pa.uint64()).view(pa.int64())
-
-    return hashes
+def _hashes(items: pa.ChunkedArray, seeds: pa.ChunkedArray) -> pa.Array:
+    """A null leaves its seed as it is."""
+    hashes, known = seeds.to_numpy().astype(np.uint64), items.is_valid().to_numpy()
+    values = items.drop_null().combine_chunks()
+    if pa.types.is_integer(values.type):
+        hashes[known] = hash_numbers(values.to_numpy(), hashes[known])
+    else:
+        hashes[known] = hash_texts(values, hashes[known])
+    return pa.array(hashes.view(np.int64))

@@ -6,6 +6,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from phevec.analytics.evaluation.probes.batches import on_threads
+from phevec.analytics.evaluation.probes.changes import Change
 from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Design, Penalty
 from phevec.analytics.evaluation.probes.fitting import COVARIATE_PENALTY, Columns, CrossValidator, Fitted, Tuner
@@ -83,6 +84,24 @@ def test_noise_gets_a_stronger_penalty_than_signal_and_spares_the_covariates():
     fitted = Tuner(Columns(age, features), TRAIN, VALIDATION).fit(labels)
     assert fitted.strength[0] >= 16 > 1 > fitted.strength[1]
     assert fitted.weights[1, 0] == pytest.approx(2, abs=0.2)
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+def test_targets_that_read_some_rows_otherwise_get_the_probes_of_their_own_columns(kind):
+    columns, labels = problem(kind)
+    changes = []
+    for targets in ([0, 2], [1]):
+        rows = np.flatnonzero(labels[:, targets[0]] == CASE)[::2]
+        changes.append(Change(np.array(targets), rows, columns.take(rows[::-1] // 2)))
+    together = Tuner(columns, TRAIN, VALIDATION).fit(labels, changes=changes)
+    unchanged = Tuner(columns, TRAIN, VALIDATION).fit(labels)
+    for change in changes:
+        own = change.applied_to(columns)
+        alone = Tuner(own, TRAIN, VALIDATION).fit(labels[:, change.targets])
+        expected = expit(alone.logits(own))
+        assert np.abs(expit(together.only(change.targets).logits(own)) - expected).mean() < 5e-4
+        assert np.abs(expit(unchanged.only(change.targets).logits(own)) - expected).mean() > 5e-3
+    assert np.abs(expit(together.logits(columns)) - expit(unchanged.logits(columns)))[:, 3].mean() < 5e-4
 
 
 def test_rows_outside_training_and_validation_do_not_reach_the_probe():
