@@ -12,7 +12,8 @@ from phevec.analytics.evaluation.comparison.examination import Examination
 from phevec.analytics.evaluation.encoding import study_vectors
 from phevec.analytics.evaluation.metrics.bootstrap import mean_of
 from phevec.analytics.evaluation.probes.covariates import Covariates
-from phevec.analytics.evaluation.probes.fitting import Columns, Tuner
+from phevec.analytics.evaluation.probes.design import Columns
+from phevec.analytics.evaluation.probes.fitting import Tuner
 from phevec.analytics.evaluation.probes.learners import learner_of
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.catalogue import task_named

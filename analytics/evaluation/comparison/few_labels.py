@@ -9,7 +9,7 @@ from phevec.analytics.evaluation.comparison.examination import Examination
 from phevec.analytics.evaluation.comparison.figures import Figure, figure
 from phevec.analytics.evaluation.metrics.bootstrap import mean_of, resample
 from phevec.analytics.evaluation.probes.batches import on_threads
-from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.probes.design import Columns
 from phevec.analytics.evaluation.probes.learners import NewLearner
 from phevec.analytics.evaluation.settings import EvaluateSettings
 from phevec.analytics.evaluation.tasks.study import Study

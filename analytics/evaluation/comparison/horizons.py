@@ -12,8 +12,7 @@ from phevec.analytics.evaluation.metrics.bootstrap import totals
 from phevec.analytics.evaluation.metrics.concordance import concordance
 from phevec.analytics.evaluation.metrics.decision import net_benefit, thresholds
 from phevec.analytics.evaluation.probes.batches import on_threads
-from phevec.analytics.evaluation.probes.design import CASE, NEITHER
-from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.probes.design import CASE, NEITHER, Columns
 from phevec.analytics.evaluation.probes.frozen import Probes
 from phevec.analytics.evaluation.probes.hazards import Followed, Hazards, fit_hazards
 from phevec.analytics.evaluation.settings import StudySettings

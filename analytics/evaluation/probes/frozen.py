@@ -14,8 +14,8 @@ from scipy import sparse
 from scipy.special import expit
 
 from phevec.analytics.evaluation.probes.covariates import Covariates
-from phevec.analytics.evaluation.probes.design import Vectors
-from phevec.analytics.evaluation.probes.fitting import Columns, Scorer
+from phevec.analytics.evaluation.probes.design import Columns, Vectors
+from phevec.analytics.evaluation.probes.fitting import Scorer
 from phevec.analytics.evaluation.probes.hazards import Hazards
 from phevec.analytics.evaluation.probes.learners import SCORERS, kind_of
 from phevec.analytics.evaluation.settings import EvaluateSettings, StudySettings

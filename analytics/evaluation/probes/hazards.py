@@ -12,7 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import logit
 
-from phevec.analytics.evaluation.probes.fitting import Columns, Scorer, Tuner
+from phevec.analytics.evaluation.probes.design import Columns
+from phevec.analytics.evaluation.probes.fitting import Scorer, Tuner
 from phevec.analytics.evaluation.probes.learners import SCORERS, NewLearner, kind_of
 
 _EVEN_INTERVALS = 8

@@ -6,7 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from phevec.analytics.evaluation.probes.fitting import Columns, Fitted, Scorer, Tuner
+from phevec.analytics.evaluation.probes.design import Columns
+from phevec.analytics.evaluation.probes.fitting import Fitted, Scorer, Tuner
 from phevec.analytics.evaluation.probes.trees import Trees, TreeTuner
 
 BOOSTING = "boosting"

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from phevec.analytics.evaluation.probes.batches import on_threads
-from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.probes.design import Columns
 from phevec.analytics.evaluation.probes.forest import Forest, recount
 
 if TYPE_CHECKING:

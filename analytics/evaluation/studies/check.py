@@ -19,7 +19,7 @@ from phevec.analytics.evaluation.comparison.horizons import measure_at_horizon, 
 from phevec.analytics.evaluation.encoding import study_vectors
 from phevec.analytics.evaluation.kept_probes import keep_as_latest, kept_probes
 from phevec.analytics.evaluation.metrics.bootstrap import standard_error
-from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.probes.design import Columns
 from phevec.analytics.evaluation.risks import Scoring, require_same_question
 from phevec.analytics.evaluation.settings import StudySettings
 from phevec.analytics.evaluation.studies.verdict import INTERCEPT_MARGIN, SLOPE_MARGIN

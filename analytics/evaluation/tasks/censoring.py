@@ -14,8 +14,7 @@ from scipy.optimize import brentq
 from scipy.special import log_expit
 
 from phevec.analytics.evaluation.probes.covariates import Covariates
-from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER
-from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Columns
 from phevec.analytics.evaluation.probes.trees import TreeTuner
 from phevec.analytics.evaluation.tasks.outcome import CENSORED, TimeToEvent, numbered
 from phevec.analytics.evaluation.tasks.population import Population

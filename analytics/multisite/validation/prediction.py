@@ -16,8 +16,7 @@ from phevec.analytics.evaluation.metrics.bootstrap import mean_of, standard_erro
 from phevec.analytics.evaluation.metrics.calibration import recalibration
 from phevec.analytics.evaluation.probes.batches import in_batches
 from phevec.analytics.evaluation.probes.covariates import Covariates
-from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Vectors
-from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Columns, Vectors
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
 from phevec.analytics.evaluation.probes.learners import learner_of
 from phevec.analytics.evaluation.settings import EvaluateSettings

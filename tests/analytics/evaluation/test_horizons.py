@@ -19,8 +19,8 @@ from phevec.analytics.evaluation.entrants import fitted_probes
 from phevec.analytics.evaluation.metrics.bootstrap import Interval, resample, standard_error
 from phevec.analytics.evaluation.metrics.concordance import concordance
 from phevec.analytics.evaluation.metrics.decision import net_benefit
-from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER
-from phevec.analytics.evaluation.probes.fitting import Columns, Tuner
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Columns
+from phevec.analytics.evaluation.probes.fitting import Tuner
 from phevec.analytics.evaluation.probes.frozen import Probes
 from phevec.analytics.evaluation.probes.hazards import Followed, fit_hazards
 from phevec.analytics.evaluation.report.findings import StudyFindings

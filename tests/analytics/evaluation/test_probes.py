@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from phevec.analytics.evaluation.probes.batches import on_threads
 from phevec.analytics.evaluation.probes.changes import Change
 from phevec.analytics.evaluation.probes.covariates import Covariates
-from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Design, Penalty
-from phevec.analytics.evaluation.probes.fitting import COVARIATE_PENALTY, Columns, CrossValidator, Fitted, Tuner
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Columns, Design, Penalty
+from phevec.analytics.evaluation.probes.fitting import COVARIATE_PENALTY, CrossValidator, Fitted, Tuner
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
 from phevec.analytics.evaluation.probes.solver import solve
 from phevec.errors import InputError

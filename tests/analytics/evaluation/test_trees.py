@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from phevec.analytics.evaluation.probes import trees
-from phevec.analytics.evaluation.probes.fitting import Columns
+from phevec.analytics.evaluation.probes.design import Columns
 from phevec.analytics.evaluation.probes.forest import Forest
 from phevec.analytics.evaluation.probes.trees import Trees, TreeTuner
 
