@@ -57,13 +57,12 @@ class Size:
     epoch_seconds: float = 200
     """An epoch that takes longer is extrapolated."""
     seconds: float = 10
-    """For each rate."""
-    stream_groups: int = 200
+    """For each rate, and twice as many for each side of the stream's."""
     baseline_layers: int = 6
     compiler: str = "inductor"
 
 
-TINY = Size(8, 4, 8, seconds=0, stream_groups=2, baseline_layers=1, compiler="eager")
+TINY = Size(8, 4, 8, seconds=0, baseline_layers=1, compiler="eager")
 
 
 def gpu(_: Path) -> Iterator[Cells]:
@@ -105,7 +104,7 @@ def figures(size: Size) -> Iterator[Cells]:
     inputs, _ = next(iter(timeline.batches(yearly)))
     yield _cosine("`timeline`'s states", timeline.objective, lambda network, on: network.encoder(to_device(inputs, on)))
 
-    yield _stream(bert, sequencer, group, size.stream_groups)
+    yield _stream(bert, sequencer, group, max(round(2 * size.seconds * histories_per_second / len(group)), 2))
 
     slots = sequences.token.split(sequences.packing.lengths.tolist())
     widths = {"hidden_size": 288, "num_attention_heads": 12, "intermediate_size": 512, "vocab_size": BERT_CODES + 3}

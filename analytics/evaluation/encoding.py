@@ -9,6 +9,7 @@ import pyarrow as pa
 from phevec.analytics.evaluation.probes.batches import on_threads
 from phevec.analytics.evaluation.probes.changes import with_rows
 from phevec.analytics.evaluation.probes.design import Vectors
+from phevec.analytics.evaluation.tasks.population import FEWER_PEOPLE
 from phevec.analytics.evaluation.tasks.study import Study
 from phevec.analytics.evaluation.tasks.task import PreparedStudy
 from phevec.errors import InputError
@@ -63,7 +64,7 @@ def encoded(model: Model, histories: Iterable[pa.RecordBatch], count: int, level
         advance(sum(map(len, rows)))
         return rows
 
-    with progress("Encoding", count, "vectors") as advance:
+    with progress("Encoding", count, "vectors", FEWER_PEOPLE) as advance:
         found = on_threads(encode, pieces, "Encoding")
     matrix = as_matrix(model, pa.Table.from_batches(chain.from_iterable(found), ENCODED))
     if matrix.shape[0] != count or not np.isfinite(matrix.sum()):

@@ -115,6 +115,10 @@ def _notes(
         f"Standard concepts that are not in CONCEPT are kept by their id, as {CONCEPT_IDS}, and have no phecode. Name "
         "a full vocabulary in cdm.vocabulary, or drop them with cdm.standard_concepts = false.": CONCEPT_IDS
         in unmapped,
+        "No code has a phecode, so no disease can be a cohort or an outcome. Check that the source has ICD codes. "
+        "meds_etl drops those that its CONCEPT table lacks.": (
+            not codes["mapped"].any() and unmapped.isdisjoint(("ICD10", "SNOMED", CONCEPT_IDS))
+        ),
         "Some codes fit several vocabularies and were left out. cdm.vocabularies, cdm.table_vocabularies or a full "
         "vocabulary may settle them.": lost[row_outcomes.AMBIGUOUS] > 0,
         f"Source values in {', '.join(unproven)} look like codes, but too few of their like are real codes or "

@@ -108,6 +108,9 @@ class MedsSource:
             "The dataset's own splits are ignored (cdm.subject_splits), so its held-out people may train.": (
                 splits is not None and not is_followed
             ),
+            "No row gives a sex, so everybody's is unknown. Add a row such as GENDER//F for each subject.": (
+                not self._n_rows[spelling.SEX]
+            ),
             f"{self._n_own:,} rows have a code of no known vocabulary. Such a code is kept as written and has no "
             "phecode. To leave them out, set cdm.standard_concepts = false.": self._n_own
             and self._settings.standard_concepts,

@@ -206,7 +206,7 @@ def test_an_export_replaces_only_an_export_and_never_the_site_s_source(round_tri
 
 @pytest.fixture
 def by_meds_etl(spark, public_data, tmp_path):
-    """Gives a public CDM's site, and that of what the real meds_etl makes of it."""
+    """Gives a public CDM's site, that of what the real meds_etl makes of it, and the notes of the latter's build."""
     if not (program := os.environ.get("PHEVEC_TEST_MEDS_ETL")):
         pytest.skip("PHEVEC_TEST_MEDS_ETL does not name the program meds_etl_omop")
 
@@ -223,8 +223,9 @@ def by_meds_etl(spark, public_data, tmp_path):
         direct = phevec.init(tmp_path / "direct", cdm=cdm)
         through = phevec.init(tmp_path / "through", cdm=tmp_path / "meds", overrides=settings)
         phevec.build(direct)
-        assert n_audited(phevec.build(through)) == len(pd.read_parquet(tmp_path / "meds/data"))
-        return direct, through
+        built = phevec.build(through)
+        assert n_audited(built) == len(pd.read_parquet(tmp_path / "meds/data"))
+        return direct, through, " ".join(built.findings.notes)
 
     return sites
 
@@ -238,7 +239,8 @@ def events_of(site, *vocabularies):
 
 
 def test_synpuf_through_meds_etl_has_the_people_stays_and_codes_of_its_cdm(by_meds_etl, tmp_path):
-    direct, through = by_meds_etl("synpuf50", **{"cdm.vocabulary": str(tmp_path / "cdm")})
+    direct, through, notes = by_meds_etl("synpuf50", **{"cdm.vocabulary": str(tmp_path / "cdm")})
+    assert ("No code has a phecode" in notes, "No row gives a sex" in notes) == (False, False)
     for table in ("person", "person_phecode"):
         pd.testing.assert_frame_equal(published(through, table), published(direct, table))
     billed = ("ICD9CM", "ICD9Proc", "CPT4", "HCPCS")
@@ -249,7 +251,9 @@ def test_synpuf_through_meds_etl_has_the_people_stays_and_codes_of_its_cdm(by_me
 
 
 def test_mimic_through_meds_etl_has_the_people_and_stays_of_its_cdm(by_meds_etl):
-    direct, through = by_meds_etl("mimic4_demo")
+    direct, through, notes = by_meds_etl("mimic4_demo")
+    # Its CONCEPT table has neither, so meds_etl drops them.
+    assert ("No code has a phecode" in notes, "No row gives a sex" in notes) == (True, True)
     columns = ("person_id", "year_of_birth", "death_date", "split")
     assert listed(through, "person", *columns) == listed(direct, "person", *columns)
     stays = [

@@ -19,6 +19,7 @@ from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.design import Columns, Vectors
 from phevec.analytics.evaluation.probes.learners import BOOSTING, learner_of
 from phevec.analytics.evaluation.settings import EvaluateSettings
+from phevec.analytics.evaluation.tasks.population import FEWER_PEOPLE
 from phevec.analytics.evaluation.tasks.study import Study
 from phevec.errors import SettingsError
 from phevec.progress import progress
@@ -141,7 +142,7 @@ def _run(contender: Contender, comparisons: Sequence[Comparison], matrices: Iter
         for trial in trials:
             trial.run(whole, np.arange(n_targets))
         return
-    with progress(f"Probes on {contender.model_id}", n_targets, "targets") as advance:
+    with progress(f"Fitting probes on {contender.model_id}", n_targets, "targets", FEWER_PEOPLE) as advance:
         for changes in _changes(study, covariates, matrices):
             for trial in trials:
                 trial.run_changed(whole, changes)
