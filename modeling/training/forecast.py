@@ -29,11 +29,14 @@ class Forecast:
     is_quiet: bool = False
     """For the ranks that rehearse beside rank 0."""
     is_rehearsing: bool = False
+    _is_by_stage: bool = False
     _stages: dict[str, StageTime] = field(default_factory=dict)
     _announced: set[str] = field(default_factory=set)
 
-    def is_worth_rehearsing(self, steps: float) -> bool:
-        return bool(self.method) and steps >= _FEWEST_STEPS_TO_REHEARSE
+    def decide_to_rehearse(self, steps: float) -> bool:
+        """For a method with several stages. If they are too short for that, each announces only itself."""
+        self._is_by_stage = steps < _FEWEST_STEPS_TO_REHEARSE
+        return bool(self.method) and not self._is_by_stage
 
     @contextmanager
     def rehearsing(self) -> Iterator[None]:
@@ -49,7 +52,8 @@ class Forecast:
         self._stages[stage] = time
         if self.method and not (self.is_rehearsing or self.is_quiet or stage in self._announced):
             self._announced |= self._stages.keys()
-            announce(f"Training {self.method}", self.seconds, self._advice())
+            work = f"The stage {stage} of {self.method}" if self._is_by_stage else f"Training {self.method}"
+            announce(work, self.seconds, self._advice())
 
     def ended(self, stage: str) -> None:
         self._stages.pop(stage, None)

@@ -75,7 +75,7 @@ def _learn_stack(
 
 def fit(corpus: Corpus, settings: DeepPatientSettings, journal: Journal) -> Encoder:
     steps = min(settings.steps or math.inf, settings.epochs * corpus.people("train") / settings.batch_size)
-    if (forecast := journal.forecast).is_worth_rehearsing(steps):
+    if (forecast := journal.forecast).decide_to_rehearse(steps):
         with forecast.rehearsing():
             few = settings.model_copy(update={"held_out_people": settings.batch_size})
             _learn_stack(corpus, few, MemoryJournal(forecast=forecast))

@@ -16,7 +16,7 @@ _YEARS = 1000
 
 def rehearse(corpus: Corpus, census: Census, settings: YearTransformerSettings, forecast: Forecast) -> None:
     stage = settings.transformer
-    if not forecast.is_worth_rehearsing(min(stage.steps, stage.epochs * census.years / stage.batch_size)):
+    if not forecast.decide_to_rehearse(min(stage.steps, stage.epochs * census.years / stage.batch_size)):
         return
     journal, few = MemoryJournal(forecast=forecast), settings.model_copy(update={"validation_years": _YEARS})
     with forecast.rehearsing():

@@ -47,3 +47,11 @@ def test_a_stage_that_a_checkpoint_had_finished_takes_no_time(caplog):
         resumed.timed("siamese", StageTime(300, 5000, "siamese.steps"))
     assert "about 5 minutes here" in caplog.text
     assert "siamese.steps=1000 it takes 60 seconds." in caplog.text
+
+
+def test_a_stage_that_was_timed_alone_does_not_speak_for_the_whole_method(caplog):
+    short = Forecast("three-stage")
+    assert not short.decide_to_rehearse(1500)
+    with caplog.at_level(logging.INFO):
+        short.timed("code_vae", StageTime(480, 600, "vae.steps"))
+    assert caplog.messages[0].startswith("The stage code_vae of three-stage will take about 8 minutes here.")
