@@ -1,11 +1,11 @@
 # A covariate builder for FeatureExtraction and PatientLevelPrediction. It reads what `phevec push --covariates` wrote,
 # over the study's own connection. docs/ohdsi.md has an example.
 
-# `cohortId` is the cohort's id in phevec. `modelId`, such as "timeline/1", is saved with a fitted model, so that the
-# model is never applied to the vectors of another.
-createPhevecCovariateSettings <- function(resultsDatabaseSchema, cohortId, modelId) {
+# `cohortId` is the cohort's id in phevec. `runId` is the `run_id` in phevec_analysis_ref. It is saved with a fitted model,
+# so that the model is never applied to other vectors. A name would not do: every site has its own "timeline/1".
+createPhevecCovariateSettings <- function(resultsDatabaseSchema, cohortId, runId) {
   settings <- list(
-    resultsDatabaseSchema = resultsDatabaseSchema, cohortId = cohortId, modelId = modelId,
+    resultsDatabaseSchema = resultsDatabaseSchema, cohortId = cohortId, runId = runId,
     temporal = FALSE, temporalSequence = FALSE
   )
   structure(settings, fun = "getDbPhevecCovariateData", class = "covariateSettings")
@@ -29,13 +29,16 @@ getDbPhevecCovariateData <- function(connection, covariateSettings, cohortTable 
   query <- function(sql) DatabaseConnector::querySql(connection, translated(sql), snakeCaseToCamelCase = TRUE)
 
   analysisRef <- query("
-    SELECT analysis_id, analysis_name, domain_id, start_day, end_day, is_binary, missing_means_zero, model_id
+    SELECT analysis_id, analysis_name, domain_id, start_day, end_day, is_binary, missing_means_zero, model_id, run_id
     FROM @results.phevec_analysis_ref WHERE cohort_definition_id = @pushed_id")
   if (nrow(analysisRef) == 0) {
     stop("That cohort has no covariates here. Run: phevec push --covariates ", covariateSettings$cohortId)
   }
-  if (analysisRef$modelId != covariateSettings$modelId) {
-    stop("The covariates here are of ", analysisRef$modelId, ", not of ", covariateSettings$modelId, ".")
+  if (analysisRef$runId != covariateSettings$runId) {
+    stop(
+      "The covariates here are of ", analysisRef$modelId, " from run ", analysisRef$runId,
+      ", not from run ", covariateSettings$runId, "."
+    )
   }
 
   # The study numbers its own rows, so an entry is found by its subject and its first day.
@@ -56,14 +59,14 @@ getDbPhevecCovariateData <- function(connection, covariateSettings, cohortTable 
         FROM @results.phevec_covariate_ref WHERE cohort_definition_id = @pushed_id"),
       valueAsConceptId = NA_real_, collisions = NA_real_
     ),
-    analysisRef = analysisRef[names(analysisRef) != "modelId"]
+    analysisRef = analysisRef[!names(analysisRef) %in% c("modelId", "runId")]
   )
   DatabaseConnector::querySqlToAndromeda(
     connection,
     translated(paste("SELECT target.@row_id_field AS row_id, covariate_id, covariate_value", entries)),
     andromeda = result, andromedaTableName = "covariates", snakeCaseToCamelCase = TRUE
   )
-  attr(result, "metaData") <- list(phevecModelId = covariateSettings$modelId)
+  attr(result, "metaData") <- list(phevecModelId = analysisRef$modelId, phevecRunId = analysisRef$runId)
   class(result) <- "CovariateData"
   attr(class(result), "package") <- "FeatureExtraction"
   result

@@ -58,9 +58,9 @@ def covariate_rows(db: Database, warehouse: Warehouse, ids: Sequence[int], analy
     analysis_ref = db.sql(
         """SELECT cohort_definition_id, {analysis}::INTEGER AS analysis_id, 'PhevecEmbedding' AS analysis_name,
           'All' AS domain_id, NULL::INTEGER AS start_day, 0::INTEGER AS end_day, 'N' AS is_binary,
-          'Y' AS missing_means_zero, {model} AS model_id, {build} AS build_id
-        FROM {cohorts}""",
-        model=model,
+          'Y' AS missing_means_zero, model_id, run_id, {build} AS build_id
+        FROM {cohorts}, {model} WHERE model_id = {served}""",
+        served=model,
         build=warehouse.build.build_id,
         **each_cohort,
     )

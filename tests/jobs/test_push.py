@@ -42,8 +42,8 @@ connection <- DBI::dbConnect(duckdb::duckdb(), "results.duckdb", read_only = TRU
 DBI::dbExecute(connection, "CREATE TEMP TABLE cohort_person AS
   SELECT row_number() OVER (ORDER BY subject_id DESC, cohort_start_date) AS row_id, *
   FROM phevec_cohort WHERE cohort_definition_id = 1 AND subject_id > 10")
-build <- function(cohortId = 1, modelId = "svd/1") {
-  settings <- conf$createPhevecCovariateSettings("main", cohortId, modelId)
+build <- function(cohortId = 1, runId = commandArgs(TRUE)[2]) {
+  settings <- conf$createPhevecCovariateSettings("main", cohortId, runId)
   # As FeatureExtraction::getDbCovariateData calls a builder.
   do.call(eval(parse(text = attr(settings, "fun")), conf), list(
     connection = connection, tempEmulationSchema = NULL, cdmDatabaseSchema = "main", cohortTable = "#cohort_person",
@@ -61,11 +61,11 @@ stopifnot(
 write.csv(merge(ohdsi$querySql(connection, "FROM cohort_person"), data$covariates), "loaded.csv")
 refusal <- function(...) tryCatch(build(...), error = conditionMessage)
 stopifnot(
-  grepl("of svd/1, not of svd/2", refusal(modelId = "svd/2")),
+  grepl("of svd/1 from run [0-9a-f]{32}, not from run theirs", refusal(runId = "theirs")),
   grepl("push --covariates 9", refusal(cohortId = 9)),
   grepl("^30 entries .* were not pushed", refusal(cohortId = 2))
 )
-for (example in commandArgs(TRUE)[-1]) parse(text = example)
+for (example in commandArgs(TRUE)[-(1:2)]) parse(text = example)
 """
 
 
@@ -99,7 +99,8 @@ def test_r_gives_each_row_of_a_study_the_vector_of_its_own_entry(site, tmp_path)
     phevec.push(pushing, covariates=[2])
     (tmp_path / "study.R").write_text(R_STUDY)
     (example,) = re.findall(r"```r\n(.*?)```", (ROOT / "docs" / "ohdsi.md").read_text(), re.DOTALL)
-    command = [rscript, "study.R", ROOT / "conf" / "phevec_covariates.R", example]
+    ((run_id,),) = phevec.sql(site, "SELECT run_id FROM model").collect()
+    command = [rscript, "study.R", ROOT / "conf" / "phevec_covariates.R", run_id, example]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     query = f"""SELECT subjectId, cohortStartDate, list(covariateId ORDER BY covariateId),
