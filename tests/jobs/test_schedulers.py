@@ -35,6 +35,13 @@ gate = dag.get_task("is_time_to_retrain").python_callable
 week = [SimpleNamespace(run_type="scheduled", run_after=datetime(2024, 1, day, 2, tzinfo=UTC)) for day in range(1, 8)]
 json.dump({"runs": runs, "at_once": dag.max_active_runs, "retrains": list(map(gate, week))}, open("seen.json", "w"))
 """
+# The command flock takes another kind of lock than phevec does.
+WITH_LOCK = """
+import fcntl, subprocess, sys
+with open(sys.argv[1], "a") as lock:
+    fcntl.lockf(lock, fcntl.LOCK_EX)
+    sys.exit(subprocess.call(sys.argv[2:]))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +89,8 @@ def test_airflow_retries_only_what_another_try_can_mend(run_dag):
 def test_airflow_waits_for_the_lock_then_refreshes_retrains_and_promotes(run_dag, new_served_site):
     site = new_served_site()
     real = f'{sys.executable} -m phevec "$@" --set spark.small_data=true'
-    locked_at_first = f"if mkdir tried; then exec flock {site.parent}/warehouse/lock {real}; else exec {real}; fi"
+    locking = f"{sys.executable} -c '{WITH_LOCK}' {site.parent}/warehouse/lock"
+    locked_at_first = f"if mkdir tried; then exec {locking} {real}; else exec {real}; fi"
     assert run_dag(site, locked_at_first)["runs"] == [
         ["success", {"refresh": 2, "is_time_to_retrain": 1, "train": 1, "promote": 1, "prune": 1}]
     ]
