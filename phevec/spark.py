@@ -77,6 +77,16 @@ def session(settings: SparkSettings, spark: SparkSession | None = None) -> Itera
             ) from None
 
 
+def is_embedded(settings: SparkSettings) -> bool:
+    """Whether Spark has only this machine, and nobody chose that. It starts no Java."""
+    is_named = settings.master or settings.remote or "spark.master" in settings.conf
+    if is_named or any(map(os.environ.get, ("SPARK_REMOTE", "PYSPARK_GATEWAY_PORT"))):
+        return False
+    if (running := _running()) is None:
+        return True
+    return not is_remote() and str(running.conf.get("spark.master")).partition("[")[0] == "local"
+
+
 def _running() -> SparkSession | None:
     with suppress(PySparkException, ImportError):
         return SparkSession.active()

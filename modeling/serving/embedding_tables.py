@@ -25,7 +25,7 @@ def tables_of(model: Model) -> tuple[Table, Table]:
 def person_rows(
     model: Model, origin: Mapping[str, str], histories: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    """The rows of both `tables_of`: a person's own has a null `year`. `origin` holds model_id and build_id."""
+    """The rows of both `tables_of`: a person's own has a null `year`. `origin` holds constant columns."""
     return (_shaped(model, origin, encoded) for encoded in encode_batches(model, histories, "both"))
 
 

@@ -1,50 +1,45 @@
 """Apply a model on Spark's executors."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from phevec.driver import shuffle_tasks
 from phevec.history_rows import history_rows
 from phevec.modeling.model import Model
-from phevec.modeling.serving.embedding_tables import person_rows, person_schema, tables_of
-from phevec.modeling.serving.history_hash import hashed_frame
+from phevec.modeling.serving.vector_files import VectorFile, encoded_files
+from phevec.progress import progress
 from phevec.warehouse.parcels import parcels
+from phevec.warehouse.scratch import Scratch
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON, outside
 
 if TYPE_CHECKING:
+    from phevec.warehouse.database import Relation
     from phevec.warehouse.publish import Publication
 
 
-def hashed_histories(job: "Publication", ignored: Sequence[str]) -> DataFrame:
-    return hashed_frame(history_rows(job.read(CODE_EVENT).where(outside(ignored)), job.read(PERSON)))
+def files_on_spark(job: "Publication", model: Model, chosen: "Relation | None") -> Iterator[VectorFile]:
+    """The `encoded_files` of everyone, or of the `chosen` people. Java sees them as bytes, and no vector's numbers."""
+    events, people = job.read(CODE_EVENT).where(outside(model.vocabulary.ignored)), job.read(PERSON)
+    if chosen is None:
+        histories = history_rows(events, people)
+    else:
+        listed = job.scratch(chosen)
+        histories = history_rows(events.join(listed, "person_id", "semi"), people).join(listed, "person_id")
+    files, build_id = parcels(job, model.to_files()), job.build.build_id
 
+    def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for name, content in encoded_files(on_executor(files), build_id, batches):
+            yield pa.record_batch({"name": [name], "file": [content]})
 
-def encoded_on_spark(
-    job: "Publication", model: Model, origin: Mapping[str, str], histories: DataFrame, reuse: bool
-) -> tuple[DataFrame, int]:
-    """Everyone's `person_rows`, and the number of people who were encoded for them."""
-    kept = []
-    if reuse:
-        before = [job.read(table).where(F.col("model_id") == origin["model_id"]) for table in tables_of(model)]
-        unchanged = job.scratch(before[0].join(histories, ["person_id", "history_hash"], "semi").select("person_id"))
-        kept = [rows.join(unchanged, "person_id", "semi") for rows in before]
-        histories = histories.join(unchanged, "person_id", "anti")
-    files = parcels(job, model.to_files())
-    encoded = spread(histories).mapInArrow(
-        lambda batches: person_rows(on_executor(files), origin, batches),
-        from_arrow_schema(person_schema(model, origin)),
-    )
-    rows = job.scratch(encoded)
-    count = rows.where("year IS NULL").count()
-    for earlier in kept:
-        rows = rows.unionByName(earlier.withColumn("build_id", F.lit(origin["build_id"])), allowMissingColumns=True)
-    return rows, count
+    with progress("Encoding on Spark"), Scratch(job.scratch_folder()) as scratch:
+        scratch.keep(spread(histories).mapInArrow(encode, "name string, file binary"))
+        yield from scratch.drained("name", "file")
 
 
 def spread(histories: DataFrame) -> DataFrame:

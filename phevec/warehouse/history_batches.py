@@ -5,8 +5,44 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from phevec.warehouse.database import Database, Relation
+from phevec.warehouse.table import StoredRows
+from phevec.warehouse.tables.build import CODE_EVENT
 
 _EVENTS_PER_BATCH = 500_000
+_EVENTS_PER_PASS = 8_000_000
+"""DuckDB sorts about this many in memory. A whole build would spill to more disk than its vectors take."""
+
+
+def population_batches(db: Database, events: StoredRows, condition: str, people: Relation) -> Iterator[pa.RecordBatch]:
+    """`history_batches` of any number of people, in no order, from the rows of code_event that meet `condition`.
+
+    A pass reads only the files that hold its people. A build keeps each person in one file, so time grows as they do.
+    """
+
+    def held(first: int, last: int) -> Relation:
+        return db.read(CODE_EVENT, events._replace(files=events.files[first : last + 1]))
+
+    people = db.keep(people)
+    query = """SELECT person_id, {file} AS file, count(*) AS n
+        FROM {held} SEMI JOIN {people} USING (person_id) GROUP BY person_id"""
+    places = db.keep_all(
+        db.sql(query, file=file, held=held(file, file), people=people).to_arrow_table()
+        for file in range(len(events.files))
+    )
+    query = "SELECT person_id, min(file) AS first, max(file) AS last, sum(n) AS n FROM {places} GROUP BY person_id"
+    spans = db.keep(db.sql(query, places=places))
+    passes = """SELECT min(first), max(first), max(last), greatest(round(sum(n) / {size}), 1)::INT
+        FROM (
+          SELECT first, max(last) AS last, sum(n) AS n, sum(sum(n)) OVER (ORDER BY first) // {size} AS pass
+          FROM {spans} GROUP BY first
+        )
+        GROUP BY pass ORDER BY pass"""
+    for first, last_first, last, parts in db.sql(passes, spans=spans, size=_EVENTS_PER_PASS).fetchall():
+        for part in range(parts):
+            own = spans.filter(f"first BETWEEN {first} AND {last_first} AND hash(person_id) % {parts} = {part}")
+            chosen = db.sql("FROM {people} SEMI JOIN {own} USING (person_id)", people=people, own=own)
+            yield from history_batches(db, held(first, last).filter(condition), chosen)
+    db.connection.execute("; ".join(f"DROP TABLE {table.alias}" for table in (people, places, spans)))
 
 
 def history_batches(db: Database, events: Relation, people: Relation) -> Iterator[pa.RecordBatch]:

@@ -2,12 +2,13 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, overload
+from urllib.parse import quote
 from uuid import uuid4
 
 import pyarrow as pa
@@ -144,12 +145,24 @@ class Publication:
         staged.rules += rules
         return self._in_process(table, [folder]) if isinstance(rows, Relation) else self._on_spark(table, [folder])
 
-    def stage_files(self, tables: Sequence[Table], files: Iterable[tuple[str, bytes]]) -> None:
-        """Replace whole tables by the Parquet files that Spark's tasks made, each given with its table's name."""
-        folders = {table.name: self.scratch_folder() for table in tables}
+    def stage_files(
+        self,
+        tables: Sequence[Table],
+        files: Iterable[tuple[str, bytes]],
+        partition: Mapping[str, str] | None = None,
+        *,
+        by_spark: bool = True,
+    ) -> None:
+        """Replace whole tables, or one `partition` of each, by Parquet files. Each is given with its table's name."""
+        folders, values = {table.name: self.scratch_folder() for table in tables}, (partition or {}).items()
+        within = "".join(f"{column}={quote(value, safe='')}/" for column, value in values)
         for number, (name, content) in enumerate(files):
-            (folders[name] / f"part-{number}-{uuid4()}.parquet").write(content)
-        self._staged |= {table.name: _Staged(table, [folders[table.name]], [{}], by_spark=True) for table in tables}
+            (folders[name] / f"{within}part-{number:05d}-{uuid4()}.parquet").write(content)
+        for table in tables:
+            staged = self._staged.setdefault(table.name, _Staged(table))
+            staged.folders = [*staged.folders, folders[table.name]] if partition else [folders[table.name]]
+            staged.scopes.append({column: [value] for column, value in values})
+            staged.by_spark |= by_spark
 
     def drop(self, table: Table, scope: Scope | None = None) -> None:
         """Remove the published rows that `scope` picks, or all."""

@@ -2,6 +2,7 @@ import random
 from datetime import date
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,10 +10,12 @@ from sqlglot import exp
 
 from phevec.errors import InputError, PhevecError
 from phevec.history_rows import history_rows
-from phevec.modeling.serving.history_hash import hashed_batch, hashed_frame
+from phevec.modeling.serving import history_hash
+from phevec.modeling.serving.history_hash import hashed_batch
 from phevec.warehouse import history_batches
 from phevec.warehouse.database import collect, connect, constant, from_spark_sql
 from phevec.warehouse.hashing import define_xxhash64
+from phevec.warehouse.location import Location
 from phevec.warehouse.table import StoredRows, literal
 from phevec.warehouse.tables import TABLES
 
@@ -49,8 +52,18 @@ def test_xxhash64_has_sparks_values(spark, db):
     assert db.keep(rows).select(hashes).fetchall() == list(map(tuple, expected))
 
 
-@pytest.mark.parametrize("value", [None, -0.0, 5.4])
-def test_histories_and_their_hashes_are_sparks_whatever_the_batches(spark, db, monkeypatch, value):
+def hashed_frame(histories):
+    """As the release wrote `history_hash`, with tests' numbers added."""
+    results = ", `values`[i], units[i]" if "values" in histories.columns else ""
+    events = f"sort_array(transform(codes, (code, i) -> xxhash64(dates[i], code{results})))"
+    return histories.selectExpr(
+        "*", f"xxhash64({events}, birth_date, sex, race, ethnicity, deprivation) AS history_hash"
+    )
+
+
+@pytest.mark.parametrize(("value", "at_once"), [(None, 1), (-0.0, 1), (5.4, 128)])
+def test_histories_and_their_hashes_are_sparks_whatever_the_batches(spark, db, monkeypatch, value, at_once):
+    monkeypatch.setattr(history_hash, "_FEWEST_AT_ONCE", at_once)
     monkeypatch.setattr(history_batches, "_EVENTS_PER_BATCH", 3)
     traits = dict.fromkeys(("split", "sex", "race", "ethnicity", "site", "deprivation"), "x")
     people = pa.Table.from_pylist([{"person_id": n, "birth_date": date(1950, 1, n), **traits} for n in (5, 1, 3, 4)])
@@ -83,6 +96,32 @@ def test_histories_and_their_hashes_are_sparks_whatever_the_batches(spark, db, m
     assert {person for person in found if found[person][0] != untested[person][0]} == (
         set() if value is None else {1, 5}
     )
+
+
+@pytest.mark.parametrize("per_pass", [2, 9, 100])
+def test_a_population_comes_whole_and_once_however_its_events_lie_in_files(db, monkeypatch, tmp_path, per_pass):
+    monkeypatch.setattr(history_batches, "_EVENTS_PER_PASS", per_pass)
+    # Person 2 is in three files, 9 is not asked for, and 7 has only an event that is left out.
+    held = [[1, 1, 2], [], [3, 2, 4, 4, 4, 4, 9], [5, 6, 6, 2, 7]]
+    for number, ids in enumerate(held):
+        columns = {
+            "person_id": pa.array(ids, pa.int64()),
+            "event_date": pa.array([date(2020, 1, 1)] * len(ids), pa.date32()),
+            "vocabulary_id": pa.array(["OUT" if person == 7 else "V" for person in ids], pa.string()),
+            "code": pa.array([f"{number}.{row}" for row in range(len(ids))], pa.string()),
+        }
+        pq.write_table(pa.table(columns), tmp_path / f"{number}.parquet")
+    events = StoredRows(Location.of(tmp_path).parquet_files(), list(columns))
+    people = db.keep(pa.table({"person_id": range(1, 9)}))
+    batches = history_batches.population_batches(db, events, "vocabulary_id = 'V'", people)
+    assert sorted((row["person_id"], sorted(row["codes"])) for batch in batches for row in batch.to_pylist()) == [
+        (1, ["V:0.0", "V:0.1"]),
+        (2, ["V:0.2", "V:2.1", "V:3.3"]),
+        (3, ["V:2.0"]),
+        (4, ["V:2.2", "V:2.3", "V:2.4", "V:2.5"]),
+        (5, ["V:3.0"]),
+        (6, ["V:3.1", "V:3.2"]),
+    ]
 
 
 def test_too_many_rows_are_refused(db):

@@ -76,10 +76,15 @@ def test_both_engines_write_the_same_vectors_and_history_hashes(new_served_site,
     if method != "svd":
         phevec.train(site, method)
 
-    def tables():
-        return [published(site, name) for name in phevec.embed(site, method).rows]
+    def tables(settings):
+        return [published(site, name) for name in phevec.embed(phevec.load_site(site, settings), method).rows]
 
-    in_process = tables()
     monkeypatch.setattr(vectors, "MAX_EVENTS_IN_PROCESS", 0)
-    for ours, on_spark in zip(in_process, tables(), strict=True):
+    with monkeypatch.context() as patch:
+        patch.setattr("phevec.warehouse.history_batches._EVENTS_PER_PASS", 20_000)
+        patch.setattr(Context, "spark", lambda _: pytest.fail("Spark was used on one machine"))
+        in_process = tables({})
+    monkeypatch.setattr(vectors, "files_in_process", lambda *_: pytest.fail("The Spark that was named was not used"))
+    monkeypatch.setattr("phevec.modeling.serving.scoring.spread", lambda histories: histories.repartition(2))
+    for ours, on_spark in zip(in_process, tables({"spark.master": "local[2]"}), strict=True):
         pd.testing.assert_frame_equal(ours, on_spark, check_exact=True)

@@ -44,16 +44,24 @@ def change_at_random(site, seed):
 
 
 @pytest.mark.parametrize(
-    ("seed", "method"),
-    [(0, "svd"), *(pytest.param(*case, marks=pytest.mark.slow) for case in ((1, "counts"), (2, "ehr-bert")))],
+    ("seed", "method", "way"),
+    [
+        (0, "svd", "at once"),
+        pytest.param(1, "counts", "on Spark", marks=pytest.mark.slow),
+        pytest.param(2, "ehr-bert", "after a build", marks=pytest.mark.slow),
+    ],
 )
-def test_a_refresh_equals_a_full_rebuild_and_encodes_only_who_changed(new_served_site, seed, method):
+def test_a_refresh_equals_a_full_rebuild_and_encodes_only_who_changed(new_served_site, monkeypatch, seed, method, way):
     site = new_served_site()
     if method != "svd":
         phevec.train(phevec.load_site(site, {"methods.ehr-bert.steps": 5}), method)
         phevec.embed(site, method)
     changed = change_at_random(site, seed)
-    refreshed = phevec.refresh(site)
+    if way == "after a build":
+        # The published build is then no longer the one that the vectors saw.
+        phevec.build(site)
+    monkeypatch.setattr("phevec.modeling.serving.vectors.MAX_EVENTS_IN_PROCESS", 0)
+    refreshed = phevec.refresh(phevec.load_site(site, {"spark.master": "local[2]"} if way == "on Spark" else {}))
     assert {model.model_id: model.n_encoded for model in refreshed.models} == {
         "svd/1": len(changed),
         f"{method}/1": len(changed),
