@@ -35,7 +35,7 @@ SETTINGS = {
     "preset": "demo",
     "methods.timeline": {"width": 16, "dimension": 16, "layers": 1, "steps": 20},
     "methods.three-stage": TINY["three-stage"],
-    "evaluate": {"resamples": 50, "min_train_cases": 10, "min_test_cases": 5, "max_phecodes": 8, "few_labels": []},
+    "evaluate": {"resamples": 50, "min_train_cases": 5, "min_test_cases": 5, "max_phecodes": 8, "few_labels": []},
     "subtypes": {"resamples": 5, "max_cases": 400},
 }
 STAYS = """SELECT person_id AS subject_id, min(start_date) AS cohort_start_date, DATE '2099-12-31' AS cohort_end_date
@@ -44,9 +44,10 @@ GROUP BY person_id"""
 
 
 def loaded(site, uri):
-    settings = phevec.load_site(site).mlflow
-    found = library().artifacts.download_artifacts(uri, tracking_uri=settings.uri, registry_uri=settings.uri)
-    return library().pyfunc.load_model(found)
+    # For models:/ MLflow ignores a URI that is passed to it, and makes a store in the working directory.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", phevec.load_site(site).mlflow.uri)
+        return library().pyfunc.load_model(uri)
 
 
 @pytest.fixture(scope="module")
@@ -55,21 +56,24 @@ def site(spark, tmp_path_factory):
     folder = tmp_path_factory.mktemp("serving")
     with mlflow_server(folder) as port, pytest.MonkeyPatch.context() as patch:
         uri, cdm = f"http://127.0.0.1:{port}", phevec.synth(folder / "cdm", persons=1500, drugs_and_labs=True)
-        patch.setenv("MLFLOW_TRACKING_URI", uri)
+        patch.chdir(elsewhere := tmp_path_factory.mktemp("elsewhere"))
         store = {"mlflow": {"tracking_uri": uri, "registry_uri": uri, "catalog_schema": "main.ehr"}}
         file = phevec.init(folder, cdm=cdm, overrides=SETTINGS | store)
         phevec.build(file)
         for method in ("timeline", "three-stage", "counts"):
             phevec.train(file, method)
             phevec.embed(file, method)
-        for task in ("onset", "outcomes"):
-            phevec.evaluate(file, task)
+        for task, day in (("onset", date(2023, 12, 31)), ("outcomes", None)):
+            phevec.evaluate(file, task, index_date=day)
             phevec.predict(file, task)
         phevec.cohort(file, 1, STAYS)
         phevec.study(file, "stays", target=1, outcomes=["phecode:401", "emergency-visit"], days=[730])
         phevec.predict(file, "stays")
         phevec.subtypes(file, ["401.1", "250.2"])
         assert main(["package", "-c", str(file)]) == 0
+        assert not list(elsewhere.iterdir()), "A job fell back on MLflow's default store"
+        patch.undo()
+        patch.setenv("MLFLOW_TRACKING_URI", uri)
         yield file
 
 

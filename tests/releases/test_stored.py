@@ -54,6 +54,17 @@ def test_every_model_gives_the_vectors_that_it_gave(release, monkeypatch):
         np.testing.assert_allclose(sparse.csr_array(found).toarray(), expected[method], atol=1e-4, err_msg=method)
 
 
+def test_a_model_of_the_release_is_packaged_with_its_probes_and_subtypes(release, monkeypatch):
+    site = release / "site" / "site.toml"
+    packaged = phevec.package(site, model="svd")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", phevec.load_site(site).mlflow.uri)
+    people, expected = pd.read_parquet(release / "histories.parquet"), np.load(release / "vectors.npz")
+    answers = mlflow.pyfunc.load_model(packaged.uri).predict(people)
+    np.testing.assert_allclose(np.stack(answers["embedding"]), expected["svd"], atol=1e-4)
+    print(packaged, answers.iloc[0].to_dict())
+    assert {one["task"] for risks in answers["risks"] for one in risks if one["risk"]} == set(packaged.targets) != set()
+
+
 def test_a_disease_that_the_release_analysed_stays_in_the_explorer_under_todays_rules(release):
     page = phevec.subtypes(release / "site", ["250.2"]).explorer.read_text()
     (packed,) = re.findall(r'data-search="401.1 .*?data-page="(.*?)"', page)

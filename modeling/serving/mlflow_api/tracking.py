@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from phevec.modeling.serving.mlflow_api.store import Store, http_status, is_outage, library, retried, unless_missing
 from phevec.modeling.serving.outbox import Attachment, Item, Outbox
@@ -89,9 +90,13 @@ class Tracking:
             return Path(self._artifacts(run_id).download_artifacts(path, scratch)).read_bytes()
 
     def upload(self, run_id: str, folder: Path) -> str:
-        """Put a folder among the run's files, and give its URI."""
+        """Put a folder among the run's files, and give its place as a version's source."""
         self._artifacts(run_id).log_artifacts(str(folder), folder.name)
-        return f"{self.artifact_uri(run_id)}/{folder.name}"
+        uri = f"{self.artifact_uri(run_id)}/{folder.name}"
+        if self.store.settings.registry_uri and uri.startswith("file:"):
+            # Unity Catalog's client takes any source but a plain path for its own download, and deletes it.
+            return unquote(urlsplit(uri).path)
+        return uri
 
     def artifact_uri(self, run_id: str) -> str:
         if self._embedded:

@@ -172,6 +172,14 @@ def test_a_registry_of_its_own_takes_three_level_names(registry, model, tmp_path
     assert apart.store.client.get_model_version_by_alias("main.phevec.svd", "champion").run_id == version.run_id
     assert registry.store.embedded.versions("main.phevec.svd") == []
 
+    # Unity Catalog's client fetches a source like this, and then deletes what it takes for its own download.
+    from mlflow.store._unity_catalog.registry.rest_store import UcModelRegistryStore
+
+    source = apart.store.client.get_model_version("main.phevec.svd", "1").source
+    with UcModelRegistryStore._local_model_dir(SimpleNamespace(tracking_uri=apart.store.settings.uri), source, None):
+        pass
+    assert apart.load(version).to_files() == model.to_files()
+
 
 @pytest.mark.parametrize(
     ("settings", "message"),
