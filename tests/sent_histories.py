@@ -29,7 +29,7 @@ def histories(site, people, *, cohorts=False):
             **about[list(TRAITS)],
         }
         if day := row.get("index_date"):
-            stays = own["visit"][own["visit"]["kind"].str.endswith("inpatient")]
+            stays = own["visit"][own["visit"]["kind"].str.contains("inpatient|emergency")]
             starts = own["observation_period"]["start_date"]
             record |= {
                 "index_date": str(day),
@@ -37,6 +37,7 @@ def histories(site, people, *, cohorts=False):
                 "on_admission": list(map(bool, events["on_admission"])),
                 "admissions": list(map(str, stays["start_date"])),
                 "discharges": list(map(str, stays["end_date"])),
+                "visit_kinds": list(stays["kind"]),
             }
         if cohorts:
             record |= {

@@ -47,8 +47,10 @@ def patient_risks(
         if why := reasons.get((patient.number, None)) or reasons.get((patient.number, target)):
             is_inferred = why.startswith("observed for") and patient.observed_from is None
             return f"{why}, counted from the first code; give observed_from" if is_inferred else why
-        if (patient.number, target) in found:
-            return None
+        if row := found.get((patient.number, target)):
+            has_begun = question and (day - row["index_date"]).days >= question.start_day
+            is_unsure = has_begun and target.startswith("emergency-") and not patient.has_visit_kinds
+            return "needs visit_kinds, to tell whether it has happened since the entry" if is_unsure else None
         if patient.observed_from and patient.observed_from > day:
             return "not in observation on the index date"
         if question and patient.cohorts is not None:

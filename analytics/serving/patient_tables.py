@@ -55,7 +55,7 @@ def tables_of(patients: Sequence[Patient], package: Package) -> Iterator[Databas
         )
         start = patient.observed_from or min((event.day for event in patient.events), default=day)
         periods.append(own | {"start_date": start, "end_date": date.max})
-        visits += [own | {"start_date": first, "end_date": last, "kind": "inpatient"} for first, last in patient.stays]
+        visits += [own | {"start_date": first, "end_date": last, "kind": kind} for first, last, kind in patient.visits]
         for event in patient.events:
             vocabulary, _, code = event.code.partition(":")
             events.append(own | event._asdict() | {"event_date": event.day, "vocabulary_id": vocabulary, "code": code})

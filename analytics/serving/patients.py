@@ -19,6 +19,7 @@ from phevec.warehouse.tables.build import MEASUREMENT_RANGE, PHECODE_MAP
 
 _NEITHER_SEX = ("unknown", "unk", "un", "u", "other", "o", "x")
 _FLAGS = {None: False} | dict.fromkeys(("true", "y", "1"), True) | dict.fromkeys(("false", "n", "0"), False)
+_VISIT_KINDS = ("inpatient", "emergency", "emergency-inpatient")
 _MOST_LISTED = 10
 
 
@@ -42,7 +43,10 @@ class Patient:
     events: list[Event]
     """Up to the index date, as `code_event` has them."""
     observed_from: date | None
-    stays: list[tuple[date, date]]
+    visits: list[tuple[date, date, str]]
+    """The first day, the last, and the kind."""
+    has_visit_kinds: bool
+    """Whether the request says which of them were emergencies."""
     cohorts: list[tuple[int, date, date]] | None
     """None where the request does not say."""
     notes: list[str]
@@ -76,7 +80,6 @@ class PatientReader:
         read = {at: one for at, one in enumerate(events) if one.code.partition(":")[0] not in self._unbuilt}
         known = {at: one for at, one in read.items() if one.day <= index_date}
         notes = [*_note("Left out, since they follow the index date", read.keys() - known), *self._notes(known, traits)]
-        stays = _intervals(row, "admissions", "discharges", "admissions")
         return Patient(
             row.number,
             index_date,
@@ -85,7 +88,8 @@ class PatientReader:
             traits,
             _once_a_day(known.values()),
             observed_from,
-            stays,
+            _visits(row),
+            row.cells.get("visit_kinds") is not None,
             _cohorts(row, index_date),
             notes,
         )
@@ -171,6 +175,14 @@ def _intervals(row: Row, starts: str, ends: str, leader: str) -> list[tuple[date
     if any(end < start for start, end in found):
         raise row.refusal(f"has one of its {ends} before the one of its {starts}.")
     return found
+
+
+def _visits(row: Row) -> list[tuple[date, date, str]]:
+    intervals = _intervals(row, "admissions", "discharges", "admissions")
+    kinds = [(text or "inpatient").lower() for text in row.beside("visit_kinds", "admissions")]
+    if not set(kinds) <= set(_VISIT_KINDS):
+        raise row.refusal(f"needs one of {', '.join(_VISIT_KINDS)} for each admission in visit_kinds.")
+    return [(*days, kind) for days, kind in zip(intervals, kinds, strict=True)]
 
 
 def _cohorts(row: Row, index_date: date) -> list[tuple[int, date, date]] | None:

@@ -11,6 +11,7 @@ COLUMNS: dict[str, Any] = HISTORY_COLUMNS | {
     "observed_from": "string",
     "admissions": ["string"],
     "discharges": ["string"],
+    "visit_kinds": ["any"],
     "on_admission": ["any"],
     "cohort_ids": ["any"],
     "cohort_starts": ["string"],

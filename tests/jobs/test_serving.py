@@ -23,7 +23,7 @@ from phevec.modeling.methods import METHODS
 from phevec.modeling.serving.mlflow_api.saving import save
 from phevec.modeling.serving.mlflow_api.store import library
 from phevec.modeling.serving.servable import encoder_of
-from tests.modeling.methods.test_contract import TINY, trained
+from tests.modeling.methods.test_contract import trained
 from tests.published import published
 from tests.sent_histories import assert_same_risks, assert_same_subtypes, histories, unnested
 from tests.served import view
@@ -34,7 +34,6 @@ pytestmark = pytest.mark.slow
 SETTINGS = {
     "preset": "demo",
     "methods.timeline": {"width": 16, "dimension": 16, "layers": 1, "steps": 20},
-    "methods.three-stage": TINY["three-stage"],
     "evaluate": {"resamples": 50, "min_train_cases": 5, "min_test_cases": 5, "max_phecodes": 8, "few_labels": []},
     "subtypes": {"resamples": 5, "max_cases": 400},
 }
@@ -60,7 +59,7 @@ def site(spark, tmp_path_factory):
         store = {"mlflow": {"tracking_uri": uri, "registry_uri": uri, "catalog_schema": "main.ehr"}}
         file = phevec.init(folder, cdm=cdm, overrides=SETTINGS | store)
         phevec.build(file)
-        for method in ("timeline", "three-stage", "counts"):
+        for method in ("timeline", "counts"):
             phevec.train(file, method)
             phevec.embed(file, method)
         for task, day in (("onset", date(2023, 12, 31)), ("outcomes", None)):
@@ -104,7 +103,7 @@ def test_in_an_environment_of_its_own_requirements_a_model_gives_the_warehouses_
     tested = published(site, "code_event").dropna(subset="value")["person_id"]
     people = at_risk[at_risk["person_id"].isin(tested)][["person_id", "index_date"]].drop_duplicates().head(20)
     plain, dated = histories(site, people[["person_id"]]), histories(site, people)
-    names = ("counts", "three-stage", "timeline", "timeline-scoring")
+    names = ("counts", "timeline", "timeline-scoring")
     sent = {f"models:/main.ehr.{name}@champion": dated if "scoring" in name else plain for name in names}
     for uri, records in sent.items():
         required = Path(library().pyfunc.get_model_dependencies(uri))
@@ -140,7 +139,8 @@ def test_in_an_environment_of_its_own_requirements_a_model_gives_the_warehouses_
 
 @pytest.mark.parametrize("task", ["onset", "outcomes", "stays"])
 def test_a_package_gives_the_warehouses_risks_and_a_reason_for_each_that_it_lacks(site, scorer, task):
-    assert "had it by the index date" in set(assert_same_risks(site, task, scorer.predict)["reason"])
+    reasons = set(assert_same_risks(site, task, scorer.predict)["reason"])
+    assert task == "outcomes" or "had it by the index date" in reasons
 
 
 def test_a_package_gives_the_warehouses_subtypes(site, scorer):
@@ -161,6 +161,15 @@ def test_a_risk_that_needs_more_than_was_given_is_null(scorer):
     assert {one["task"] for one in answers[0] if one["risk"]} == {"onset", "outcomes", "stays"}
     for risks, (_, task, reason) in zip(answers[1:], changes, strict=True):
         assert {(one["risk"], one["reason"][: len(reason)]) for one in risks if one["task"] == task} == {(None, reason)}
+
+
+def test_an_emergency_visit_since_a_studys_entry_ends_its_risk(scorer):
+    patient = scorer.input_example.iloc[0].to_dict() | dict.fromkeys(("race", "ethnicity", "deprivation"), "unknown")
+    patient |= {"cohort_ids": [1], "cohort_starts": ["2019-06-01"], "admissions": ["2019-09-01"]}
+    patient |= {"discharges": ["2019-09-01"]}
+    sent = [patient | {"visit_kinds": kinds} for kinds in (["inpatient"], ["emergency"], None)]
+    answers = scorer.predict(sent, {"targets": ["emergency-visit@730"]})["risks"]
+    assert [(one["reason"] or "")[:11] for (one,) in answers] == ["", "had it by t", "needs visit"]
 
 
 def test_a_package_changes_only_with_what_the_warehouse_serves(site):

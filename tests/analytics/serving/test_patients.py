@@ -77,6 +77,7 @@ def test_a_trait_that_is_not_given_differs_from_one_that_is_unknown():
         ({"birth_date": "2021-01-01"}, "before the year of its birth_date"),
         ({"birthdate": DAY}, "birth_date spelled so"),
         ({"admissions": [DAY], "discharges": ["2019-01-01"]}, "discharges before"),
+        ({"admissions": [DAY], "visit_kinds": ["ward"]}, "one of inpatient, emergency"),
         ({"cohort_ids": [1]}, "lacks one of its cohort_starts"),
         ({"on_admission": ["perhaps"]}, "true, false or None"),
     ],
