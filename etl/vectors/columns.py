@@ -12,9 +12,10 @@ from phevec.etl.sources.text_table import column_names
 MAX_DIMENSION = 4096
 
 _PEOPLE = ("person_id", "subject_id", "patient_id")
-# The day for which a vector was made goes before that of its last event, which may be years earlier.
+# A vector's own date comes first: beside an index date, it may be the later one. That of its last event comes last,
+# since it may be years earlier.
 _DATES = (
-    "prediction_time", "index_date", "vector_date", "embedding_date", "valid_from", "as_of", "cohort_start_date",
+    "vector_date", "embedding_date", "prediction_time", "index_date", "valid_from", "as_of", "cohort_start_date",
     "date", "time", "datetime", "timestamp", "data_through",
 )  # fmt: skip
 _VECTORS = ("embedding", "embeddings", "vector", "vectors", "representation", "representations", "features")

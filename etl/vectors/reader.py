@@ -103,6 +103,8 @@ class VectorReader:
 
     def _text(self, file: Path) -> Iterator[pa.RecordBatch]:
         place, start = str(file), _start_of(file)
+        if not start:
+            return
         if start.startswith(_OTHER_FORMATS):
             raise InputError(f"{place} is a workbook, an archive or a binary array. Save it as Parquet or CSV.")
         encoding = "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"

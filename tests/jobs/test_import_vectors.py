@@ -29,7 +29,8 @@ def noise(site, days, seed=0):
 
 
 def figures_of(evaluated, model_id):
-    own = evaluated.figures.query("model_id == @model_id and not against.fillna('').str.contains('/')")
+    figures = evaluated.figures
+    own = figures[(figures["model_id"] == model_id) & ~figures["against"].str.contains("/", na=False)]
     return own[FIGURE].reset_index(drop=True)
 
 

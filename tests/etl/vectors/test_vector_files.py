@@ -78,6 +78,10 @@ def test_frames_and_folders_and_packed_files_give_the_clean_rows(load, tmp_path)
     assert load(gzip.compress(FRAME.to_csv().encode()), file="vectors.csv.gz")[1] == CLEAN
 
 
+def test_a_vector_joined_to_an_earlier_index_date_keeps_its_own_date(load):
+    assert load(FRAME.assign(vector_date=FRAME["index_date"], index_date=date(2000, 1, 1)))[1] == CLEAN
+
+
 def test_every_row_is_kept_or_counted_whatever_the_parts(load, monkeypatch):
     monkeypatch.setattr(reader, "_ROWS_PER_BATCH", 6)
     monkeypatch.setattr(staging, "_BYTES_PER_PART", 1)
@@ -114,6 +118,7 @@ def test_a_vector_is_valid_until_the_next_or_until_it_is_too_old(load):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        ("", "has no rows"),
         ("person_id,date,v\n", "has no rows"),
         ("person_id,when,v\n7,2020-01-01,1\n", "no column for the date.*--date-column"),
         ("person_id,date,age,died\n7,2020-01-01,1,0\n", "no column for the vector"),
