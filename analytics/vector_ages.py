@@ -14,6 +14,6 @@ def ages_in_words(days: np.ndarray, cells: Disclosure) -> str:
     if not days.any():
         return "all of that very day"
     median, most = (f"{significant(float(value), 2) if value else 0:,.0f}" for value in np.quantile(days, [0.5, 0.9]))
-    return f"a median of {median} days old" + f", and nine in ten at most {most}" * cells.describes(
-        len(days) // _TENTHS
-    )
+    usual = "mostly of that very day" if median == "0" else f"a median of {median} days old"
+    has_tail = most != median and cells.describes(len(days) // _TENTHS)
+    return usual + f", and nine in ten at most {most} days old" * has_tail

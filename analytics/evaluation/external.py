@@ -1,5 +1,6 @@
 """What changes when vectors made elsewhere are among the contenders, and what the report then says."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
@@ -27,7 +28,7 @@ _MOST_OUTCOMES = 6
 _VERDICTS = {"better": "ahead", "worse": "behind", "unclear": "not clearly apart"}
 _NO_PROBES = (
     "Every model was fitted and scored on the same people: those who have an imported vector. "
-    "So this run keeps no probes, and `predict` goes on with the earlier ones."
+    "So this run keeps no probes, and phevec predict goes on with the earlier ones."
 )
 
 
@@ -60,11 +61,15 @@ def no_hidden_form(data: StudyData) -> str:
 
 
 def age_notes(study: Study, data: StudyData, min_cell_size: int) -> Iterator[str]:
+    """One for all the imports of which the same can be said."""
+    alike: dict[str, list[str]] = defaultdict(list)
     for vectors in data.external:
         ages = vectors.ages(study.rows)
         if said := ages_in_words(ages, Disclosure(min_cell_size)):
             behind = " phevec's own models saw the record up to that day." * bool(np.median(ages) > _FRESH_DAYS)
-            yield f"At the index date, the vectors of {vectors.model_id} were {said}.{behind}"
+            alike[f"{said}.{behind}"].append(vectors.model_id)
+    for said, model_ids in alike.items():
+        yield f"At the index date, the vectors of {', '.join(model_ids)} were {said}"
 
 
 def difference_notes(
@@ -92,5 +97,5 @@ def with_differences(comparison: Comparison) -> Comparison:
             for measure, (name, target) in measures.items()
         }
 
-    notes = difference_notes([one for one in comparison.trials if not one.is_baseline], gains)
-    return replace(comparison, study=replace(study, notes=[*notes, *study.notes]))
+    differences = difference_notes([one for one in comparison.trials if not one.is_baseline], gains)
+    return replace(comparison, study=replace(study, differences=list(differences)))

@@ -80,7 +80,7 @@ class SubtypeRun:
 
     def _stage_tables(self, selection: Selection, outcomes: dict[str, list[str]], run: Run) -> None:
         db, settings, minimum = self.job.db, self.site.subtypes, self.site.min_cell_size
-        log.info("Encoding the cases with %s", self.loaded.model_id)
+        log.info("Getting the cases' vectors from %s", self.loaded.model_id)
         landmarks = {code: (self.subtypes.get(code) or settings).landmark_years for code in selection.diseases}
         encoded = EncodedCases(selection, self.loaded.model, landmarks, settings, outcomes, self.job.build.as_of)
         analyses = (

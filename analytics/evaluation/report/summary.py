@@ -57,7 +57,9 @@ def _one(findings: StudyFindings, synthetic: bool) -> str:
         headers = ["model", "mean AUROC (95% interval)", *gains]
         rows, skipped = [_cells(findings, one, "summary", "mean_auroc") for one in findings.ranked], []
     table = tabulate(rows, headers, tablefmt="plain", disable_numparse=True)
-    return "\n".join([heading, *(f"  {line}" for line in table.splitlines()), *skipped, *study.notes])
+    return "\n".join(
+        [heading, *(f"  {line}" for line in table.splitlines()), *skipped, *study.differences, *study.notes]
+    )
 
 
 def _cells(findings: StudyFindings, one: Contender, kind: str, name: str, **place: str) -> list[str]:

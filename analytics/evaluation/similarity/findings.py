@@ -30,7 +30,7 @@ class SimilarityFindings:
         self.external = [one.model_id for one in contenders if one.is_external]
         shown = figures[figures["name"] != "prevalence"].fillna({"level": "", "against": ""})
         self._rows = {(row.model_id, row.target, row.level, row.against): row for row in shown.itertuples()}
-        self.notes = [*difference_notes(contenders[:-1], self._gains), *notes]
+        self.differences, self.notes = list(difference_notes(contenders[:-1], self._gains)), notes
 
     def _gains(self, one: Contender, other: Contender) -> dict[str, Any]:
         return {
@@ -69,8 +69,8 @@ class SimilarityFindings:
             f"the share of a test patient's {NEIGHBOURS} nearest test people who have the patient's disease."
         )
         skipped = [f"Skipped: {target.name}, with {reason}." for target, reason in self.study.labels.skipped.items()]
-        lines = [heading, *(f"  {line}" for line in table.splitlines()), *skipped, *self.notes, caveat(self.external)]
-        return "\n".join(filter(None, lines))
+        notes = [*skipped, *self.differences, *self.notes, caveat(self.external)]
+        return "\n".join([heading, *(f"  {line}" for line in table.splitlines()), *filter(None, notes)])
 
     def page(self, analysis_id: str, build: Build, min_cell_size: int) -> str:
         return render(

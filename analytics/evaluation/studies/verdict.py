@@ -153,7 +153,7 @@ def summary(comparison: Comparison, synthetic: bool, min_cell_size: int) -> str:
         said = [line for one in own for line in (one.headline, *(f"  {text}" for text in one.sentences))]
         lines += ["", f"{target.name}:", *(f"  {line}" for line in (*said, *table.splitlines()))]
     skipped = [f"Skipped: {target.name}, with {reason}." for target, reason in study.labels.skipped.items()]
-    return "\n".join([*lines, "", *skipped, *study.notes]).rstrip()
+    return "\n".join([*lines, "", *skipped, *study.differences, *study.notes]).rstrip()
 
 
 def decision_curve(findings: StudyFindings, model: Contender, target: Target, name: str) -> Row:

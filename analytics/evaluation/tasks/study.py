@@ -99,6 +99,8 @@ class Study:
     hidden: list[Part] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     survival: Survival | None = None
+    differences: list[str] = field(default_factory=list)
+    """In words, once the study is scored: imported vectors against each other model."""
 
     @property
     def parts(self) -> list[Part]:

@@ -26,8 +26,8 @@ def redrawn(row: Mapping[str, Any]) -> bytes:
         "min_cell_size": row["page_cell_size"],
         "synthetic": False,
         "years_accumulate": False,
+        "external_dates": None,
     }
-    facts["external_dates"] = None
     tests = _frame(row, "enrichment")
     divisions = [
         Stability(one["valley"], one["adjusted_rand"], [one["weakest_jaccard"]] * one["n_subtypes"])
