@@ -93,6 +93,16 @@ def dropping(spark: SparkSession, view: str) -> Iterator[None]:
 
 
 @contextmanager
+def unless_serverless() -> Iterator[None]:
+    """Serverless compute caches nothing, and computes the rows again for each use."""
+    try:
+        yield
+    except PySparkException as error:
+        if "[NOT_SUPPORTED" not in str(error):
+            raise
+
+
+@contextmanager
 def _unless_refused() -> Iterator[None]:
     try:
         yield

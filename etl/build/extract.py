@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 import pyarrow as pa
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
 from phevec.etl.build import measurements, row_outcomes
@@ -26,6 +25,7 @@ from phevec.etl.settings import CdmSettings
 from phevec.etl.sources import tables
 from phevec.etl.sources.reader import Cdm
 from phevec.progress import progress
+from phevec.spark_conf import unless_serverless
 from phevec.split import SplitSettings
 from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.tables import build
@@ -56,13 +56,9 @@ class Extract:
 
 
 def in_memory(rows: DataFrame) -> DataFrame:
-    try:
+    with unless_serverless():
         return rows.localCheckpoint()
-    except PySparkException as error:
-        # Serverless compute may keep nothing, and then computes the rows again for each use.
-        if "[NOT_SUPPORTED" not in str(error):
-            raise
-        return rows
+    return rows
 
 
 def extract(

@@ -84,6 +84,8 @@ def stage_build(
     inputs: str,
 ) -> Built:
     """Stage every table of a build, and make it the one that the rest of the job works on."""
+    # The first use checks that Spark shares the warehouse. One that does not would write people to its own disks.
+    _ = job.spark
     share_forgotten(site, job.warehouse)
     phecodes, categories = groupings
     log.info("Reading %s", ", ".join(cdm.frames))

@@ -25,6 +25,7 @@ from phevec.etl.sources import tables
 from phevec.etl.sources.source import CdmSource, Extras, TablePart
 from phevec.etl.sources.tables import CdmTable
 from phevec.etl.sources.typed import typed
+from phevec.spark_conf import unless_serverless
 
 log = logging.getLogger(__name__)
 
@@ -73,8 +74,9 @@ class MedsSource:
                 f"{self.place} has no row with the code {spelling.BIRTH}, and every model needs people's ages. "
                 "Add one for each subject. The first day of the year of birth will do."
             )
-        self._rows = _sorted_into_tables(rows, dictionary).persist(StorageLevel.DISK_ONLY)
-        stack.callback(self._rows.unpersist)
+        self._rows = _sorted_into_tables(rows, dictionary)
+        with unless_serverless():
+            stack.callback(self._rows.persist(StorageLevel.DISK_ONLY).unpersist)
 
     def read(self, table: CdmTable) -> list[TablePart]:
         parts = self._vocabulary.get(table, [])

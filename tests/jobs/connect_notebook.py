@@ -25,7 +25,9 @@ from phevec.settings import SparkSettings
 from phevec.spark import session
 from phevec.warehouse import cluster_probe
 from phevec.warehouse.location import Location
+from phevec.warehouse.scratch import Scratch
 from tests.etl.cdms import SMALLEST, read, write_tables
+from tests.etl.meds.datasets import write_shard
 from tests.published import published
 
 # All that Databricks documents as open on serverless compute.
@@ -76,6 +78,11 @@ def test_a_schema_of_a_catalog_is_checked_with_no_cache_and_locked_properties(sp
     assert (checked.tables, checked.usable_share) == (("person", "condition_occurrence"), 1)
     assert shuffle_tasks(spark.range(1)) == 200
     assert [view.viewName for view in spark.sql("SHOW VIEWS").collect()] == []
+
+
+def test_meds_is_read_with_no_cache(spark, tmp_path, serverless):
+    write_shard(tmp_path / "data/0.parquet", [(1, "1950-01-01", "MEDS_BIRTH"), (1, "2020-01-15", "ICD10CM/I10")])
+    assert read(spark, tmp_path, CONDITION, "person_id", "date") == [(1, "2020-01-15")]
 
 
 def test_a_url_that_only_the_server_reads_is_a_cdm(spark, tmp_path):
@@ -151,7 +158,8 @@ def test_a_server_that_cannot_see_the_warehouse_is_named_before_any_work(spark, 
         phevec.forget(site, [-1])
 
 
-def test_executors_with_another_phevec_are_named(spark, site, monkeypatch):
+def test_executors_with_another_phevec_are_named_before_a_build_reads_anyone(spark, site, monkeypatch):
+    monkeypatch.setattr(Scratch, "keep", lambda *_: pytest.fail("The build began"))
     monkeypatch.setattr(cluster_probe, "__version__", "0.0.1")
     with pytest.raises(SetupError, match=f"executors has phevec {phevec.__version__}, and this one has phevec 0.0.1"):
-        phevec.forget(site, [-1])
+        phevec.build(site)
