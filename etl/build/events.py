@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from phevec.code_spelling import local_name
-from phevec.driver import collect
+from phevec.driver import collect, frame_of
 from phevec.etl.build import row_outcomes
 from phevec.etl.build.chunks import Chunks, Materializer
 from phevec.etl.build.derived_tables import numbered
@@ -139,4 +139,4 @@ def _drug_or_test(
 
 
 def _ids(cdm: Cdm, ids: set[int]) -> DataFrame:
-    return cdm.spark.createDataFrame(pa.table({"concept_id": pa.array(sorted(ids), pa.int64())})).coalesce(1)
+    return frame_of(cdm.spark, pa.table({"concept_id": pa.array(sorted(ids), pa.int64())})).coalesce(1)

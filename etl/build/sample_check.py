@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from phevec.driver import collect
+from phevec.driver import collect, frame_of
 from phevec.errors import InputError
 from phevec.etl.build import row_outcomes
 from phevec.etl.build.extract import extract
@@ -79,7 +79,7 @@ def _first_rows(cdm: Cdm) -> Cdm:
     def first(rows: DataFrame) -> DataFrame:
         # Collected, a limit stops at the first file that fills it. Left in a plan, it opens every one.
         head = collect(rows.limit(SAMPLE_ROWS), limit=SAMPLE_ROWS, what="sampled rows", remedy="")
-        return cdm.spark.createDataFrame(head).coalesce(1)
+        return frame_of(cdm.spark, head).coalesce(1)
 
     return replace(
         cdm, frames=cdm.frames | {table.name: first(cdm.read(table)) for table in _SAMPLED if cdm.has(table)}

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.code_spelling import FIRST_LOCAL_CONCEPT, LOCAL, local_name
+from phevec.driver import frame_of
 from phevec.etl.codes.forms import CONCEPT_IDS, VOCABULARIES
 from phevec.etl.meds.spelling import DRUG, MEASUREMENT, OBSERVATION, Concept, Meaning
 
@@ -26,7 +27,7 @@ class ConceptIds(NamedTuple):
 
 def looked_up(named: Iterable[Concept], concepts: DataFrame, maps_to: DataFrame | None) -> dict[str, ConceptIds]:
     """By `VOCABULARY/code`, those of `named` that a vocabulary has."""
-    wanted = concepts.sparkSession.createDataFrame(pa.table({"key": pa.array(set(map(str, named)), pa.string())}))
+    wanted = frame_of(concepts.sparkSession, pa.table({"key": pa.array(set(map(str, named)), pa.string())}))
     keys = f"array(concat(vocabulary_id, '/', concept_code), concat('{CONCEPT_IDS}/', concept_id))"
     found = concepts.selectExpr("concept_id", f"explode({keys}) AS key").join(F.broadcast(wanted), "key")
     if maps_to is None:

@@ -13,7 +13,7 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from phevec.driver import collect
+from phevec.driver import collect, frame_of
 from phevec.errors import InputError
 from phevec.etl.build import row_outcomes
 from phevec.etl.meds import spelling
@@ -81,14 +81,14 @@ class MedsSource:
     def read(self, table: CdmTable) -> list[TablePart]:
         parts = self._vocabulary.get(table, [])
         if table is tables.CONCEPT and len(concepts := self._concepts.rows()):
-            return [*parts, TablePart(self.place, self._spark.createDataFrame(concepts).coalesce(1))]
+            return [*parts, TablePart(self.place, frame_of(self._spark, concepts).coalesce(1))]
         if table is tables.CDM_SOURCE:
             described = self._dataset.description
             row = {
                 "cdm_source_name": [str(described.get("dataset_name", ""))],
                 "cdm_version": [f"MEDS {described.get('meds_version', '')}"],
             }
-            return [TablePart(self.place, self._spark.createDataFrame(pa.table(row)))]
+            return [TablePart(self.place, frame_of(self._spark, pa.table(row)))]
         return [TablePart(self.place, self._table(table))] if self._n_rows[table.name] else parts
 
     def extras(self) -> Extras:
@@ -223,7 +223,7 @@ class MedsSource:
 
 def _sorted_into_tables(rows: DataFrame, dictionary: pa.Table) -> DataFrame:
     """Columns are named as the tables' fields. Sorted by `role`, a table skips the cached batches of the others."""
-    meanings = rows.sparkSession.createDataFrame(dictionary).coalesce(1)
+    meanings = frame_of(rows.sparkSession, dictionary).coalesce(1)
 
     def of_test(expression: str, name: str) -> str:
         return f"IF(role = '{tables.MEASUREMENT.name}', {expression}, NULL) AS {name}"

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from phevec.driver import frame_of
 from phevec.etl.codes.candidates import Code
 from phevec.etl.codes.concepts import described_concepts, maps_to
 from phevec.etl.codes.forms import DIAGNOSIS_VOCABULARIES, ICD10_VOCABULARIES, VOCABULARIES
@@ -25,7 +26,7 @@ def all_links(phecodes: PhecodeMap, cdm: Cdm, codes: set[Code], concepts: DataFr
     listed = listed.append_column("inferred", pa.repeat(False, len(listed)))
     if concepts is None:
         return listed
-    links = cdm.spark.createDataFrame(listed.select([*_CODE, "phecode", "direct"])).coalesce(1)
+    links = frame_of(cdm.spark, listed.select([*_CODE, "phecode", "direct"])).coalesce(1)
     # The codes of a vocabulary that the map does not cover have no phecodes to share, and so no say.
     covered = [name for name in phecodes.vocabularies if name in DIAGNOSIS_VOCABULARIES]
     if phecodes.edition and "ICD10CM" in covered:

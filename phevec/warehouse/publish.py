@@ -98,11 +98,13 @@ class Publication:
 
     def scratch(self, rows: "DataFrame | Relation") -> "DataFrame":
         """Compute `rows` once, into a scratch folder, for Spark to read."""
+        from phevec.driver import frame_of
+
         folder = self.scratch_folder()
         if not isinstance(rows, Relation):
             rows.write.parquet(folder.url)
             return self.spark.read.schema(rows.schema).parquet(folder.url)
-        empty = self.spark.createDataFrame(rows.limit(0).to_arrow_table())
+        empty = frame_of(self.spark, rows.limit(0).to_arrow_table())
         self._write(rows, folder)
         return self.spark.read.schema(empty.schema).parquet(folder.url) if folder.parquet_files() else empty
 
