@@ -1,7 +1,6 @@
 """The jobs on 100,000 synthetic people with ten million events, timed as whole processes, Spark's start included."""
 
 import copy
-import shutil
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import phevec
-from benchmarks.processes import command, python
+from benchmarks.processes import command
 from benchmarks.workloads import Cells, seconds_to_train
 from phevec.jobs.train import snapshotted
 from phevec.modeling.method import Corpus
@@ -19,22 +18,10 @@ from phevec.modeling.methods.three_stage.years import PersonYears, year_batches
 from phevec.modeling.training.snapshot import Snapshot
 
 # A job and its baseline take turns, since a machine's speed drifts by a fifth within minutes.
-_BUILD_TURNS, _STREAM_TURNS = 3, 5
+_STREAM_TURNS = 5
 BARELY_TRAINED = [f"--set=methods.three-stage.{stage}.steps=2" for stage in ("vae", "transformer", "siamese")] + [
     f"--set=methods.three-stage.{name}_years=1000" for name in ("validation", "test", "siamese.training")
 ]
-
-
-def build(folder: Path) -> Iterator[Cells]:
-    site, turns = _site(folder), []
-    for _ in range(_BUILD_TURNS):
-        for old in ("warehouse", "mlflow", "bare"):
-            shutil.rmtree(site / old, ignore_errors=True)
-        bare_job = python("-m", "benchmarks.bare_job", site / "cdm", site / "bare")
-        turns.append((command(site, "build").seconds, bare_job.seconds))
-    (ours, bare), ratios = np.mean(turns, axis=0), ", ".join(f"{one / other:.1f}" for one, other in turns)
-    work = "`build`, 10M events, against a bare job"
-    yield work, f"{ours:.0f} s", f"{bare:.0f} s", f"{ours / bare:.1f} ({ratios})", "5 or less"
 
 
 def stream(folder: Path) -> Iterator[Cells]:

@@ -19,5 +19,5 @@ def check(site: SiteLike = "site.toml") -> Checked:
 
 def command_line(site: Site) -> Checked:
     # check reads a sample, and its Spark ends with this process.
-    is_chosen = "small_data" in site.spark.model_fields_set
+    is_chosen = site.spark.small_data is not None
     return check(load_site(site, None if is_chosen else {"spark.small_data": True}))

@@ -113,8 +113,8 @@ class SparkSettings(Settings):
     """A Spark Connect server, as `sc://HOST:PORT`. By default that of SPARK_REMOTE. It has its own memory and jars."""
     memory: str | None = Field(None, pattern=r"^\d+[mg]$")
     """Heap of the Spark driver, such as `8g`. By default 1,536 MB and 384 for each core in use; on a cluster, 3 GB."""
-    small_data: bool = False
-    """Tune Java for short jobs. Faster up to about a million events, and much slower at ten million."""
+    small_data: bool | None = None
+    """Tune Java for short jobs. Long jobs run slower. By default `phevec build` does so for files of under 150 MB."""
     jars: Place | None = None
     """Folder holding Delta's jars and any JDBC driver, for a closed network. Without it they come from Maven."""
     packages: tuple[str, ...] = ()

@@ -1,6 +1,8 @@
 """Fit an embedded Spark to its machine. Its one heap serves every task, so a fixed size fails on many cores."""
 
+import os
 import re
+import sys
 
 import joblib
 import psutil
@@ -26,6 +28,8 @@ def size_conf(settings: SparkSettings) -> dict[str, str]:
     if local is None:
         return {"spark.master": master, "spark.driver.memory": settings.memory or f"{min(_DRIVER_MB, largest_heap)}m"}
     tasks = cores if local[1] == "*" else int(local[1] or 1)
+    has_our_workers = os.environ.get("PYSPARK_PYTHON", sys.executable) == sys.executable
+    has_our_workers &= "spark.pyspark.python" not in settings.conf
     # Spark's and Delta's defaults suit a cluster, and cost seconds per table on one machine.
     return {
         "spark.master": master,
@@ -39,4 +43,5 @@ def size_conf(settings: SparkSettings) -> dict[str, str]:
         "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(tasks),
         "spark.sql.codegen.cache.maxEntries": "2000",
         "spark.sql.artifact.isolation.enabled": "false",
+        **({"spark.python.daemon.module": "phevec.spark_daemon"} if has_our_workers else {}),
     }

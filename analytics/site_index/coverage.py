@@ -10,7 +10,7 @@ _SOURCES = KINDS | {"visit": "Visits", "death": "Deaths"}
 
 def coverage(db: Database, data: str, min_cell_size: int) -> Coverage:
     cells = Disclosure(min_cell_size)
-    # The kinds are numbered, since text would be the larger part of these rows.
+    # The kinds are numbered, and a person's years are bits, 64 to an era. That leaves few and short rows.
     years = db.keep(
         db.sql(
             f"""WITH codes AS (
@@ -20,7 +20,9 @@ def coverage(db: Database, data: str, min_cell_size: int) -> Coverage:
               LEFT JOIN (SELECT DISTINCT vocabulary_id, code, true AS is_mapped FROM {{phecode_map}}) AS mapped
                 USING (vocabulary_id, code)
             )
-            SELECT source, year(day)::SMALLINT AS year, person_id, count(*) AS n, count(is_mapped) AS n_mapped FROM (
+            SELECT source, (year(day) >> 6)::SMALLINT AS era, person_id, count(*) AS n, count(is_mapped) AS n_mapped,
+              bit_or(1::UBIGINT << (year(day) & 63)::UBIGINT) AS years
+            FROM (
               SELECT source, event_date AS day, person_id, is_mapped
               FROM {{code_event}} JOIN codes USING (vocabulary_id, code)
               UNION ALL SELECT {len(KINDS) + 1}::TINYINT, start_date, person_id, NULL FROM {{visit}}
@@ -30,7 +32,11 @@ def coverage(db: Database, data: str, min_cell_size: int) -> Coverage:
         )
     )
     totals = years.aggregate("source, count(DISTINCT person_id), sum(n), sum(n_mapped)").order("source").fetchall()
-    by_year = years.aggregate("source, year, count(*)").order("year").fetchall()
+    by_year = db.sql(
+        """SELECT source, era * 64 + bit AS year, sum(n) FROM {patterns}, range(64) AS bits(bit)
+        WHERE (years >> bit::UBIGINT) & 1 = 1 GROUP BY ALL ORDER BY year""",
+        patterns=years.aggregate("source, era, years, count(*) AS n"),
+    ).fetchall()
     [(n_people, n_coded)] = db.sql(
         "SELECT count(*), (SELECT count(DISTINCT person_id) FROM {person_year_sequence}) FROM {person}"
     ).fetchall()

@@ -28,6 +28,7 @@ from phevec.split import SplitSettings
 from phevec.warehouse.database import Database, Relation
 from phevec.warehouse.departures import stage_departures
 from phevec.warehouse.erasure import share_forgotten
+from phevec.warehouse.expectations import great_expectations
 from phevec.warehouse.manifest import Build
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.scratch import Scratch
@@ -40,6 +41,11 @@ log = logging.getLogger(__name__)
 def groupings_of(site: EtlSettings, warehouse: Warehouse) -> tuple[PhecodeMap, pa.Table]:
     """The phecode map and the site's own categories."""
     return site_map(site, warehouse.manifest.build), load_categories(site.phecodes, site.cdm.icd10)
+
+
+def preload() -> None:
+    """Load the slowest library that every build needs."""
+    great_expectations()
 
 
 def restage_aggregates(job: Publication) -> None:

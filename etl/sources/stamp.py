@@ -1,6 +1,7 @@
 """Tell whether a build would read the same files as before, from their listing alone and without Java."""
 
 import hashlib
+import math
 import os
 import re
 import zipfile
@@ -14,7 +15,7 @@ from pyarrow.fs import FileType
 from phevec import __version__
 from phevec.errors import PhevecError
 from phevec.etl.meds.layout import meds_layout
-from phevec.etl.settings import EtlSettings
+from phevec.etl.settings import CdmSettings, EtlSettings
 from phevec.etl.sources.file_names import DATABASE, FileEntry, entries_of, locate
 from phevec.etl.sources.tables import CONCEPT, PERSON, TABLES, CdmTable
 from phevec.warehouse.forgotten import Forgotten
@@ -61,6 +62,15 @@ def source_stamp(settings: EtlSettings) -> str | None:
     # A build copies the list of erased people between the site and the warehouse, so that goes by its content.
     inputs = [__version__, *map(version, _CODE_PACKAGES), *files, erased.digests, erased.other_salts]
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]
+
+
+def source_bytes(cdm: CdmSettings) -> float:
+    """The size of the CDM's files and its vocabulary's. Infinite where a listing does not tell."""
+    try:
+        entries = _tables(cdm.location, PERSON) + (_tables(cdm.vocabulary, CONCEPT) if cdm.vocabulary else [])
+        return sum(file[1] for entry in entries for file in _files(entry.url))
+    except (_NotListable, PhevecError, OSError, zipfile.BadZipFile):
+        return math.inf
 
 
 def _tables(place: str, beside: CdmTable) -> list[FileEntry]:
@@ -115,8 +125,8 @@ def _children(folder: FileEntry) -> list[FileEntry]:
     return [_entry(str(child)) for child in children]
 
 
-def _files(place: str) -> Iterator[tuple[object, ...]]:
-    """The file, or those in the folder and below. Links are followed."""
+def _files(place: str) -> Iterator[tuple[str, int, *tuple[object, ...]]]:
+    """The name, size and more of the file, or of those in the folder and below. Links are followed."""
     if is_s3(place):
         found = Location.of(place)
         own = found.filesystem.get_file_info(found.path)
@@ -127,4 +137,4 @@ def _files(place: str) -> Iterator[tuple[object, ...]]:
     else:
         # A copy can keep a file's size and mtime, but never its ctime.
         status = Path(place).stat()
-        yield place, os.path.realpath(place), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        yield place, status.st_size, os.path.realpath(place), status.st_mtime_ns, status.st_ctime_ns

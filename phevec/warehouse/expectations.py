@@ -77,7 +77,7 @@ def _flags(rules: Sequence[Rule]) -> list[str]:
 def _judge(
     table: Table, rules: Sequence[Rule], engine: str, flags: Any, n_rows: int | None = None
 ) -> list[ExpectationResult]:
-    gx = _library()
+    gx = great_expectations()
     # A sum is an aggregate, and Great Expectations computes all of a suite's aggregates in one pass.
     sums = {
         f"rule_{number}": gx.expectations.ExpectColumnSumToBeBetween(column=f"rule_{number}", min_value=0, max_value=0)
@@ -108,7 +108,7 @@ def _judge(
 
 
 def _batch_definition(engine: str) -> Any:
-    context = _library().get_context(mode="ephemeral")
+    context = great_expectations().get_context(mode="ephemeral")
     context.variables.progress_bars = {"globally": False}
     sources = context.data_sources
     source = sources.add_spark("warehouse", persist=False) if engine == "spark" else sources.add_pandas("warehouse")
@@ -116,12 +116,12 @@ def _batch_definition(engine: str) -> Any:
 
 
 @cache
-def _library() -> Any:
+def great_expectations() -> Any:
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
     # Its modules set their own levels, so only cutting the route to the root logger keeps them quiet.
     logging.getLogger("great_expectations").addHandler(logging.NullHandler())
     logging.getLogger("great_expectations").propagate = False
     with warnings.catch_warnings(action="ignore"):
-        import great_expectations
+        import great_expectations as gx
 
-    return great_expectations
+    return gx

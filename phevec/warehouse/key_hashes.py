@@ -1,7 +1,7 @@
 """Prove on Spark that a large table's keys are distinct, by shuffling eight bytes a row."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +18,11 @@ def hashes_differ(frame: DataFrame, key: Sequence[str]) -> bool:
     """Whether no two rows have the same 64-bit hash of `key`."""
 
     def repeats(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        hashes = np.sort(np.concatenate([np.empty(0, np.int64), *(batch[0].flatten().to_numpy() for batch in batches)]))
-        yield pa.record_batch({"n": [int((hashes[1:] == hashes[:-1]).sum())]})
+        rows = (row for batch in batches for row in zip(batch[0].to_pylist(), batch[1], strict=True))
+        for _, bucket in groupby(rows, lambda row: row[0]):
+            hashes = np.sort(np.concatenate([part.values.to_numpy() for _, part in bucket]))
+            if (hashes[1:] == hashes[:-1]).any():
+                yield pa.record_batch({"repeats": [True]})
 
     def by_bucket(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         source = (batch[0].to_numpy() for batch in batches)
@@ -32,5 +35,5 @@ def hashes_differ(frame: DataFrame, key: Sequence[str]) -> bool:
 
     # Spark pays for each row that it shuffles, so the hashes travel in lists.
     lists = frame.select(F.xxhash64(*key)).mapInArrow(by_bucket, "bucket bigint, hashes array<bigint>")
-    counted = lists.repartition("bucket").select("hashes").mapInArrow(repeats, "n bigint")
-    return not any(row.n for row in counted.collect())
+    ordered = lists.repartition("bucket").sortWithinPartitions("bucket")
+    return not ordered.mapInArrow(repeats, "repeats boolean").collect()

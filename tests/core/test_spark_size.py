@@ -29,6 +29,18 @@ def test_the_heap_follows_the_tasks_and_they_fit_the_machine(monkeypatch, cores,
     assert ("spark.driver.bindAddress" in conf) == master.startswith("local")
 
 
+def test_only_workers_that_surely_have_phevec_start_from_its_daemon(monkeypatch):
+    def has_daemon(**settings):
+        return "spark.python.daemon.module" in size_conf(SparkSettings(**settings))
+
+    monkeypatch.delenv("PYSPARK_PYTHON", raising=False)
+    assert has_daemon()
+    assert not has_daemon(master="spark://host:7077")
+    assert not has_daemon(conf={"spark.pyspark.python": "/other/python"})
+    monkeypatch.setenv("PYSPARK_PYTHON", "/other/python")
+    assert not has_daemon()
+
+
 GB = 2**30
 
 

@@ -1,3 +1,4 @@
+import math
 import os
 import shutil
 import sqlite3
@@ -11,7 +12,7 @@ import pytest
 from pyarrow import fs
 
 from phevec.etl.settings import EtlSettings
-from phevec.etl.sources.stamp import source_stamp
+from phevec.etl.sources.stamp import source_bytes, source_stamp
 from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.location import Location
 
@@ -58,6 +59,12 @@ def test_a_site_inside_the_folder_of_its_cdm_leaves_the_stamp_alone(site, tmp_pa
     for name in ("site.toml", "warehouse/tables/person/part-0.parquet", "mlflow/mlflow.db", "job-log/1.json"):
         write(tmp_path / "cdm/export" / name)
     assert source_stamp(site) == before is not None
+
+
+def test_the_size_of_a_source_is_that_of_its_tables_and_endless_for_a_database(site, tmp_path):
+    write(tmp_path / "cdm/export/notes.txt", "not a table")
+    assert source_bytes(site.cdm) == sum(name.startswith(("cdm/", "athena/")) for name in READ)
+    assert source_bytes(site.cdm.model_copy(update={"location": "jdbc:postgresql://host/cdm"})) == math.inf
 
 
 def test_an_erasure_in_another_warehouse_changes_the_stamp_and_copying_its_list_does_not(site, tmp_path):
