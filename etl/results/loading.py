@@ -54,7 +54,7 @@ def _copy(schema: ResultsSchema, table: sa.Table, batches: Iterable[pa.RecordBat
 
 def _insert_arrow(schema: ResultsSchema, table: sa.Table, batch: pa.RecordBatch) -> None:
     _driver(schema).register("phevec_batch", pa.table(batch))
-    rows = sa.select(*map(sa.column, batch.schema.names)).select_from(sa.table("phevec_batch"))
+    rows: sa.Select = sa.select(*map(sa.column, batch.schema.names)).select_from(sa.table("phevec_batch"))
     schema.connection.execute(table.insert().from_select(list(table.c), rows))
 
 

@@ -80,7 +80,8 @@ class ResultsSchema:
         spelled = self.tables[name]
         empty = sa.select(sa.text("*")).select_from(sa.table(spelled, schema=self.spelled)).where(sa.text("1 = 0"))
         with self.connection.execute(empty, execution_options={"driver_column_names": True}) as found:
-            columns = [sa.Column(str(column), key=column.lower(), quote=True) for column in found.keys()]  # noqa: SIM118
+            names = list(found.keys())
+        columns: list[sa.Column] = [sa.Column(str(column), key=column.lower(), quote=True) for column in names]
         return sa.Table(spelled, sa.MetaData(), *columns, schema=self.spelled)
 
     def provide(self, name: str, fields: pa.Schema) -> sa.Table:
