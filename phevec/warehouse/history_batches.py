@@ -22,27 +22,24 @@ def population_batches(db: Database, events: StoredRows, condition: str, people:
     def held(first: int, last: int) -> Relation:
         return db.read(CODE_EVENT, events._replace(files=events.files[first : last + 1]))
 
-    people = db.keep(people)
-    query = """SELECT person_id, {file} AS file, count(*) AS n
-        FROM {held} SEMI JOIN {people} USING (person_id) GROUP BY person_id"""
-    places = db.keep_all(
-        db.sql(query, file=file, held=held(file, file), people=people).to_arrow_table()
-        for file in range(len(events.files))
-    )
-    query = "SELECT person_id, min(file) AS first, max(file) AS last, sum(n) AS n FROM {places} GROUP BY person_id"
-    spans = db.keep(db.sql(query, places=places))
+    counts = "SELECT person_id, {file} AS file, count(*)::INT AS n FROM {held} GROUP BY person_id"
+    parts = (db.sql(counts, file=file, held=held(file, file)).to_arrow_table() for file in range(len(events.files)))
+    query = """FROM {people} JOIN (
+          SELECT person_id, min(file) AS first, max(file) AS last, sum(n)::INT AS n FROM {places} GROUP BY person_id
+        ) USING (person_id) ORDER BY first"""
+    spans = db.keep(db.sql(query, people=people, places=(places := db.keep_all(parts))))
+    db.connection.execute(f"DROP TABLE {places.alias}")
     passes = """SELECT min(first), max(first), max(last), greatest(round(sum(n) / {size}), 1)::INT
         FROM (
           SELECT first, max(last) AS last, sum(n) AS n, sum(sum(n)) OVER (ORDER BY first) // {size} AS pass
           FROM {spans} GROUP BY first
         )
         GROUP BY pass ORDER BY pass"""
-    for first, last_first, last, parts in db.sql(passes, spans=spans, size=_EVENTS_PER_PASS).fetchall():
-        for part in range(parts):
-            own = spans.filter(f"first BETWEEN {first} AND {last_first} AND hash(person_id) % {parts} = {part}")
-            chosen = db.sql("FROM {people} SEMI JOIN {own} USING (person_id)", people=people, own=own)
-            yield from history_batches(db, held(first, last).filter(condition), chosen)
-    db.connection.execute("; ".join(f"DROP TABLE {table.alias}" for table in (people, places, spans)))
+    for first, last_first, last, shares in db.sql(passes, spans=spans, size=_EVENTS_PER_PASS).fetchall():
+        for share in range(shares):
+            own = spans.filter(f"first BETWEEN {first} AND {last_first} AND hash(person_id) % {shares} = {share}")
+            yield from history_batches(db, held(first, last).filter(condition), own.select(*people.columns))
+    db.connection.execute(f"DROP TABLE {spans.alias}")
 
 
 def history_batches(db: Database, events: Relation, people: Relation) -> Iterator[pa.RecordBatch]:
