@@ -31,7 +31,8 @@ def files_in_process(job: Publication, model: Model, chosen: Relation | None) ->
     size = min(max(math.ceil(count / _PIECES), _FEWEST_PER_PIECE), _MOST_PER_PIECE)
     pieces = (piece for batch in histories for piece in _divided(batch, size))
     found = side_by_side(lambda piece: (len(piece), [*encoded_files(on_gpu, build_id, [piece])]), pieces)
-    with progress("Encoding", count, "people") as advance, closing(found):
+    advice = "A cluster in spark.master shortens it. `phevec refresh` encodes only people who changed."
+    with progress("Encoding", count, "people", advice) as advance, closing(found):
         for n_people, files in found:
             yield from files
             advance(n_people)
