@@ -33,6 +33,8 @@ class Progress:
         """Called once with the seconds left, when enough work has been timed to tell."""
         self.opened = time.monotonic()
         self._lock = threading.Lock()
+        self.done: float = 0
+        self._steps: int = 0
         self.restart()
 
     def __call__(self, units: float = 1) -> None:

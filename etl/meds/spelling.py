@@ -189,9 +189,9 @@ def _event(code: str, parents: tuple[Concept, ...], given: str | None, has_numbe
         return Meaning(table or usual, f"{label}:{written}", named=same)
     concept = None if is_billed and not is_sure else concept
     named = (*filter(None, [concept]), *(() if is_sure else parents))
-    usual = (_STANDARD_TABLES[one.vocabulary_id] for one in named if one.vocabulary_id in _STANDARD_TABLES)
+    implied = (_STANDARD_TABLES[one.vocabulary_id] for one in named if one.vocabulary_id in _STANDARD_TABLES)
     standard = next((one for one in named if one.vocabulary_id in ("SNOMED", CONCEPT_IDS)), None)
-    table = table or next(usual, MEASUREMENT if has_number else CONDITION if standard else OBSERVATION)
+    table = table or next(implied, MEASUREMENT if has_number else CONDITION if standard else OBSERVATION)
     if table in (MEASUREMENT, DRUG):
         is_nameless = text == _NO_UNIT or (concept and concept.concept_id)
         name = (str(named[0]) if named and not concept else None) if is_nameless else text
