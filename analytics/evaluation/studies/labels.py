@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from phevec.analytics.evaluation.probes.design import CASE, NEITHER
 from phevec.analytics.evaluation.studies.question import recorded_study, study_settings
-from phevec.analytics.evaluation.tasks.catalogue import form_named, is_study
+from phevec.analytics.evaluation.tasks.catalogue import form_named
 from phevec.analytics.evaluation.tasks.outcome import numbered
 from phevec.analytics.evaluation.tasks.study import Study
 from phevec.analytics.evaluation.tasks.study_data import StudyData
@@ -48,7 +48,7 @@ def study_labels(job: Publication, site: AnalyticsSettings, names: Sequence[str]
     """Each question as it was last asked, on the published build. Without `names`, all that it can still answer."""
     query = "SELECT DISTINCT task FROM {evaluation_result} ORDER BY task"
     run = (
-        [task for (task,) in job.db.sql(query).fetchall() if is_study(task)]
+        [task for (task,) in job.db.sql(query).fetchall() if recorded_study(job, task)]
         if job.warehouse.has(EVALUATION_RESULT)
         else []
     )
