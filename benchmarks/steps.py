@@ -56,7 +56,7 @@ STEPS = {
     "evaluate": Step("evaluate {task}", "train"),
     "evaluate similarity": Step("evaluate similarity", "train"),
     "export": Step("export {site}/kit.zip", "evaluate"),
-    "validate": Step("validate {site}/kit.zip --out {site}/validated", "export"),
+    "validate": Step("validate {site}/kit.zip --task {task} --out {site}/validated", "export"),
     "pool": Step("pool {site}/validated --out {site}/pooled.html", "validate"),
     "leave-out": Step("leave-out {care_site} --task {task} --out {site}/left-out", "build"),
     "run": Step("run", "embed"),
