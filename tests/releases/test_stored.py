@@ -61,7 +61,6 @@ def test_a_model_of_the_release_is_packaged_with_its_probes_and_subtypes(release
     people, expected = pd.read_parquet(release / "histories.parquet"), np.load(release / "vectors.npz")
     answers = mlflow.pyfunc.load_model(packaged.uri).predict(people)
     np.testing.assert_allclose(np.stack(answers["embedding"]), expected["svd"], atol=1e-4)
-    print(packaged, answers.iloc[0].to_dict())
     assert {one["task"] for risks in answers["risks"] for one in risks if one["risk"]} == set(packaged.targets) != set()
 
 
