@@ -212,9 +212,12 @@ def test_real_patients_get_the_warehouses_risks_from_numbers_without_levels(spar
 def test_every_methods_requirements_are_the_libraries_that_its_code_imports(tmp_path, monkeypatch):
     imported, original = {}, builtins.__import__
 
-    def recording(name, scope=None, *arguments, **named):
-        imported.setdefault((scope or {}).get("__name__", "").partition(".")[0], set()).add(name.partition(".")[0])
-        return original(name, scope, *arguments, **named)
+    def recording(name, globals=None, locals=None, fromlist=(), level=0):
+        # Compiled code, such as pyarrow's, imports in its caller's name. It passes a list, which no statement does.
+        if not isinstance(fromlist, list):
+            importer = (globals or {}).get("__name__", "").partition(".")[0]
+            imported.setdefault(importer, set()).add(name.partition(".")[0])
+        return original(name, globals, locals, fromlist, level)
 
     for method in METHODS:
         servable = encoder_of(trained(method))
