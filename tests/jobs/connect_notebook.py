@@ -137,6 +137,8 @@ def test_the_servers_error_does_not_quote_the_row(spark, capfd):
 def test_ctrl_c_stops_the_servers_work_and_restores_the_session(spark):
     spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
     pressed = threading.Event()
+    # A process that a shell started in the background ignores Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def press(stages, inflight_tasks, operation_id, done):
         if inflight_tasks and not pressed.is_set():

@@ -10,6 +10,7 @@ from pyarrow import fs
 
 import phevec
 from phevec.errors import SetupError
+from phevec.jobs.cli import main
 from phevec.s3 import delta_options, spark_conf
 from tests import cdm_edits
 from tests.jobs.conftest import FEW_CASES
@@ -93,6 +94,16 @@ def test_missing_credentials_and_a_missing_profile_are_named(monkeypatch):
     monkeypatch.setenv("AWS_PROFILE", "misspelt")
     with pytest.raises(SetupError, match="no profile misspelt"):
         delta_options()
+
+
+@pytest.mark.slow
+def test_keys_that_the_store_refuses_are_named(s3, shared_files, tmp_path, monkeypatch, capsys):
+    shared_files(s3[1])
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    (tmp_path / "site.toml").write_text('warehouse = "s3://bucket/warehouse"\n[cdm]\nlocation = "cdm"\n')
+    assert main(["sql", "SELECT 1", "-c", str(tmp_path / "site.toml")]) == SetupError.exit_code
+    assert "S3 refused a request (ACCESS_DENIED). Check" in capsys.readouterr().err
 
 
 @pytest.mark.slow
