@@ -37,6 +37,7 @@ SETTINGS = {
     "evaluate": {"resamples": 50, "min_train_cases": 5, "min_test_cases": 5, "max_phecodes": 8, "few_labels": []},
     "subtypes": {"resamples": 5, "max_cases": 400},
 }
+ONSET_DAY = date(2023, 12, 31)
 STAYS = """SELECT person_id AS subject_id, min(start_date) AS cohort_start_date, DATE '2099-12-31' AS cohort_end_date
 FROM visit WHERE year(start_date) >= 2016 AND kind IN ('inpatient', 'emergency-inpatient', 'emergency')
 GROUP BY person_id"""
@@ -62,7 +63,7 @@ def site(spark, tmp_path_factory):
         for method in ("timeline", "counts"):
             phevec.train(file, method)
             phevec.embed(file, method)
-        for task, day in (("onset", date(2023, 12, 31)), ("outcomes", None)):
+        for task, day in (("onset", ONSET_DAY), ("outcomes", None)):
             phevec.evaluate(file, task, index_date=day)
             phevec.predict(file, task)
         phevec.cohort(file, 1, STAYS)
@@ -173,13 +174,13 @@ def test_an_emergency_visit_since_a_studys_entry_ends_its_risk(scorer):
 
 
 def test_a_package_changes_only_with_what_the_warehouse_serves(site):
-    assert not phevec.package(site).is_new
-    other = phevec.load_site(site, {"evaluate.exclusions": True})
-    phevec.evaluate(other, "onset")
+    assert not (whole := phevec.package(site)).is_new
+    # These probes are the latest, but not those behind the warehouse's risks.
+    phevec.evaluate(phevec.load_site(site, {"evaluate.max_phecodes": 2}), "onset", index_date=ONSET_DAY)
     narrow = phevec.package(site, tasks=["onset"])
-    assert (narrow.uri, list(narrow.targets)) == ("models:/main.ehr.timeline-scoring/2", ["onset"])
+    assert (narrow.is_new, narrow.targets) == (True, {"onset": whole.targets["onset"]})
     assert_same_risks(site, "onset", loaded(site, narrow.uri).predict, 20)
-    assert phevec.package(site).is_champion
+    assert phevec.package(site).uri == whole.uri
     with pytest.raises(NotReady, match="phevec evaluate phenotyping"):
         phevec.package(site, tasks=["phenotyping"])
 
