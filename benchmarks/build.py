@@ -80,10 +80,11 @@ def _diagnoses_only(cdm: Path, persons: int) -> None:
     _synthetic(cdm, persons)
     for name in ("procedure_occurrence", "observation"):
         shutil.rmtree(cdm / name)
-    for file in (*(cdm / "condition_occurrence").iterdir(), *(cdm / "visit_occurrence").iterdir()):
+    # Its Spark cannot read Zstandard, so every file is written again.
+    for file in list(cdm.glob("*/*.parquet")):
         columns = dict(zip((rows := pq.read_table(file)).column_names, rows.columns, strict=True))
-        for name in [name for name in columns if name.endswith("_datetime")]:
-            columns[name] = columns[name.removesuffix("time")].cast(pa.timestamp("us")).cast(columns[name].type)
+        for day in [name for name in columns if f"{name}time" in columns]:
+            columns[f"{day}time"] = columns[day].cast(pa.timestamp("us")).cast(columns[f"{day}time"].type)
         if (standard := columns.get("condition_concept_id")) is not None:
             source = columns["condition_source_concept_id"]
             columns["condition_concept_id"] = pc.if_else(pc.equal(standard, 0), source, standard)
