@@ -21,7 +21,6 @@ from benchmarks.processes import Failed, Run, command
 from benchmarks.release import CHECKOUT, compiled
 from benchmarks.steps import STEPS, matching, with_earlier
 from benchmarks.table import print_rows
-from benchmarks.workloads import Cells
 
 HEADER = ("Input", "Step", "Command: wall, CPU, peak", "Function: wall, CPU, peak", "Failure")
 _WAYS = ("command", "function")
@@ -33,7 +32,7 @@ _USUAL = {
 }
 
 
-def commands(folder: Path) -> Iterator[Cells]:
+def commands(folder: Path) -> Iterator[Sequence[str]]:
     yield HEADER
     for name, (steps, ways) in _USUAL.items():
         yield from timed(folder, name, with_earlier(steps), ways)
@@ -47,7 +46,7 @@ def timed(
     limit: float = _LIMIT_SECONDS,
     *,
     reuse: bool = False,
-) -> Iterator[Cells]:
+) -> Iterator[Sequence[str]]:
     """One input's rows. Its sites start empty, unless they are reused."""
     try:
         cdm = INPUTS[name].folder(folder / "inputs" / name) / "cdm"
@@ -108,7 +107,7 @@ def main() -> None:
     parser.add_argument("--reuse", action="store_true", help="go on in the last run's sites, with no earlier step")
     given = parser.parse_args()
 
-    def rows(folder: Path) -> Iterator[Cells]:
+    def rows(folder: Path) -> Iterator[Sequence[str]]:
         for name in given.input:
             steps, ways = _USUAL.get(name, (STEPS, _WAYS))
             steps = [step for step in matching(given.step or steps) if step not in matching(given.skip)]

@@ -16,8 +16,8 @@ from benchmarks.processes import Failed, command
 from benchmarks.release import CHECKOUT, compiled
 from benchmarks.steps import QUERIES
 from benchmarks.table import print_rows
-from benchmarks.workloads import Cells
-from phevec.warehouse.location import Location
+from phevec.warehouse.store import Warehouse
+from phevec.warehouse.tables.build import CODE_EVENT
 
 HEADER = ("Step", "Wall, CPU", "Largest Python, Java", "Disk: most taken, warehouse", "Growth of wall, CPU")
 SIZES, YEARS = (1_000_000, 10_000_000), 2
@@ -33,12 +33,12 @@ _LEAST_FREE_BYTES = 2e9
 Figures = dict[str, dict[str, float]]
 
 
-def scale(folder: Path) -> Iterator[Cells]:
+def scale(folder: Path) -> Iterator[Sequence[str]]:
     yield HEADER
     yield from grown(folder, SIZES, YEARS, list(STEPS))
 
 
-def grown(folder: Path, sizes: Sequence[int], years: int, steps: Sequence[str]) -> Iterator[Cells]:
+def grown(folder: Path, sizes: Sequence[int], years: int, steps: Sequence[str]) -> Iterator[Sequence[str]]:
     """Growth is against the next smaller size that has been run. A size ends at its first step that fails."""
     (folder := folder / f"scale-{years}-years").mkdir(parents=True, exist_ok=True)
     for persons in sorted(sizes):
@@ -52,6 +52,7 @@ def grown(folder: Path, sizes: Sequence[int], years: int, steps: Sequence[str]) 
                     figures[step] = _measured(_site(site, persons, years), step)
                 except Failed as failure:
                     run = failure.run
+                    (site / f"{step}.log").write_text(run.output)
                     yield work, f"**failed** after {run.seconds:.0f} s", f"{run.peak_gb:.1f} GB", run.last_line, ""
                     break
                 record.write_text(json.dumps(figures, indent=2))
@@ -81,14 +82,18 @@ def _measured(site: Path, step: str) -> dict[str, float]:
     run = command(site, *STEPS[step], code=compiled(CHECKOUT), may_go_on=has_room)
     (site / f"{step}.log").write_text(run.output)
     if run.was_stopped:
-        raise Failed(run._replace(output=f"Stopped before the disk was full, having taken {free / 1e9:.0f} GB."))
+        raise Failed(
+            run._replace(output=f"{run.output}\nStopped before the disk, with {free / 1e9:.0f} GB free, filled.")
+        )
     figures = {name: getattr(run, name) for name in ("seconds", "cpu_seconds", "python_gb", "java_gb")}
+    warehouse = Warehouse(str(site / "warehouse"))
     if step == "build":
-        figures["events"] = int(run.output.partition(" people, ")[2].split()[0].replace(",", ""))
-    return figures | {"taken_gb": (free - least_free) / 1e9, "kept_gb": Location.of(site / "warehouse").size() / 1e9}
+        with warehouse.connect() as db:
+            figures["events"] = len(db.read(CODE_EVENT))
+    return figures | {"taken_gb": (free - least_free) / 1e9, "kept_gb": warehouse.location.size() / 1e9}
 
 
-def _row(work: str, own: dict[str, float], before: dict[str, float] | None, smaller: int) -> Cells:
+def _row(work: str, own: dict[str, float], before: dict[str, float] | None, smaller: int) -> Sequence[str]:
     growth = before and ", ".join(f"{own[name] / before[name]:.1f}" for name in ("seconds", "cpu_seconds"))
     return (
         work + (f", {own['events']:,} events" if "events" in own else ""),
