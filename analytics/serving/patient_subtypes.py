@@ -59,7 +59,7 @@ def _assigned(
     if not (held := {disease: one for disease, one in subtypes.items() if selection.n_cases[disease]}):
         return {}, {}
     landmarks = {disease: one.landmark_years for disease, one in held.items()}
-    cases = EncodedCases(selection, model, landmarks, SubtypeSettings())
+    cases = EncodedCases(selection, model, landmarks, SubtypeSettings.parse({}))
     parts = cases.assigned({disease: one.mixture for disease, one in held.items()})
     assigned = {(row["person_id"], row["phecode"]): row for part in parts for row in part.to_pylist()}
     cut = {disease: one.strata for disease, one in held.items() if one.strata}

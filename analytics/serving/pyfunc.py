@@ -90,7 +90,8 @@ class PatientScorer:
     def _vectors(self, db: Database, patients: Sequence[Patient]) -> dict[int, Any]:
         """As `phevec encode` gives them, or without an index date as `phevec embed` does."""
         rows = db.sql("SELECT person_id, {day} AS index_date FROM {person}", day=patients[0].index_date)
-        undated, found = [one.number for one in patients if not one.has_index_date], {}
+        undated = [one.number for one in patients if not one.has_index_date]
+        found: dict[int, Any] = {}
         for batch in histories_at(db, rows):
             is_undated = np.isin(batch["person_id"].to_numpy(), undated)
             for part in (batch.filter(~is_undated), batch.filter(is_undated).drop_columns("index_date")):

@@ -178,7 +178,8 @@ class Registry:
         client = self.store.client
         if (registered := unless_missing(client.get_registered_model, name)) is None:
             return []
-        runs, token = {}, None
+        runs: dict[int, str] = {}
+        token = None
         while True:
             page = client.search_model_versions(f"name = '{name}'", page_token=token)
             # Unity Catalog also lists a version whose files it failed to copy.
