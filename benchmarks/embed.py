@@ -159,7 +159,7 @@ def _compared(one: Warehouse, other: Warehouse) -> str:
         for table in map(TABLES.__getitem__, names):
             ours, theirs = (db.read(table, warehouse.stored(table)) for warehouse in (one, other))
             exact = ", ".join(f'"{name}"' for name in table.names if name not in ("build_id", "embedding", "norm"))
-            if len({rows.aggregate(f"count(*), sum(hash({exact}))").fetchone() for rows in (ours, theirs)}) > 1:
+            if len({rows.aggregate(f"count(*), sum(hash({exact}))").fetchall()[0] for rows in (ours, theirs)}) > 1:
                 unequal.append(table.name)
             if "embedding" in table.names and (first := ours.select("len(embedding)").limit(1).fetchall()):
                 line, key = np.random.default_rng(0).normal(size=first[0][0]).tolist(), ", ".join(table.key)
