@@ -157,6 +157,9 @@ def _compared(one: Warehouse, other: Warehouse) -> str:
     names, unequal, moved = sorted({*one.manifest.versions, *other.manifest.versions} - _RECORDS_OF_JOBS), [], 0.0
     with one.connect() as db:
         for table in map(TABLES.__getitem__, names):
+            if not (one.has(table) and other.has(table)):
+                unequal.append(table.name)
+                continue
             ours, theirs = (db.read(table, warehouse.stored(table)) for warehouse in (one, other))
             exact = ", ".join(f'"{name}"' for name in table.names if name not in ("build_id", "embedding", "norm"))
             if len({rows.aggregate(f"count(*), sum(hash({exact}))").fetchall()[0] for rows in (ours, theirs)}) > 1:
