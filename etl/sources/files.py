@@ -4,9 +4,10 @@ import bz2
 import gzip
 import re
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,7 +22,7 @@ from phevec.etl.sources.spark_files import SparkFiles
 from phevec.spark_conf import property_of
 from phevec.warehouse.location import Location, is_s3
 
-_DECOMPRESSORS = {"gz": gzip.open, "bz2": bz2.open}
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gz": gzip.open, "bz2": bz2.open}
 
 
 class Files(Protocol):
