@@ -59,6 +59,14 @@ def grown(folder: Path, sizes: Sequence[int], years: int, steps: Sequence[str]) 
             yield _row(work, figures[step], before.get(step), smaller)
 
 
+def embedded_site(folder: Path, persons: int) -> Path:
+    """The site of that size, taken as far as its vectors."""
+    *_, last = grown(folder, [persons], YEARS, ["build", "train", "embed"])
+    if "failed" in last[1]:
+        raise RuntimeError(" ".join(last))
+    return folder / f"scale-{YEARS}-years" / str(persons)
+
+
 def _kept(record: Path) -> Figures:
     return json.loads(record.read_text()) if record.exists() else {}
 

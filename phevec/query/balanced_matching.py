@@ -6,6 +6,7 @@ control's. All of it is in whole numbers, so both engines choose the same people
 
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from itertools import pairwise
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phevec.histories import offsets_of, run_starts
+from phevec.histories import offsets_of
 from phevec.query.kernel import Kernel, StepsOf
 from phevec.query.translation.values import BIGINT, DATE, INT, Field
 from phevec.warehouse.database import Database, Relation
@@ -26,7 +27,7 @@ BALANCED = (
     Field("rank", INT),
     Field("control_id", BIGINT),
 )
-PEOPLE_AT_ONCE = 250_000
+PEOPLE_AT_ONCE = 200_000
 
 _FLAG = 16
 """A flag weighs as much as five years of age, or as one more in the root of a count or of the months observed."""
@@ -62,21 +63,24 @@ class Pool:
     """People's covariates as of a day, which moves with the turns. Spans come in the order in which they win ties."""
 
     def __init__(self, spans: Columns, flags: Columns, contacts: Columns) -> None:
-        """`flags` are in order of person_id. Everybody has some."""
-        self.spans = spans
-        ids, self._person = np.unique(spans["person_id"], return_inverse=True)
+        """In each, `person` numbers the pool's people from 0. `flags` are in that order, and everybody has some."""
+        self.spans, self._person, holder = spans, spans["person"], flags["person"]
         self._until = np.minimum(spans["last_day"], spans["control_until"])
-        self._is_free = np.ones(len(ids), bool)
-        holder = np.searchsorted(ids, flags["person_id"])
         self._offsets = offsets_of(np.bincount(holder))
-        self._flags = _Dated(flags["first_day"], np.arange(len(holder)), flags["number"], len(holder))
+        self._is_free = np.ones(n_people := len(self._offsets) - 1, bool)
+        entry = spans["entry_date"]
+        self.cases = np.flatnonzero((spans["first_day"] <= entry) & (entry <= spans["last_day"]))
+        """The spans in which somebody enters the cohort."""
+        days = np.unique(entry[self.cases])
+        self._flags = _Dated(days, flags["first_day"], np.arange(len(holder)), flags["number"], len(holder))
         """Each flag's number once it is known, and zero until then."""
-        cell = np.searchsorted(ids, contacts["person_id"]) + len(ids) * (contacts["kind"] + 1)
+        cell = contacts["person"] + n_people * (contacts["kind"] + 1)
         self._counts = _Dated(
+            days,
             np.concatenate([flags["first_day"], contacts["first_day"], contacts["last_day"] + 1]),
             np.concatenate([holder, cell, cell]),
             np.repeat([1, 1, -1], [len(holder), len(cell), len(cell)]),
-            len(ids) * (1 + _KINDS),
+            n_people * (1 + _KINDS),
         )
 
     def take_control(self, case: Case, imbalance: Imbalance) -> tuple[int | None, int]:
@@ -115,16 +119,19 @@ class Pool:
 
 
 class _Dated:
-    """An array to whose cells amounts are added, each on its day."""
+    """An array to whose cells amounts are added, each on its day. It is read only on the days in `read`."""
 
-    def __init__(self, days: np.ndarray, cells: np.ndarray, amounts: np.ndarray, size: int) -> None:
-        order = np.argsort(days)
-        self._days, self._cells, self._amounts = days[order].astype(np.int64), cells[order], amounts[order]
+    def __init__(self, read: np.ndarray, days: np.ndarray, cells: np.ndarray, amounts: np.ndarray, size: int) -> None:
+        first, last = read[[0, -1]] if len(read) else (0, 0)
+        # A pool has at most some thousands of cases, and NumPy sorts 16 bits in linear time.
+        reading = read.searchsorted(np.arange(first, last + 2)).astype(np.uint16).take(days - first, mode="clip")
+        order = reading.argsort(kind="stable")
+        self._due = dict(zip(read.tolist(), np.bincount(reading, minlength=len(read)).cumsum().tolist(), strict=False))
+        self._cells, self._amounts = cells.take(order).astype(np.intp), amounts.take(order).astype(np.int64)
         self._values, self._added = np.zeros(size, np.int64), 0
 
     def on(self, day: int) -> np.ndarray:
-        due = int(self._days.searchsorted(day, "right"))
-        if due < self._added:
+        if (due := self._due[day]) < self._added:
             self._values[:], self._added = 0, 0
         np.add.at(self._values, self._cells[self._added : due], self._amounts[self._added : due])
         self._added = due
@@ -145,15 +152,23 @@ def match(db: Database, pooled: Relation, steps_of: StepsOf) -> Iterator[list[tu
         with_cases=with_cases,
         most=PEOPLE_AT_ONCE,
     )
-    for (slices,) in parts.fetchall():
+
+    def read(slices: list[int]) -> tuple[list[Pool], int]:
         some = db.keep(db.sql("FROM {with_cases} WHERE slice IN {slices}", with_cases=with_cases, slices=slices))
-        pools, n_flags = _pools(db, *steps_of(some))
-        by_slice = defaultdict(list)
-        for pool in pools:
-            by_slice[pool.spans["slice"][0]].append(pool)
-        for together in by_slice.values():
-            yield list(_take_turns(together, Imbalance(np.zeros(n_flags, np.int64))))
+        found = _pools(db, *steps_of(some))
         db.connection.execute(f"DROP TABLE {some.alias}")
+        return found
+
+    # DuckDB reads one part while the cases of the last take their turns. The caller gets `db` back in between.
+    pools: list[Pool] = []
+    n_flags = 0
+    with ThreadPoolExecutor(1) as reader:
+        for (slices,) in parts.fetchall():
+            following = reader.submit(read, slices)
+            rows = _matched(pools, n_flags)
+            pools, n_flags = following.result()
+            yield rows
+    yield _matched(pools, n_flags)
 
 
 KERNEL = Kernel(("span", "flag", "contact"), BALANCED, match)
@@ -161,40 +176,49 @@ KERNEL = Kernel(("span", "flag", "contact"), BALANCED, match)
 
 def _pools(db: Database, spans: Relation, flags: Relation, contacts: Relation) -> tuple[list[Pool], int]:
     """Somebody with no observation period has no span, and is left out."""
-    spans = db.keep(db.sql("SELECT *, dense_rank() OVER (ORDER BY pool) AS place FROM {spans}", spans=spans))
-    places = spans.select("person_id, place").distinct()
-    dates = ("entry_date", "control_until", "birth_date", "first_day", "last_day")
-    own = _by_pool(spans, "person_id, draw, slice, ratio", dates, "draw, person_id")
+    numbered = "SELECT *, dense_rank() OVER (ORDER BY pool, draw, person_id)::INT - 1 AS person FROM {spans}"
+    spans = db.keep(db.sql(numbered, spans=spans))
+    people = spans.select("person_id, person").distinct()
+    firsts = np.sort(spans.aggregate("min(person) AS first", "pool").to_arrow_table()["first"].to_numpy())
     flags, contacts = (
-        db.sql("FROM {rows} JOIN {places} USING (person_id)", rows=rows, places=places) for rows in (flags, contacts)
+        db.sql("FROM {rows} JOIN {people} USING (person_id)", rows=rows, people=people) for rows in (flags, contacts)
     )
-    held = _by_pool(flags, "person_id, number", ("first_day",), "person_id")
-    seen = _by_pool(contacts, "person_id, kind", ("first_day", "last_day"), "person_id")
+    dates = ("entry_date", "control_until", "birth_date", "first_day", "last_day")
+    own = _by_pool(spans, firsts, "person_id, draw, slice, ratio", dates)
+    held = _by_pool(flags, firsts, "number::INT AS number", ("first_day",))
+    seen = _by_pool(contacts, firsts, "kind", ("first_day", "last_day"))
     db.connection.execute(f"DROP TABLE {spans.alias}")
-    no_contacts = dict.fromkeys(("person_id", "kind", "first_day", "last_day"), np.empty(0, np.int64))
-    n_flags = max((int(columns["number"].max()) for columns in held.values()), default=0) + 1
-    return [Pool(own[place], held[place], seen.get(place, no_contacts)) for place in own], n_flags
+    n_flags = max((int(columns["number"].max()) for columns in held), default=0) + 1
+    return list(map(Pool, own, held, seen)), n_flags
 
 
-def _by_pool(rows: Relation, numbers: str, dates: tuple[str, ...], order: str) -> dict[int, Columns]:
-    """Dates become days since 1970."""
+def _by_pool(rows: Relation, firsts: np.ndarray, numbers: str, dates: tuple[str, ...]) -> list[Columns]:
+    """In order of `person`, of whom `firsts` are each pool's first. Dates become days since 1970."""
     days = ", ".join(f"coalesce({name} - DATE '{_EPOCH}', {_NEVER})::INT AS {name}" for name in dates)
-    table = rows.select(f"place::INT AS place, {numbers}, {days}").order(f"place, {order}").to_arrow_table()
-    columns = {name: table[name].to_numpy() for name in table.column_names}
-    bounds = [*np.flatnonzero(run_starts(columns["place"])), len(table)]
-    return {
-        columns["place"][start]: {name: values[start:stop] for name, values in columns.items()}
-        for start, stop in pairwise(bounds)
-    }
+    table = rows.select(f"person, {numbers}, {days}").to_arrow_table()
+    # Sorting keys that carry their row's number is several times as fast as DuckDB's sort, or `argsort`.
+    keys = np.sort(table["person"].to_numpy().astype(np.int64) << 32 | np.arange(len(table)))
+    order, person = keys & 0xFFFFFFFF, keys >> 32
+    columns = {name: table[name].to_numpy().take(order) for name in table.column_names[1:]}
+    bounds = pairwise([*person.searchsorted(firsts), len(table)])
+    return [
+        {"person": person[start:stop] - first} | {name: values[start:stop] for name, values in columns.items()}
+        for first, (start, stop) in zip(firsts, bounds, strict=True)
+    ]
+
+
+def _matched(pools: list[Pool], n_flags: int) -> list[tuple[Any, ...]]:
+    by_slice = defaultdict(list)
+    for pool in pools:
+        by_slice[pool.spans["slice"][0]].append(pool)
+    return [row for own in by_slice.values() for row in _take_turns(own, Imbalance(np.zeros(n_flags, np.int64)))]
 
 
 def _take_turns(pools: list[Pool], imbalance: Imbalance) -> Iterator[tuple[Any, ...]]:
     queue = sorted(
-        Case(spans["entry_date"].item(span), spans["draw"].item(span), spans["person_id"].item(span), place, int(span))
-        for place, spans in enumerate(pool.spans for pool in pools)
-        for span in np.flatnonzero(
-            (spans["first_day"] <= spans["entry_date"]) & (spans["entry_date"] <= spans["last_day"])
-        )
+        Case(*(pool.spans[name].item(span) for name in ("entry_date", "draw", "person_id")), place, span)
+        for place, pool in enumerate(pools)
+        for span in pool.cases.tolist()
     )
     controls: dict[Case, list[int]] = {case: [] for case in queue}
     n_candidates = {}

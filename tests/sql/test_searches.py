@@ -102,7 +102,7 @@ def test_similar_patients_stay_in_one_model_and_ties_go_to_the_lower_id(people, 
 @pytest.mark.parametrize("as_of", ["NULL", "'2015-06-01'"])
 def test_each_member_gets_their_similar_patients_and_one_with_no_vector_keeps_a_row(people, ask, as_of):
     found = ask(f"SELECT subject_id, rank, person_id, similarity FROM similar_to_each(10, 2, {as_of})")
-    alone = "SELECT {0}L AS id, rank, person_id, similarity FROM similar_patients({0}, 2, {1})"
+    alone = "SELECT bigint({0}) AS id, rank, person_id, similarity FROM similar_patients({0}, 2, {1})"
     expected = ask(" UNION ALL ".join(alone.format(member, as_of) for member in (1, 2)))
     assert len(expected) == 4
     lacking = [row for row in found if row[0] == 6]
