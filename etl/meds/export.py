@@ -88,7 +88,8 @@ def write_dataset(
 
 def _people(db: Database, forgotten: Forgotten) -> Relation:
     """A warehouse that was restored from a backup may still hold people whom the site has erased."""
-    people, erased = db.read(PERSON), []
+    people = db.read(PERSON)
+    erased: list[int] = []
     for batch in db.batches(people.select("person_id")) if forgotten.digests else ():
         erased += filter(forgotten.has, batch["person_id"].to_pylist())
     listed = pa.table({"person_id": pa.array(erased, pa.int64())})

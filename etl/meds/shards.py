@@ -138,7 +138,7 @@ class MedsRows:
 
 def write_shards(batches: pa.RecordBatchReader, folder: Path, written: Callable[[pa.Table], None]) -> None:
     """A shard ends with the subject in whose rows it becomes full. `written` is told of each part."""
-    writer, n_shards, n_rows, last = None, 0, 0, None
+    writer, n_shards, n_rows, last = None, 0, 0, 0
     try:
         for batch in filter(len, batches):
             rows = pa.table(batch).cast(SCHEMA)

@@ -216,9 +216,9 @@ def _matched(pools: list[Pool], n_flags: int) -> list[tuple[Any, ...]]:
 
 def _take_turns(pools: list[Pool], imbalance: Imbalance) -> Iterator[tuple[Any, ...]]:
     queue = sorted(
-        Case(*(pool.spans[name].item(span) for name in ("entry_date", "draw", "person_id")), place, span)
-        for place, pool in enumerate(pools)
-        for span in pool.cases.tolist()
+        Case(spans["entry_date"].item(span), spans["draw"].item(span), spans["person_id"].item(span), place, span)
+        for place, spans in enumerate(pool.spans for pool in pools)
+        for span in pools[place].cases.tolist()
     )
     controls: dict[Case, list[int]] = {case: [] for case in queue}
     n_candidates = {}
