@@ -116,7 +116,9 @@ def compare(
     for contender in contenders:
         matrices = repeat(None) if contender.method == DEMOGRAPHICS else iter(vectors(contender))
         for comparisons in by_study:
-            _run(contender, comparisons, matrices)
+            study, covariates = comparisons[0].study, comparisons[0].covariates
+            log.info("Fitting %s probes of %s on %s", f"{len(study.labels.targets):,}", study.task, contender.model_id)
+            run_trials(contender.model_id, study, covariates, [one.trials[contender] for one in comparisons], matrices)
     return [comparison for comparisons in by_study for comparison in comparisons]
 
 
@@ -133,16 +135,17 @@ def _comparisons(
     return [Comparison(study, covariates, own, settings) for own in trials]
 
 
-def _run(contender: Contender, comparisons: Sequence[Comparison], matrices: Iterator[Vectors | None]) -> None:
-    study, covariates = comparisons[0].study, comparisons[0].covariates
-    trials, n_targets = [comparison.trials[contender] for comparison in comparisons], len(study.labels.targets)
-    log.info("Fitting %s probes of %s on %s", f"{n_targets:,}", study.task, contender.model_id)
+def run_trials(
+    name: str, study: Study, covariates: Covariates, trials: Sequence[Trial], matrices: Iterator[Vectors | None]
+) -> None:
+    """Of one representation. `matrices` gives that of all rows, and then that of each hidden part's changed rows."""
+    n_targets = len(study.labels.targets)
     whole = Columns(covariates.matrix(study.rows), next(matrices))
     if not study.hidden:
         for trial in trials:
             trial.run(whole, np.arange(n_targets))
         return
-    with progress(f"Fitting probes on {contender.model_id}", n_targets, "targets", FEWER_PEOPLE) as advance:
+    with progress(f"Fitting probes on {name}", n_targets, "targets", FEWER_PEOPLE) as advance:
         for changes in _changes(study, covariates, matrices):
             for trial in trials:
                 trial.run_changed(whole, changes)

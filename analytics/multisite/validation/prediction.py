@@ -1,20 +1,22 @@
 """A kit's probes at one site: frozen, recalibrated and refitted, beside the site's own baselines."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, repeat
 from typing import ClassVar
 
 import numpy as np
 
 from phevec.analytics.disclosure import Disclosure, significant
+from phevec.analytics.evaluation.comparison.compare import run_trials
 from phevec.analytics.evaluation.comparison.examination import Examination, Measured
 from phevec.analytics.evaluation.comparison.horizons import AtHorizons, measure_at_horizon, recalibrated
 from phevec.analytics.evaluation.comparison.protocols import HeldOut
 from phevec.analytics.evaluation.metrics.bootstrap import mean_of, standard_error
 from phevec.analytics.evaluation.metrics.calibration import recalibration
 from phevec.analytics.evaluation.probes.batches import in_batches
+from phevec.analytics.evaluation.probes.changes import with_rows
 from phevec.analytics.evaluation.probes.covariates import Covariates
 from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Columns, Vectors
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
@@ -71,9 +73,9 @@ class ProbeValidation:
         }
         self._measured: dict[tuple[str, str], dict[Target, Measured]] = defaultdict(dict)
         # Local probes are fitted as `phevec evaluate` fits them, but with no few-label curve.
-        local, plain = _with_targets(study, self._refittable), settings.model_copy(update={"headline_targets": 0})
+        self._local, plain = _with_targets(study, self._refittable), settings.model_copy(update={"headline_targets": 0})
         self._new_trial = lambda method: self._protocol(
-            local, examinations["test"], plain, learner_of(method, disclosure.minimum, study.person)
+            self._local, examinations["test"], plain, learner_of(method, disclosure.minimum, study.person)
         )
         self._method = method
         self._trials: dict[str, HeldOut] = {}
@@ -83,14 +85,13 @@ class ProbeValidation:
         return bool(self._refittable.any())
 
     def run(self, vectors: Iterable[Vectors], counts: Iterable[Vectors]) -> None:
-        """Each gives one matrix for each part of the study."""
-        for part, features in zip(self._study.parts, vectors, strict=True):
-            self._score_frozen(part, features)
-            if not (self._is_internal and self._frozen):
-                self._fit("frozen" if self._is_internal else "refitted", part, features)
-            self._fit("demographics", part, None)
-        for part, features in zip(self._study.parts, counts, strict=True) if self.can_refit else ():
-            self._fit("counts", part, features)
+        """Each gives the matrix of all rows, and then that of each hidden part's changed rows."""
+        scored = self._scoring_frozen(iter(vectors))
+        if not (self._is_internal and self._frozen):
+            self._fit("frozen" if self._is_internal else "refitted", scored)
+        deque(scored, maxlen=0)
+        self._fit("demographics", repeat(None))
+        self._fit("counts", iter(counts))
         self._measured |= {("test", probe): trial.results for probe, trial in self._trials.items()}
 
     def refitted(self, origin: Origin) -> Probes:
@@ -118,6 +119,18 @@ class ProbeValidation:
         sides = (labels == side for side in (CASE, CONTROL))
         cases, controls = (np.logical_or.reduceat(side, first) if len(first) < len(rows) else side for side in sides)
         return np.minimum(cases.sum(axis=0), controls.sum(axis=0)) >= fewest
+
+    def _scoring_frozen(self, matrices: Iterator[Vectors]) -> Iterator[Vectors]:
+        """The same matrices, so that one encoding serves both the frozen probes and the local ones."""
+        whole = next(matrices)
+        yield whole
+        for part in self._study.parts:
+            if part.changed is None:
+                self._score_frozen(part, whole)
+                continue
+            yield (changed := next(matrices))
+            if self._frozen and self._wanted[part.columns].any():
+                self._score_frozen(part, with_rows(whole, part.changed.index.to_numpy(), changed))
 
     def _score_frozen(self, part: Part, features: Vectors) -> None:
         frozen, study = self._frozen, self._study
@@ -149,12 +162,10 @@ class ProbeValidation:
 
         return recalibrate
 
-    def _fit(self, probe: str, part: Part, features: Vectors | None) -> None:
-        wanted = np.flatnonzero(np.isin(np.flatnonzero(self._refittable), part.columns))
-        if len(wanted):
-            if probe not in self._trials:
-                self._trials[probe] = self._new_trial(probe if probe in BASELINES else self._method)
-            self._trials[probe].run(Columns(self._covariates.matrix(self._study.rows_of(part)), features), wanted)
+    def _fit(self, probe: str, matrices: Iterator[Vectors | None]) -> None:
+        if self.can_refit:
+            self._trials[probe] = self._new_trial(probe if probe in BASELINES else self._method)
+            run_trials(probe, self._local, self._covariates, [self._trials[probe]], matrices)
 
     def _measure(self, people: str, probe: str, number: int, logits: np.ndarray) -> None:
         target, labels = self._study.labels.targets[number], self._study.labels.values[self._rows[people], number]
@@ -208,7 +219,9 @@ def _with_targets(study: Study, keep: np.ndarray) -> Study:
     labels = replace(labels, targets=list(compress(labels.targets, keep)), values=labels.values.compress(keep, 1))
     if survival:
         survival = survival._replace(measured=survival.measured[:, keep], weights=survival.weights[:, keep])
-    return replace(study, labels=labels, survival=survival)
+    numbers = np.cumsum(keep) - 1
+    hidden = [part._replace(columns=numbers[part.columns[keep[part.columns]]]) for part in study.hidden]
+    return replace(study, labels=labels, survival=survival, hidden=hidden)
 
 
 def _mean(draws: list[np.ndarray]) -> np.ndarray:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from phevec.analytics.disclosure import significant
-from phevec.analytics.evaluation.encoding import study_vectors
+from phevec.analytics.evaluation.encoding import vectors_and_changes
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
 from phevec.analytics.evaluation.probes.learners import BOOSTING
 from phevec.analytics.evaluation.settings import EvaluateSettings, Question, StudySettings
@@ -222,7 +222,7 @@ class KitValidation:
         kind = StudyValidation if study.survival else ProbeValidation
         frozen = self._kit.probes.get(study.task)
         found = kind(study, frozen, settings, site.disclosure, self._is_internal, self._model.method)
-        found.run(study_vectors(self._model, prepared), study_vectors(self._counts_baseline(), prepared))
+        found.run(*(vectors_and_changes(model, [prepared]) for model in (self._model, self._counts_baseline())))
         self._add(found.rows())
         self._notes += study.notes
         if not found.can_refit:

@@ -6,6 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from phevec.analytics.disclosure import Disclosure
 from phevec.analytics.evaluation.probes.frozen import Origin
+from phevec.analytics.evaluation.tasks.study import Part
 from phevec.analytics.multisite.results.site_result import frame_of
 from phevec.analytics.multisite.results.tables import PREDICTION
 from phevec.analytics.multisite.validation.prediction import ExternalSettings, ProbeValidation
@@ -53,6 +54,23 @@ def test_refitting_recovers_what_differs_at_the_site(frozen):
     assert found.loc[("frozen", "PHECODE:in-vector"), "auroc"] < 0.6
     assert found.loc[("refitted", "PHECODE:in-vector"), "gain_over_counts"] > 0.2
     assert found.loc[("refitted", "PHECODE:in-counts"), "gain_over_counts"] < -0.2
+
+
+def test_in_the_hidden_form_each_target_reads_its_own_changed_rows(frozen):
+    rows, matrices, cases = planted(seed=1)
+    few = {"in-counts": cases["in-counts"] & (np.cumsum(cases["in-counts"]) <= 25), "in-vector": cases["in-vector"]}
+    study, changed = study_of(rows, few, EXTERNAL), rows[["age", "n_codes"]]
+    study = replace(study, hidden=[Part(np.array([0]), changed[:10]), Part(np.array([1]), changed)])
+
+    def aurocs(second):
+        found = ProbeValidation(study, frozen, EXTERNAL, Disclosure(11), False, "svd")
+        vectors, counts = matrices[MODEL], matrices[COUNTS]
+        found.run([vectors, vectors[:10], second], [counts, counts[:10], counts])
+        assert ("test", "refitted", "PHECODE:in-counts") not in table(found).index
+        return table(found).xs(("test", "PHECODE:in-vector"), level=(0, 2))["auroc"][["frozen", "refitted"]]
+
+    assert (aurocs(matrices[MODEL]) > 0.75).all()
+    assert (aurocs(matrices[MODEL][::-1].copy()) < 0.62).all()
 
 
 def test_a_target_with_few_cases_or_none_has_no_row_and_one_with_some_is_only_frozen(frozen):
