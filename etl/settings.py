@@ -23,7 +23,10 @@ PASSWORD_VARIABLE = "PHEVEC_CDM_PASSWORD"
 RESULTS_PASSWORD_VARIABLE = "PHEVEC_RESULTS_PASSWORD"
 DATABASE_FILE = re.compile(r"(jdbc:)?(?P<kind>duckdb|sqlite):(?(1)|//(?:/|$))(?P<file>.*)")
 PASSWORD_IN_URL = re.compile(
-    r"[?&;:,(]\w*(password|pwd|secret|token)\s*=|://[^/@;?]*:[^/@;?]*@|^jdbc:oracle:\w+:[^@]*/[^@]*@", re.IGNORECASE
+    r"[?&;:,(]\w*(password|pwd|secret|token)\s*=|://[^/@;?]*:[^/@;?]*@|^jdbc:oracle:\w+:[^@]*/[^@]*@"
+    # A password may hold the very signs that end a port.
+    r"|://[^/@;?:\[]*:(?!\d+[/;?,:])[^@]*@",
+    re.IGNORECASE,
 )
 
 

@@ -280,3 +280,12 @@ def test_a_column_that_a_view_reads_keeps_its_type(on_postgres, pgvector):
     assert not write(on_postgres.settings(), vectors(8)).notes
     with pytest.raises(InputError, match=r"cannot become .*vector\(2\)"):
         write(on_postgres.settings(), vectors(7, vector=[1.0, 2.0]))
+
+
+@pytest.mark.parametrize("password", ["hunter/2", "hunter;2", "2hunter?"])
+def test_a_password_with_a_separator_is_refused_and_a_user_with_a_domain_is_not(password):
+    with pytest.raises(SettingsError, match=RESULTS_PASSWORD_VARIABLE) as caught:
+        ResultsSettings.parse({"jdbc_url": f"postgresql://phevec:{password}@db/omop"})
+    assert "hunter" not in str(caught.value)
+    for url in ("jdbc:sqlserver://db:1433;user=me@corp", "jdbc:postgresql://[::1]:5432/omop?user=me@corp"):
+        assert ResultsSettings.parse({"jdbc_url": url}).jdbc_url == url

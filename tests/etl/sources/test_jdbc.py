@@ -104,6 +104,7 @@ def test_a_failure_names_its_cause_and_not_the_password(spark, url, login, chang
         f"jdbc:sqlserver://db;PWD={PASSWORD}",
         f"jdbc:oracle:thin:a/{PASSWORD}@db",
         f"s3a://key:{PASSWORD}@bucket/cdm",
+        f"s3a://key:{PASSWORD}/7@bucket/cdm",
     ],
 )
 def test_a_password_in_a_url_is_refused_unseen(location):
