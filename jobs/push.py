@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from phevec.errors import SettingsError
 from phevec.etl.results.address import address_of
 from phevec.etl.results.covariates import covariate_rows
-from phevec.etl.results.deliveries import cohort_rows, embedding_rows, subtype_rows
+from phevec.etl.results.deliveries import cohort_rows, embedding_rows, require_nobody_erased, subtype_rows
 from phevec.etl.results.push import Push, Pushed
 from phevec.etl.results.schema import results_schema
 from phevec.jobs.site import SiteLike, load_site
+from phevec.warehouse.forgotten import Forgotten
+from phevec.warehouse.location import Location
 from phevec.warehouse.lock import writer_lock
 from phevec.warehouse.store import Warehouse
 
@@ -45,6 +47,7 @@ def push(
     # The lock keeps a vacuum from the versions being read, and `forget` from ending before these rows arrive.
     with writer_lock(warehouse.location), warehouse.connect() as db:
         warehouse.manifest = warehouse.read_manifest()
+        require_nobody_erased(db, Forgotten.of_site(Location.plain(site.forgotten), warehouse.forgotten_file))
         stored = cohort_rows(db, warehouse, sorted({*cohorts}), settings.cohort_table.lower()) if cohorts else []
         deliveries = [
             *(embedding_rows(db, warehouse) if embeddings else ()),

@@ -7,6 +7,7 @@ from phevec.errors import NotReady
 from phevec.etl.results.schema import ledger_of
 from phevec.query.in_process import translate
 from phevec.warehouse.database import Database, Relation
+from phevec.warehouse.forgotten import Forgotten
 from phevec.warehouse.store import Warehouse
 from phevec.warehouse.tables import TABLES
 from phevec.warehouse.tables.cohorts import COHORT
@@ -72,6 +73,16 @@ def require_cohorts(db: Database, warehouse: Warehouse, ids: Sequence[int]) -> N
     stored = db.sql("SELECT DISTINCT cohort_definition_id FROM {cohort}").fetchall() if warehouse.has(COHORT) else []
     if missing := sorted(set(ids) - {number for (number,) in stored}):
         raise NotReady(f"There is no cohort {', '.join(map(str, missing))}. Store it with `phevec cohort`.")
+
+
+def require_nobody_erased(db: Database, forgotten: Forgotten) -> None:
+    """A restored backup, a site's second warehouse and an interrupted `forget` may each still hold them."""
+    for batch in db.batches(db.sql("SELECT person_id FROM {person}")) if forgotten.digests else ():
+        if any(map(forgotten.has, batch["person_id"].to_pylist())):
+            raise NotReady(
+                "This warehouse still holds people whom the site has erased, so nothing was written. "
+                "Run `phevec refresh`, or `phevec forget` with their ids, and push again."
+            )
 
 
 def view(db: Database, warehouse: Warehouse, name: str) -> Relation:

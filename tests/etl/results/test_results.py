@@ -10,11 +10,13 @@ import numpy as np
 import psycopg
 import pytest
 
-from phevec.errors import InputError, SettingsError, SetupError
+from phevec.errors import InputError, NotReady, SettingsError, SetupError
+from phevec.etl.results.deliveries import require_nobody_erased
 from phevec.etl.results.erase import erase_from_results
 from phevec.etl.settings import RESULTS_PASSWORD_VARIABLE, ResultsSettings
 from phevec.warehouse.forgotten import Forgotten
 from tests.etl.results.deliveries import NAME, PLANTED, VECTOR, cohort, vectors, write
+from tests.small_tables import database_of
 
 ATLAS = """
 CREATE TABLE "COHORT_OF_ANOTHER" (x int);
@@ -173,6 +175,13 @@ def test_the_forgotten_leave_all_that_phevec_pushed_and_nothing_else(results, ca
     assert left["phevec_subtype_assignment"] == left["phevec_person_year_embedding"] == [(7,)]
     assert str(PLANTED) not in caplog.text
     assert write(results.settings(), cohort(1, 7)).rows["cohort"] == 1, "the ledger followed the erasure"
+
+
+def test_a_warehouse_that_still_holds_an_erased_person_is_not_pushed(tmp_path):
+    with database_of(tmp_path, person=("person_id", [(7,), (PLANTED,)])) as db:
+        require_nobody_erased(db, Forgotten().including([8]))
+        with pytest.raises(NotReady, match="still holds people"):
+            require_nobody_erased(db, Forgotten().including([8, PLANTED]))
 
 
 def test_more_people_are_forgotten_than_one_list_holds(on_sqlite, tmp_path):
