@@ -191,12 +191,17 @@ class MedsSource:
     def _spans(self) -> DataFrame:
         """Visits and periods, each from `n_rows`: those with its visit_id, or else a start and the ends that follow.
 
-        On one day an end comes before a start, so that a discharge does not end that day's readmission.
+        On one day an end comes before a start, so that a discharge does not end that day's readmission. If none is
+        open and the day has as many of each, they are that day's own, and the starts come first.
         """
-        rows = self._rows.where(F.col("role").isin(*_SPANS))
-        in_order = Window.partitionBy("person_id", "span", F.isnull("visit_id")).orderBy(
-            "date", F.desc("is_end"), "concept_id"
+        alike = ("person_id", "span", F.isnull("visit_id"))
+        opened = F.sum(F.when(F.col("is_end"), -1).otherwise(1)).over(Window.partitionBy(*alike, "date"))
+        is_open = F.last(F.when(F.col("opened") != 0, F.col("opened") > 0), ignorenulls=True).over(
+            Window.partitionBy(*alike).orderBy("date")
         )
+        rows = self._rows.where(F.col("role").isin(*_SPANS)).withColumn("opened", opened)
+        rows = rows.withColumn("ends_first", (F.col("opened") != 0) | F.coalesce(is_open, F.lit(False)))
+        in_order = Window.partitionBy(*alike).orderBy("date", F.col("is_end") != F.col("ends_first"), "concept_id")
         starts = F.count_if(~F.col("is_end")).over(in_order.rowsBetween(Window.unboundedPreceding, Window.currentRow))
         # meds_etl gives a visit a second row, for the place of discharge. One of OMOP's four kinds goes before that.
         is_kind = F.coalesce(F.col("concept_id").isin(262, 9201, 9202, 9203), F.lit(False))

@@ -38,3 +38,15 @@ def test_a_dataset_without_births_or_codes_is_refused_with_the_cause(spark, tmp_
     write_table(tmp_path / "data/0.parquet", patient_id=[1], events=[[1]])
     with pytest.raises(InputError, match="MEDS data has no column time, and no column code"):
         read(spark, tmp_path, tables.PERSON)
+
+
+def test_a_stay_of_one_day_ends_on_that_day_and_a_readmission_does_not(spark, tmp_path):
+    stays = [
+        ("2010-01-01", "2010-01-01"),
+        ("2015-01-01", "2015-01-01"),
+        ("2016-01-01", "2016-01-05"),
+        ("2016-01-05", "2016-01-09"),
+    ]
+    rows = [(1, day, code) for stay in stays for day, code in zip(stay, ("ADMISSION", "DISCHARGE"), strict=True)]
+    write_shard(tmp_path / "data/0.parquet", [BORN, DIAGNOSIS, *rows])
+    assert read(spark, tmp_path, tables.VISIT, "date", "end_date") == stays
