@@ -80,7 +80,9 @@ _LABELLED = re.compile(
     r"(ICD[-_ /]*(?:9|10)[-_ /]*(?:CM|PCS|PROC|WHO)?|CPT[-_ ]?4?|HCPCS)[/:_ ]+([A-Z]*\d[\w.]*)", re.IGNORECASE
 )
 _NO_EVENT = re.compile(
-    r"(LAB//SPECIMEN_COLLECTED|MEDICATION//STOP|INFUSION_END|PROCEDURE//END)//|MEDICATION//.*?//(not|hold) ", re.I
+    r"(LAB//SPECIMEN_COLLECTED|MEDICATION//STOP|INFUSION_END|PROCEDURE//END)//"
+    r"|MEDICATION//.*?//(not|hold|held|stopped)\b",
+    re.I,
 )
 _NO_UNIT, _SLASH = "UNK", "%2F"
 

@@ -49,6 +49,7 @@ def read(code, known=None, **given):
         ("MEDICATION//START//Heparin//UNK", {}, (DRUG, "Heparin", None, None)),
         ("MEDICATION//Heparin//Administered", {}, (DRUG, "Heparin", None, None)),
         ("MEDICATION//Heparin//Not Given", {}, (row_outcomes.NO_EVENT, None, None, None)),
+        ("MEDICATION//Heparin//Stopped", {}, (row_outcomes.NO_EVENT, None, None, None)),
         ("MEDICATION//STOP//Heparin", {}, (row_outcomes.NO_EVENT, None, None, None)),
         ("LOINC/11506-3", {"table": "note"}, (row_outcomes.NO_EVENT, None, None, None)),
         ("EYE_COLOR//BROWN", {"is_static": True}, (row_outcomes.STATIC, None, None, None)),
