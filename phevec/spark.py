@@ -66,7 +66,7 @@ def session(settings: SparkSettings, spark: SparkSession | None = None) -> Itera
                 yield spark
         except (PySparkException, Py4JError) as error:
             if is_unreachable(error):
-                raise PhevecError(
+                raise SetupError(
                     "The Spark Connect server stopped answering during the job. Run it again when the server is up."
                 ) from None
             if os.environ.get("PHEVEC_DEBUG"):

@@ -47,6 +47,7 @@ _DIALECTS = {
     "mysql": Dialect("com.mysql.cj.jdbc.Driver", _OWN_DATABASE, "`"),
     "mariadb": Dialect("org.mariadb.jdbc.Driver", _OWN_DATABASE, "`"),
 }
+_AWAY = "it could not be reached from where Spark runs. Check that it is up, and the host and port in the URL."
 # Spark passes on a driver's message and not its SQLSTATE. The message may quote the URL or a row.
 _CAUSES = {
     r"authentication failed|password-based authentication|pg_hba|Login failed|ORA-01017|Access denied for user"
@@ -59,9 +60,8 @@ _CAUSES = {
     r"permission (was )?denied|ORA-01031|command denied|Insufficient privileges|does not have \w+ permission": (
         "this user may not read it. Grant SELECT on the CDM's tables, and USAGE on their schema."
     ),
-    r"ConnectException|UnknownHost|SocketTimeout|Connection refused|TCP/IP connection|link failure|ORA-12541": (
-        "it could not be reached from where Spark runs. Check the host and port in the URL."
-    ),
+    r"ConnectException|UnknownHost|SocketTimeout|Connection refused|TCP/IP connection|link failure|ORA-12541"
+    r"|database system is (starting up|shutting down)": _AWAY,
 }
 _NO_TABLE = re.compile(r"does not exist|no such table|not found|_NOT_FOUND|undefined name|SQLCODE=-204", re.IGNORECASE)
 _FETCH_ROWS = 10_000
@@ -112,7 +112,7 @@ class JdbcDatabase:
                 ) from None
             kind = re.search(r"\b\w*SQL\w*Exception\b", text)
             cause = _cause(text) or f"the driver raised {kind[0] if kind else 'an error'}. See the server's log."
-            raise InputError(f"{doing} failed: {cause}") from None
+            raise (SetupError if cause == _AWAY else InputError)(f"{doing} failed: {cause}") from None
 
     def _exists(self, table: str) -> bool:
         try:

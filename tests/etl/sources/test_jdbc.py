@@ -1,7 +1,9 @@
 import pytest
+from py4j.protocol import Py4JError
 
-from phevec.errors import PhevecError, SettingsError
+from phevec.errors import PhevecError, SettingsError, SetupError
 from phevec.etl.settings import CdmSettings
+from phevec.etl.sources.jdbc_database import JdbcDatabase
 from phevec.etl.sources.reader import open_cdm
 from phevec.etl.sources.tables import CONDITION
 from tests.etl.cdms import extracted, read, rows
@@ -111,3 +113,9 @@ def test_a_password_in_a_url_is_refused_unseen(location):
     with pytest.raises(SettingsError, match="PHEVEC_CDM_PASSWORD") as error:
         CdmSettings.parse({"location": location})
     assert PASSWORD not in str(error.value)
+
+
+def test_a_server_that_is_away_is_worth_another_try():
+    database = JdbcDatabase(None, "jdbc:postgresql://db/omop", CdmSettings.parse({"location": "/cdm"}))
+    with pytest.raises(SetupError, match="could not be reached"), database.explained("Reading"):
+        raise Py4JError("java.net.ConnectException: Connection refused")
