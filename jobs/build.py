@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import date
 
+from phevec.dates import DateLike, as_date
 from phevec.etl.build.built import Built
 from phevec.etl.build.staging import groupings_of, preload, stage_build
 from phevec.etl.sources.reader import open_cdm
@@ -17,8 +18,9 @@ _SMALL_CDM_BYTES = 150_000_000
 """Some ten million events in Parquet. A shorter job spends more on Java's optimising compiler than it saves."""
 
 
-def build(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Built:
+def build(site: SiteLike = "site.toml", *, as_of: DateLike | None = None) -> Built:
     """Read the CDM and publish the build's tables. With `as_of`, nothing dated later is used."""
+    as_of = as_date(as_of, "as_of")
     context = Context(site, needs_build=False)
     site, warehouse = context.site, context.warehouse
     # A bad map or CDM is found before the warehouse is touched.

@@ -1,10 +1,10 @@
 """`phevec evaluate`: compare models with counts and demographics."""
 
 from collections.abc import Sequence
-from datetime import date
 
 from phevec.analytics.evaluation.analysis import Evaluated, Evaluation
 from phevec.analytics.evaluation.tasks.catalogue import task_named
+from phevec.dates import DateLike, as_date
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 
@@ -17,12 +17,13 @@ SIMILARITY = "similarity"
 
 
 def evaluate(
-    site: SiteLike = "site.toml", task: str = "onset", *, models: Sequence[str] = (), index_date: date | None = None
+    site: SiteLike = "site.toml", task: str = "onset", *, models: Sequence[str] = (), index_date: DateLike | None = None
 ) -> Evaluated:
     """Fit and test a probe for every target and model. `models` defaults to the champion of the default method.
 
     The task `similarity` fits nothing. It asks how much a patient's nearest neighbours have in common with them.
     """
+    index_date = as_date(index_date, "index_date")
     chosen, context = None if task == SIMILARITY else task_named(task, [SIMILARITY]), Context(site)
     with context.publishing("evaluate") as job:
         if chosen is None:

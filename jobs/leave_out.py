@@ -1,7 +1,6 @@
 """`phevec leave-out`: train without each care site in turn, and validate there."""
 
 from collections.abc import Sequence
-from datetime import date
 from pathlib import Path
 
 from phevec.analytics.multisite.pooling.run import Pooling, pool_folders, report_file
@@ -9,6 +8,7 @@ from phevec.analytics.multisite.results import files
 from phevec.analytics.multisite.validation.leave_out import care_sites_to_leave_out, leave_out_plan, validate_left_out
 from phevec.analytics.multisite.validation.site import ValidationSite
 from phevec.analytics.subtypes.selection import Request, select
+from phevec.dates import DateLike, as_date
 from phevec.etl.build.code_names import name_of
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
@@ -34,12 +34,13 @@ def leave_out(
     preset: str | None = None,
     tasks: Sequence[str] = (),
     phecodes: Sequence[str] = (),
-    index_date: date | None = None,
+    index_date: DateLike | None = None,
 ) -> Pooling:
     """For each care site: fit a model, its probes and the subtypes of `phecodes` on the others, and validate there.
 
     Each site's results and the pooled page go into `out`. The models are not kept.
     """
+    index_date = as_date(index_date, "index_date")
     context = Context(site, {name: value for name, value in {"method": method, "preset": preset}.items() if value})
     report = report_file(Path(out, "pooled.html"))
     with context.publishing("leave-out") as job:

@@ -1,12 +1,12 @@
 """`phevec predict`: write everyone's risks from the probes that an evaluation or a study kept."""
 
 from collections.abc import Sequence
-from datetime import date
 
 from phevec.analytics.evaluation.kept_probes import kept_probes
 from phevec.analytics.evaluation.risks import Predicted, Scoring, withdraw_risks
 from phevec.analytics.evaluation.studies.question import model_of
 from phevec.analytics.evaluation.tasks.catalogue import form_named
+from phevec.dates import DateLike, as_date
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
 
@@ -25,13 +25,14 @@ def predict(
     *,
     model: str | None = None,
     targets: Sequence[str] = (),
-    index_date: date | None = None,
+    index_date: DateLike | None = None,
     withdraw: bool = False,
 ) -> Predicted:
     """Score everyone at risk. By default: every target that has a probe, at the end of the data.
 
     `refresh` keeps these risks current until they are withdrawn.
     """
+    index_date = as_date(index_date, "index_date")
     context = Context(site)
     with context.publishing("predict") as job:
         loaded = model_of(job, context.registry, form_named(task).name, model, default=context.site.method)

@@ -1,9 +1,9 @@
 """`phevec refresh`: rebuild, and bring vectors, risks and subtypes up to date."""
 
 from dataclasses import dataclass
-from datetime import date
 
 from phevec.analytics.renewal import Renewal
+from phevec.dates import DateLike, as_date
 from phevec.etl.build.built import Built
 from phevec.etl.sources.stamp import build_inputs
 from phevec.jobs.context import Context
@@ -29,8 +29,9 @@ class Refreshed:
         return "\n".join([str(self.built or _UNCHANGED), "", *map(str, self.models), *renewed])
 
 
-def refresh(site: SiteLike = "site.toml", *, as_of: date | None = None) -> Refreshed:
+def refresh(site: SiteLike = "site.toml", *, as_of: DateLike | None = None) -> Refreshed:
     """Publish a new build together with every embedded champion's vectors, and the stored risks and subtypes."""
+    as_of = as_date(as_of, "as_of")
     context, built = Context(site), None
     site, warehouse = context.site, context.warehouse
     with context.publishing("refresh") as job:

@@ -1,7 +1,6 @@
 """`phevec study`: predict outcomes in a cohort, from each person's own index date."""
 
 from collections.abc import Sequence
-from datetime import date
 
 from phevec.analytics.evaluation.analysis import Evaluated
 from phevec.analytics.evaluation.studies.check import Checked, StudyCheck
@@ -13,6 +12,7 @@ from phevec.analytics.evaluation.studies.question import (
     require_study_name,
 )
 from phevec.analytics.evaluation.studies.run import StudyRun
+from phevec.dates import DateLike, as_date
 from phevec.errors import SettingsError
 from phevec.jobs.context import Context
 from phevec.jobs.site import SiteLike
@@ -54,7 +54,7 @@ def study(
     start_day: int | None = None,
     keep_earlier_outcomes: bool | None = None,
     first_entry: bool | None = None,
-    test_after: date | None = None,
+    test_after: DateLike | None = None,
     check: bool = False,
     recalibrate: bool = False,
 ) -> Evaluated | Checked:
@@ -62,6 +62,7 @@ def study(
 
     Without a `target`, the other arguments change the question that was last asked under this name.
     """
+    test_after = as_date(test_after, "test_after")
     question = {key: value for key, value in locals().items() if key in QUESTION_OPTIONS and value is not None}
     require_study_name(name)
     if (check or recalibrate) and (question or len(models) > 1):

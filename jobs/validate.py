@@ -1,7 +1,6 @@
 """`phevec validate`: measure a kit on this site's people, and write what may be sent back."""
 
 from collections.abc import Sequence
-from datetime import date
 from pathlib import Path
 
 import phevec
@@ -10,6 +9,7 @@ from phevec.analytics.multisite.kits.studies import Pairs
 from phevec.analytics.multisite.results import files
 from phevec.analytics.multisite.validation.run import Validated, plan_for, validate_kit
 from phevec.analytics.multisite.validation.site import ValidationSite
+from phevec.dates import DateLike, as_date
 from phevec.etl.build.code_names import name_of
 from phevec.etl.phecodes.kit_map import require_kit_map
 from phevec.jobs.context import Context
@@ -38,13 +38,14 @@ def validate(
     out: str | Path,
     name: str | None = None,
     tasks: Sequence[str] = (),
-    index_date: date | None = None,
+    index_date: DateLike | None = None,
     cohorts: Pairs = (),
 ) -> Validated:
     """Validate a kit on the published build, or a new one if there is none. `name` is this site's, in the results.
 
     A study runs only if `cohorts` maps the id of each of its cohorts to that of a local one.
     """
+    index_date = as_date(index_date, "index_date")
     site = load_site(site, None if name is None else {"multisite.site_name": name})
     opened, folder = Kit.open(kit), files.result_folder(out)
     plan = plan_for(opened, tasks, index_date, opened.local_cohorts(cohorts))

@@ -14,6 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from phevec.dates import DateLike, as_date
 from phevec.errors import InputError, SettingsError
 from phevec.etl.sources.tables import SYNTHETIC_SOURCE
 from phevec.etl.synth.chunks import count_chunks, simulate_chunk
@@ -42,12 +43,13 @@ def write_cdm(
     persons: int,
     seed: int = 0,
     workers: int | None = None,
-    icd10_from: date = ICD10_FROM,
+    icd10_from: DateLike = ICD10_FROM,
     drugs_and_labs: bool = False,
 ) -> None:
     """Write the CDM and its truth, replacing an earlier synthetic CDM. The files do not depend on `workers`."""
     _require_whole_number("persons", persons, 1, MAX_PERSONS)
     _require_whole_number("seed", seed, 0, MAX_SEED)
+    icd10_from = as_date(icd10_from, "icd10_from")
     workers = workers or min(os.cpu_count() or 1, MAX_WORKERS)
     try:
         _require_replaceable(directory)

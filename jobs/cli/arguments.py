@@ -13,6 +13,8 @@ from importlib.resources import files
 from typing import Any
 
 import phevec
+from phevec.dates import as_date
+from phevec.errors import SettingsError
 
 _SHARED: dict[str, dict[str, Any]] = {
     "--as-of": {"type": "date", "metavar": "DATE", "help": "leave out all that came after this day"},
@@ -108,6 +110,6 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 def _date(text: str) -> date:
     try:
-        return date.fromisoformat(text)
-    except ValueError:
+        return as_date(text, "It")
+    except SettingsError:
         raise argparse.ArgumentTypeError("write the date as 2020-12-31") from None
