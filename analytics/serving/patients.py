@@ -66,6 +66,8 @@ class PatientReader:
         links = package.tables[PHECODE_MAP.name]
         self._mapped = set(pc.binary_join_element_wise(links["vocabulary_id"], links["code"], ":").unique().to_pylist())
         self._ranges = dict(map(_range, package.tables[MEASUREMENT_RANGE.name].to_pylist()))
+        for (test, unit), limits in sorted(self._ranges.items()):
+            self._ranges.setdefault((test, unit_name(unit) or ""), limits)
 
     def read(self, row: Row) -> Patient:
         given, birth_date, observed_from = (row.day(name) for name in ("index_date", "birth_date", "observed_from"))
@@ -97,22 +99,25 @@ class PatientReader:
     def _events(self, row: Row) -> list[Event]:
         codes = self._reader.codes(row)
         values, units = self._reader.results(row, codes)
-        codes = list(map(self._with_level, codes, values, units, row.numbers("range_lows"), row.numbers("range_highs")))
+        written = [(unit or "").lower() for unit in row.beside("units")]
+        lows, highs = row.numbers("range_lows"), row.numbers("range_highs")
+        codes = list(map(self._with_level, codes, values, written, lows, highs))
         flags = [text and text.lower() for text in row.beside("on_admission")]
         if not _FLAGS.keys() >= set(flags):
             raise row.refusal("needs true, false or None for each code in on_admission.")
         return list(map(Event, row.known_days("dates"), codes, values, units, map(_FLAGS.__getitem__, flags)))
 
-    def _with_level(
-        self, code: str, value: float | None, unit: str | None, low: float | None, high: float | None
-    ) -> str:
-        """A test that has none gets it as in a build: by its own range, or else by the warehouse's."""
+    def _with_level(self, code: str, value: float | None, unit: str, low: float | None, high: float | None) -> str:
+        """A test that has none gets it as in a build: by its own range, or else by the warehouse's.
+
+        A build keeps a range for each spelling of a unit, so that of the same spelling comes before an equal unit's.
+        """
         if value is None or "." in code:
             return code
         if (low is None and high is None) or (low is not None and high is not None and low >= high):
-            if (code, unit) not in self._ranges:
+            if not (limits := self._ranges.get((code, unit)) or self._ranges.get((code, unit_name(unit) or ""))):
                 return code
-            low, high = self._ranges[code, unit]
+            low, high = limits
         is_low, is_high = low is not None and value < low, high is not None and value > high
         return f"{code}.{'LOW' if is_low else 'HIGH' if is_high else 'NORMAL'}"
 
@@ -140,12 +145,12 @@ class PatientReader:
         ]
 
 
-def _range(row: dict) -> tuple[tuple[str, str | None], tuple[float, float]]:
+def _range(row: dict) -> tuple[tuple[str, str], tuple[float, float]]:
     """By test and unit. The table names a test without a concept in its unit, before the last space."""
     test, unit = str(row["concept_id"]), row["unit"]
     if unit.startswith(LOCAL):
         test, _, unit = unit.rpartition(" ") if " " in unit else (unit, "", "")
-    return (f"{LABS}:{test.replace('.', '_')}", unit_name(unit)), (row["low"], row["high"])
+    return (f"{LABS}:{test.replace('.', '_')}", unit), (row["low"], row["high"])
 
 
 def _note(text: str, positions: Iterable[int]) -> list[str]:

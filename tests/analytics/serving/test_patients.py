@@ -16,7 +16,9 @@ from tests.people import histories_of
 DAY = "2020-01-01"
 TABLES = {
     "phecode_map": pa.table({"vocabulary_id": ["ICD10CM"], "code": ["E11.9"]}),
-    "measurement_range": pa.table({"concept_id": [1], "unit": ["8840"], "low": [70.0], "high": [140.0]}),
+    "measurement_range": pa.table(
+        {"concept_id": [1, 1], "unit": ["8840", "mg%"], "low": [70.0, 70.0], "high": [140.0, 200.0]}
+    ),
 }
 
 
@@ -31,6 +33,8 @@ def read(codes, **columns):
     ("code", "columns", "stored"),
     [
         ("LAB:1", {"values": [141], "units": ["mg/dL"]}, ("LAB:1.HIGH", 141)),
+        ("LAB:1", {"values": [141], "units": [8840]}, ("LAB:1.HIGH", 141)),
+        ("LAB:1", {"values": [141], "units": ["MG%"]}, ("LAB:1.NORMAL", 141)),
         ("LAB:1", {"values": [140], "units": ["mg/dL"]}, ("LAB:1.NORMAL", 140)),
         ("LAB:1", {"values": [141], "units": ["mg/dL"], "range_lows": [150]}, ("LAB:1.LOW", 141)),
         ("LAB:1", {"values": [9], "units": [8840], "range_lows": [0], "range_highs": [0]}, ("LAB:1.LOW", 9)),
