@@ -11,6 +11,8 @@ from phevec.histories import offsets_of
 
 # What JSON, PostgreSQL, NumPy, PyTorch and R print around the numbers.
 _WRAPPING = r"""dtype=[\w.]+|[A-Za-z_][\w.]*\(|[\[\]{}()"']"""
+# A map from names or places to numbers, or Spark ML's (size,[places],[numbers]).
+_SPARSE = r"""["'\d]:|\(\d+, ?\["""
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _SEPARATORS = " \t\n\xa0,;|"
 
@@ -73,7 +75,7 @@ def _split(texts: pa.Array, place: str) -> pa.ListArray:
             f"The vectors of {place} were shortened with ... when they were printed, and numbers are lost. "
             "Save them as Parquet, or as lists: in NumPy, with tolist()."
         )
-    if pc.any(pc.match_substring(texts, '":')).as_py():
+    if pc.any(pc.match_substring_regex(texts, _SPARSE)).as_py():
         raise InputError(f"The vectors of {place} are sparse. Save each as a list with every number, zeros too.")
     texts = pc.utf8_trim(pc.replace_substring_regex(texts, _WRAPPING, " "), _SEPARATORS)
     # In 0,5;0,25 and in 0,5 0,25 the commas are decimal points.

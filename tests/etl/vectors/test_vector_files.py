@@ -126,6 +126,8 @@ def test_a_vector_is_valid_until_the_next_or_until_it_is_too_old(load):
         ("person_id,date,v\n7,01/02/2020,[1 2]\n", "order of day and month is ambiguous"),
         (f'person_id,date,v\n7,2020-01-01,"{np.arange(2000)}"\n', "shortened with"),
         ('person_id,date,v\n7,2020-01-01,"{""I10"":1}"\n', "sparse"),
+        ('person_id,date,v\n7,2020-01-01,"(5,[0,3],[0.5,1.0])"\n', "sparse"),
+        ('person_id,date,v\n7,2020-01-01,"{1:0.5,3:1}/5"\n', "sparse"),
         (f"person_id,date,v\n7,2020-01-01,{'1 ' * 4097}\n", "more than 4,096 numbers"),
         ('person_id,date,v\n7,2020-01-01,"[1,2]"\n7,2020-01-02,"[1,2.', "cut short"),
         ("person_id,date,v\n8,2020-01-01,[1 2]\n", r"No row .* \(unknown person: 1\)"),
