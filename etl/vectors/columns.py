@@ -52,6 +52,9 @@ class ColumnChoice:
 
         def lacking(what: str, usual: Sequence[str], option: str) -> InputError:
             found = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+            if set(names).isdisjoint(self.known):
+                # The names may be a first row of data, or people's ids.
+                found = "none of the usual names"
             return InputError(
                 f"{place} has no column for {what}, such as {' or '.join(usual)} (found: {found}). "
                 f"Name it with {option}."

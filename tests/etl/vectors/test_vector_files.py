@@ -141,6 +141,12 @@ def test_a_file_that_would_have_to_be_guessed_at_is_refused(load, content, messa
         load(content)
 
 
+def test_a_frame_whose_header_is_a_persons_row_is_not_quoted(load):
+    with pytest.raises(InputError, match="no column for the person") as refusal:
+        load(pd.DataFrame([[7, "2020-01-01", 1.0]], columns=[str(BIG), "2019-02-01", "0.5"]))
+    assert str(BIG) not in str(refusal.value)
+
+
 def test_too_many_rows_are_refused(load, monkeypatch):
     monkeypatch.setattr(reader, "MAX_ROWS", 1)
     for source in (FRAME, FRAME.to_csv()):
