@@ -59,8 +59,7 @@ class VectorReader:
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         if isinstance(self._source, pd.DataFrame):
-            is_named = any(self._source.index.names)
-            return self._typed(ds.dataset(pa.Table.from_pandas(self._source, preserve_index=is_named)))
+            return self._typed(ds.dataset(_table_of(self._source)))
         if isinstance(self._source, pa.Table):
             return self._typed(ds.dataset(self._source))
         if not isinstance(self._source, str | Path):
@@ -132,6 +131,16 @@ class VectorReader:
                 f"{self.place} has more than {MAX_ROWS:,} rows, the most that can be imported. "
                 "Keep only the dates that you will ask about."
             )
+
+
+def _table_of(frame: pd.DataFrame) -> pa.Table:
+    try:
+        return pa.Table.from_pandas(frame, preserve_index=any(frame.index.names))
+    except (TypeError, ValueError):
+        raise InputError(
+            "The frame cannot be read. Give each column a name of its own and values of one type, none of them "
+            "sparse, and each vector as a flat list or NumPy array."
+        ) from None
 
 
 def _from_text(rows: list[list[str]], layout: TextLayout, columns: Columns, place: str) -> pa.RecordBatch:

@@ -147,6 +147,12 @@ def test_a_frame_whose_header_is_a_persons_row_is_not_quoted(load):
     assert str(BIG) not in str(refusal.value)
 
 
+def test_a_frame_that_arrow_cannot_take_is_explained(load):
+    for frame in (FRAME.iloc[:, [0, 0, 1, 2]], FRAME.assign(embedding=pd.arrays.SparseArray([0.0, 1.0]))):
+        with pytest.raises(InputError, match="name of its own"):
+            load(frame)
+
+
 def test_too_many_rows_are_refused(load, monkeypatch):
     monkeypatch.setattr(reader, "MAX_ROWS", 1)
     for source in (FRAME, FRAME.to_csv()):
