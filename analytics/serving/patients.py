@@ -81,7 +81,11 @@ class PatientReader:
             raise row.refusal("has a sex that cannot be read. Write female, male or unknown.")
         read = {at: one for at, one in enumerate(events) if one.code.partition(":")[0] not in self._unbuilt}
         known = {at: one for at, one in read.items() if one.day <= index_date}
-        notes = [*_note("Left out, since they follow the index date", read.keys() - known), *self._notes(known, traits)]
+        notes = [
+            *_note("Left out, since the warehouse has no codes of their kind", set(range(len(events))) - read.keys()),
+            *_note("Left out, since they follow the index date", read.keys() - known),
+            *self._notes(known, traits),
+        ]
         return Patient(
             row.number,
             index_date,

@@ -62,6 +62,7 @@ def test_what_the_warehouse_would_not_have_seen_is_left_out_and_doubts_are_noted
         (date(2020, 1, 1), code) for code in ("ICD10CM:E11.9", "ICD10CM:E11.99")
     ]
     assert [(note.split()[0], note.split()[-1]) for note in patient.notes] == [
+        ("Left", "1."),
         ("Left", "2."),
         ("Unknown", "3."),
         ("Without", "3."),
