@@ -61,11 +61,14 @@ class KeptVectors:
         return self._job.db.read(table).filter(self._own)
 
     def _digests(self, people: Relation, events: Relation) -> Relation:
-        """DuckDB's hash may change with its version, so it is never stored. Events have a key, so none cancel out."""
+        """DuckDB's hash may change with its version, so it is never stored. Events have a key, so none cancel out.
+
+        It can miss a change at the ends of two of a text's eight-byte blocks, so a code also goes in shifted.
+        """
         query = f"""SELECT person_id, n_events, hash(events, birth_date, {", ".join(TRAITS)}) AS digest
             FROM {{people}} JOIN (
               SELECT person_id, count(*) AS n_events,
-                bit_xor(hash(hash(event_date, vocabulary_id, code, value, unit))) AS events
+                bit_xor(hash(hash(event_date, vocabulary_id, code, '....' || code, value, unit))) AS events
               FROM {{events}} GROUP BY person_id
             ) USING (person_id)"""
         return self._job.db.sql(query, people=people, events=events.filter(outside(self._model.vocabulary.ignored)))
