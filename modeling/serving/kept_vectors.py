@@ -28,8 +28,10 @@ class KeptVectors:
         self._now = db.keep(self._digests(db.read(PERSON), db.read(CODE_EVENT)))
         vectors = published.manifest.vectors_of(model_id)
         saw_published_build = vectors is not None and published.manifest.is_current(vectors)
+        # Whoever deleted rows by hand may have deleted the published files too.
+        is_intact = not any(published.edited_outside(table.name) for table in (PERSON, CODE_EVENT))
         before = (db.read(table, published.stored(table)) for table in (PERSON, CODE_EVENT))
-        self._before = self._digests(*before) if saw_published_build else self._now.limit(0)
+        self._before = self._digests(*before) if saw_published_build and is_intact else self._now.limit(0)
 
     def people_in_doubt(self) -> Relation:
         """The person_id and any `EARLIER_HASH` of everyone who is not known to be as their vector saw them."""

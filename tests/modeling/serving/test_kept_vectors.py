@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
+from deltalake import DeltaTable
 
 from phevec.histories import TRAITS
 from phevec.modeling.serving.kept_vectors import KeptVectors
@@ -31,13 +32,14 @@ def stage(job, tables, changes):
 def doubted(tmp_path, monkeypatch):
     monkeypatch.setattr("phevec.warehouse.publish.validate", lambda *_: [])
 
-    def doubted(before, now):
+    def doubted(before, now, meanwhile=lambda: None):
         with publication(Warehouse(tmp_path), "embed", None, lambda: None) as job:
             stage(job, (PERSON, CODE_EVENT, PERSON_EMBEDDING), before)
             job.manifest = job.manifest.changed(data="a").with_result(
                 Result(kind="vectors", model_id="svd/1", data="a")
             )
             job.publish()
+        meanwhile()
         with publication(Warehouse(tmp_path), "refresh", None, lambda: None) as job:
             stage(job, (PERSON, CODE_EVENT), now)
             return sorted(person for person, _ in KeptVectors(job, "svd/1", MODEL).people_in_doubt().fetchall())
@@ -53,3 +55,12 @@ def test_any_change_that_a_model_can_see_is_found(doubted):
 
 def test_a_change_between_codes_that_duckdb_hashes_alike_is_found(doubted):
     assert doubted([{"code": "40750000.4181464"}], [{"code": "40750099.4181498"}]) == [0]
+
+
+def test_a_table_that_was_edited_and_vacuumed_by_hand_is_not_read(doubted, tmp_path):
+    def erase():
+        table = DeltaTable(tmp_path / "tables" / "code_event")
+        table.delete("person_id = 1")
+        table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
+
+    assert doubted([{}, {}], [{}], erase) == [0]
