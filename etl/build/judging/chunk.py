@@ -35,7 +35,7 @@ class Chunk:
         self._connection.execute(f"CREATE OR REPLACE TABLE {name} AS {query}")
 
     def rows(self, query: str) -> pa.Table:
-        return self._connection.execute(query).to_arrow_table()
+        return self._connection.sql(query).to_arrow_table()
 
 
 def first_that_holds(reasons: Mapping[str, str]) -> str:
