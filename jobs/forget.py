@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from phevec.errors import SetupError
 from phevec.etl.build.staging import restage_aggregates
 from phevec.etl.results.erase import ResultsErased, erase_from_results
 from phevec.etl.sources.person_ids import read_person_ids
@@ -56,4 +57,6 @@ def forget(site: SiteLike, person_ids: Iterable[int | str] = (), *, file: str | 
             if site.spark.catalog_database:
                 keep_registered(job.spark, job.warehouse, site.spark.catalog_database)
         require_no_leftovers(job)
+        if pushed and pushed.not_ours:
+            raise SetupError(f"The warehouse is erased. {pushed}")
     return Erased(len(ids), found, pushed, reviews)

@@ -32,6 +32,8 @@ _REASONS = {
     "unknown person": "birth_date IS NULL",
     "no readable date": "vector_date IS NULL",
     "dated before birth": "year(vector_date) < year_of_birth",
+    # Such as 9999-12-31, which would make it the person's latest for good.
+    "dated over 125 years after birth": "year(vector_date) > year_of_birth + 125",
     "no vector": "length = 0",
     "a number is missing, unreadable or not finite": "NOT isfinite(norm)",
     "another length than most": "length <> {dimension}",

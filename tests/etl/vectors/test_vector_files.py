@@ -99,6 +99,7 @@ def test_every_row_is_kept_or_counted_whatever_the_parts(load, monkeypatch):
         "7,2014-01-01,,": "no vector",
         "7,2013-01-01,[1,2],a note": "more cells than the header",
         '7,1979-12-31,"[1,2]",': "dated before birth",
+        '7,9999-12-31,"[1,2]",': "dated over 125 years after birth",
         '7,2019-02-30,"[1,2]",': "no readable date",
         '8,2019-02-01,"[1,2]",': "unknown person",
         f'{ERASED},2019-02-01,"[1,2]",': "forgotten person",

@@ -21,8 +21,8 @@ def test_each_epoch_has_everyone_once_in_an_order_of_its_own(corpus):
 
 
 def test_training_ends_at_the_steps_or_the_epochs(corpus):
-    assert len(list(step_batches(corpus, size=20, seed=0, epochs=2, steps=7))) == 7
-    assert len(list(step_batches(corpus, size=20, seed=0, epochs=2, steps=70))) == 10
+    assert len(list(step_batches(corpus, size=20, seed=0, epochs=2, steps=7, name="svd"))) == 7
+    assert len(list(step_batches(corpus, size=20, seed=0, epochs=2, steps=70, name="svd"))) == 10
 
 
 @pytest.mark.parametrize(("limit", "expected"), [(1, 1), (40, 40), (45, 45), (1000, 100)])
