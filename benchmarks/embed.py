@@ -50,7 +50,7 @@ def embed(folder: Path, persons: int = 100_000) -> Iterator[Cells]:
     old, new = (command(site, "embed", _copy(site, name), code=code[name]) for name in ("release", "current"))
     events = DeltaTable(site / "warehouse" / "tables" / "code_event").to_pyarrow_dataset().count_rows()
     work = f"`embed` of {events:,} events at the published size, against 0.1"
-    yield work, _spent(new), _spent(old), _ratios(new, old), "0.5 or less"
+    yield work, new.times, old.times, _ratios(new, old), "0.5 or less"
 
     (ids, before), (same_ids, after) = _vectors(site / "release"), _vectors(site / "current")
     if not np.array_equal(ids, same_ids):
@@ -88,11 +88,11 @@ def refresh(folder: Path, persons: int = 1_000_000) -> Iterator[Cells]:
     )
     [encoded] = re.findall(r"encoded ([\d,]+ of [\d,]+ people)", ours.output)
     work = f"`refresh` of `timeline` that encodes {encoded}, against a full `build` and `embed`"
-    yield work, _spent(ours), _spent(full), _ratios(ours, full), "0.33 or less"
+    yield work, ours.times, full.times, _ratios(ours, full), "0.33 or less"
     yield "Their tables", _compared(Warehouse(site / "refreshed"), Warehouse(site / "full")), "", "", "equal"
-    yield "`build` alone, against both", _spent(build), _spent(full), _ratios(build, full), ""
+    yield "`build` alone, against both", build.times, full.times, _ratios(build, full), ""
     bare = python("-m", "benchmarks.bare_job", site / "changed", site / "bare", code=code)
-    yield "The bare Spark job, against both", _spent(bare), _spent(full), _ratios(bare, full), ""
+    yield "The bare Spark job, against both", bare.times, full.times, _ratios(bare, full), ""
     for old in ("refreshed", "full", "bare"):
         shutil.rmtree(site / old)
 
@@ -101,10 +101,6 @@ def _copy(site: Path, name: str) -> str:
     """The option that points a command to a new copy of the site's warehouse."""
     shutil.rmtree(site / name, ignore_errors=True)
     return f"--set=warehouse={shutil.copytree(site / 'warehouse', site / name)}"
-
-
-def _spent(run: Run) -> str:
-    return f"{run.seconds:.0f} s, {run.cpu_seconds:.0f} CPU s"
 
 
 def _ratios(ours: Run, theirs: Run) -> str:

@@ -53,8 +53,7 @@ def _copy(original: Path, site: Path) -> Path:
 
 
 def _row(work: str, ours: Run, theirs: Run) -> Cells:
-    own, other = (f"{run.seconds:.0f} s, {run.cpu_seconds:.0f} CPU s, {run.peak_gb:.1f} GB" for run in (ours, theirs))
-    return work, own, other, f"{theirs.seconds / ours.seconds:.1f}", "8 or more"
+    return work, ours.cost, theirs.cost, f"{theirs.seconds / ours.seconds:.1f}", "8 or more"
 
 
 def _agreement(ours: pd.Series, theirs: pd.Series) -> Cells:

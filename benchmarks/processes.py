@@ -30,6 +30,14 @@ class Run(NamedTuple):
         return max(self.python_gb, self.java_gb)
 
     @property
+    def times(self) -> str:
+        return f"{self.seconds:.1f} s, {self.cpu_seconds:.0f} CPU s"
+
+    @property
+    def cost(self) -> str:
+        return f"{self.times}, {self.peak_gb:.1f} GB"
+
+    @property
     def last_line(self) -> str:
         """Of the output, as it fits a table's cell."""
         return self.output.strip().rpartition("\n")[2].replace("|", "/")[:200]

@@ -28,7 +28,7 @@ def nearest(folder: Path) -> Iterator[Cells]:
     theirs = python(Path(__file__).with_name("faiss_search.py"), site / "warehouse", "1", str(_TOP), found)
     gap = np.abs(rows["similarity"].to_numpy().reshape(-1, _TOP) - np.load(found)).max()
     work = f"The {_TOP} nearest of {PEOPLE:,}, for {len(rows) // _TOP:,} people; cosines within {gap:.0e} of faiss's"
-    yield work, _cost(ours), _cost(theirs), f"{ours.seconds / theirs.seconds:.2f}", "1.5 or less"
+    yield work, ours.cost, theirs.cost, f"{ours.seconds / theirs.seconds:.2f}", "1.5 or less"
     alone = float(theirs.output.split()[-1])
     yield "The same, against faiss with the vectors in memory", "", f"{alone:.1f} s", f"{ours.seconds / alone:.2f}", ""
 
@@ -46,7 +46,7 @@ def matched_controls(folder: Path) -> Iterator[Cells]:
     theirs = _asked(old, "SELECT * FROM matched_controls(2)", release)
     for work, option in (("`matched_controls`", ""), ("The same with `by_vector`", ", by_vector => true")):
         ours = _asked(site, f"SELECT * FROM matched_controls(2{option})", CHECKOUT)
-        own, other = (f"{_cost(run)}, {rows['control_id'].count():,} controls" for run, rows in (ours, theirs))
+        own, other = (f"{run.cost}, {rows['control_id'].count():,} controls" for run, rows in (ours, theirs))
         cases, ratio = ours[1]["case_id"].nunique(), theirs[0].seconds / ours[0].seconds
         yield f"{work}, {cases:,} cases among {PEOPLE:,}", own, other, f"{ratio:.1f}", "10 or more"
 
@@ -56,7 +56,3 @@ def _asked(site: Path, query: str, code: Path) -> tuple[Run, pd.DataFrame]:
     # The output holds the log's lines too.
     table = [line for line in run.output.splitlines() if line.count(",") >= 4 and ", " not in line]
     return run, pd.read_csv(io.StringIO("\n".join(table)))
-
-
-def _cost(run: Run) -> str:
-    return f"{run.seconds:.1f} s, {run.cpu_seconds:.0f} CPU s, {run.peak_gb:.1f} GB"
