@@ -12,6 +12,11 @@ from phevec.errors import SetupError
 
 # With another value, a job would give other rows and no error.
 _DECISIVE = re.compile(r"timeZone|ansi\.enabled|timeParserPolicy|files\.ignore")
+NARROW_ROWS = {
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "10000",
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+}
+"""For rows of bounded size on their way to Python. Under any lower limit, Spark weighs the batch after each row."""
 
 
 def property_of(spark: SparkSession, name: str) -> str | None:

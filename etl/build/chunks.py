@@ -12,6 +12,7 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from phevec.driver import shuffle_tasks
 from phevec.etl.build.packing import PACKS, chunk_rows, packed, tables_of
+from phevec.spark_conf import NARROW_ROWS, properties
 
 Materializer = Callable[[DataFrame], DataFrame]
 """Computes a frame once and returns it for reuse."""
@@ -37,8 +38,10 @@ class Chunks:
             for name, rows in frames.items()
             if name not in empty
         )
+        with properties(frames[people].sparkSession, NARROW_ROWS):
+            kept = keep(reduce(DataFrame.union, packs))
         schema = pa.schema(dict.fromkeys(frames, pa.list_(pa.binary())))
-        rows = map_batches(by_bucket(reduce(DataFrame.union, packs)), partial(chunk_rows, schema, people), schema)
+        rows = map_batches(by_bucket(kept), partial(chunk_rows, schema, people), schema)
         return cls(keep(rows), {name: to_arrow_schema(rows.schema) for name, rows in frames.items()}, n_buckets)
 
     def map(self, work: Callable[[Iterable[Tables]], Iterator[pa.RecordBatch]], schema: pa.Schema) -> DataFrame:

@@ -20,7 +20,7 @@ _AFTER_ADMISSION = rf"^(n|no)$|\bnot {_PRESENT}|{_PRESENT} (n|no|false)\b"
 
 
 def is_unconfirmed() -> Column:
-    status = F.translate(F.lower("status"), "_", " ")
+    status = F.replace(F.lower("status"), F.lit("_"), F.lit(" "))
     return F.col("status_concept_id").isin(*_UNCONFIRMED_CONCEPTS) | status.rlike(UNCONFIRMED)
 
 

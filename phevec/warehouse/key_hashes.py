@@ -9,9 +9,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from phevec.histories import run_starts
+from phevec.spark_conf import NARROW_ROWS, properties
 
 _BUCKET_BITS = 10
-_BATCHES_AT_ONCE = 200
+_BATCHES_AT_ONCE = 100
 
 
 def hashes_differ(frame: DataFrame, key: Sequence[str]) -> bool:
@@ -36,4 +37,5 @@ def hashes_differ(frame: DataFrame, key: Sequence[str]) -> bool:
     # Spark pays for each row that it shuffles, so the hashes travel in lists.
     lists = frame.select(F.xxhash64(*key)).mapInArrow(by_bucket, "bucket bigint, hashes array<bigint>")
     ordered = lists.repartition("bucket").sortWithinPartitions("bucket")
-    return not ordered.mapInArrow(repeats, "repeats boolean").collect()
+    with properties(frame.sparkSession, NARROW_ROWS):
+        return not ordered.mapInArrow(repeats, "repeats boolean").collect()
