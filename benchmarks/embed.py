@@ -19,9 +19,9 @@ from deltalake import DeltaTable
 
 import phevec
 from benchmarks.jobs import BARELY_TRAINED
-from benchmarks.populations import write_copies
 from benchmarks.processes import Run, command, python
 from benchmarks.release import CHECKOUT, compiled, versions
+from benchmarks.scale import embedded_site
 from benchmarks.table import print_rows
 from benchmarks.workloads import Cells
 from phevec.histories import TRAITS
@@ -33,7 +33,7 @@ from phevec.warehouse.tables import TABLES
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
 
 _TOP, _SEARCHES, _ENCODED_ALONE = 20, 1000, 200
-_YEARS, _ONE_IN = 6, 100
+_ONE_IN = 100
 _RECORDS_OF_JOBS = {"validation_result", "refresh_result"}
 
 
@@ -66,16 +66,8 @@ def embed(folder: Path, persons: int = 100_000) -> Iterator[Cells]:
 
 def refresh(folder: Path, persons: int = 1_000_000) -> Iterator[Cells]:
     """The last two rows are floors: of a refresh that builds, and of any that reads rewritten files on Spark."""
-    site, code = folder / f"refresh-{persons}", compiled(CHECKOUT)
-    if not (site / "ready").exists():
-        shutil.rmtree(site, ignore_errors=True)
-        write_copies(site / "cdm", persons, _YEARS)
-        _write_changed(site / "cdm", site / "changed")
-        phevec.init(site, cdm=site / "cdm", overrides={"preset": "demo", "method": "timeline"})
-        # Its speed does not depend on what it has learned.
-        for step in (["build"], ["train", "--set=methods.timeline.steps=50"], ["embed"]):
-            command(site, *step, code=code)
-        (site / "ready").touch()
+    site, code = embedded_site(folder, persons), compiled(CHECKOUT)
+    _write_changed(site / "cdm", site / "changed")
     changed = f"--set=cdm.location={site / 'changed'}"
     ours = command(site, "refresh", changed, _copy(site, "refreshed"), code=code)
     for old in ("full", "bare"):
@@ -93,7 +85,7 @@ def refresh(folder: Path, persons: int = 1_000_000) -> Iterator[Cells]:
     yield "`build` alone, against both", build.times, full.times, _ratios(build, full), ""
     bare = python("-m", "benchmarks.bare_job", site / "changed", site / "bare", code=code)
     yield "The bare Spark job, against both", bare.times, full.times, _ratios(bare, full), ""
-    for old in ("refreshed", "full", "bare"):
+    for old in ("changed", "refreshed", "full", "bare"):
         shutil.rmtree(site / old)
 
 
