@@ -148,5 +148,5 @@ def trained(site: Site, name: str, people: str | None = None, parent: Model | No
         return fitted(Snapshot.of(warehouse, name), warehouse.build)
     with Context(site).publishing("benchmark") as job:
         snapshot = Snapshot.of(job.warehouse, name, job.scratch_folder())
-        snapshot.write(job, job.db.sql(f"FROM {{person}} WHERE {people}"), may_use_spark=False)
+        snapshot.write(job, job.db.sql(f"FROM {{person}} WHERE {people}"))
         return fitted(snapshot, job.build)

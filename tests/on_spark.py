@@ -8,7 +8,6 @@ from phevec.jobs.cli import main
 
 THRESHOLDS = (
     "phevec.modeling.serving.vectors.MAX_EVENTS_IN_PROCESS",
-    "phevec.modeling.training.snapshot_files.MAX_PEOPLE_IN_PROCESS",
     "phevec.warehouse.parcels.MAX_BYTES_IN_PLAN",
 )
 # Each table that is validated on Spark costs seconds, so only the largest are.

@@ -179,7 +179,7 @@ def _snapshot_for(job: "Publication") -> Snapshot:
     """The build's, or else one that lasts as long as the job."""
     if not (snapshot := Snapshot.of(job.warehouse)).exists():
         snapshot = Snapshot(job.scratch_folder())
-        snapshot.write(job, may_use_spark=False)
+        snapshot.write(job)
     return snapshot
 
 

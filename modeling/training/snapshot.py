@@ -49,13 +49,12 @@ class Snapshot:
     def exists(self) -> bool:
         return self._description.exists()
 
-    def write(self, job: "Publication", people: "Relation | None" = None, *, may_use_spark: bool = True) -> None:
-        """Of everyone, or of these rows of `person`. Spark starts only for a large population."""
+    def write(self, job: "Publication", people: "Relation | None" = None) -> None:
+        """Of everyone, or of these rows of `person`."""
         from phevec.modeling.training.snapshot_files import code_groups, stage_histories
 
-        # The JVM of a killed job may run on, so Spark writes only to the job's own folder.
         staged = job.scratch_folder()
-        stage_histories(job, people, outside(self._left_out), staged, may_use_spark)
+        stage_histories(job, people, outside(self._left_out), staged)
         self.location.remove()
         for file in staged.parquet_files():
             file.move(self.location / "histories" / file.path.removeprefix(f"{staged.path}/"))

@@ -17,6 +17,7 @@ def population_batches(db: Database, events: StoredRows, condition: str, people:
     """`history_batches` of any number of people, in no order, from the rows of code_event that meet `condition`.
 
     A pass reads only the files that hold its people. A build keeps each person in one file, so time grows as they do.
+    All batches have the same columns.
     """
 
     def held(first: int, last: int) -> Relation:
@@ -35,17 +36,21 @@ def population_batches(db: Database, events: StoredRows, condition: str, people:
           FROM {spans} GROUP BY first
         )
         GROUP BY pass ORDER BY pass"""
+    has_values = _has_values(db.read(CODE_EVENT, events).filter(condition))
     for first, last_first, last, shares in db.sql(passes, spans=spans, size=_EVENTS_PER_PASS).fetchall():
         for share in range(shares):
             own = spans.filter(f"first BETWEEN {first} AND {last_first} AND hash(person_id) % {shares} = {share}")
-            yield from history_batches(db, held(first, last).filter(condition), own.select(*people.columns))
+            rows = held(first, last).filter(condition)
+            yield from history_batches(db, rows, own.select(*people.columns), has_values=has_values)
     db.connection.execute(f"DROP TABLE {spans.alias}")
 
 
-def history_batches(db: Database, events: Relation, people: Relation) -> Iterator[pa.RecordBatch]:
+def history_batches(
+    db: Database, events: Relation, people: Relation, *, has_values: bool = False
+) -> Iterator[pa.RecordBatch]:
     """The rows of `people` who have an event, with their `dates` and `codes`, in order of person_id.
 
-    If any of their events has a `value`, the rows also have `values` and `units`.
+    If any of their events has a `value`, or with `has_values`, the rows also have `values` and `units`.
     """
     people = db.keep(people)
     results = "value, unit" if "value" in events.columns else ""
@@ -59,7 +64,7 @@ def history_batches(db: Database, events: Relation, people: Relation) -> Iterato
         )
     )
     lists = {"dates": "event_date", "codes": "code"}
-    if results and coded.filter("value IS NOT NULL").limit(1).fetchall():
+    if has_values or _has_values(coded):
         lists |= {"values": "value", "units": "unit"}
     gathered = ", ".join(f'[e.{column} FOR e IN events] AS "{name}"' for name, column in lists.items())
     ranges = db.sql(
@@ -86,3 +91,7 @@ def history_batches(db: Database, events: Relation, people: Relation) -> Iterato
         yield from rows.to_arrow_table().combine_chunks().to_batches()
     # A job may stream hundreds of times, and these copies would add up.
     db.connection.execute(f"DROP TABLE {people.alias}; DROP TABLE {coded.alias}")
+
+
+def _has_values(events: Relation) -> bool:
+    return "value" in events.columns and bool(events.filter("value IS NOT NULL").limit(1).fetchall())

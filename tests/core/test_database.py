@@ -109,11 +109,14 @@ def test_a_population_comes_whole_and_once_however_its_events_lie_in_files(db, m
             "event_date": pa.array([date(2020, 1, 1)] * len(ids), pa.date32()),
             "vocabulary_id": pa.array(["OUT" if person == 7 else "V" for person in ids], pa.string()),
             "code": pa.array([f"{number}.{row}" for row in range(len(ids))], pa.string()),
+            "value": pa.array([7.0 if person == 6 else None for person in ids], pa.float32()),
+            "unit": pa.nulls(len(ids), pa.string()),
         }
         pq.write_table(pa.table(columns), tmp_path / f"{number}.parquet")
     events = StoredRows(Location.of(tmp_path).parquet_files(), list(columns))
     people = db.keep(pa.table({"person_id": range(1, 9)}))
-    batches = history_batches.population_batches(db, events, "vocabulary_id = 'V'", people)
+    batches = list(history_batches.population_batches(db, events, "vocabulary_id = 'V'", people))
+    assert all("values" in batch.column_names for batch in batches)
     assert sorted((row["person_id"], sorted(row["codes"])) for batch in batches for row in batch.to_pylist()) == [
         (1, ["V:0.0", "V:0.1"]),
         (2, ["V:0.2", "V:2.1", "V:3.3"]),

@@ -1,4 +1,4 @@
-"""A small build is snapshotted and encoded in process, and a large one on Spark. Both must give the same."""
+"""A build is snapshotted whole or in parts, and encoded in process or on Spark. Each way must give the same."""
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from phevec.modeling.serving import vectors
 from phevec.modeling.training import snapshot_files
 from phevec.modeling.training.fitting import train_baseline
 from phevec.modeling.training.snapshot import Snapshot
+from phevec.warehouse.tables.build import CODE_EVENT
 from tests.published import published
 
 
@@ -30,22 +31,28 @@ def people_of(snapshot, split):
     return found
 
 
-def test_both_engines_write_the_same_snapshot_of_the_chosen_people(new_site, spark, monkeypatch):
-    monkeypatch.setattr(snapshot_files, "PEOPLE_PER_GROUP", 100)
-    monkeypatch.setattr("phevec.warehouse.history_batches._EVENTS_PER_BATCH", 15_000)
+def test_a_snapshot_in_many_parts_has_the_chosen_people_whole_and_in_order_of_hash(new_site, monkeypatch):
+    monkeypatch.setattr(snapshot_files, "PEOPLE_PER_GROUP", 20)
     with Context(new_site()).publishing("train") as job:
         people = job.db.sql("FROM {person} WHERE person_id % 3 > 0")
-        in_process, on_spark = Snapshot(job.scratch_folder()), Snapshot(job.scratch_folder())
-        in_process.write(job, people)
+        whole, parted = Snapshot(job.scratch_folder()), Snapshot(job.scratch_folder())
+        whole.write(job, people)
+        share = len(job.db.read(CODE_EVENT)) // 5
+        monkeypatch.setattr(snapshot_files, "_EVENTS_PER_PART", share)
+        monkeypatch.setattr("phevec.warehouse.history_batches._EVENTS_PER_BATCH", share // 3)
+        parted.write(job, people)
         assert "spark" not in vars(job)
-        monkeypatch.setattr(snapshot_files, "MAX_PEOPLE_IN_PROCESS", 0)
-        on_spark.write(job, people)
-        assert "spark" in vars(job)
+        assert len(parted.location.parquet_files()) >= 5 * len(whole.location.parquet_files())
+        query = """SELECT person_id, n_events, coalesce(n_periods, 0) FROM {people}
+            JOIN (SELECT person_id, count(*) AS n_events FROM {code_event} GROUP BY ALL) USING (person_id)
+            LEFT JOIN (SELECT person_id, count(*) AS n_periods FROM {observation_period} GROUP BY ALL) USING (person_id)
+            WHERE split = {split} ORDER BY xxhash64(person_id)"""
         for split in ("train", "validation", "test"):
-            assert list(map(len, in_process.histories(split))) == list(map(len, on_spark.histories(split)))
-            found = people_of(in_process, split)
-            assert list(found.items()) == list(people_of(on_spark, split).items())
-            assert {person_id % 3 for person_id in found} == {1, 2}
+            found = people_of(parted, split)
+            assert list(found.items()) == list(people_of(whole, split).items())
+            sizes = [(person_id, len(events[0]), len(periods)) for person_id, (events, periods, _) in found.items()]
+            assert sizes == job.db.sql(query, people=people, split=split).fetchall()
+        assert max(map(len, parted.histories("train"))) == 20
 
 
 def test_a_corpus_is_fitted_once_and_knows_its_share_of_unknown_events(new_site):
@@ -59,10 +66,9 @@ def test_a_corpus_is_fitted_once_and_knows_its_share_of_unknown_events(new_site)
             assert snapshot.corpus(kind, 200) is corpus
 
 
-def test_a_baseline_needs_neither_a_snapshot_nor_java_and_is_the_model_that_train_gives(new_site, monkeypatch):
+def test_a_baseline_needs_neither_a_snapshot_nor_java_and_is_the_model_that_train_gives(new_site):
     context = Context(new_site())
-    with monkeypatch.context() as patch, context.publishing("evaluate") as job:
-        patch.setattr(snapshot_files, "MAX_PEOPLE_IN_PROCESS", 0)
+    with context.publishing("evaluate") as job:
         baseline = train_baseline(job, context.site, context.registry, "counts")
         assert "spark" not in vars(job)
     trained = phevec.train(context.site, "counts").model
