@@ -43,6 +43,11 @@ class Context:
         with session(self.site.spark) as spark:
             yield spark
 
+    def _has_chosen_spark(self) -> bool:
+        from phevec.spark import is_embedded
+
+        return not is_embedded(self.site.spark)
+
     @contextmanager
     def publishing(self, command: str) -> Iterator["Publication"]:
         """Hold the warehouse's lock. `attach.sql` and the catalog follow each publish, and the index page the job."""
@@ -69,7 +74,9 @@ class Context:
 
                     keep_registered(start_spark(), self.warehouse, database)
 
-            job = stack.enter_context(publication(self.warehouse, command, start_spark, announce))
+            job = stack.enter_context(
+                publication(self.warehouse, command, start_spark, announce, self._has_chosen_spark)
+            )
             before = self.warehouse.manifest
             try:
                 yield job

@@ -19,7 +19,7 @@ def embed(site: SiteLike = "site.toml", model: str | None = None) -> Embedded:
     context = Context(site)
     version, loaded = context.model(model)
     with context.publishing("embed") as job:
-        stage_vectors(job, context.site.spark, context.registry, {version: loaded}, reuse=False)
+        stage_vectors(job, context.registry, {version: loaded}, reuse=False)
         rows = {table.name: n for table in (*tables_of(loaded), CODE_EMBEDDING) if (n := len(job.staged(table)))}
         if version.method == context.site.method and CHAMPION in version.aliases:
             job.serve(version.model_id)

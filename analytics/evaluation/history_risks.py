@@ -17,10 +17,12 @@ RISKS = pa.schema({"person_id": pa.int64(), "index_date": pa.date32(), "target":
 _PEOPLE_PER_BATCH = 1024
 
 
-def with_covariates(db: Database, people: Relation, as_of: date | None = None) -> Iterator[pa.RecordBatch]:
+def with_covariates(
+    db: Database, people: Relation, as_of: date | None = None, **tables: Relation
+) -> Iterator[pa.RecordBatch]:
     """The histories of the `people` of a `ToScore`, with their `age` and `n_codes`."""
     covariates = people.select("age", "n_codes", "person_id").order("person_id").to_arrow_table()
-    for batch in histories_at(db, people, as_of):
+    for batch in histories_at(db, people, as_of, **tables):
         own = covariates.take(batch["row"])
         yield batch.append_column("age", own["age"].combine_chunks()).append_column(
             "n_codes", own["n_codes"].combine_chunks()

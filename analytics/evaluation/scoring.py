@@ -1,4 +1,4 @@
-"""Apply a model and its probes to people's histories: on Spark, or in this process where there are few events."""
+"""Apply a model and its probes to people's histories: in this process, or on a cluster's executors."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -11,12 +11,13 @@ from phevec.analytics.evaluation.history_risks import RISKS, risks_of, with_cova
 from phevec.analytics.evaluation.probes.frozen import Probes
 from phevec.histories import TRAITS
 from phevec.modeling.model import Model
-from phevec.modeling.serving import vectors
+from phevec.modeling.serving.vectors import needs_spark
 from phevec.progress import tracked
 from phevec.warehouse.database import Relation
-from phevec.warehouse.known import WITHHELD, withheld_events
+from phevec.warehouse.history_batches import passes
+from phevec.warehouse.known import WITHHELD, stay_is_over, withheld_events
 from phevec.warehouse.publish import Publication
-from phevec.warehouse.tables.build import CODE_EVENT
+from phevec.warehouse.tables.build import CODE_EVENT, VISIT
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -26,14 +27,21 @@ def score(
     job: Publication, model: Model, probes: Probes, people: Relation, ruled_out: Relation, shared: Mapping[str, str]
 ) -> "Relation | DataFrame":
     """The rows of `prediction`, for the `people` and `ruled_out` of a `ToScore`. `shared` has the other columns."""
-    if (people.sum("n_events").fetchall()[0][0] or 0) > vectors.MAX_EVENTS_IN_PROCESS:
+    if needs_spark(job, people.sum("n_events").fetchall()[0][0] or 0):
         return _on_spark(job, model, probes, people, ruled_out, shared)
-    histories = tracked(with_covariates(job.db, people, job.build.as_of), "Scoring", "people", len(people), size=len)
+    histories = tracked(_histories(job, people), "Scoring", "people", len(people), size=len)
     scored = risks_of(model.on_gpu(0), probes, histories)
     risks = job.db.keep_all(chain([RISKS.empty_table()], map(pa.table, scored)))
     added = ", ".join(f"{{{name}}} AS {name}" for name in shared)
     query = f"SELECT *, {added} FROM {{risks}} ANTI JOIN {{ruled_out}} USING (person_id, target)"
     return job.db.sql(query, risks=risks, ruled_out=ruled_out, **shared)
+
+
+def _histories(job: Publication, people: Relation) -> Iterator[pa.RecordBatch]:
+    db, as_of = job.db, job.build.as_of
+    stays = db.keep(db.read(VISIT).filter(f"{stay_is_over(as_of)} > start_date"))
+    for events, own in passes(db, job.stored(CODE_EVENT), people):
+        yield from with_covariates(db, own, as_of, code_event=events, visit=stays)
 
 
 def _on_spark(

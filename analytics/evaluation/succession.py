@@ -101,7 +101,7 @@ class Succession:
         job, (version, model) = self._job, self._candidate
         vectors = job.manifest.vectors_of(version.model_id)
         if vectors is None or not job.manifest.is_current(vectors):
-            stage_vectors(job, self._site.spark, self._registry, {version: model}, reuse=True)
+            stage_vectors(job, self._registry, {version: model}, reuse=True)
         if version.method == self._site.method:
             stage_missing_entries(job, version.model_id, model)
         scoring = Scoring(job, self._registry)

@@ -44,7 +44,7 @@ class Champions:
 
     def __init__(self, job: Publication, site: ModelingSettings, registry: Registry) -> None:
         """The one to serve is checked at once, before a long build starts."""
-        self._job, self._limits, self._spark, self._registry = job, site.refresh, site.spark, registry
+        self._job, self._limits, self._registry = job, site.refresh, registry
         self._served = served = registry.resolve(site.method)
         others = [found for vectors in job.manifest.of_kind("vectors") if (found := registry.find(vectors.model_id))]
         models = {version: registry.load(version) for version in (served, *others) if CHAMPION in version.aliases}
@@ -57,7 +57,7 @@ class Champions:
         job = self._job
         due = {version: model for version, model in self._models.items() if is_rebuilt or not self._is_current(version)}
         stage_models(job, self._registry, self._models)
-        encoded = stage_vectors(job, self._spark, self._registry, due, reuse=True) if due else {}
+        encoded = stage_vectors(job, self._registry, due, reuse=True) if due else {}
         results = [self._measure(version.model_id, model, encoded) for version, model in self._models.items()]
         self._record(results)
         job.serve(served := self._served.model_id)

@@ -11,8 +11,7 @@ from phevec.modeling.serving.kept_vectors import KeptVectors
 from phevec.modeling.serving.local_scoring import files_in_process
 from phevec.modeling.serving.model_table import result_of, stage_models
 from phevec.modeling.serving.registry import ModelVersion, Registry
-from phevec.settings import SparkSettings
-from phevec.warehouse.database import Relation, constant
+from phevec.warehouse.database import constant
 from phevec.warehouse.publish import Publication
 from phevec.warehouse.tables.build import CODE_EVENT, PERSON
 from phevec.warehouse.tables.embeddings import CODE_EMBEDDING, VECTOR_TABLES
@@ -42,7 +41,7 @@ class Embedded:
 
 
 def stage_vectors(
-    job: Publication, spark: SparkSettings, registry: Registry, models: Mapping[ModelVersion, Model], *, reuse: bool
+    job: Publication, registry: Registry, models: Mapping[ModelVersion, Model], *, reuse: bool
 ) -> dict[str, int]:
     """Stage everyone's vectors from the build that the job sees, and return how many people each model encoded.
 
@@ -58,7 +57,8 @@ def stage_vectors(
         tables, own = tables_of(model), {"model_id": model_id}
         kept = KeptVectors(job, model_id, model) if reuse and job.manifest.vectors_of(model_id) else None
         chosen = kept.people_in_doubt() if kept else None
-        if _needs_spark(job, spark, chosen):
+        share = 1 if chosen is None else len(chosen) / len(job.db.read(PERSON))
+        if needs_spark(job, share * len(job.db.read(CODE_EVENT))):
             from phevec.modeling.serving.scoring import files_on_spark
 
             job.stage_files(tables, files_on_spark(job, model, chosen), own)
@@ -75,11 +75,6 @@ def stage_vectors(
     return encoded
 
 
-def _needs_spark(job: Publication, spark: SparkSettings, chosen: Relation | None) -> bool:
+def needs_spark(job: Publication, n_events: float) -> bool:
     """An embedded Spark has the same cores as this process, and would spend many of them on moving rows."""
-    share = 1 if chosen is None else len(chosen) / len(job.db.read(PERSON))
-    if share * len(job.db.read(CODE_EVENT)) <= MAX_EVENTS_IN_PROCESS:
-        return False
-    from phevec.spark import is_embedded
-
-    return not is_embedded(spark)
+    return n_events > MAX_EVENTS_IN_PROCESS and job.has_chosen_spark()

@@ -16,8 +16,17 @@ _EVENTS_PER_PASS = 8_000_000
 def population_batches(db: Database, events: StoredRows, condition: str, people: Relation) -> Iterator[pa.RecordBatch]:
     """`history_batches` of any number of people, in no order, from the rows of code_event that meet `condition`.
 
-    A pass reads only the files that hold its people. A build keeps each person in one file, so time grows as they do.
     All batches have the same columns.
+    """
+    has_values = _has_values(db.read(CODE_EVENT, events).filter(condition))
+    for rows, own in passes(db, events, people):
+        yield from history_batches(db, rows.filter(condition), own, has_values=has_values)
+
+
+def passes(db: Database, events: StoredRows, people: Relation) -> Iterator[tuple[Relation, Relation]]:
+    """Those of `people` who have events, a bounded part at a time, each after rows of code_event that include theirs.
+
+    A pass reads only the files that hold its people. A build keeps each person in one file, so time grows as they do.
     """
 
     def held(first: int, last: int) -> Relation:
@@ -30,18 +39,16 @@ def population_batches(db: Database, events: StoredRows, condition: str, people:
         ) USING (person_id) ORDER BY first"""
     spans = db.keep(db.sql(query, people=people, places=(places := db.keep_all(parts))))
     db.connection.execute(f"DROP TABLE {places.alias}")
-    passes = """SELECT min(first), max(first), max(last), greatest(round(sum(n) / {size}), 1)::INT
+    ranges = """SELECT min(first), max(first), max(last), greatest(round(sum(n) / {size}), 1)::INT
         FROM (
           SELECT first, max(last) AS last, sum(n) AS n, sum(sum(n)) OVER (ORDER BY first) // {size} AS pass
           FROM {spans} GROUP BY first
         )
         GROUP BY pass ORDER BY pass"""
-    has_values = _has_values(db.read(CODE_EVENT, events).filter(condition))
-    for first, last_first, last, shares in db.sql(passes, spans=spans, size=_EVENTS_PER_PASS).fetchall():
+    for first, last_first, last, shares in db.sql(ranges, spans=spans, size=_EVENTS_PER_PASS).fetchall():
         for share in range(shares):
             own = spans.filter(f"first BETWEEN {first} AND {last_first} AND hash(person_id) % {shares} = {share}")
-            rows = held(first, last).filter(condition)
-            yield from history_batches(db, rows, own.select(*people.columns), has_values=has_values)
+            yield held(first, last), own.select(*people.columns)
     db.connection.execute(f"DROP TABLE {spans.alias}")
 
 

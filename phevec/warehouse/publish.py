@@ -65,6 +65,7 @@ class Publication:
         start_spark: Callable[[], "SparkSession"],
         confirm_lock: Callable[[], None],
         announce: Callable[[], None],
+        has_chosen_spark: Callable[[], bool],
     ) -> None:
         self.warehouse = warehouse
         self.job = job
@@ -73,6 +74,8 @@ class Publication:
         self.job_id = f"{self.started:%Y%m%dT%H%M%SZ}-{self.started.microsecond // 16:04x}"
         self.manifest = warehouse.manifest
         """As this job will publish it."""
+        self.has_chosen_spark = has_chosen_spark
+        """Whether `spark` is one that the site named or was started in. It starts no Java."""
         self._start_spark, self._confirm_lock, self._announce = start_spark, confirm_lock, announce
         self._staging = warehouse.staging / self.job_id
         self._staged: dict[str, _Staged] = {}
@@ -290,7 +293,11 @@ class Publication:
 
 @contextmanager
 def publication(
-    warehouse: Warehouse, job: str, start_spark: Callable[[], "SparkSession"], announce: Callable[[], None]
+    warehouse: Warehouse,
+    job: str,
+    start_spark: Callable[[], "SparkSession"],
+    announce: Callable[[], None],
+    has_chosen_spark: Callable[[], bool] = lambda: False,
 ) -> Iterator[Publication]:
     """Become the warehouse's one writer. Nothing changes for readers until `publish` is called.
 
@@ -300,7 +307,7 @@ def publication(
         warehouse.manifest = warehouse.read_manifest()
         recover(warehouse)
         announce()
-        opened = Publication(warehouse, job, start_spark, confirm_lock, announce)
+        opened = Publication(warehouse, job, start_spark, confirm_lock, announce, has_chosen_spark)
         spill = opened.scratch_folder()
         try:
             with connect(opened.stored, spill) as opened.db:

@@ -99,8 +99,10 @@ def test_risks_are_the_studys_own_on_either_engine_and_follow_its_cohort(studied
     )
     with monkeypatch.context() as patch:
         patch.setattr(vectors, "MAX_EVENTS_IN_PROCESS", 0)
-        phevec.predict(site, "visits", index_date=date(2021, 1, 31))
-    pd.testing.assert_frame_equal(risks(site), served, rtol=1e-4)
+        patch.setattr("phevec.warehouse.history_batches._EVENTS_PER_PASS", 10_000)
+        for engine in ({}, {"spark.master": "local[2]"}):
+            phevec.predict(phevec.load_site(site, engine), "visits", index_date=date(2021, 1, 31))
+            pd.testing.assert_frame_equal(risks(site), served, rtol=1e-4)
 
     with pytest.raises(Unsupported, match="cannot be checked yet"):
         phevec.study(site, "visits", check=True)
