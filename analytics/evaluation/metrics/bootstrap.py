@@ -9,6 +9,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit, stdtr, stdtrit
 
+from phevec.analytics.evaluation.sums import sparse_product
+
 CONFIDENCE = 0.95
 
 
@@ -29,7 +31,8 @@ def resample(n_people: int, n_samples: int, seed: int) -> np.ndarray:
 
 def totals(group: np.ndarray, n_groups: int, values: np.ndarray, person: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Groups by draws: the sum of the rows' `values`. `person` gives each row's line of `weights`."""
-    return sparse.coo_array((values.astype(np.float32), (group, person)), shape=(n_groups, len(weights))) @ weights
+    rows = sparse.csr_array((values.astype(weights.dtype), (group, person)), shape=(n_groups, len(weights)))
+    return sparse_product(rows, weights)
 
 
 def standard_error(draws: np.ndarray) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 RISK_EDGES = np.array([0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1])
+_SATURATED = 25
 
 
 class Calibration(NamedTuple):
@@ -48,10 +49,13 @@ def recalibration(logits: np.ndarray, is_case: np.ndarray) -> tuple[float, float
 
 
 def _slope(logits: np.ndarray, is_case: np.ndarray, weight: np.ndarray | float = 1) -> tuple[float, np.ndarray]:
-    zeros = np.zeros_like(logits)
     if logits[is_case].min() >= logits[~is_case].max() or logits[is_case].max() <= logits[~is_case].min():
-        return np.nan, zeros
-    return _regress(np.stack([logits - logits.mean(), zeros + 1]), zeros, is_case, weight)
+        return np.nan, np.zeros_like(logits)
+    # The search starts at the logits themselves, shrunk where rounding would hide the curvature of a risk near 1.
+    start = _SATURATED / max(float(np.abs(logits).max()), _SATURATED)
+    columns = np.stack([logits - logits.mean(), np.ones_like(logits)])
+    beyond, influence = _regress(columns, start * logits, is_case, weight)
+    return start + beyond, influence
 
 
 def _regress(

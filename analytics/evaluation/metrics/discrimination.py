@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from phevec.analytics.evaluation.metrics.bootstrap import totals
+from phevec.analytics.evaluation.sums import running_sums
 
 
 class Ranking:
@@ -26,13 +27,17 @@ class Ranking:
         count = len(levels)
         level = np.searchsorted(levels, scores)
         tied = levels[np.minimum(level, count - 1)] == scores
-        # Three blocks of slots: cases at a level, controls tied with it, and controls just below it or above all.
-        slot = level + count * np.where(is_case, 0, np.where(tied, 1, 2))
-        sums = totals(slot, 3 * count + 1, np.ones(len(slot)) if weight is None else weight, person, weights)
-        self._cases, self._tied = sums[:count], sums[count : 2 * count]
-        not_above = np.cumsum(sums[2 * count : -1] + self._tied, axis=0)
-        self._below = not_above - self._tied
-        self.controls = (not_above[-1] + sums[-1]).astype(np.float64)
+        # Three blocks of slots: cases at a level, controls just below it or above all, and any controls tied with it.
+        slot = level + np.where(is_case, 0, np.where(tied, 2 * count + 1, count))
+        has_ties = slot.max() > 2 * count
+        weight = np.ones(len(slot)) if weight is None else weight
+        sums = totals(slot, (2 + has_ties) * count + 1, weight, person, weights)
+        self._cases, between, tied_controls = np.split(sums, [count, 2 * count + 1])
+        if has_ties:
+            between[1:] += tied_controls
+        below = running_sums(between)
+        self._below, self.controls = below[:-1], below[-1].astype(np.float64)
+        self._beaten = self._below + tied_controls / 2 if has_ties else self._below
 
     @cached_property
     def cases(self) -> np.ndarray:
@@ -40,12 +45,12 @@ class Ranking:
 
     def auroc(self) -> np.ndarray:
         """The chance that a case outranks a control, with a tie counting half."""
-        wins = np.einsum("ij,ij->j", self._cases, self._below + self._tied / 2, dtype=np.float64)
+        wins = np.einsum("ij,ij->j", self._cases, self._beaten, dtype=np.float64)
         with np.errstate(invalid="ignore"):
             return wins / (self.cases * self.controls)
 
     def average_precision(self) -> np.ndarray:
-        found = np.cumsum(self._cases[::-1], axis=0)[::-1]
+        found = running_sums(self._cases[::-1].copy())[::-1]
         precision = found / np.maximum(found + self.controls - self._below, 1e-3)
         with np.errstate(invalid="ignore"):
             return np.einsum("ij,ij->j", self._cases, precision) / self.cases

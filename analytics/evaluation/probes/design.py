@@ -7,6 +7,8 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from phevec.analytics.evaluation.sums import sparse_product
+
 Vectors: TypeAlias = np.ndarray | sparse.csr_array
 """One row per person, or per person and year."""
 
@@ -56,6 +58,10 @@ class Pass(NamedTuple):
     gradient: np.ndarray
     curvature: np.ndarray
     """The Hessian's diagonal, for the intercept and then for the sparse columns."""
+
+    @property
+    def is_sparse(self) -> bool:
+        return len(self.curvature) > 1
 
 
 Preconditioner = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -117,15 +123,15 @@ class Design:
         for block, targets in self._in_use(labels):
             logits = block.dense @ weights[:split, targets]
             if block.sparse:
-                logits += block.sparse.rows @ weights[split:, targets]
+                logits += sparse_product(block.sparse.rows, weights[split:, targets])
             losses, residuals, variances = _terms(logits, labels[block.rows, targets])
             ones = np.ones(len(logits), np.float32)
             loss[targets] += ones @ losses
             gradient[:split, targets] += block.dense.T @ residuals
             curvature[0, targets] += ones @ variances
             if block.sparse:
-                gradient[split:, targets] += block.sparse.columns @ residuals
-                curvature[1:, targets] += block.sparse.squares @ variances
+                gradient[split:, targets] += sparse_product(block.sparse.columns, residuals)
+                curvature[1:, targets] += sparse_product(block.sparse.squares, variances)
         return Pass(loss, gradient, curvature)
 
     def shared_preconditioner(self, penalty: Penalty, n_targets: int) -> Preconditioner:
@@ -204,7 +210,7 @@ class _SparseBlock(NamedTuple):
     @classmethod
     def of(cls, rows: sparse.csr_array) -> "_SparseBlock":
         rows = rows.astype(np.float32)
-        return cls(rows, rows.T, rows.power(2).T)
+        return cls(rows, columns := rows.T.tocsr(), columns.power(2))
 
 
 class _Block(NamedTuple):

@@ -1,6 +1,6 @@
 """The two ways to fit a probe: with a penalty chosen on validation people, or with a fixed one in folds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -16,6 +16,8 @@ STRENGTHS = tuple(4.0**power for power in range(3, -7, -1))
 """Penalties tried, as multiples of the features' total variance, so that a vector's scale does not matter."""
 FOLDS = 4
 
+# Where the search starts, which is near what most targets choose.
+_FIRST = STRENGTHS.index(4.0**-2)
 # Validation loss falls and then rises as the penalty weakens. This far above its lowest, it has turned.
 _CLEARLY_WORSE = 3.0
 # A weaker penalty must gain this much validation log-likelihood to be preferred.
@@ -69,6 +71,33 @@ class Fitted(NamedTuple):
         return cls(weights, strength)
 
 
+class _Tried(NamedTuple):
+    strength: float
+    targets: np.ndarray
+    weights: np.ndarray
+    loss: np.ndarray
+
+
+def _search(first: _Tried, tried: Callable[[float, np.ndarray, np.ndarray], _Tried], alone: np.ndarray) -> list[_Tried]:
+    """The fits, strongest first. Each target goes both ways from `first`, until its validation loss has turned.
+
+    A fit starts where the two before it point. `alone` is the loss of the covariates alone.
+    """
+    fits, lowest = [first], np.full(len(alone), np.inf)
+    lowest[first.targets] = first.loss
+    for strengths, ceiling in ((STRENGTHS[_FIRST + 1 :], alone), (STRENGTHS[:_FIRST][::-1], np.inf)):
+        last, trend = first, np.zeros_like(first.weights)
+        for strength in strengths:
+            hopeful = last.loss < np.minimum(lowest, ceiling)[last.targets] + _CLEARLY_WORSE
+            if not hopeful.any():
+                break
+            before = last.weights[:, hopeful]
+            fits.append(last := tried(strength, last.targets[hopeful], before + trend[:, hopeful]))
+            trend = last.weights - before
+            lowest[last.targets] = np.minimum(lowest[last.targets], last.loss)
+    return sorted(fits, key=lambda fit: -fit.strength)
+
+
 class Tuner:
     """Fits on training rows and chooses each target's penalty by the log loss of validation rows."""
 
@@ -100,23 +129,25 @@ class Tuner:
         if refines:
             unrefined = total_loss(np.zeros(validation.shape), validation)
             best.weights[:, unrefined <= lowest] = 0
-        weights, hopeful = np.pad(alone, ((0, design.n_features), (0, 0))), spreads[active] > 0
-        for strength in STRENGTHS:
-            if not hopeful.all():
-                active, weights, train = active[hopeful], weights[:, hopeful], train.compress(hopeful, axis=1)
-            if not len(active):
-                break
-            weights = solve(design, train, Penalty(COVARIATE_PENALTY, strength * spreads[active]), weights)
-            raw = design.uncentred(weights)
-            logits = changed_logits(self._held_out, among_targets(changes, active), raw)
-            loss = total_loss(logits, validation.take(active, axis=1))
-            better = loss < lowest[active] - _NEGLIGIBLE
-            lowest[active[better]] = loss[better]
+
+        def tried(strength: float, among: np.ndarray, start: np.ndarray) -> _Tried:
+            targets = active[among]
+            penalty = Penalty(COVARIATE_PENALTY, strength * spreads[targets])
+            weights = solve(design, train.take(among, axis=1), penalty, start)
+            logits = changed_logits(self._held_out, among_targets(changes, targets), design.uncentred(weights))
+            return _Tried(strength, among, weights, total_loss(logits, validation.take(targets, axis=1)))
+
+        if not len(varied := np.flatnonzero(spreads[active] > 0)):
+            return best
+        first = tried(STRENGTHS[_FIRST], varied, np.pad(alone[:, varied], ((0, design.n_features), (0, 0))))
+        for strength, among, weights, loss in _search(first, tried, lowest[active]):
+            targets = active[among]
+            better = loss < lowest[targets] - _NEGLIGIBLE
+            lowest[targets[better]] = loss[better]
             if refines:
-                better &= loss < unrefined[active]
-            best.weights[:, active[better]] = raw[:, better]
-            best.strength[active[better]] = strength
-            hopeful = loss < lowest[active] + _CLEARLY_WORSE
+                better &= loss < unrefined[targets]
+            best.weights[:, targets[better]] = design.uncentred(weights[:, better])
+            best.strength[targets[better]] = strength
         return best
 
     def _with(self, labels: np.ndarray, changes: Sequence[Change]) -> tuple[Design, Design, np.ndarray, np.ndarray]:

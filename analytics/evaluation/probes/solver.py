@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 TOLERANCE = 1e-3
 """Stop when the next step would gain less log-likelihood than this: a twentieth of a standard error."""
 
+# A diagonal cannot see the flat directions of a sparse design, so its steps promise less than there is to gain.
+_SPARSE_CAUTION = 4
 _MEMORY = 12
 _MAX_STEPS = 1000
 _STEPS_PER_HESSIAN = 12
@@ -50,6 +52,7 @@ def solve(
     objective = _Objective(design, labels, design.strengths(penalty, labels.shape[1]))
     weights = _intercepts(design, labels) if start is None else start.astype(np.float32)
     active, steps = np.arange(labels.shape[1]), _STEPS_PER_HESSIAN if design.is_dense else _MAX_STEPS
+    tolerance = tolerance if design.is_dense else tolerance / _SPARSE_CAUTION
     for _ in range(0, _MAX_STEPS, steps):
         precondition = (
             design.own_preconditioner(objective.strengths, weights[:, active], objective.labels)
@@ -107,6 +110,11 @@ def _direction(
         shares.append(pair.inverse * _dot(pair.step, direction))
         direction -= shares[-1] * pair.change
     direction = precondition(direction, current.curvature, targets)
+    if pairs and current.is_sparse:
+        # A diagonal overshoots where columns go together, and the last step shows by how much.
+        last = pairs[-1]
+        overshoot = last.inverse * _dot(last.change, precondition(last.change, current.curvature, targets))
+        direction /= np.maximum(overshoot, 1)
     for pair, share in zip(pairs, reversed(shares), strict=True):
         direction += (share - pair.inverse * _dot(pair.change, direction)) * pair.step
     return direction

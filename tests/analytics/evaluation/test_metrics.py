@@ -44,6 +44,15 @@ def test_calibration_equals_statsmodels_in_value_and_in_robust_standard_error():
     assert found.brier[0] == pytest.approx(brier_score_loss(is_case, expit(logits)), rel=1e-5)
 
 
+@pytest.mark.parametrize("factor", [0.01, -1, 2.5, 500])
+def test_the_slope_of_scaled_logits_is_scaled(factor):
+    logits, is_case = miscalibrated()
+    people = np.arange(4000), resample(4000, 2, seed=0)
+    for scores in (logits, 9 * np.sign(logits + 1)):
+        slope, scaled = (calibration(scores * times, is_case, *people).slope[0] for times in (1, factor))
+        assert scaled * factor == pytest.approx(slope, rel=1e-5)
+
+
 @pytest.mark.parametrize("logits", [[-3, -2, 1, 2], [0, 0, 0, 0]])
 def test_scores_that_separate_the_classes_or_are_all_equal_have_no_slope(logits):
     found = calibration(np.array(logits, float), np.array([0, 0, 1, 1], bool), np.arange(4), resample(4, 5, seed=0))

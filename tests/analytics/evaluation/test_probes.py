@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from phevec.analytics.evaluation.probes.batches import on_threads
 from phevec.analytics.evaluation.probes.changes import Change
 from phevec.analytics.evaluation.probes.covariates import Covariates
-from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Columns, Design, Penalty
-from phevec.analytics.evaluation.probes.fitting import COVARIATE_PENALTY, CrossValidator, Fitted, Tuner
+from phevec.analytics.evaluation.probes.design import CASE, CONTROL, NEITHER, Columns, Design, Penalty, total_loss
+from phevec.analytics.evaluation.probes.fitting import COVARIATE_PENALTY, STRENGTHS, CrossValidator, Fitted, Tuner
 from phevec.analytics.evaluation.probes.frozen import Origin, Probes
 from phevec.analytics.evaluation.probes.solver import solve
 from phevec.errors import InputError
@@ -84,6 +84,23 @@ def test_noise_gets_a_stronger_penalty_than_signal_and_spares_the_covariates():
     fitted = Tuner(Columns(age, features), TRAIN, VALIDATION).fit(labels)
     assert fitted.strength[0] >= 16 > 1 > fitted.strength[1]
     assert fitted.weights[1, 0] == pytest.approx(2, abs=0.2)
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+def test_the_search_finds_as_good_a_penalty_as_trying_every_one(kind):
+    columns, labels = problem(kind)
+    random = np.random.default_rng(2)
+    drowned = np.where(random.random(labels.shape) < 0.8, random.permutation(labels), labels)
+    faint = columns.features[:, [11]] - 0.9 * columns.features[:, [10]]
+    defined = np.where(faint @ np.ones((1, 1)) > faint.mean(), CASE, CONTROL).astype(np.int8)
+    labels = np.hstack([labels, drowned, defined])
+    design, held_out = Design(*columns.take(TRAIN)), columns.take(VALIDATION)
+    penalties = (Penalty(COVARIATE_PENALTY, strength * design.spread) for strength in (1e6, *STRENGTHS))
+    every = (design.uncentred(solve(design, labels[TRAIN], penalty, tolerance=1e-6)) for penalty in penalties)
+    lowest = np.min([total_loss(held_out.logits(weights), labels[VALIDATION]) for weights in every], axis=0)
+    fitted = Tuner(columns, TRAIN, VALIDATION).fit(labels)
+    assert fitted.strength.min() < 4.0**-2 < fitted.strength.max()
+    np.testing.assert_allclose(total_loss(fitted.logits(held_out), labels[VALIDATION]), lowest, atol=0.1)
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse"])
