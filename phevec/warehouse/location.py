@@ -1,7 +1,7 @@
 """A folder on a disk or on S3, reached through one filesystem interface."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from phevec.errors import SettingsError
 # Spark reads these in a path as a pattern or a separator, and delta-rs reads % as an escape.
 _UNSAFE = "[]{}*?\\%`#:"
 _ROWS_PER_GROUP = 100_000
+_BYTES_AT_ONCE = 2**27
 _DISK = fs.LocalFileSystem()
 
 
@@ -123,18 +124,20 @@ class Location:
         """Add files that have names of their own, laid out as Spark would."""
         from pyarrow.dataset import write_dataset
 
-        write_dataset(
-            rows,
-            self.path,
-            filesystem=self.filesystem,
-            format="parquet",
-            basename_template=f"part-{{i}}-{uuid4()}.parquet",
-            partitioning=list(partition) or None,
-            partitioning_flavor="hive" if partition else None,
-            min_rows_per_group=_ROWS_PER_GROUP,
-            existing_data_behavior="overwrite_or_ignore",
-            create_dir=self.is_local,
-        )
+        # Given a stream, the library reads all of it ahead of its writer.
+        for number, part in enumerate(_bounded_parts(rows)):
+            write_dataset(
+                part,
+                self.path,
+                filesystem=self.filesystem,
+                format="parquet",
+                basename_template=f"part-{number:05d}-{{i}}-{uuid4()}.parquet",
+                partitioning=list(partition) or None,
+                partitioning_flavor="hive" if partition else None,
+                min_rows_per_group=_ROWS_PER_GROUP,
+                existing_data_behavior="overwrite_or_ignore",
+                create_dir=self.is_local,
+            )
 
     def move(self, target: Self) -> None:
         if self.is_local:
@@ -149,6 +152,17 @@ class Location:
                 self.filesystem.delete_dir(self.path)
             elif kind == fs.FileType.File:
                 self.filesystem.delete_file(self.path)
+
+
+def _bounded_parts(rows: pa.RecordBatchReader) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for batch in rows:
+        if size >= _BYTES_AT_ONCE:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+        held.append(batch)
+        size += batch.nbytes
+    yield pa.Table.from_batches(held, rows.schema)
 
 
 def is_s3(place: str) -> bool:
