@@ -127,6 +127,20 @@ def test_a_population_comes_whole_and_once_however_its_events_lie_in_files(db, m
     ]
 
 
+def test_a_stream_is_written_whole_while_it_is_still_being_read(monkeypatch, tmp_path):
+    monkeypatch.setattr("phevec.warehouse.location._BYTES_AT_ONCE", 2000)
+    rows, written = pa.table({"model": ["a/1", "b"] * 500, "n": range(1000)}), []
+
+    def stream():
+        for batch in rows.to_batches(100):
+            written.append(sum(pq.read_metadata(file).num_rows for file in tmp_path.glob("*/*.parquet")))
+            yield batch
+
+    Location.plain(tmp_path).write_parquet(pa.RecordBatchReader.from_batches(rows.schema, stream()), ["model"])
+    assert written[-1] >= 700
+    assert pq.read_table(tmp_path).sort_by("n").to_pylist() == rows.to_pylist()
+
+
 def test_too_many_rows_are_refused(db):
     assert collect(db.sql("FROM range(3)"), limit=3, what="people", remedy="").num_rows == 3
     with pytest.raises(InputError, match="more than 2 people"):
