@@ -155,7 +155,8 @@ class Location:
 
 
 def _bounded_parts(rows: pa.RecordBatchReader) -> Iterator[pa.Table]:
-    held, size = [], 0
+    held: list[pa.RecordBatch] = []
+    size = 0
     for batch in rows:
         if size >= _BYTES_AT_ONCE:
             yield pa.Table.from_batches(held)
