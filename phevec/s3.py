@@ -14,10 +14,12 @@ from phevec.errors import SetupError
 
 # Hadoop's own list leaves out profiles. The last of these looks where botocore does, and renews what expires.
 _JAVA_PROVIDERS = (
-    "org.apache.hadoop.fs.s3a.TemporaryAWSCredentialsProvider",
-    "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
-    "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
+    "org.apache.hadoop.fs.s3a.TemporaryAWSCredentialsProvider,"
+    "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider,"
+    "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
 )
+# botocore's names for what Hadoop's own list finds too. A cluster's list, which may name a role, is then left alone.
+_KNOWN_TO_HADOOP = ("env", "container-role", "iam-role")
 _REMEDY = "Set AWS_PROFILE to a profile that works, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 
 
@@ -65,7 +67,7 @@ def spark_conf() -> dict[str, str]:
         # Java does not read AWS_DEFAULT_PROFILE.
         os.environ["AWS_PROFILE"] = account.session.profile
     conf = {
-        "aws.credentials.provider": ",".join(_JAVA_PROVIDERS),
+        "aws.credentials.provider": None if _credentials(account).method in _KNOWN_TO_HADOOP else _JAVA_PROVIDERS,
         "endpoint.region": account.region,
         "endpoint": account.endpoint,
         # A store other than Amazon's seldom has a host name per bucket.
@@ -106,6 +108,12 @@ def _account_under(variables: tuple[tuple[str, str], ...]) -> _Account:
 
 
 def _keys(account: _Account) -> tuple[str, str, str | None]:
+    keys = _credentials(account).get_frozen_credentials()
+    return keys.access_key, keys.secret_key, keys.token
+
+
+def _credentials(account: _Account) -> Any:
+    """Renewed, if they were about to expire."""
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
@@ -115,7 +123,7 @@ def _keys(account: _Account) -> tuple[str, str, str | None]:
         raise SetupError(f"The credentials for S3 could not be had ({type(error).__name__}). {_REMEDY}") from None
     if not keys:
         raise SetupError(f"No credentials for S3 were found. {_REMEDY}")
-    return keys.access_key, keys.secret_key, keys.token
+    return credentials
 
 
 @lru_cache(maxsize=1)

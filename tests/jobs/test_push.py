@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import phevec
-from phevec.errors import NotReady
+from phevec.errors import NotReady, SetupError
 
 pytestmark = pytest.mark.slow
 
@@ -127,3 +127,22 @@ def test_covariates_need_vectors_and_leave_with_the_forgotten(new_served_site, t
         for table in ("phevec_cohort", "phevec_covariate"):
             people = {person for (person,) in results.sql(f"SELECT subject_id FROM {table}").fetchall()}
             assert people == set(range(1, 31)) - {7}
+
+
+def test_forget_fails_while_a_cohort_that_somebody_changed_holds_the_person(new_served_site, tmp_path):
+    file = tmp_path / "results.duckdb"
+    with duckdb.connect(file) as results:
+        results.execute("""CREATE TABLE cohort (
+            cohort_definition_id INT, subject_id BIGINT, cohort_start_date DATE, cohort_end_date DATE)""")
+    settings = {"results.jdbc_url": f"jdbc:duckdb:{file}", "results.cohort_table": "cohort"}
+    site = phevec.load_site(new_served_site(), settings)
+    phevec.cohort(site, 1, ENTRIES)
+    phevec.push(site, [1])
+    with duckdb.connect(file) as results:
+        results.execute("INSERT INTO cohort VALUES (1, 99, '2020-01-01', '2020-01-02')")
+    with pytest.raises(SetupError, match=r"The warehouse is erased\. .* still in cohort 1 of"):
+        phevec.forget(site, [7])
+    assert phevec.sql(site, "SELECT * FROM person WHERE person_id = 7", as_pandas=True).empty
+    with duckdb.connect(file) as results:
+        results.execute("DELETE FROM cohort WHERE subject_id = 7")
+    assert not phevec.forget(site, [7]).pushed.not_ours

@@ -88,6 +88,15 @@ def test_variables_come_before_a_profile_and_java_is_given_no_key(shared_files, 
     assert {"eu-north-1", "https://127.0.0.1:2"} < set(spark_conf().values())
 
 
+def test_a_clusters_own_credential_providers_give_way_only_to_a_profile(shared_files, monkeypatch):
+    providers = "spark.hadoop.fs.s3a.aws.credentials.provider"
+    shared_files("http://127.0.0.1:1")
+    assert spark_conf()[providers].split(",")[-1].endswith(".DefaultCredentialsProvider")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    assert providers not in spark_conf()
+
+
 def test_missing_credentials_and_a_missing_profile_are_named(monkeypatch):
     with pytest.raises(SetupError, match="No credentials for S3"):
         delta_options()
