@@ -34,7 +34,7 @@ def test_the_wheel_holds_every_source_file_under_one_name(tmp_path):
 def test_a_git_url_installs_the_same_files_as_the_wheel_even_where_git_has_the_defaults_of_windows(tmp_path):
     """test_demo.py runs the demo from those files."""
     git = ["git", "--git-dir", tmp_path / "repository.git", "-c", "user.name=a", "-c", "user.email=a@example.org"]
-    for command in (["init"], ["add", "--all", "--", ".", ":!.venv"], ["commit", "--message", "The checkout"]):
+    for command in (["init"], ["add", "--all"], ["commit", "--message", "The checkout"]):
         subprocess.run([*git, "--work-tree", ROOT, *command], cwd=ROOT, check=True, capture_output=True)
     settings = tmp_path / "gitconfig"
     settings.write_text("[core]\nsymlinks = false\nautocrlf = true\n")
