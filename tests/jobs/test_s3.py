@@ -116,7 +116,8 @@ def test_keys_that_the_store_refuses_are_named(s3, shared_files, tmp_path, monke
 
 
 @pytest.mark.slow
-def test_run_and_refresh_work_with_the_cdm_and_the_warehouse_on_s3_under_a_profile(s3, shared_files, tmp_path):
+def test_run_and_refresh_work_with_the_cdm_and_the_warehouse_on_s3(s3, shared_files, tmp_path, monkeypatch):
+    """First under a profile, and then with keys in variables."""
     store, endpoint = s3
     shared_files(endpoint)
     cdm = phevec.synth(tmp_path / "site" / "cdm", persons=1500)
@@ -140,6 +141,9 @@ def test_run_and_refresh_work_with_the_cdm_and_the_warehouse_on_s3_under_a_profi
     ]
     command("init", ".", "--cdm", "s3a://bucket/cdm", "--set", "warehouse=s3://bucket/warehouse", *settings)
     assert "s3://bucket/warehouse/reports/" in command("run", "--preset", "demo")
+    (tmp_path / "credentials").unlink()
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     late = cdm_edits.condition(cdm_edits.PLANTED_ID, date(2024, 1, 1), "ICD10CM:I10")
     cdm_edits.append(cdm, "condition_occurrence", [late])
     fs.copy_files(str(cdm), "bucket/cdm", destination_filesystem=store)
