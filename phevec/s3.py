@@ -66,8 +66,9 @@ def spark_conf() -> dict[str, str]:
     if account.session.profile:
         # Java does not read AWS_DEFAULT_PROFILE.
         os.environ["AWS_PROFILE"] = account.session.profile
+    method, _ = _credentials(account)
     conf = {
-        "aws.credentials.provider": None if _credentials(account).method in _KNOWN_TO_HADOOP else _JAVA_PROVIDERS,
+        "aws.credentials.provider": None if method in _KNOWN_TO_HADOOP else _JAVA_PROVIDERS,
         "endpoint.region": account.region,
         "endpoint": account.endpoint,
         # A store other than Amazon's seldom has a host name per bucket.
@@ -108,22 +109,21 @@ def _account_under(variables: tuple[tuple[str, str], ...]) -> _Account:
 
 
 def _keys(account: _Account) -> tuple[str, str, str | None]:
-    keys = _credentials(account).get_frozen_credentials()
+    _, keys = _credentials(account)
+    if not keys:
+        raise SetupError(f"No credentials for S3 were found. {_REMEDY}")
     return keys.access_key, keys.secret_key, keys.token
 
 
-def _credentials(account: _Account) -> Any:
-    """Renewed, if they were about to expire."""
+def _credentials(account: _Account) -> tuple[str | None, Any]:
+    """botocore's name for where it found them, and their keys. Both are None if it found none."""
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
         credentials = account.session.get_credentials()
-        keys = credentials and credentials.get_frozen_credentials()
+        return (credentials.method, credentials.get_frozen_credentials()) if credentials else (None, None)
     except (BotoCoreError, ClientError, RuntimeError) as error:
         raise SetupError(f"The credentials for S3 could not be had ({type(error).__name__}). {_REMEDY}") from None
-    if not keys:
-        raise SetupError(f"No credentials for S3 were found. {_REMEDY}")
-    return credentials
 
 
 @lru_cache(maxsize=1)

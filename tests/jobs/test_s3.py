@@ -97,6 +97,10 @@ def test_a_clusters_own_credential_providers_give_way_only_to_a_profile(shared_f
     assert providers not in spark_conf()
 
 
+def test_spark_may_have_keys_of_its_own_where_python_has_none():
+    assert "SimpleAWSCredentialsProvider" in spark_conf()["spark.hadoop.fs.s3a.aws.credentials.provider"]
+
+
 def test_missing_credentials_and_a_missing_profile_are_named(monkeypatch):
     with pytest.raises(SetupError, match="No credentials for S3"):
         delta_options()
